@@ -1,0 +1,1 @@
+"""Measurements of wheelfactory beside the tools that it replaces."""

@@ -1,0 +1,1 @@
+"""Builders of the toy projects, wheels and servers that tests run on."""

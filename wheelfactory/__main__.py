@@ -1,0 +1,3 @@
+from wheelfactory.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,94 @@
+"""The command line. A command is a module here, with `configure(parser)` and `run(args)`.
+
+Only the command that was named is imported, which keeps `--help` and no-op builds quick.
+"""
+
+import argparse
+import difflib
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from wheelfactory import __version__
+from wheelfactory.errors import InputError, WheelfactoryError
+
+COMMANDS = {
+    "From a commit to pip install": {
+        "build": "compile, label and verify wheels",
+        "publish": "upload verified wheels to an index",
+        "install": "install the wheels that fit this environment",
+        "pin": "print the pins that fit an environment, for pip or uv",
+    },
+    "Set up": {
+        "init": "write wheelfactory.toml, a manifest or a CI workflow",
+        "doctor": "check this machine and its access to the index",
+        "recipes": "list, show or draft recipes",
+    },
+    "Builds": {
+        "plan": "show what would be built, and what is already there",
+        "shell": "enter the environment of a failed build",
+        "rebuild": "build a wheel again from its provenance, and compare",
+        "bump": "move the manifest's pins to the refs that they track",
+        "cache": "show or prune the cache",
+    },
+    "Wheels": {
+        "verify": "run the checks on any wheel",
+        "inspect": "explain a wheel, and whether it will load here",
+        "adopt": "repair, verify and keep a wheel that was built elsewhere",
+    },
+    "Indexes and images": {
+        "serve": "offer a static index over HTTP",
+        "list": "show what an index holds",
+        "yank": "withdraw a wheel from all but exact pins",
+        "prune": "remove old nightlies from a static index or a wheelhouse",
+        "image": "make an image with your dependencies installed",
+    },
+}
+SUMMARIES = {name: text for group in COMMANDS.values() for name, text in group.items()}
+
+
+def overview() -> str:
+    lines = ["usage: wheelfactory COMMAND [options]   (COMMAND --help lists the options)"]
+    for title, group in COMMANDS.items():
+        lines += ["", f"{title}:", *(f"  {name:9}{text}" for name, text in group.items())]
+    return "\n".join(lines)
+
+
+def dispatch(words: Sequence[str]) -> int:
+    name = words[0] if words else "--help"
+    if name in ("-h", "--help", "help", "--version"):
+        print(f"wheelfactory {__version__}" if name == "--version" else overview())
+        return 0
+    if name not in SUMMARIES:
+        nearest = difflib.get_close_matches(name, SUMMARIES, n=1)
+        fix = f"Did you mean {nearest[0]!r}?" if nearest else "See wheelfactory --help."
+        raise InputError(f"there is no command {name!r}", fix)
+    command = importlib.import_module(f"wheelfactory.cli.{name}")
+    parser = argparse.ArgumentParser(
+        f"wheelfactory {name}", description=SUMMARIES[name], allow_abbrev=False
+    )
+    command.configure(parser)
+    return int(command.run(parser.parse_intermixed_args(words[1:])))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit 0: done. 1: a build, check or upload failed. 2: bad input."""
+    # A CI job's time limit must clean up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return dispatch(sys.argv[1:] if argv is None else argv)
+    except KeyboardInterrupt:
+        print("interrupted; the same command carries on from here", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (WheelfactoryError, OSError) as error:
+        if os.environ.get("WHEELFACTORY_TRACEBACK"):
+            raise
+        from wheelfactory.process import redact
+
+        print(redact(f"error: {error}"), file=sys.stderr)
+        return getattr(error, "exit_code", 1)

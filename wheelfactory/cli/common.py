@@ -1,0 +1,43 @@
+"""What the commands share. Results go to stdout; everything else goes to stderr."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from wheelfactory.spec.settings import Settings
+
+
+def add_settings_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("settings")
+    group.add_argument("--config", type=Path, metavar="FILE", help="default: wheelfactory.toml")
+    group.add_argument("--cache-dir", metavar="DIR", help="default: ~/.cache/wheelfactory")
+    group.add_argument("--offline", action="store_true", default=None, help="use no network")
+
+
+def settings_from(args: argparse.Namespace) -> "Settings":
+    """Load the settings and print them. A flag whose `dest` names a setting overrides it."""
+    from wheelfactory.spec.settings import load_settings
+
+    settings = load_settings(vars(args), args.config)
+    for line in settings.describe():
+        say(f"setting: {line}")
+    return settings
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, default=str))
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Columns that are never wrapped or cut, so that names can be copied."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        print("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -1,0 +1,1 @@
+"""The tuned compile path: the launcher, the compiler cache and the scheduler."""

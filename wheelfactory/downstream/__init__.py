@@ -1,0 +1,1 @@
+"""For those who install the wheels: pins, set-up scripts and images."""

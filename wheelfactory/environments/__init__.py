@@ -1,0 +1,1 @@
+"""Where code runs: toolchains, installed packages, sandboxes and containers."""

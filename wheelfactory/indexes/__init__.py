@@ -1,0 +1,1 @@
+"""Where wheels are published and looked up."""

@@ -1,0 +1,1 @@
+"""Where code comes from: git mirrors, sdists and patches."""

@@ -1,0 +1,1 @@
+"""Data and its validation. Nothing here does I/O beyond loading a file."""

@@ -1,0 +1,70 @@
+"""GPU architectures, in all the ways that people spell them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from wheelfactory.errors import InputError
+
+GPUS = {
+    "p100": 60, "v100": 70, "t4": 75, "a100": 80, "a30": 80, "a10": 86, "a10g": 86, "a40": 86,
+    "rtx3090": 86, "orin": 87, "l4": 89, "l40": 89, "l40s": 89, "rtx4090": 89,
+    "h100": 90, "h200": 90, "h20": 90, "h800": 90, "gh200": 90, "b100": 100, "b200": 100,
+    "gb200": 100, "b300": 103, "gb300": 103, "rtx5090": 120, "gb10": 121,
+    "volta": 70, "turing": 75, "ampere": 80, "ada": 89, "hopper": 90, "blackwell": 100,
+}
+
+
+@dataclass(frozen=True, order=True)
+class Arch:
+    """Machine code (SASS) for one compute capability, and with `ptx` its PTX too."""
+
+    number: int
+    suffix: str = ""  # "a": this chip only. "f": this chip's family.
+    ptx: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.number}{self.suffix}"
+
+    @property
+    def dotted(self) -> str:
+        return f"{self.number // 10}.{self.number % 10}{self.suffix}"
+
+    def __str__(self) -> str:
+        return self.name + "+PTX" * self.ptx
+
+    def runs_on(self, gpu: int) -> bool:
+        """Whether this machine code runs on a GPU of capability `gpu`, such as 86."""
+        if self.suffix == "a":
+            return gpu == self.number
+        return gpu // 10 == self.number // 10 and gpu >= self.number
+
+    def compiles_for(self, gpu: int) -> bool:
+        """Whether the driver can compile this architecture's PTX for that GPU."""
+        return self.runs_on(gpu) if self.suffix else gpu >= self.number
+
+    def satisfies(self, wanted: "Arch") -> bool:
+        """Whether this machine code is what was asked for: `90a` satisfies `90`."""
+        return self.number == wanted.number and wanted.suffix in ("", self.suffix)
+
+
+def parse_arch(text: str) -> Arch:
+    word = text.strip().lower()
+    ptx = word.endswith("+ptx")
+    word = word.removesuffix("+ptx")
+    if word in GPUS:
+        return Arch(GPUS[word], ptx=ptx)
+    match = re.fullmatch(r"(?:sm[_-]?|compute_)?([3-9]|[12][0-9])\.?([0-9])([af]?)", word)
+    if not match:
+        raise InputError(
+            f"{text!r} is not a GPU architecture", "Write it like 90, 9.0, sm_90a, 9.0+PTX or h100."
+        )
+    return Arch(int(match[1] + match[2]), match[3], ptx)
+
+
+def parse_archs(words: str | Iterable[str]) -> tuple[Arch, ...]:
+    """A sorted list without repeats, from words split by commas, semicolons or spaces."""
+    text = words if isinstance(words, str) else ",".join(words)
+    archs = {parse_arch(word) for word in re.findall(r"[^,;\s]+", text)}
+    return tuple(sorted(a for a in archs if a.ptx or replace(a, ptx=True) not in archs))

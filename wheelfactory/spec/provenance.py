@@ -1,0 +1,70 @@
+"""What a wheel records of its own making. It holds nothing that differs between two runs."""
+
+from typing import Literal
+
+from wheelfactory.spec.documents import Model
+from wheelfactory.spec.target import Target
+
+
+class PatchRecord(Model):
+    name: str
+    sha256: str
+    text: str  # Kept whole: a branch can be force-pushed, and `rebuild` must not care.
+
+
+class SourceRecord(Model):
+    kind: Literal["git", "sdist", "folder", "wheel"]  # "wheel": adopted.
+    location: str  # A URL without credentials, or an sdist's project name.
+    commit: str | None = None
+    commit_time: int = 0
+    ref: str | None = None  # What floated, if the commit came from a branch or a tag.
+    version: str | None = None  # An sdist's.
+    sha256: str | None = None  # Of the sdist, the adopted wheel, or the uncommitted content.
+    dirty: bool = False
+    submodules: dict[str, str] = {}  # Path to commit.
+    patches: tuple[PatchRecord, ...] = ()
+
+
+class BuilderRecord(Model):
+    image: str | None = None  # The base image, by digest where it has one.
+    supplies_framework: bool = False  # Whether that image's Python and framework were used.
+    toolchain: Literal["conda", "system"] = "conda"
+    compilers: dict[str, str] = {}  # Program to version.
+    conda: tuple[str, ...] = ()  # The toolchain, as name=version=build.
+    python: tuple[str, ...] = ()  # The interpreter's packages, likewise.
+    requirements: tuple[str, ...] = ()  # Python build requirements, as name==version.
+
+
+class Expectations(Model):
+    """What verification holds a wheel to. It travels in the wheel, so no recipe is needed."""
+
+    binaries: tuple[str, ...] = ()  # Globs over the wheel's paths; each must match.
+    imports: tuple[str, ...] = ()  # Empty: every extension module of the wheel.
+    requires: tuple[str, ...] = ()  # Run-time extras that its metadata does not state.
+    preload: tuple[str, ...] = ()  # Modules to import first, after the framework.
+    external_libraries: tuple[str, ...] = ()  # Globs over sonames that other packages provide.
+    gpu_code: bool = False  # Whether the binaries must hold kernels for the target's `archs`.
+    debug_info: bool = False  # Whether host debug information was asked for.
+    smoke_test: str | None = None  # A Python script that exits 0 if a kernel is right.
+
+
+class Provenance(Model):
+    format: Literal[1] = 1
+    package: str  # The recipe's name.
+    digest: str  # Of the inputs; the label holds its start.
+    label_template: str
+    revision: int = 0
+    source: SourceRecord
+    target: Target
+    variant: str | None = None  # The recipe's `--framework` choice.
+    options: dict[str, str] = {}  # Those that differ from the recipe's defaults.
+    reduced: bool = False  # Whether the options left kernels out.
+    env: dict[str, str] = {}  # The user's `--env`.
+    constraints: tuple[str, ...] = ()  # The user's.
+    recipe_files: dict[str, str] = {}  # Path in the recipe's folder to text.
+    builder: BuilderRecord = BuilderRecord()
+    expect: Expectations = Expectations()
+
+    @property
+    def adopted(self) -> bool:
+        return self.source.kind == "wheel"

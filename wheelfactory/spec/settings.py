@@ -1,0 +1,194 @@
+"""Settings: flags beat `WHEELFACTORY_*` variables, which beat wheelfactory.toml."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from wheelfactory.cache import Cache
+from wheelfactory.errors import InputError
+from wheelfactory.process import redact
+from wheelfactory.spec import documents
+from wheelfactory.spec.archs import parse_archs
+from wheelfactory.spec.documents import Model, Words
+from wheelfactory.spec.index import IndexSettings
+from wheelfactory.spec.label import DEFAULT_TEMPLATE, parse_template
+from wheelfactory.spec.target import (
+    parse_cuda,
+    parse_glibc,
+    parse_machine,
+    parse_python,
+    parse_version,
+)
+
+FILE_NAME = "wheelfactory.toml"
+PATH_KEYS = ("out", "cache_dir", "manifest", "constraints")
+
+
+def parse_size(value: Any) -> int:
+    """Bytes, from `32G`, `32 GiB` or `1.5gb`. Every unit is a power of 1024."""
+    if isinstance(value, int) and value >= 2**20:
+        return value
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt])(?:i?b|i)?", str(value).strip().lower())
+    if not match or not float(match[1]):
+        raise InputError(f"{value!r} is not a size", "Write it with a unit, like 512M or 32G.")
+    return int(float(match[1]) * 1024 ** ("kmgt".index(match[2]) + 1))
+
+
+def _each(parse: Callable[[str], str]) -> AfterValidator:
+    return AfterValidator(lambda words: tuple(dict.fromkeys(map(parse, words))))
+
+
+def _archs(words: tuple[str, ...]) -> tuple[str, ...]:
+    return words if words == ("native",) else tuple(map(str, parse_archs(words)))
+
+
+def _pairs(value: Any) -> Any:
+    """A table, or the `K=V` words of flags."""
+    if isinstance(value, Mapping):
+        return {key: _text(each) for key, each in value.items()}
+    words = value.split() if isinstance(value, str) else value
+    if not isinstance(words, list | tuple):
+        return value
+    for word in words:
+        if not re.match(r"[\w-]+=", str(word)):
+            raise InputError(f"{word!r} has no name and value", "Write it like NAME=VALUE.")
+    return dict(word.split("=", 1) for word in words)
+
+
+def _text(value: Any) -> Any:
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+Size = Annotated[int, BeforeValidator(parse_size)]
+Pairs = Annotated[dict[str, str], BeforeValidator(_pairs)]
+Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Paths = Annotated[
+    tuple[Path, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
+
+
+class Axes(Model):
+    """The lists that span a matrix. An `[[exclude]]` table matches on them."""
+
+    packages: Words = ()
+    python: Annotated[Words, _each(parse_python)] = ()
+    cuda: Annotated[Words, _each(parse_cuda)] = ()
+    torch: Annotated[Words, _each(parse_version)] = ()
+    jax: Annotated[Words, _each(parse_version)] = ()
+    platform: Annotated[Words, _each(parse_machine)] = ()
+
+
+class Selection(Axes):
+    """What to build. An `[[include]]` table adds one more, over the top-level values."""
+
+    githash: str | None = None
+    ref: str | None = None
+    version: Annotated[str, AfterValidator(parse_version)] | None = None
+    source: str | None = None
+    framework: Annotated[Words, _each(str.lower)] = ()
+    arch: Annotated[Words, AfterValidator(_archs)] = ()
+    glibc: Annotated[str, AfterValidator(parse_glibc)] | None = None
+    match: str | None = None
+    base_image: str | None = None
+    toolchain: Annotated[Literal["conda", "system"], Lower] = "conda"
+    patch: Words = ()
+    option: Pairs = {}
+    env: Pairs = {}
+    revision: int = Field(0, ge=0)
+    debug_info: bool = False
+
+
+class Settings(Selection):
+    format: Literal[1] = 1
+    exclude: tuple[Axes, ...] = ()
+    include: tuple[Selection, ...] = ()
+    mode: Annotated[Literal["pinned", "stable", "nightly"] | None, Lower] = None
+    manifest: Path | None = None
+    constraints: Paths = ()
+    label: Annotated[str, AfterValidator(parse_template)] = DEFAULT_TEMPLATE
+    dirty: bool = False
+    builder: Annotated[Literal["auto", "podman", "docker", "local"], Lower] = "auto"
+    sandbox: bool = True
+    torch_index: str | None = None
+    jobs: int | None = Field(None, ge=1)
+    memory: Size | None = None
+    ray: str | None = None
+    out: Path = Path("wheelhouse")
+    cache_dir: Path | None = None
+    cache_size: Size = 50 * 2**30
+    cache_remote: str | None = None
+    offline: bool = False
+    to: str | None = None
+    indexes: dict[str, IndexSettings] = {}
+    project: Path = Path()  # The folder of wheelfactory.toml, else the current one.
+    origins: dict[str, str] = {}
+
+    @property
+    def cache(self) -> Cache:
+        from platformdirs import user_cache_path
+
+        root = self.cache_dir or user_cache_path("wheelfactory")
+        return Cache(root.expanduser().resolve(), self.offline)
+
+    def describe(self) -> list[str]:
+        """A line for each value that is not a default, with where it came from."""
+        return [
+            redact(f"{key.replace('_', '-')} = {self._shown(key)}  ({origin})")
+            for key, origin in self.origins.items()
+            if key != "format"
+        ]
+
+    def _shown(self, key: str) -> str:
+        value = getattr(self, key)
+        if key in ("exclude", "include"):
+            return f"{len(value)} rules"
+        if key == "option":
+            return " ".join(f"{name}={each}" for name, each in value.items())
+        # Of a table such as `env`, only the names: values stay out of logs.
+        return ", ".join(map(str, value)) if isinstance(value, tuple | dict) else str(value)
+
+
+def find_file(start: Path) -> Path | None:
+    """The nearest wheelfactory.toml, in `start` or above it."""
+    paths = (folder / FILE_NAME for folder in (start, *start.parents))
+    return next((path for path in paths if path.is_file()), None)
+
+
+def load_settings(flags: Mapping[str, Any] | None = None, path: Path | None = None) -> Settings:
+    """`flags` has the names of the fields; other names, and None, are ignored."""
+    path = path or find_file(Path.cwd())
+    project = path.resolve().parent if path else Path.cwd()
+    keys = [key for key in Settings.model_fields if key not in ("project", "origins")]
+    layers: list[tuple[str, Mapping[str, Any]]] = []
+    if path:
+        layers.append((str(path), documents.read_toml(path)))
+    for key in keys:
+        if value := os.environ.get(variable := f"WHEELFACTORY_{key.upper()}"):
+            layers.append((variable, {key: value}))
+    given = {key: value for key, value in (flags or {}).items() if value not in (None, [])}
+    layers.append(("command line", {key: given[key] for key in keys if key in given}))
+
+    values: dict[str, Any] = {}
+    origins: dict[str, str] = {}
+    for origin, data in layers:
+        layer = documents.validate(Settings, data, origin)
+        from_file = origin == str(path)
+        for key in filter(layer.model_fields_set.__contains__, keys):
+            value = getattr(layer, key)
+            if key in ("option", "env"):
+                value = {**values.get(key, {}), **value}
+            values[key] = _beside(project, value) if from_file and key in PATH_KEYS else value
+            origins[key] = FILE_NAME if from_file else origin
+    return Settings().model_copy(update={**values, "project": project, "origins": origins})
+
+
+def _beside(project: Path, value: Path | tuple[Path, ...]) -> Path | tuple[Path, ...]:
+    if isinstance(value, tuple):
+        return tuple(project / each.expanduser() for each in value)
+    return project / value.expanduser()

@@ -1,0 +1,1 @@
+"""Read, relabel, repair and verify wheels."""

@@ -51,3 +51,16 @@ class Run:
         stored.write_text(json.dumps(asdict(sample)))
         print(f"{name}: {sample.seconds:.1f} s", flush=True)
         return sample
+
+
+@dataclass(frozen=True)
+class Row:
+    """One line of the table. A benchmark is a function from a `Run` to a list of these."""
+
+    work: str
+    peer: str
+    peer_seconds: float | None
+    our_seconds: float
+    target: str
+    met: bool
+    note: str = ""

@@ -28,6 +28,7 @@ for name in [name for name in os.environ if name.startswith(("WHEELFACTORY_", "T
     del os.environ[name]
 
 DOWNLOADS = user_cache_path("wheelfactory-tests")
+os.environ.setdefault("UV_CACHE_DIR", str(user_cache_path("uv")))
 
 
 @pytest.fixture
@@ -35,9 +36,8 @@ def cache(tmp_path):
     """An empty cache, but for toolchains and Python packages, which all tests share."""
     root = tmp_path / "cache"
     root.mkdir()
-    for kind in ("toolchains", "sites"):
-        (DOWNLOADS / kind).mkdir(parents=True, exist_ok=True)
-        (root / kind).symlink_to(DOWNLOADS / kind)
+    DOWNLOADS.mkdir(parents=True, exist_ok=True)
+    (root / "toolchains").symlink_to(DOWNLOADS)
     return Cache(root)
 
 

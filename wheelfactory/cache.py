@@ -24,7 +24,7 @@ class Cache:
     def folder(self, kind: str) -> Path:
         path = self.root / kind
         path.mkdir(parents=True, exist_ok=True)
-        return path
+        return path.resolve()
 
     @contextlib.contextmanager
     def lock(self, key: object) -> Iterator[None]:
@@ -41,12 +41,37 @@ class Cache:
         """The file or folder for `key`. The first time, `make` creates it at the path given."""
         path = self.folder(kind) / files.digest(key)[:20]
         if not path.exists():
-            with self.lock([kind, key]):
+            from filelock import FileLock
+
+            with FileLock(path.with_name(f".{path.name}.lock")):
                 if not path.exists():
                     with files.atomic(path) as partial:
                         make(partial)
         os.utime(path)  # Pruning goes by last use.
         return path
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder for one task. Those that killed runs left behind are removed first."""
+        import fcntl
+
+        work = self.folder("work")
+        for owner in work.glob("*.owner"):
+            with contextlib.suppress(OSError), owner.open() as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if owner.stat().st_size:
+                    files.remove(owner.with_suffix(""))
+                    owner.unlink()
+        folder = work / os.urandom(4).hex()
+        with folder.with_suffix(".owner").open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            print(os.getpid(), file=file, flush=True)
+            folder.mkdir()
+            try:
+                yield folder
+            finally:
+                files.remove(folder)
+                folder.with_suffix(".owner").unlink()
 
     def remember(
         self, what: str, key: object, look_up: Callable[[], T], max_age: float = math.inf

@@ -1,0 +1,89 @@
+"""Programs from conda-forge. A list of specs is solved once; its prefix then holds the lock."""
+
+import asyncio
+import json
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelfactory import files
+from wheelfactory.cache import Cache
+from wheelfactory.errors import BuildError, InputError
+from wheelfactory.spec.target import host_machine
+
+SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+LOCK = "wheelfactory-lock.json"
+
+
+@dataclass(frozen=True)
+class Prefix:
+    path: Path
+
+    @property
+    def pins(self) -> tuple[str, ...]:
+        """Every package, as a spec that selects exactly it."""
+        return tuple(json.loads((self.path / LOCK).read_text()))
+
+
+def prefix(
+    specs: Sequence[str],
+    machine: str,
+    cache: Cache,
+    *,
+    seen_at: Path | None = None,
+    adapt: Callable[[Path], None] | None = None,
+) -> Prefix:
+    """Install `specs`, to be run from `seen_at`. `adapt` edits a new prefix before its first use."""
+    key = [sorted(specs), machine, str(seen_at)]
+
+    def make(partial: Path) -> None:
+        cache.require_network(f"the conda environment {' '.join(specs[:6])}")
+        final = seen_at or partial.with_name(files.digest(key)[:20])
+        pins = asyncio.run(_install(specs, machine, partial, final))
+        if adapt:
+            adapt(partial)
+        (partial / LOCK).write_text(json.dumps(sorted(pins)))
+
+    return Prefix(cache.entry("toolchains", key, make))
+
+
+def tool(spec: str, cache: Cache) -> Path:
+    """The prefix of a program for this machine. `spec` may hold several, split by spaces."""
+    return prefix(spec.split(), host_machine(), cache).path
+
+
+async def _install(specs: Sequence[str], machine: str, path: Path, final: Path) -> list[str]:
+    import rattler
+    from rattler import exceptions
+
+    channel = os.environ.get("WHEELFACTORY_CONDA_CHANNEL", "conda-forge")
+    subdir = rattler.Subdir(SUBDIRS[machine])
+    virtual = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), "0")
+        for name, version in {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"}.items()
+    ]
+    try:
+        records = await rattler.solve(
+            [channel], specs, platforms=[subdir, "noarch"], virtual_packages=virtual
+        )
+        await rattler.install(
+            records,
+            path,
+            cache_dir=path.with_name(".packages"),
+            platform=subdir,
+            execute_link_scripts=False,
+            show_progress=False,
+            alternative_target_prefix=final,
+        )
+    except (exceptions.SolverError, exceptions.InvalidMatchSpecError) as error:
+        raise InputError(
+            f"conda-forge has no {' '.join(specs)} for {machine}:\n{error}",
+            "Choose another version, or use your own toolkit with --toolchain system.",
+        ) from None
+    except Exception as error:  # rattler's exceptions share no base class.
+        raise BuildError(
+            f"cannot install from conda-forge: {error}",
+            "Check the network, or name a mirror in WHEELFACTORY_CONDA_CHANNEL.",
+        ) from error
+    return [f"{each.name.normalized}={each.version}={each.build}" for each in records]

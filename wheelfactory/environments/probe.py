@@ -1,0 +1,113 @@
+"""What an interpreter, a virtual environment or an image holds, found without importing torch."""
+
+import functools
+import json
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from wheelfactory.environments import container
+from wheelfactory.errors import InputError
+from wheelfactory.process import run
+from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, parse_machine
+
+SCRIPT = """
+import importlib.metadata as metadata, json, os, platform, re, sys, sysconfig
+found, cuda = {}, None
+for each in metadata.distributions():
+    found.setdefault(each.metadata["Name"] or "", each.version)
+sites = [path for path in sys.path if path.endswith("-packages") and os.path.isdir(path)]
+for site in reversed(sites):
+    path = os.path.join(site, "torch", "version.py")
+    if os.path.exists(path):
+        cuda = (re.findall(r"(?m)^cuda\\b.*?([0-9]+\\.[0-9]+)", open(path).read()) or [None])[0]
+print(json.dumps(dict(
+    python="%d.%d" % sys.version_info[:2], machine=platform.machine(), cuda=cuda,
+    glibc=os.confstr("CS_GNU_LIBC_VERSION").split()[1], distributions=found, sites=sites,
+    executable=os.path.realpath(sys.executable), prefix=sys.base_prefix,
+    include=sysconfig.get_paths()["include"], toolkit=os.environ.get("CUDA_VERSION", ""),
+)))
+"""
+
+
+@dataclass(frozen=True)
+class Probe:
+    python: str
+    machine: str
+    glibc: str
+    cuda: str | None
+    frameworks: tuple[Framework, ...]
+    distributions: dict[str, str]  # By normalised name.
+    executable: Path
+    prefix: Path
+    include: Path
+    sites: tuple[Path, ...]
+
+
+def interpreter(name: str) -> Path | None:
+    """The Python that a path names, if it names one: the program itself or an environment."""
+    path = Path(name).expanduser().absolute()
+    return next((each for each in (path / "bin/python", path) if each.is_file()), None)
+
+
+@functools.cache
+def probe(python_or_venv_or_image: str, engine: str | None = None) -> Probe:
+    name = python_or_venv_or_image
+    if python := interpreter(name):
+        done = run([python, "-I", "-c", SCRIPT], check=False)
+    elif name.startswith(("/", ".", "~", "-")) or Path(name).is_dir():
+        raise InputError(f"{name} is not a virtual environment", "Name one, a Python or an image.")
+    else:
+        engine = engine or container.require_engine("auto", f"reading the image {name}")
+        argv = [engine, "run", "--rm", "--pull=never", "--network=none", "--entrypoint=python3"]
+        done = run([*argv, name, "-I", "-c", SCRIPT], check=False)
+    if done.returncode:
+        raise InputError(
+            f"cannot run the Python of {name}: {done.stderr.strip()[-300:]}",
+            "It needs Python 3.8 or newer; an image must be pulled, with python3 on its PATH.",
+        )
+    return _parse(done.stdout.splitlines()[-1])
+
+
+def _parse(line: str) -> Probe:
+    facts = json.loads(line)
+    found = {str(canonicalize_name(name)): each for name, each in facts["distributions"].items()}
+    return Probe(
+        python=facts["python"],
+        machine=parse_machine(facts["machine"]),
+        glibc=facts["glibc"],
+        cuda=facts["cuda"] or cuda_of(found) or _major_minor(facts["toolkit"]),
+        frameworks=tuple(
+            Framework(name=name, version=found[package])
+            for name, package in FRAMEWORK_PACKAGES.items()
+            if package in found
+        ),
+        distributions=found,
+        executable=Path(facts["executable"]),
+        prefix=Path(facts["prefix"]),
+        include=Path(facts["include"]),
+        sites=tuple(map(Path, facts["sites"])),
+    )
+
+
+def cuda_of(distributions: dict[str, str]) -> str | None:
+    """The CUDA version of a set of packages: that of NVIDIA's runtime wheel."""
+    runtimes = (v for name, v in distributions.items() if name.startswith("nvidia-cuda-runtime"))
+    return _major_minor(max(runtimes, default=""))
+
+
+def _major_minor(version: str) -> str | None:
+    match = re.match(r"\d+\.\d+", version)
+    return match[0] if match else None
+
+
+def gpus() -> tuple[int, ...]:
+    """The compute capabilities of this machine's GPUs, such as 90."""
+    if not shutil.which("nvidia-smi"):
+        return ()
+    done = run(["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"], check=False)
+    found = re.findall(r"(?m)^(\d+)\.(\d)$", done.stdout)
+    return tuple(sorted({int(major + minor) for major, minor in found}))

@@ -1,0 +1,102 @@
+"""A virtual environment in a box: the target's Python, and packages at `site`."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from wheelfactory import files
+from wheelfactory.environments import conda
+from wheelfactory.environments.packages import Installer, framework_requirement
+from wheelfactory.environments.place import ROOT, Box, Place
+from wheelfactory.spec.target import Target
+
+
+@dataclass(frozen=True)
+class Venv:
+    python: Path
+    site: Path  # The same for every Python; site-packages is a link to it.
+    env: dict[str, str]
+    pins: tuple[str, ...]  # The interpreter's conda packages.
+
+
+def lock(
+    installer: Installer, place: Place, requirements: Sequence[str], constraints: Sequence[str] = ()
+) -> tuple[str, ...]:
+    """Lock `requirements` beside the exact framework. What a supplier has is left out."""
+    target, supplier = installer.target, place.supplier
+    if not supplier:
+        exact = [framework_requirement(each, target.cuda) for each in target.frameworks]
+        return installer.lock([*exact, *requirements], constraints)
+    have = dict(supplier.distributions)
+    for requirement in map(Requirement, requirements):
+        name = canonicalize_name(requirement.name)
+        fits = name in have and requirement.specifier.contains(have[name], prereleases=True)
+        if not fits and name not in [each.package for each in target.frameworks]:
+            have.pop(name, None)
+    return installer.lock(requirements, constraints, exclude=sorted(have))
+
+
+def create(box: Box, installer: Installer, locked: Sequence[str], pins: Sequence[str] = ()) -> Venv:
+    """`pins` asks for exactly those conda packages as the interpreter."""
+    target = installer.target
+    base, pins = _interpreter(box, target, pins)
+    installer.install(locked, box.folder / "site")
+    bin_folder, library = box.folder / "env/bin", box.folder / f"env/lib/python{target.python}"
+    library.mkdir(parents=True)
+    (library / "site-packages").symlink_to("../../../site")
+    _move_scripts(box.folder / "site/bin", bin_folder, box.root / "env/bin/python")
+    for name in ("python", "python3", f"python{target.python}"):
+        (bin_folder / name).symlink_to(base)
+    (box.folder / "env/pyvenv.cfg").write_text(f"home = {base.parent}\n")
+    if supplier := box.place.supplier:
+        lines = [f"import site; site.addsitedir({str(site)!r})\n" for site in supplier.sites]
+        (box.folder / "site/supplier.pth").write_text("".join(lines))
+    env = _keep_bytecode(box, target, library.relative_to(box.folder))
+    site = box.mount("site", box.folder / "site")  # Read-only: these are links into uv's cache.
+    return Venv(box.root / "env/bin/python", site, env, tuple(pins))
+
+
+def _interpreter(box: Box, target: Target, pins: Sequence[str]) -> tuple[Path, Sequence[str]]:
+    if supplier := box.place.supplier:
+        for path in (supplier.prefix, *supplier.sites) if box.place.venv else ():
+            box.share(path)
+        return supplier.executable, ()
+    abi = f"python_abi={target.python}=*_{target.python_tag}"  # Not PyPy, and not free-threaded.
+    specs = pins or [f"python={target.python}", abi]
+    prefix = conda.prefix(specs, target.machine, box.cache, seen_at=ROOT / "python")
+    box.mount("include", prefix.path / f"include/python{target.python}")
+    return box.mount("python", prefix.path) / f"bin/python{target.python}", prefix.pins
+
+
+def _move_scripts(source: Path, destination: Path, python: Path) -> None:
+    """uv writes this machine's Python into each script's first line."""
+    destination.mkdir()
+    for script in filter(Path.is_file, source.glob("*")):
+        with script.open("rb") as file:
+            if file.read(2) == b"#!" and b"python" in file.readline():
+                (destination / script.name).write_bytes(b"#!%s\n%s" % (bytes(python), file.read()))
+                (destination / script.name).chmod(0o755)
+                continue
+        shutil.move(script, destination)
+
+
+def _keep_bytecode(box: Box, target: Target, library: Path) -> dict[str, str]:
+    """Keep the bytecode of installed packages between runs: it is most of a first `import torch`.
+
+    A package that is being built or checked gets none, since bytecode is matched by time and size.
+    """
+    key = files.digest([target.python, [each.version for each in target.frameworks]])[:20]
+    kept = box.cache.folder(f"bytecode/{key}")
+    inside = box.mount("kept-bytecode", kept, writable=True)
+    mirror = box.folder / "bytecode" / box.root.relative_to("/")
+    packages = [path for path in (box.folder / "site").iterdir() if (path / "__init__.py").exists()]
+    links = {mirror / library / "site-packages" / path.name: path.name for path in packages}
+    for link, name in {**links, mirror / "python": "-standard-library"}.items():
+        (kept / name).mkdir(exist_ok=True)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(inside / name)
+    return {"PYTHONPYCACHEPREFIX": str(box.root / "bytecode")}

@@ -1,0 +1,1 @@
+"""Tests of wheels: reading, finishing and verifying."""

@@ -1,0 +1,85 @@
+"""Source distributions: from the user's package index or a file, by hash, and never run."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from wheelfactory import files
+from wheelfactory.cache import Cache
+from wheelfactory.errors import BuildError, InputError
+from wheelfactory.process import redact
+from wheelfactory.spec.provenance import SourceRecord
+
+INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
+SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
+LATEST_FOR_SECONDS = 600
+
+
+def index_url() -> str | None:
+    """The index that the user gave pip or uv. None: the client's default."""
+    url = next(filter(None, map(os.environ.get, INDEX_VARIABLES)), None)
+    return url and re.sub(r"^[\w-]+=", "", url.strip())  # uv allows NAME=URL.
+
+
+def resolve_sdist(project: str, version: str | None, cache: Cache) -> SourceRecord:
+    """`project` is a name on the index, or the path of a file. No version: the latest release."""
+    if project.endswith(SUFFIXES):
+        return _local_record(Path(project).expanduser().resolve(), cache)
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", project):
+        raise InputError(f"{project!r} is not a package's name", "Write it as pip would take it.")
+    name = re.sub(r"[-_.]+", "-", project).lower()
+    found, sha256 = cache.remember(
+        f"the sdist of {name} {version or '(latest release)'}",
+        redact(index_url() or ""),
+        lambda: _look_up(name, version, cache),
+        float("inf") if version else LATEST_FOR_SECONDS,
+    )
+    return SourceRecord(kind="sdist", location=name, version=found, sha256=sha256)
+
+
+def archive(record: SourceRecord, cache: Cache) -> Path:
+    """The sdist's file, which has the recorded hash."""
+
+    def make(path: Path) -> None:
+        if os.path.isabs(record.location):
+            shutil.copyfile(record.location, path)
+        else:
+            from wheelfactory.sources import releases
+
+            cache.require_network(f"the sdist of {record.location} {record.version}")
+            url = releases.find(index_url(), record.location, record.version, record.sha256).url
+            releases.download(index_url(), url, path)
+        if (actual := files.sha256(path)) != record.sha256:
+            raise BuildError(
+                f"the sdist of {record.location} {record.version} has sha256 {actual}, "
+                f"not {record.sha256}",
+                "The file was damaged on the way or replaced. Try again, then check the index.",
+            )
+
+    return cache.entry("sdists", record.sha256, make)
+
+
+def _look_up(name: str, version: str | None, cache: Cache) -> tuple[str, str]:
+    from wheelfactory.sources import releases
+
+    release = releases.find(index_url(), name, version)
+    if release.sha256:
+        return release.version, release.sha256
+    download = cache.folder("sdists") / f".{os.urandom(6).hex()}.partial"
+    try:
+        releases.download(index_url(), release.url, download)
+        cache.entry("sdists", sha256 := files.sha256(download), download.rename)
+    finally:
+        files.remove(download)
+    return release.version, sha256
+
+
+def _local_record(path: Path, cache: Cache) -> SourceRecord:
+    from wheelfactory.sources.resolve import read_file
+
+    if not path.is_file():
+        raise InputError(f"there is no file {path}", "Check the path.")
+    record = SourceRecord(kind="sdist", location=str(path), sha256=files.sha256(path))
+    stated = re.search(r"^Version: *(\S+)", read_file(record, "PKG-INFO", cache) or "", re.M)
+    return record.model_copy(update={"version": stated and stated[1]})

@@ -1,0 +1,227 @@
+"""manifest.toml: what each source tracks and is pinned to, its patches, and images by digest."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from wheelfactory.errors import InputError
+from wheelfactory.spec import documents
+from wheelfactory.spec.documents import Model
+
+FILE_NAME = "manifest.toml"
+LOCK = Path("constraints/pinned.txt")
+RUN_BUMP = "Run `wheelfactory bump` to pin it."
+
+
+def canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name.strip()).lower()
+
+
+def split_patch(spec: str) -> tuple[str, str] | None:
+    """The repository (empty: the source's) and the ref that a patch names. None for a file."""
+    if spec.endswith((".patch", ".diff")):
+        return None
+    if match := re.fullmatch(r"(?:refs/)?((?:pull|merge-requests)/\d+)(?:/head)?", spec.lower()):
+        return "", f"{match[1]}/head"
+    if match := re.fullmatch(r"(https?://.+)/(pull/\d+)/?", spec):
+        return match[1], f"{match[2]}/head"
+    if spec.startswith("origin/"):
+        return "", spec.replace("origin/", "refs/heads/", 1)
+    url, _, ref = spec.partition("#")
+    return (url, ref) if url and ref else None
+
+
+def _matching(pattern: str, fix: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text.strip().lower()):
+            raise ValueError(fix)
+        return text.strip().lower()
+
+    return AfterValidator(check)
+
+
+Text = Annotated[str, AfterValidator(str.strip), Field(min_length=1)]
+Lines = Annotated[tuple[Text, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Commit = Annotated[str, _matching(r"[0-9a-f]{40}", "Write the full hash, of 40 characters")]
+Sha256 = Annotated[str, _matching(r"[0-9a-f]{64}", "Write the 64 characters of a sha256")]
+Digest = Annotated[
+    str, _matching(r"(sha256:[0-9a-f]{64})?", 'Write sha256:..., or "" to be pinned')
+]
+
+
+class Patch(Model):
+    """A file, or a ref with the file that `bump` froze it as. A plain string is either."""
+
+    origin: Text | None = Field(None, alias="from")
+    file: Text | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        mirrored = value.startswith("mirror/") and not value.endswith((".patch", ".diff"))
+        return {"from" if mirrored or split_patch(value.strip()) else "file": value}
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not self.origin and not self.file:
+            raise ValueError("Give it `from` or `file`")
+        return self
+
+
+class Dependency(Model):
+    """A git repository that pip installs as it is."""
+
+    url: Text | None = None  # A relative path starts at the manifest.
+    ref: Text | None = None  # None: the default branch.
+    commit: Commit | None = None
+    subdirectory: Text | None = None
+
+    def requirement(self, name: str, pinned: bool = True) -> str:
+        """`name @ git+URL@COMMIT`, or at the tracked ref."""
+        if pinned and not self.commit:
+            raise InputError(f"the manifest has no commit for {name}", RUN_BUMP)
+        url = str(self.url).removeprefix("git+")
+        url = Path(url).as_uri() if url.startswith("/") else url
+        url = re.sub(r"^([\w.@-]+):(?!//)/?", r"ssh://\1/", url)
+        at = self.commit if pinned else self.ref
+        inside = f"#subdirectory={self.subdirectory}" if self.subdirectory else ""
+        return f"{name} @ git+{url}{f'@{at}' if at else ''}{inside}"
+
+
+class Source(Dependency):
+    """What we compile: a git repository, or with `sdist` a project on the package index."""
+
+    upstream: Text | None = None  # Where pull requests are, if `url` is a fork.
+    mirror: Text | None = None  # What a patch `mirror/BRANCH` refers to.
+    sdist: Text | None = None
+    version: Text | None = None
+    sha256: Sha256 | None = None
+    listed: Annotated[
+        tuple[Patch, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)
+    ] = Field((), alias="patches")
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if bool(self.url) == bool(self.sdist):
+            raise ValueError("Give it either `url` or `sdist`")
+        if (self.ref or self.commit) if self.sdist else (self.version or self.sha256):
+            raise ValueError(
+                "`ref` and `commit` go with `url`; `version` and `sha256` with `sdist`"
+            )
+        if not self.mirror and any(str(p.origin).startswith("mirror/") for p in self.listed):
+            raise ValueError("A patch mirror/BRANCH needs the key `mirror`, a URL")
+        return self
+
+    @property
+    def patches(self) -> tuple[str, ...]:
+        """For `resolve_patches`: the frozen file of each, where there is one."""
+        return tuple(patch.file or self._live(patch) for patch in self.listed)
+
+    @property
+    def live_patches(self) -> tuple[str, ...]:
+        """Likewise, but branches and pull requests as they are now."""
+        return tuple(self._live(patch) for patch in self.listed)
+
+    @property
+    def floating(self) -> list[str]:
+        """What keeps this source from a pinned build."""
+        pins = {"version": self.version, "sha256": self.sha256} if self.sdist else {}
+        missing = [key for key, value in (pins or {"commit": self.commit}).items() if not value]
+        return missing + [f"file for the patch {p.origin}" for p in self.listed if not p.file]
+
+    def _live(self, patch: Patch) -> str:
+        spec = str(patch.origin or patch.file)
+        if patch.origin and spec.startswith("mirror/"):
+            return f"{self.mirror}#{spec.removeprefix('mirror/')}"
+        return spec
+
+
+class Manifest(Model):
+    format: Literal[1] = 1
+    requirements: Lines = ()  # To lock, besides the recipes' build requirements.
+    requirement_files: Lines = ()
+    sources: dict[str, Source] = {}
+    dependencies: dict[str, Dependency] = {}
+    images: dict[str, Digest] = {}  # Tag to digest.
+    path: Path = Path(FILE_NAME)
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    @property
+    def lock(self) -> Path:
+        return self.folder / LOCK
+
+    def source(self, *names: str) -> Source | None:
+        """The entry under any of these names, however it is spelled."""
+        return next((self.sources[key] for key in self.sources if _among(key, names)), None)
+
+    def dependency(self, *names: str) -> Dependency | None:
+        keys = (key for key in self.dependencies if _among(key, names))
+        return next((self.dependencies[key] for key in keys), None)
+
+    def image(self, tag: str) -> str | None:
+        """`repository@sha256:...`, if that image is pinned."""
+        if "@sha256:" in tag:
+            return tag
+        digest = next((pin for key, pin in self.images.items() if same_image(key, tag)), None)
+        return f"{split_tag(tag)[0]}@{digest}" if digest else None
+
+
+def split_tag(image: str) -> tuple[str, str]:
+    match = re.fullmatch(r"(.+):([^:/]+)", image)
+    return (match[1], match[2]) if match else (image, "latest")
+
+
+def same_image(one: str, other: str) -> bool:
+    return split_tag(one.strip()) == split_tag(other.strip())
+
+
+def find_manifest(named: Path | None, project: Path) -> Manifest | None:
+    """The manifest that the settings name, else the one beside wheelfactory.toml, if any."""
+    path = named or project / FILE_NAME
+    return load_manifest(path) if named or path.is_file() else None
+
+
+def load_manifest(path: Path) -> Manifest:
+    if path.suffix in (".yaml", ".yml"):
+        raise InputError(f"{path} is not TOML", f"Convert it: wheelfactory init --import {path}")
+    return parse_manifest(documents.read_toml(path), path)
+
+
+def parse_manifest(data: dict[str, Any], path: Path) -> Manifest:
+    manifest = documents.validate(Manifest, {**data, "path": path.resolve()}, path)
+    seen: set[str] = set()
+    for name, entry in [*manifest.sources.items(), *manifest.dependencies.items()]:
+        if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name):
+            raise InputError(f"{path}: {name!r} is not a name", "Use letters, digits and hyphens.")
+        if canonical(name) in seen:
+            raise InputError(f"{path} lists {name} twice", "Keep one of the entries.")
+        if not entry.url and not isinstance(entry, Source):
+            raise InputError(f"{path}: the key 'dependencies.{name}.url' is missing", "Add it.")
+        seen.add(canonical(name))
+    return manifest.model_copy(
+        update={
+            table: {name: _anchored(entry, manifest.folder) for name, entry in entries.items()}
+            for table in ("sources", "dependencies")
+            if (entries := getattr(manifest, table))
+        }
+    )
+
+
+def _among(key: str, names: tuple[str, ...]) -> bool:
+    return canonical(key) in map(canonical, names)
+
+
+def _anchored(entry: Dependency, folder: Path) -> Dependency:
+    """Make the paths among an entry's repositories absolute."""
+    urls = {key: getattr(entry, key, None) for key in ("url", "upstream", "mirror")}
+    paths = {key: url for key, url in urls.items() if url and not re.match(r"[^/]+:", url)}
+    return entry.model_copy(
+        update={key: str((folder / Path(url).expanduser()).resolve()) for key, url in paths.items()}
+    )

@@ -1,0 +1,251 @@
+"""A recipe: how one package is built. docs/reference/recipes.md describes every key."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+from pydantic import AfterValidator, BeforeValidator, model_validator
+
+from wheelfactory import files
+from wheelfactory.errors import InputError
+from wheelfactory.spec import documents
+from wheelfactory.spec.archs import parse_archs
+from wheelfactory.spec.documents import Model, Words
+from wheelfactory.spec.target import parse_cuda, parse_machine, parse_version
+
+
+def _parsed_by(parse: Any) -> AfterValidator:
+    def check(text: str) -> str:
+        try:
+            parse(text)
+        except re.error as error:
+            raise ValueError(f"Not a regular expression: {error}") from None
+        return text
+
+    return AfterValidator(check)
+
+
+def _package_name(text: str) -> None:
+    if not re.fullmatch(r"\w[\w.+:=~-]*", text):
+        raise ValueError("Not the name of a package")
+
+
+One = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Texts = Annotated[tuple[str, ...], One]
+Specifier = Annotated[str, _parsed_by(SpecifierSet)]
+Pattern = Annotated[str, _parsed_by(re.compile)]
+Requirements = Annotated[tuple[Annotated[str, _parsed_by(Requirement)], ...], One]
+
+
+class Steps(Model):
+    """The keys that a variant or a rule may set too. Lists add up, tables merge, the rest wins."""
+
+    # Source
+    sdist: str | None = None
+    distribution: str | None = None
+    subdirectory: str = ""
+    version_file: str | None = None
+    version_pattern: Pattern = r"__version__\s*=\s*[\"']([^\"']+)"
+    skip_submodules: Texts = ()
+    patches: Texts = ()
+    refuse: str | None = None
+    # Environment
+    frameworks: Annotated[tuple[Literal["torch", "jax", "paddle"], ...], One] = ()
+    default_versions: dict[str, Annotated[str, AfterValidator(parse_version)]] = {}
+    uses_cuda: bool = True
+    default_cuda: Annotated[str, AfterValidator(parse_cuda)] = "13.0"
+    base_image: str | None = None
+    system_packages: Annotated[tuple[Annotated[str, _parsed_by(_package_name)], ...], One] = ()
+    conda_packages: Texts = ()
+    gcc: str = "12"
+    requires: Requirements = ()
+    project_requires: bool = True
+    # Compiling
+    env: dict[str, str] = {}
+    config_settings: dict[str, str] = {}
+    default_archs: Annotated[str, _parsed_by(parse_archs)] = "80 90 100 120"
+    arch_mode: Literal["replace", "filter", "project"] = "replace"
+    replace_flags: dict[str, str] = {}
+    precompile: Texts = ()
+    left_out_functions: Pattern | None = None
+    # The wheel
+    abi3: bool = False
+    labelled: bool = True
+    binaries: Texts = ()
+    gpu_code: bool = True
+    imports: Texts = ()
+    preload: Texts = ()
+    run_requires: Texts = ()
+    check_first: Texts = ()
+    needs: Texts = ()
+    external_libraries: Texts = ()
+    smoke_test: str | None = None
+
+
+class Variant(Steps):
+    aliases: Words = ()
+
+
+class Condition(Model):
+    version: Specifier | None = None
+    cuda: Specifier | None = None
+    torch: Specifier | None = None
+    jax: Specifier | None = None
+    python: Specifier | None = None
+    platform: Annotated[str, AfterValidator(parse_machine)] | None = None
+    source: Literal["git", "sdist"] | None = None
+    variant: str | None = None
+    option: dict[str, str] = {}
+
+
+class Rule(Steps):
+    when: Condition
+
+    @model_validator(mode="after")
+    def _one_digest_for_all_pythons(self) -> "Rule":
+        if (self.when.python or self.when.platform) and self.model_fields_set - {"when", "refuse"}:
+            raise ValueError("A rule on python or platform may only refuse")
+        return self
+
+
+class Option(Model):
+    """A choice of some of `values`. In the last two keys, {value} is each one not chosen."""
+
+    description: str = ""
+    values: Words
+    default: Words | None = None  # None: all of them.
+    leaves_out: Texts = ()
+    omitted_env: dict[str, str] = {}
+
+    @property
+    def defaults(self) -> tuple[str, ...]:
+        return self.values if self.default is None else self.default
+
+
+class Pairing(Model):
+    """At `versions`, this package uses `package` only if `accepts` holds its version."""
+
+    versions: Specifier = ""
+    package: str
+    accepts: Specifier
+    labels: bool = True  # False: a label on the newest accepted version sorts above it.
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What is known of a build. A rule on something that is not known does not apply."""
+
+    variants: tuple[str, ...] = ()
+    options: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    source: str | None = None
+    platform: str | None = None
+    versions: Mapping[str, str | None] = field(default_factory=dict)  # version, cuda, torch...
+
+    def meet(self, condition: Condition) -> bool:
+        for name in ("version", "cuda", "torch", "jax", "python"):
+            wanted, known = getattr(condition, name), self.versions.get(name)
+            # A development version follows the rules of the release that it leads to.
+            if wanted and not (known and Version(known).base_version in SpecifierSet(wanted)):
+                return False
+        return (
+            condition.source in (None, self.source)
+            and condition.platform in (None, self.platform)
+            and condition.variant in (None, *self.variants)
+            and all(value in self.options.get(key, ()) for key, value in condition.option.items())
+        )
+
+
+class Recipe(Steps):
+    format: Literal[1] = 1
+    name: Annotated[str, _parsed_by(_package_name)]
+    description: str = ""
+    aliases: Words = ()
+    git: str | None = None
+    variants: dict[str, Variant] = {}  # The first is the default.
+    options: dict[str, Option] = {}
+    rules: tuple[Rule, ...] = ()
+    conflicts: Texts = ()
+    pairings: tuple[Pairing, ...] = ()
+    folder: Path | None = None  # Set by loading.
+
+    def steps(self, facts: Facts) -> Steps:
+        """The recipe, then the chosen variants, then each rule that applies, in order."""
+        chosen = [self.variants[name] for name in facts.variants]
+        merged: dict[str, Any] = {}
+        for layer in (self, *chosen, *(rule for rule in self.rules if facts.meet(rule.when))):
+            for key in layer.model_fields_set & Steps.model_fields.keys():
+                value = getattr(layer, key)
+                if isinstance(value, tuple):
+                    value = tuple(dict.fromkeys(merged.get(key, ()) + value))
+                merged[key] = {**merged.get(key, {}), **value} if isinstance(value, dict) else value
+        return Steps.model_construct(**merged)
+
+    def choose_variants(self, words: Sequence[str]) -> tuple[str, ...]:
+        names = {each: name for name, v in self.variants.items() for each in (name, *v.aliases)}
+        for word in words:
+            if word not in names:
+                fix = documents.suggestion(word, names) if names else "Leave out --framework."
+                raise InputError(f"{self.name} has no framework variant {word!r}", fix)
+        return tuple(name for name in self.variants if name in map(names.get, words))
+
+    def choose_options(self, given: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
+        """The values of every option, in the recipe's order."""
+        chosen = {name: option.defaults for name, option in self.options.items()}
+        for key, text in given.items():
+            if (name := str(canonicalize_name(key))) not in self.options:
+                fix = documents.suggestion(name, self.options) if self.options else "It has none."
+                raise InputError(f"{self.name} has no option {key!r}", fix)
+            option, words = self.options[name], re.findall(r"[^,;\s]+", text.lower())
+            if words == ["none"] and not option.leaves_out:
+                words = []
+            elif not words or set(words) - set(option.values):
+                fix = f"Choose from: {', '.join(option.values)}."
+                raise InputError(f"{text!r} is not a value of the option {name}", fix)
+            chosen[name] = tuple(value for value in option.values if value in words)
+        return chosen
+
+    def all_requirements(self) -> tuple[str, ...]:
+        layers = (self, *self.variants.values(), *self.rules)
+        return tuple(dict.fromkeys(line for layer in layers for line in layer.requires))
+
+    def names(self) -> set[str]:
+        return {canonicalize_name(name) for name in (self.name, *self.aliases)}
+
+    def read(self, name: str) -> str:
+        """A file of the recipe's folder."""
+        return files.read_text((self.folder or Path()) / name)
+
+
+def load_recipe(path: Path) -> Recipe:
+    """`path` is a recipe file, or a folder with a recipe.toml."""
+    file = path / "recipe.toml" if path.is_dir() else path
+    data = {"name": file.resolve().parent.name, **documents.read_toml(file)}
+    return documents.validate(Recipe, {**data, "folder": file.resolve().parent}, file)
+
+
+def _folders(project: Path) -> dict[str, Path]:
+    roots = reversed(files.data_folders("recipes", project))
+    paths = (path.parent for root in roots for path in sorted(root.glob("*/recipe.toml")))
+    return {canonicalize_name(path.name): path for path in paths}
+
+
+def all_recipes(project: Path) -> list[Recipe]:
+    return [load_recipe(path) for _, path in sorted(_folders(project).items())]
+
+
+def find_recipe(name: str, project: Path) -> Recipe:
+    """By name or alias, in any spelling. The project's own recipes come before ours."""
+    wanted = canonicalize_name(name)
+    if folder := _folders(project).get(wanted):
+        return load_recipe(folder)
+    recipes = {each: recipe for recipe in all_recipes(project) for each in recipe.names()}
+    if wanted not in recipes:
+        fix = f"{documents.suggestion(wanted, recipes)} A git URL or a path needs no recipe."
+        raise InputError(f"there is no recipe named {name!r}", fix)
+    return recipes[wanted]

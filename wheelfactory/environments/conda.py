@@ -59,8 +59,9 @@ async def _install(specs: Sequence[str], machine: str, path: Path, final: Path) 
 
     channel = os.environ.get("WHEELFACTORY_CONDA_CHANNEL", "conda-forge")
     subdir = rattler.Subdir(SUBDIRS[machine])
+    build = rattler.BuildString("0")
     virtual = [
-        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), "0")
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), build)
         for name, version in {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"}.items()
     ]
     try:

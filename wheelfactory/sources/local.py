@@ -61,8 +61,9 @@ def content_hash(folder: Path, names: Sequence[str]) -> str:
 def copy_files(folder: Path, names: Sequence[str], tree: Path, expected: str | None) -> None:
     """Give `tree` these files as `folder` has them, which must be as they were when hashed."""
     for name in names:
-        if tree.resolve() in (tree / name).parent.resolve().joinpath("-").parents:
-            _remove(tree / name)
+        path = tree / name
+        if os.path.lexists(path) and path.parent.resolve().is_relative_to(tree.resolve()):
+            files.remove(path)
     for name in names:
         if _state(folder / name):
             (tree / name).parent.mkdir(parents=True, exist_ok=True)
@@ -74,11 +75,6 @@ def copy_files(folder: Path, names: Sequence[str], tree: Path, expected: str | N
         )
 
 
-def _remove(path: Path) -> None:
-    if os.path.lexists(path):
-        files.remove(path)
-
-
 def _changed_names(clone: Path, cache: Cache, commit: str) -> Iterator[str]:
     flags = ["--porcelain", "-z", "--no-renames", "--untracked-files=all"]
     for line in git.fields(git.look(clone, "status", *flags, "--ignore-submodules=none")):
@@ -86,7 +82,8 @@ def _changed_names(clone: Path, cache: Cache, commit: str) -> Iterator[str]:
         folders = (str(parent) for parent in Path(name).parents[:-1])
         if line[0] != "?" or not any(_is_output(clone, each, cache) for each in folders):
             yield name
-    yield from git.fields(git.look(clone, "diff-tree", "-rz", "--name-only", commit, "HEAD", "--"))
+    since = git.look(clone, "diff-tree", "-r", "-z", "--name-only", commit, "HEAD", "--")
+    yield from git.fields(since)
 
 
 def _is_output(root: Path, name: str, cache: Cache) -> bool:

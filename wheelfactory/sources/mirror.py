@@ -81,7 +81,7 @@ class Mirror:
         url, path = url or self.url, self.path
         if not self._reachable(url):
             self.cache.require_network(f"{refspecs[0].strip('+').partition(':')[0]} of {url}")
-        flags = ["--quiet", "--no-tags", "--prune", "--no-recurse-submodules"]
+        flags = ["--quiet", "--no-tags", "--no-recurse-submodules", *["--prune"] * ("*" in refspecs[0])]
         flags += ["--depth=1" if self.shallow else "--update-shallow", *_transport(url)]
         with self.cache.lock(["fetch", self._key]):
             _clear_leftovers(path)

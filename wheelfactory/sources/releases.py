@@ -110,5 +110,5 @@ def _session(index: str, url: str) -> Iterator[requests.Session]:
         except (requests.RequestException, HTTPError, ValueError) as error:
             raise BuildError(
                 redact(f"cannot read {url}: {error}"),
-                "Check the network, and the address and login in PIP_INDEX_URL or UV_DEFAULT_INDEX.",
+                "Check the network, and the index and login that pip or uv is given.",
             ) from None

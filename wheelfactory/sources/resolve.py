@@ -36,7 +36,7 @@ def resolve_git(
     dirty: bool = False,
     upstream: str | None = None,
 ) -> SourceRecord:
-    """`location` is a URL, a clone, a folder or an sdist. What a fork lacks, `upstream` may have."""
+    """`location`: a URL, a clone, a folder or an sdist. What a fork lacks, `upstream` may have."""
     if githash and ref:
         raise InputError("both a commit and a ref were given", "Use --githash or --ref.")
     where, name = locate(location), (githash or ref or "").strip()

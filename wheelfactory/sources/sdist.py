@@ -7,18 +7,19 @@ from pathlib import Path
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
+from wheelfactory.environments.packages import index_variables
 from wheelfactory.errors import BuildError, InputError
 from wheelfactory.process import redact
 from wheelfactory.spec.provenance import SourceRecord
 
-INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
 LATEST_FOR_SECONDS = 600
 
 
 def index_url() -> str | None:
     """The index that the user gave pip or uv. None: the client's default."""
-    url = next(filter(None, map(os.environ.get, INDEX_VARIABLES)), None)
+    variables = {**os.environ, **index_variables()}
+    url = variables.get("UV_DEFAULT_INDEX") or variables.get("UV_INDEX_URL")
     return url and re.sub(r"^[\w-]+=", "", url.strip())  # uv allows NAME=URL.
 
 
@@ -66,12 +67,10 @@ def _look_up(name: str, version: str | None, cache: Cache) -> tuple[str, str]:
     release = releases.find(index_url(), name, version)
     if release.sha256:
         return release.version, release.sha256
-    download = cache.folder("sdists") / f".{os.urandom(6).hex()}.partial"
-    try:
-        releases.download(index_url(), release.url, download)
-        cache.entry("sdists", sha256 := files.sha256(download), download.rename)
-    finally:
-        files.remove(download)
+    with cache.scratch() as folder:
+        releases.download(index_url(), release.url, download := folder / "sdist")
+        sha256 = files.sha256(download)
+        cache.entry("sdists", sha256, lambda path: shutil.move(download, path))
     return release.version, sha256
 
 

@@ -126,6 +126,8 @@ def _members(archive: Path) -> Iterator[_Member]:
 def _zip_members(archive: Path) -> Iterator[_Member]:
     with zipfile.ZipFile(archive) as opened:
         for info in opened.infolist():
+            if b"PK\x01\x02" in info.comment:  # zipfile does not notice the members it swallowed.
+                raise zipfile.BadZipFile("its list of members is damaged")
             mode, read = info.external_attr >> 16, partial(opened.open, info)
             if stat.S_ISLNK(mode) and info.file_size < 4096:
                 yield _Member(info.filename, "link", 0, mode, read, opened.read(info).decode())

@@ -1,7 +1,33 @@
 """An `[indexes.NAME]` table of wheelfactory.toml."""
 
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from wheelfactory.errors import InputError
 from wheelfactory.spec.documents import Model
 
 
 class IndexSettings(Model):
-    url: str | None = None
+    url: str | None = None  # A registry's URL, a folder, or a gs:// or s3:// bucket.
+    project: str | None = None  # These three name an Artifact Registry repository.
+    location: str | None = None
+    repository: str | None = None
+    install_url: str | None = None  # Where installers read, if `url` does not tell.
+    public: bool | None = None  # Whether reading needs no login. None: ask the index.
+    username: str | None = None
+    key_file: str | None = None  # A Google service-account key.
+    channels: dict[str, str] = {}  # A registry's: channel to repository or URL.
+    provenance: str | None = None  # A registry's companion folder or bucket.
+    require_gpu_test: bool = False
+    timeout: float = Field(120, gt=0)  # Seconds without progress.
+
+    @model_validator(mode="after")
+    def _names_one_place(self) -> Self:
+        parts = [self.project, self.location, self.repository]
+        if any(parts) if self.url else not all(parts):
+            raise InputError(
+                "an index needs either url, or all of project, location and repository",
+                "Correct its [indexes.NAME] table.",
+            )
+        return self

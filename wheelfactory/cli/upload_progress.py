@@ -1,0 +1,67 @@
+"""Uploads as bars on a terminal, and as a line every few seconds elsewhere."""
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from wheelfactory.cli.common import say
+
+if TYPE_CHECKING:
+    from wheelfactory.indexes import IndexFile
+    from wheelfactory.indexes.publish import Progress
+
+LINE_SECONDS = 3.0
+
+
+def human_size(size: int | None) -> str:
+    if size is None:
+        return ""
+    unit, scale = ("GB", 1e9) if size >= 1e9 else ("MB", 1e6) if size >= 1e6 else ("kB", 1e3)
+    return f"{size / scale:.1f} {unit}"
+
+
+def upload_progress() -> "contextlib.AbstractContextManager[Progress]":
+    return _bars() if sys.stderr.isatty() else contextlib.nullcontext(_lines())
+
+
+def _lines() -> "Progress":
+    said_at: dict[str, float] = {}
+
+    def show(file: "IndexFile", sent: int) -> None:
+        now = time.monotonic()
+        if now - said_at.setdefault(file.filename, now) >= LINE_SECONDS:
+            said_at[file.filename] = now
+            say(f"{file.filename}: {human_size(sent)} of {human_size(file.size)}")
+
+    return show
+
+
+@contextlib.contextmanager
+def _bars() -> "Iterator[Progress]":
+    from rich import console, progress
+
+    bars = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+        console=console.Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+    tasks: dict[str, progress.TaskID] = {}
+    lock = threading.Lock()
+
+    def show(file: "IndexFile", sent: int) -> None:
+        with lock:
+            if file.filename not in tasks:
+                title = f"{file.project} {file.filename.split('-')[-3]} {file.channel or ''}"
+                tasks[file.filename] = bars.add_task(title, total=file.size)
+        bars.update(tasks[file.filename], completed=sent, visible=sent != file.size)
+
+    with bars:
+        yield show

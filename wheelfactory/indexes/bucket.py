@@ -1,0 +1,180 @@
+"""A static index's files in S3 or Google Cloud Storage. Conditional writes stand in for a lock."""
+
+import contextlib
+import os
+import random
+import time
+from collections.abc import Iterator
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from wheelfactory.errors import InputError, PublishError, WheelfactoryError
+from wheelfactory.indexes.base import Advance
+from wheelfactory.indexes.stores import CHUNK, CONTENT_TYPES, Change, Store
+
+ATTEMPTS = 40
+PART_SIZE = 8 * 2**20
+RETRY: Any = {"max_retries": 6, "retry_timeout": timedelta(minutes=3)}
+CLIENT: Any = {"timeout": timedelta(minutes=10)}
+
+
+class BucketStore(Store):
+    serves_folders = False
+
+    def __init__(self, url: str, offline: bool = False) -> None:
+        scheme, _, rest = url.partition("://")
+        self.scheme = scheme.lower()
+        self.bucket, _, self.prefix = rest.strip("/").partition("/")
+        if not self.bucket:
+            raise InputError(f"{url} names no bucket", f"Write it like {scheme}://BUCKET/FOLDER.")
+        self.location = f"{self.scheme}://{rest.strip('/')}"
+        self.offline = offline
+        self.endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        self.url = f"{self._bucket_url()}/{self.prefix}".rstrip("/") + "/"
+
+    def read(self, key: str) -> bytes | None:
+        with self._explained("read"):
+            return self._get(key)[0]
+
+    def fetch(self, key: str, path: Path) -> None:
+        with self._explained("read"), path.open("wb") as file:
+            file.writelines(self._store.get(key).stream(CHUNK))
+
+    def put(self, key: str, path: Path, advance: Advance) -> None:
+        def chunks() -> Iterator[bytes]:
+            with path.open("rb") as file:
+                while chunk := file.read(CHUNK):
+                    yield chunk
+                    advance(file.tell())
+
+        with self._explained("write to"):
+            parts = {"chunk_size": PART_SIZE, "max_concurrency": 4}
+            self._store.put(key, chunks(), attributes=_attributes(key), **parts)
+
+    def update(self, key: str, change: Change) -> None:
+        with self._explained("write to"):
+            for attempt in range(ATTEMPTS):
+                if self._try_update(key, change):
+                    return
+                time.sleep(random.uniform(0, min(0.05 * 2**attempt, 2)))
+        raise PublishError(f"{self.location}/{key} keeps changing", "Run the command again.")
+
+    def delete(self, key: str) -> None:
+        with self._explained("delete from"), contextlib.suppress(FileNotFoundError):
+            self._store.delete(key)
+
+    def check_writable(self) -> None:
+        """Also prove that a stale write is refused: some S3 look-alikes ignore the condition."""
+        from_this_run = f".access-check-{os.urandom(6).hex()}"
+        self.write(from_this_run, b"first")
+        try:
+            with self._explained("write to"):
+                stale = self._get(from_this_run)[1]
+                self._store.put(from_this_run, b"second")
+                overwrote = self._put_if(from_this_run, b"third", stale)
+        finally:
+            self.delete(from_this_run)
+        if overwrote:
+            raise PublishError(
+                f"{self.location} ignores conditional writes, so publishers could undo each other",
+                "Use a server that honours If-Match, or publish to a folder and copy that.",
+            )
+
+    def _try_update(self, key: str, change: Change) -> bool:
+        old, version = self._get(key)
+        new = change(old)
+        return new is None or self._put_if(key, new, version)
+
+    def _put_if(self, key: str, content: bytes, version: object) -> bool:
+        from obstore.exceptions import AlreadyExistsError, PreconditionError
+
+        try:
+            self._store.put(key, content, mode=version, attributes=_attributes(key))
+        except (AlreadyExistsError, PreconditionError):
+            return False
+        return True
+
+    def _get(self, key: str) -> tuple[bytes | None, object]:
+        """The content, and the condition under which it may be replaced."""
+        try:
+            result = self._store.get(key)
+        except FileNotFoundError as error:
+            if "NoSuchBucket" in str(error):
+                raise PublishError(f"there is no bucket {self.bucket}", "Create it.") from None
+            return None, "create"
+        version = {"e_tag": result.meta["e_tag"], "version": result.meta["version"]}
+        return bytes(result.bytes()), version
+
+    def _bucket_url(self) -> str:
+        if self.scheme == "gs":
+            return f"https://storage.googleapis.com/{self.bucket}"
+        if self.endpoint:
+            return f"{self.endpoint.rstrip('/')}/{self.bucket}"
+        return f"https://{self.bucket}.s3.amazonaws.com"
+
+    @cached_property
+    def _store(self) -> Any:
+        if self.offline:
+            raise InputError(f"{self.location} cannot be reached offline", "Drop --offline.")
+        try:
+            return self._open_gcs() if self.scheme == "gs" else self._open_s3()
+        except ImportError:
+            extra = "gcs" if self.scheme == "gs" else "s3"
+            raise InputError(
+                f"{self.location} needs a library that is not installed",
+                f"Run: pip install 'wheelfactory[{extra}]'",
+            ) from None
+
+    def _open_s3(self) -> Any:
+        import boto3
+        from obstore.auth.boto3 import Boto3CredentialProvider
+        from obstore.store import S3Store
+
+        session = boto3.Session()
+        options: dict[str, Any] = {"client_options": CLIENT}
+        if session.get_credentials():
+            options["credential_provider"] = Boto3CredentialProvider(session)
+        else:
+            options["skip_signature"] = True  # A public bucket can still be read.
+        if self.endpoint:
+            options["client_options"] = {**CLIENT, "allow_http": True}
+            options["endpoint"] = self.endpoint
+        return S3Store(self.bucket, prefix=self.prefix or None, retry_config=RETRY, **options)
+
+    def _open_gcs(self) -> Any:
+        import google.auth
+        from google.auth.exceptions import DefaultCredentialsError
+        from obstore.auth.google import GoogleCredentialProvider
+        from obstore.store import GCSStore
+
+        options: dict[str, Any] = {"client_options": CLIENT}
+        try:
+            login, _ = google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])
+            options["credential_provider"] = GoogleCredentialProvider(login)
+        except DefaultCredentialsError:
+            options["skip_signature"] = True
+        return GCSStore(self.bucket, prefix=self.prefix or None, retry_config=RETRY, **options)
+
+    @contextlib.contextmanager
+    def _explained(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except WheelfactoryError:
+            raise
+        except Exception as error:  # Three libraries, whose errors have no common base.
+            login = "gcloud auth application-default login" if self.scheme == "gs" else "aws login"
+            raise PublishError(
+                f"cannot {verb} {self.location}: {str(error).partition('Debug source')[0].strip()}",
+                f"Check the bucket's name and region, and your login ({login}).",
+            ) from None
+
+
+def _attributes(key: str) -> dict[str, str]:
+    """A wheel's key holds its hash, so it never changes. Pages must not be served stale."""
+    suffix = Path(key).suffix
+    return {
+        "Content-Type": CONTENT_TYPES.get(suffix, "application/octet-stream"),
+        "Cache-Control": "max-age=31536000, immutable" if suffix == ".whl" else "no-cache",
+    }

@@ -1,0 +1,132 @@
+"""Find the login for an index. Nothing here prompts, and nothing here prints a secret."""
+
+import base64
+import configparser
+import json
+import netrc
+import os
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from wheelfactory import files
+from wheelfactory.errors import InputError
+from wheelfactory.indexes.artifact_registry import KEY_USER
+from wheelfactory.process import redact
+
+KEYRING_SECONDS = 30.0
+VARIABLES, KEYRING, NETRC = "TWINE_USERNAME and TWINE_PASSWORD", "the keyring", "~/.netrc"
+
+
+@dataclass(frozen=True)
+class Login:
+    username: str = ""
+    password: str = field(default="", repr=False)
+    source: str = ""  # Where it was found.
+    problem: str = ""  # Why none was, if something went wrong.
+
+    def __bool__(self) -> bool:
+        return bool(self.password)
+
+    @property
+    def header(self) -> str:
+        return "Basic " + base64.b64encode(f"{self.username}:{self.password}".encode()).decode()
+
+
+def find_login(url: str, username: str | None = None, key_file: Path | None = None) -> Login:
+    """The first that is found, from the most specific source to the least."""
+    parts = urlsplit(url)
+    user = unquote(parts.username or "") or username or ""
+    if parts.password:
+        return Login(user, unquote(parts.password), "the URL")
+    if key_file:
+        return _from_key(key_file)
+    for login in _stored(redact(url), user):
+        if login:
+            return login
+        user = user or login.username
+    return _from_keyring(redact(url), user)
+
+
+def _stored(url: str, user: str) -> Iterator[Login]:
+    meant_for = os.environ.get("TWINE_REPOSITORY_URL")
+    if not meant_for or _host(meant_for) == _host(url):
+        name = os.environ.get("TWINE_USERNAME") or user
+        password = os.environ.get("TWINE_PASSWORD", "").strip("\r\n")
+        yield Login(name or ("__token__" if password else ""), password, VARIABLES)
+    yield from _from_pypirc(url, user)
+    yield from _from_netrc(url)
+
+
+def _host(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2].lower()
+
+
+def _from_key(path: Path) -> Login:
+    text = files.read_text(path)
+    try:
+        is_key = json.loads(text)["type"] == "service_account"
+    except (ValueError, LookupError, TypeError):
+        is_key = False
+    if not is_key:
+        raise InputError(
+            f"{path} is not a service-account key",
+            "Make one with `gcloud iam service-accounts keys create`.",
+        )
+    return Login(KEY_USER, base64.b64encode(text.encode()).decode(), str(path))
+
+
+def _from_pypirc(url: str, user: str) -> Iterator[Login]:
+    """The sections for this repository come first, then any others on its host."""
+    path = Path("~/.pypirc").expanduser()
+    if not path.is_file():
+        return
+    parser = configparser.RawConfigParser(strict=False)
+    try:
+        parser.read_string(files.read_text(path))
+    except configparser.Error:  # Its message quotes the line, which may hold a password.
+        raise InputError(f"{path} is not a valid INI file", "Correct it.") from None
+    sections = [each for each in parser.values() if _host(each.get("repository", "")) == _host(url)]
+    for each in sorted(sections, key=lambda s: s["repository"].rstrip("/") != url.rstrip("/")):
+        yield Login(each.get("username", user), each.get("password", ""), "~/.pypirc")
+
+
+def _from_netrc(url: str) -> Iterator[Login]:
+    path = Path(os.environ.get("NETRC") or "~/.netrc").expanduser()
+    try:
+        entry = netrc.netrc(path).authenticators(urlsplit(url).hostname or "")
+    except (OSError, netrc.NetrcParseError, UnicodeDecodeError):
+        return  # pip passes over such a file too.
+    if entry:
+        yield Login(entry[0], entry[2] or "", NETRC)
+
+
+def _from_keyring(url: str, user: str) -> Login:
+    """In a thread, because a locked desktop keyring waits for a dialog that nobody may see."""
+    answers = [Login(user, problem=f"the keyring did not answer in {KEYRING_SECONDS:g} s")]
+
+    def ask() -> None:
+        try:
+            answers.append(_ask_keyring(url, user))
+        except Exception as error:  # Google's backend raises a bare Exception.
+            answers.append(Login(user, problem=f"the keyring failed: {error}"))
+
+    thread = threading.Thread(target=ask, daemon=True)
+    thread.start()
+    thread.join(KEYRING_SECONDS)
+    return answers[-1]
+
+
+def _ask_keyring(url: str, user: str) -> Login:
+    import keyring
+    from keyring.errors import NoKeyringError
+
+    for service in (url, _host(url)):
+        try:
+            if found := keyring.get_credential(service, user or None):
+                return Login(found.username, found.password, KEYRING)
+        except NoKeyringError:
+            break
+    return Login(user)

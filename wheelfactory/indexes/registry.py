@@ -1,0 +1,283 @@
+"""An index that takes uploads as twine sends them: Artifact Registry, devpi, pypiserver."""
+
+import re
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import unquote, urljoin
+
+import httpx
+
+from wheelfactory import files
+from wheelfactory.errors import InputError, PublishError
+from wheelfactory.indexes import artifact_registry, rules
+from wheelfactory.indexes.base import CHANNEL, Advance, Index, IndexFile, Upload, project_name
+from wheelfactory.indexes.catalog import Catalog, Record
+from wheelfactory.indexes.client import ATTEMPTS, BUSY, Client, pause
+from wheelfactory.indexes.upload_form import WatchedFile, form_fields
+from wheelfactory.process import redact
+from wheelfactory.spec.index import IndexSettings
+
+if TYPE_CHECKING:
+    from wheelfactory.spec.provenance import Provenance
+
+
+class Addresses(NamedTuple):
+    upload: str
+    simple: str
+
+
+def addresses(url: str) -> Addresses:
+    """Both URLs of a repository, from either one."""
+    url = url.strip().rstrip("/")
+    base, _, last = url.rpartition("/")
+    if base.endswith("/") or last not in ("simple", "+simple", "legacy"):
+        return Addresses(f"{url}/", f"{url}/simple/")
+    if last == "legacy":
+        return Addresses(f"{url}/", f"{base}/simple/")
+    return Addresses(f"{base}/", f"{url}/")
+
+
+class Registry(Index):
+    """A wheel goes to the repository that its channel is mapped to, else to the main one."""
+
+    client: Client
+
+    def __init__(
+        self, name: str, config: IndexSettings, url: str, client: Client, companion: Catalog | None
+    ) -> None:
+        self.main = addresses(url)
+        super().__init__(name, config, self.main.upload)
+        if config.install_url:
+            self.main = self.main._replace(simple=redact(config.install_url).rstrip("/") + "/")
+        self.client = client
+        self.companion = companion
+        self.channels = {key: self._mapped(key, value) for key, value in config.channels.items()}
+
+    def simple_url(self, channel: str | None = None) -> str:
+        return self._repository(channel).simple
+
+    def projects(self) -> list[str]:
+        from pypi_simple import IndexPage
+
+        names = set(self.companion.projects() if self.companion else [])
+        pages = [self._page(each.simple, IndexPage) for each in self._repositories()]
+        if not any(pages) and not self.companion:
+            raise InputError(
+                f"{self} has no list of its projects", "Name the packages, like: list flash-attn"
+            )
+        names.update(project_name(name) for page in pages if page for name in page.projects)
+        return sorted(names)
+
+    def files(self, project: str, channel: str | None = None) -> list[IndexFile]:
+        return self._with_provenance(project, self._listed(project, self._repository(channel)))
+
+    def all_files(self, project: str) -> list[IndexFile]:
+        listed = [file for each in self._repositories() for file in self._listed(project, each)]
+        return self._with_provenance(project, listed)
+
+    def provenance(self, file: IndexFile) -> "Provenance | None":
+        return self.companion.provenance(file) if self.companion else None
+
+    def check_accepts(self, file: IndexFile) -> None:
+        if file.channel_only and file.channel not in self.channels:
+            raise InputError(
+                f"{file.filename} has no digest in its label, so it can live only in the channel "
+                f"{file.channel}, and {self} has no repository for that",
+                f'Add channels = {{ "{file.channel}" = "REPOSITORY" }} to '
+                f"[indexes.{self.name or 'NAME'}] in wheelfactory.toml.",
+            )
+
+    def check_upload_access(self) -> None:
+        for repository in self._repositories():
+            self._check_upload_url(repository.upload)
+        if self.companion:
+            self.companion.store.check_writable()
+
+    def add(self, upload: Upload, advance: Advance) -> bool:
+        file = upload.file
+        is_there = self._holds(file)
+        if self.companion:  # First, so that a listed wheel is never without its provenance.
+            self._record(self.companion, upload)
+        if not is_there:
+            self._upload(upload, advance)
+            self._confirm(file)
+        return not is_there
+
+    def _upload(self, upload: Upload, advance: Advance) -> None:
+        """Post until the index has it. After any unclear reply, its page decides."""
+        file, url = upload.file, self._repository(upload.file.channel).upload
+        fields = form_fields(upload)
+        for attempt in range(ATTEMPTS):
+            reply = None
+            try:
+                with WatchedFile(upload.wheel.path, advance) as content:
+                    part = (file.filename, content, "application/octet-stream")
+                    reply = self.client.send("POST", url, data=fields, files={"content": part})
+            except httpx.RequestError as error:
+                failure = self.client.unreachable(url, error)
+                self.client.login(rejected=self.client.login())  # A 401 can look like this too.
+                is_final = isinstance(error, httpx.TimeoutException) and attempt > 0
+            else:
+                if reply.is_success or self._is_duplicate(reply):
+                    return
+                failure, is_final = self._rejection(reply, file), reply.status_code not in BUSY
+            if not (reply and reply.status_code in (401, 403, 413)) and self._holds(file):
+                return
+            if is_final or attempt == ATTEMPTS - 1:
+                raise failure
+            pause(attempt, reply)
+
+    def _confirm(self, file: IndexFile) -> None:
+        for attempt in range(ATTEMPTS):
+            if self._holds(file):
+                return
+            pause(attempt)
+        raise PublishError(
+            f"{self} accepted {file.filename}, or has a file of that name, but "
+            f"{self.simple_url(file.channel)}{file.project}/ does not list it",
+            "Run the command again later. If installers read another URL, set `install-url`.",
+        )
+
+    def _holds(self, file: IndexFile) -> bool:
+        """Whether these bytes are listed. Other bytes under the name are a conflict."""
+        listed = self._listed(file.project, self._repository(file.channel))
+        rules.check_against(file, listed, self)
+        same = next((each for each in listed if each.filename == file.filename), None)
+        if same and not same.sha256:
+            with tempfile.TemporaryDirectory() as folder:
+                self._fetch(same, path := Path(folder, "wheel"))
+                if files.sha256(path) != file.sha256:
+                    raise rules.conflict(file, self)
+        return same is not None
+
+    def _is_duplicate(self, reply: httpx.Response) -> bool:
+        said = f"{reply.reason_phrase} {reply.text}".lower()
+        return reply.status_code == 409 or (reply.status_code == 400 and "already exist" in said)
+
+    def _rejection(self, reply: httpx.Response, file: IndexFile) -> PublishError:
+        if reply.status_code == 413:
+            return PublishError(
+                f"{self} refused {file.filename} as too large (413): {file.size:,} bytes",
+                "Raise the server's limit, or build for fewer architectures with --arch.",
+            )
+        if reply.is_redirect:
+            target = redact(reply.headers.get("Location", ""))
+            return PublishError(f"{reply.url} redirects to {target}", "Publish to that URL.")
+        return self.client.refusal(reply, "upload to")
+
+    def _check_upload_url(self, url: str) -> None:
+        """An upload with no file: servers check the login first, then answer 400."""
+        parts = {":action": (None, "file_upload"), "protocol_version": (None, "1")}
+        reply = self.client.retry(url, lambda: self.client.send("POST", url, files=parts))
+        if reply.status_code in (404, 405, 501):
+            cause = f"{url} takes no uploads ({reply.status_code} {reply.reason_phrase})"
+            raise PublishError(cause, "Check the URL, and that the repository exists.")
+        if reply.status_code in (401, 403):
+            raise self.client.refusal(reply, "upload to")
+
+    def _record(self, companion: Catalog, upload: Upload) -> None:
+        file = upload.file
+        if rules.is_news(file, companion.record(file.project).find(file)):
+            companion.store_papers(upload)
+
+        def enter(record: Record) -> None:
+            if rules.is_news(file, record.find(file)):
+                record.put(file)
+
+        companion.note(
+            file.project, serial=companion.change(file.project, enter).serial, roots=[""]
+        )
+
+    def _listed(self, project: str, repository: Addresses) -> list[IndexFile]:
+        from pypi_simple import ProjectPage
+
+        project = project_name(project)
+        page = self._page(f"{repository.simple}{project}/", ProjectPage, project)
+        # A repository that serves one channel tells the channel of its wheels.
+        served = [channel for channel, each in self.channels.items() if each == repository]
+        channel = served[0] if len(served) == 1 and repository != self.main else None
+        found = [_from_link(each, channel) for each in page.packages] if page else []
+        return [file for file in found if _is_wheel(file.filename)]
+
+    def _page(self, url: str, kind: Any, *project: str) -> Any:
+        """None for a 404, and for a redirect to another host: its wheels are not this index's."""
+        from pypi_simple import UnsupportedRepoVersionError
+
+        reply = self.client.get(url)
+        for _ in range(5):
+            if not reply or not reply.next_request:
+                break
+            target = reply.next_request.url
+            same_host = (target.host, target.port) == (reply.url.host, reply.url.port)
+            reply = self.client.get(str(target)) if same_host else None
+        try:
+            if not reply:
+                return None
+            if "json" in reply.headers.get("Content-Type", ""):
+                return kind.from_json_data(reply.json(), *([str(reply.url)] if project else []))
+            return kind.from_html(*project, reply.content, *([str(reply.url)] if project else []))
+        except (ValueError, UnsupportedRepoVersionError):
+            raise PublishError(f"{url} is not a page of the simple API", "Check the URL.") from None
+
+    def _with_provenance(self, project: str, listed: list[IndexFile]) -> list[IndexFile]:
+        if not self.companion or not listed:
+            return listed
+        known = {each.filename: each for each in self.companion.record(project).files}
+        exact = {
+            (each.filename, each.sha256): each for each in self.companion.record(project).files
+        }
+        merged = []
+        for file in listed:
+            more = (
+                exact.get((file.filename, file.sha256)) if file.sha256 else known.get(file.filename)
+            )
+            state = {"url": file.url, "yanked": file.yanked, "yank_reason": file.yank_reason}
+            merged.append(more._replace(**state) if more else file)
+        return merged
+
+    def _fetch(self, file: IndexFile, path: Path) -> None:
+        if not self.client.get(file.url, to=path, follow_redirects=True):
+            raise PublishError(f"{self} lists {file.filename}, but {file.url} is not there")
+
+    def _statement(self, file: IndexFile) -> bytes | None:
+        return self.companion.statement(file) if self.companion else None
+
+    def _repository(self, channel: str | None) -> Addresses:
+        return self.channels.get(channel or "", self.main)
+
+    def _repositories(self) -> list[Addresses]:
+        return list(dict.fromkeys([self.main, *self.channels.values()]))
+
+    def _mapped(self, channel: str, value: str) -> Addresses:
+        """A bare name is a repository beside the main one."""
+        if not CHANNEL.fullmatch(channel):
+            raise InputError(f"{channel!r} is not a channel", "Write it like cu130-torch2.11.")
+        repository = artifact_registry.parse_repository(value)
+        url = repository.url if repository else urljoin(self.main.upload.rstrip("/"), value)
+        found = addresses(redact(url))
+        return self.main if found.upload == self.main.upload else found
+
+
+def _from_link(link: Any, channel: str | None) -> IndexFile:
+    return IndexFile(
+        filename=unquote(link.filename),
+        url=link.url,
+        sha256=link.digests.get("sha256", "").lower() or None,
+        size=link.size,
+        requires_python=link.requires_python,
+        upload_time=link.upload_time and link.upload_time.isoformat(),
+        yanked=link.is_yanked,
+        yank_reason=link.yanked_reason or "",
+        channel=channel,
+    )
+
+
+def _is_wheel(filename: str) -> bool:
+    from packaging.utils import parse_wheel_filename
+
+    try:
+        parse_wheel_filename(filename)
+    except ValueError:
+        return False
+    return bool(re.fullmatch(r"[\w.+!-]+", filename))

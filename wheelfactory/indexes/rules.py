@@ -1,0 +1,90 @@
+"""What may be published: one name is one input set, and a split package goes out as one."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from wheelfactory.errors import InputError, PublishError
+from wheelfactory.indexes.base import IndexFile
+
+if TYPE_CHECKING:
+    from packaging.version import Version
+
+    from wheelfactory.wheels.archive import Wheel
+
+
+def conflict(file: IndexFile, where: object) -> PublishError:
+    return PublishError(
+        f"conflict: {where} already holds {file.filename}, with other bytes",
+        "A published file is never replaced. To supersede it, build with "
+        f"--revision {file.revision + 1}.",
+    )
+
+
+def check_against(file: IndexFile, others: Iterable[IndexFile], where: object) -> None:
+    """Raise if `file` cannot join `others`, the wheels of its project that are already there."""
+    prefix = "-".join(file.filename.split("-")[:2]) + "-"
+    rivals = [each for each in others if each.filename.startswith(prefix)]
+    for rival in rivals:
+        if rival.filename == file.filename:
+            if rival.sha256 in (None, file.sha256):
+                return
+            raise conflict(file, where)
+    for rival in rivals:
+        mine, theirs = file.build, rival.build
+        same_channel = rival.channel in (None, file.channel)
+        if mine and theirs and same_channel and theirs[1] != mine[1] and theirs[0] >= mine[0]:
+            raise PublishError(
+                f"{file.filename} and {rival.filename} were built from different inputs, but would "
+                f"have one name and version in the channel {file.channel} of {where}",
+                f"Keep {{digest}} in the label, or supersede with --revision {theirs[0] + 1}.",
+            )
+
+
+def is_news(file: IndexFile, known: IndexFile | None) -> bool:
+    """Whether the record needs writing: the wheel is new, or has passed on a GPU since."""
+    return not known or (file.gpu_passed and not known.gpu_passed)
+
+
+def with_checks(known: IndexFile, file: IndexFile) -> IndexFile:
+    return known._replace(checks=file.checks, gpu_passed=file.gpu_passed)
+
+
+def check_committed(wheels: Iterable["Wheel"]) -> None:
+    for wheel in wheels:
+        source = wheel.provenance and wheel.provenance.source
+        if (source and source.dirty) or "dirty" in (wheel.version.local or "").split("."):
+            raise InputError(
+                f"{wheel.path} was built from uncommitted changes, and cannot be published",
+                "Commit and build again. Delete this wheel, or name the wheels to publish.",
+            )
+
+
+def check_split_sets(wheels: Sequence["Wheel"], listed: Callable[[str], list[IndexFile]]) -> None:
+    """The wheels of a split package compare version strings on import, so `==` is not enough."""
+    for wheel in wheels:
+        for name, pinned in _exact_requirements(wheel):
+            batch = {str(each.version) for each in wheels if each.name == name}
+            package = wheel.provenance and wheel.provenance.package
+            there = listed(name) if package else []
+            found = batch | {each.version for each in there if each.package == package}
+            # Released in step, the two must carry one label as well.
+            in_step = pinned.public == wheel.version.public
+            wanted = {str(pinned), str(wheel.version)} if in_step else {str(pinned)}
+            if found and (len(wanted) > 1 or not wanted & found):
+                raise InputError(
+                    f"a mixed set: {wheel.name} {wheel.version} requires {name}=={pinned}, "
+                    f"and its sibling {name} is {', '.join(sorted(found))}",
+                    "Build the set with one version and one label, or with --label none, "
+                    "and publish it together.",
+                )
+
+
+def _exact_requirements(wheel: "Wheel") -> Iterator[tuple[str, "Version"]]:
+    from packaging.utils import canonicalize_name
+    from packaging.version import Version
+
+    for requirement in wheel.requirements:
+        name = canonicalize_name(requirement.name)
+        for clause in requirement.specifier:
+            if clause.operator == "==" and not clause.version.endswith("*") and name != wheel.name:
+                yield name, Version(clause.version)

@@ -1,0 +1,131 @@
+"""Where a static index keeps its files. A key is a relative path with forward slashes."""
+
+import os
+import re
+import shutil
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+from wheelfactory import files
+from wheelfactory.errors import InputError, PublishError
+from wheelfactory.indexes.base import Advance
+from wheelfactory.process import redact
+
+Change = Callable[[bytes | None], bytes | None]
+"""From a file's content, or None if it is missing, to its new content, or None to leave it."""
+CHUNK = 2**20
+CONTENT_TYPES = {
+    ".html": "text/html; charset=utf-8",
+    ".json": "application/json",
+    ".metadata": "text/plain; charset=utf-8",
+    ".whl": "application/octet-stream",
+}
+
+
+class Store(ABC):
+    """Every write appears whole or not at all."""
+
+    location: str  # For people.
+    url: str  # For installers. It ends with a slash.
+    serves_folders = True  # Whether `url` answers a folder's address with its index.html.
+
+    @abstractmethod
+    def read(self, key: str) -> bytes | None: ...
+
+    @abstractmethod
+    def fetch(self, key: str, path: Path) -> None: ...
+
+    @abstractmethod
+    def put(self, key: str, path: Path, advance: Advance) -> None: ...
+
+    @abstractmethod
+    def update(self, key: str, change: Change) -> None:
+        """Apply `change` with no other writer in between. It may be called more than once."""
+
+    @abstractmethod
+    def delete(self, key: str) -> None: ...
+
+    @abstractmethod
+    def check_writable(self) -> None: ...
+
+    def write(self, key: str, content: bytes) -> None:
+        self.update(key, lambda old: None if old == content else content)
+
+
+class FolderStore(Store):
+    def __init__(self, root: Path) -> None:
+        self.root = Path(os.path.abspath(root))
+        self.location = str(self.root)
+        self.url = f"file://{quote(os.fsencode(self.root))}/"
+        if self.root.is_file():
+            raise InputError(f"{root} is a file", "Name a folder, a URL or a configured index.")
+
+    def read(self, key: str) -> bytes | None:
+        try:
+            return (self.root / key).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def fetch(self, key: str, path: Path) -> None:
+        shutil.copyfile(self.root / key, path)
+
+    def put(self, key: str, path: Path, advance: Advance) -> None:
+        with self._durable(key) as partial, path.open("rb") as source, partial.open("wb") as copy:
+            while chunk := source.read(CHUNK):
+                copy.write(chunk)
+                advance(source.tell())
+
+    def update(self, key: str, change: Change) -> None:
+        from filelock import FileLock
+
+        self.root.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.root / ".lock", mode=0o666):
+            if (content := change(self.read(key))) is not None:
+                with self._durable(key) as partial:
+                    partial.write_bytes(content)
+
+    def delete(self, key: str) -> None:
+        path = self.root / key
+        path.unlink(missing_ok=True)
+        if path.parent.is_dir() and not any(path.parent.iterdir()):
+            path.parent.rmdir()
+
+    def check_writable(self) -> None:
+        nearest = next(each for each in (self.root, *self.root.parents) if each.exists())
+        try:
+            tempfile.TemporaryFile(dir=nearest).close()
+        except OSError as error:
+            raise PublishError(
+                f"cannot write to {self.root}: {error.strerror}",
+                "Give this user write access, or choose another folder with --to.",
+            ) from None
+
+    @contextmanager
+    def _durable(self, key: str) -> Iterator[Path]:
+        """The bytes reach the disk before their name does, so a power cut leaves no torn file."""
+        with files.atomic(self.root / key) as partial:
+            yield partial
+            with partial.open("rb") as written:
+                os.fsync(written.fileno())
+
+
+def open_store(where: str, base: Path, offline: bool = False) -> Store:
+    """A bucket, or a folder. A path to the index's `simple` folder means the index."""
+    scheme = match[1].lower() if (match := re.match(r"([A-Za-z0-9+]+)://", where)) else ""
+    if scheme in ("gs", "s3"):
+        from wheelfactory.indexes.bucket import BucketStore
+
+        return BucketStore(where, offline)
+    if scheme not in ("", "file"):
+        raise InputError(
+            f"cannot keep an index at {redact(where)}", "Name a folder, gs://BUCKET or s3://BUCKET."
+        )
+    path = base / Path(unquote(urlsplit(where).path) if scheme else where).expanduser()
+    if path.name == "simple":
+        roots = (each for each in path.parents[:2] if (each / "catalog.json").is_file())
+        path = next(roots, path)
+    return FolderStore(path)

@@ -1,0 +1,86 @@
+"""An index at a URL: a static one that a web server offers, or else a registry."""
+
+import re
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+from urllib.parse import quote, urlsplit
+
+from wheelfactory.errors import InputError, PublishError
+from wheelfactory.indexes import artifact_registry, catalog
+from wheelfactory.indexes.base import CHANNEL, Advance, Index
+from wheelfactory.indexes.client import Client
+from wheelfactory.indexes.registry import Registry, addresses
+from wheelfactory.indexes.static import StaticIndex
+from wheelfactory.indexes.stores import Change, Store, open_store
+from wheelfactory.process import redact
+from wheelfactory.spec.index import IndexSettings
+
+if TYPE_CHECKING:
+    from wheelfactory.spec.settings import Settings
+
+
+class WebStore(Store):
+    def __init__(self, url: str, client: Client) -> None:
+        self.url, self.location, self.client = url, url.rstrip("/"), client
+
+    def read(self, key: str) -> bytes | None:
+        # A bucket that cannot be listed answers 403 for a missing file, so ask for no such record.
+        if key.startswith("catalog/") and Path(key).stem not in catalog.Catalog(self).projects():
+            return None
+        reply = self.client.get(self.url + quote(key), follow_redirects=True)
+        return reply.content if reply else None
+
+    def fetch(self, key: str, path: Path) -> None:
+        if not self.client.get(self.url + quote(key), to=path, follow_redirects=True):
+            raise PublishError(f"{self.location} lists {key}, but does not have it")
+
+    def put(self, key: str, path: Path, advance: Advance) -> None:
+        self.check_writable()
+
+    def update(self, key: str, change: Change) -> None:
+        self.check_writable()
+
+    def delete(self, key: str) -> None:
+        self.check_writable()
+
+    def check_writable(self) -> NoReturn:
+        raise InputError(
+            f"{self.location} offers a static index, which cannot be changed over HTTP",
+            "Name the folder or bucket behind it, and put this URL in its `install-url`.",
+        )
+
+
+def open_web_index(name: str, url: str, config: IndexSettings, settings: "Settings") -> Index:
+    _check_url(url)
+    client = Client(addresses(url).upload, config, settings.project, settings.offline)
+    is_registry = config.channels or config.provenance or artifact_registry.parse_repository(url)
+    if not is_registry and not settings.offline and (root := _static_root(client)):
+        index = StaticIndex(name, config, WebStore(root, client))
+        index.client = client
+        return index
+    store = config.provenance and open_store(config.provenance, settings.project, settings.offline)
+    return Registry(name, config, redact(url), client, catalog.Catalog(store) if store else None)
+
+
+def _check_url(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        valid = parts.hostname and parts.port != 0 and "@" not in url.partition(parts.netloc)[2]
+    except ValueError:
+        valid = False
+    if not valid:
+        shown = re.sub(r"//.*@", "//", url)
+        fix = "Write it like https://HOST/PATH/, and percent-encode a password in it."
+        raise InputError(f"{shown} is not a valid URL", fix)
+
+
+def _static_root(client: Client) -> str | None:
+    """Where a static index's catalog is, if this is one. A channel's URL leads to its index."""
+    parent, _, last = client.url.rstrip("/").rpartition("/")
+    roots = [client.url, *([f"{parent}/"] if CHANNEL.fullmatch(last) else [])]
+    for root in roots:
+        reply = client.retry(root, partial(client.send, "GET", root + catalog.OVERVIEW))
+        if reply.is_success and catalog.is_ours(reply.content):
+            return root
+    return None

@@ -65,7 +65,7 @@ def _interpreter(box: Box, target: Target, pins: Sequence[str]) -> tuple[Path, S
         for path in (supplier.prefix, *supplier.sites) if box.place.venv else ():
             box.share(path)
         return supplier.executable, ()
-    abi = f"python_abi={target.python}=*_{target.python_tag}"  # Not PyPy, and not free-threaded.
+    abi = f"python_abi {target.python}.* *_{target.python_tag}"  # Not PyPy or free-threaded.
     specs = pins or [f"python={target.python}", abi]
     prefix = conda.prefix(specs, target.machine, box.cache, seen_at=ROOT / "python")
     box.mount("include", prefix.path / f"include/python{target.python}")

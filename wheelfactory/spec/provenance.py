@@ -18,6 +18,7 @@ class SourceRecord(Model):
     commit: str | None = None
     commit_time: int = 0
     ref: str | None = None  # What floated, if the commit came from a branch or a tag.
+    tag: str | None = None  # The nearest one, if the version comes from `git describe`.
     version: str | None = None  # An sdist's.
     sha256: str | None = None  # Of the sdist, the adopted wheel, or the uncommitted content.
     dirty: bool = False

@@ -67,6 +67,14 @@ class Wheel:
                 found.append(Requirement(line))
         return tuple(found)
 
+    def requirements_on(self, python: str, machine: str) -> list[Requirement]:
+        """Those that apply there when no extra is asked for."""
+        where = {"python_version": python, "python_full_version": f"{python}.0"}
+        where |= {"platform_machine": machine, "extra": ""}
+        return [
+            each for each in self.requirements if not each.marker or each.marker.evaluate(where)
+        ]
+
 
 def read_wheel(path: Path) -> Wheel:
     """Read the name, the list of members and the metadata. No binary is read."""

@@ -1,0 +1,65 @@
+"""Make a wheel that was built elsewhere one of ours: label, requirements, checks, wheelhouse."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from wheelfactory import files
+from wheelfactory.cache import Cache
+from wheelfactory.environments.place import Place
+from wheelfactory.errors import InputError
+from wheelfactory.spec.label import make_label
+from wheelfactory.spec.provenance import BuilderRecord, Provenance, SourceRecord
+from wheelfactory.wheels.archive import read_wheel
+from wheelfactory.wheels.finish import finish
+from wheelfactory.wheels.infer import Hints
+from wheelfactory.wheels.report import Report
+from wheelfactory.wheels.subject import Subject, examine, with_exact_frameworks
+from wheelfactory.wheels.verify import verify
+from wheelfactory.wheels.wheelhouse import admit
+
+
+def adopt(
+    wheel: Path,
+    wheelhouse: Path,
+    cache: Cache,
+    hints: Hints,
+    *,
+    template: str,
+    revision: int = 0,
+    place: Place = Place(),  # noqa: B008
+    find_links: Sequence[Path] = (),
+    library_path: Sequence[Path] = (),
+) -> tuple[Path | None, Report]:
+    """The wheel in the wheelhouse, or None if it failed its checks. The original is not changed."""
+    if (opened := read_wheel(wheel)).provenance:
+        raise InputError(f"{wheel.name} already has provenance", "Verify or publish it as it is.")
+    with cache.scratch() as folder:
+        subject = examine(opened, folder / "binaries", hints)
+        subject = with_exact_frameworks(subject, hints, cache, place)
+        provenance = _provenance(subject, place, template, revision)
+        label = make_label(template, subject.target, provenance.digest, revision=revision)
+        repaired = finish(wheel, folder / "out", label, provenance, library_path=library_path)
+        report = verify(repaired, cache, place=place, find_links=[wheelhouse, *find_links])
+        facts = {"adopted-from": wheel.name}
+        return admit(repaired, report, wheelhouse, facts) if report.passed else None, report
+
+
+def _provenance(subject: Subject, place: Place, template: str, revision: int) -> Provenance:
+    wheel = subject.wheel
+    source = SourceRecord(kind="wheel", location=wheel.path.name, sha256=files.sha256(wheel.path))
+    builder = BuilderRecord(
+        image=place.image, supplies_framework=place.supplies_framework, toolchain="system"
+    )
+    inputs = [
+        each.model_dump(mode="json") for each in (source, subject.target, subject.expect, builder)
+    ]
+    return Provenance(
+        package=wheel.name,
+        digest=files.digest([*inputs, revision]),
+        label_template=template,
+        revision=revision,
+        source=source,
+        target=subject.target,
+        builder=builder,
+        expect=subject.expect,
+    )

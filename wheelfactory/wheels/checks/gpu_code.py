@@ -1,0 +1,47 @@
+"""Check 5: the machine code (SASS) and PTX cover the architectures that were asked for."""
+
+from collections.abc import Iterator
+
+from wheelfactory.spec.archs import Arch
+from wheelfactory.wheels.binaries import gpu_code_of
+from wheelfactory.wheels.fatbin import GpuCode
+from wheelfactory.wheels.report import Check, Finding, fault, judged, listing
+from wheelfactory.wheels.subject import Subject
+
+IGNORED = "the project sets its own -gencode flags, or drops architectures that it does not know"
+FIX = "Have the recipe replace the project's list of architectures, or ask for others with --arch."
+
+
+def check(subject: Subject) -> Check:
+    code = gpu_code_of(subject.binaries)
+    if not code and not subject.expect.gpu_code:
+        return Check(name="gpu-code", status="not applicable", summary="no kernels")
+    if not code:
+        cause = "the build found no nvcc, or skipped its CUDA sources"
+        none = fault("no binary holds GPU code", cause, "Look in the build's log.")
+        return judged("gpu-code", [none], str(code))
+    found = [each for wanted in subject.target.gpu_archs for each in _gaps(subject, code, wanted)]
+    return judged("gpu-code", found, str(code))
+
+
+def _gaps(subject: Subject, code: GpuCode, wanted: Arch) -> Iterator[Finding]:
+    if not any(arch.satisfies(wanted) for arch in code.sass):
+        serves = not wanted.suffix and code.runs_natively(wanted.number)
+        what = f"no SASS for sm_{wanted.name}" + ", though an older chip's runs on it" * serves
+        yield fault(f"{what} ({code})", IGNORED, FIX, warning=serves)
+    elif lacking := _cannot_run(subject, wanted.number):
+        what = f"no kernel of {listing(lacking)} runs on sm_{wanted.name}"
+        cause = "the project builds them for other chips only, and may never call them on this one"
+        yield fault(what, cause, "Run the smoke test on such a GPU.", warning=True)
+    if wanted.ptx and not any(_ptx_serves(arch, wanted) for arch in code.ptx):
+        yield fault(f"no PTX for compute_{wanted.name} ({code})", IGNORED, FIX)
+
+
+def _ptx_serves(held: Arch, wanted: Arch) -> bool:
+    """PTX is asked for to reach later GPUs, which that of `90a` does not."""
+    return held.suffix == wanted.suffix and held.compiles_for(wanted.number)
+
+
+def _cannot_run(subject: Subject, gpu: int) -> list[str]:
+    own = (each for each in subject.binaries if each.gpu_code and not each.is_bundled)
+    return [binary.member for binary in own if not binary.gpu_code.runs_on(gpu)]

@@ -1,0 +1,87 @@
+"""Check 4: the tags are true of the binaries, and the glibc that was asked for is enough."""
+
+import re
+from collections.abc import Iterator
+
+from wheelfactory.wheels import manylinux
+from wheelfactory.wheels.binaries import Binary
+from wheelfactory.wheels.infer import accepts_python
+from wheelfactory.wheels.report import Check, Finding, fault, judged, listing
+from wheelfactory.wheels.subject import Subject
+
+NEWER_SYSTEM = "it was compiled against a newer glibc or libstdc++"
+OLDER_TOOLCHAIN = "Build with --toolchain conda, which has glibc 2.28, or on an older base image."
+ADOPT = "Run `wheelfactory adopt` on it, which sets the true tag."
+
+
+def check(subject: Subject) -> Check:
+    found = [*_python(subject), *_machine(subject), *_tagged_floor(subject), *_glibc(subject)]
+    return judged("platform", found, ", ".join(subject.wheel.platforms))
+
+
+def _python(subject: Subject) -> Iterator[Finding]:
+    wheel, python = subject.wheel, subject.target.python
+    if not accepts_python(wheel, python):
+        what = f"its tags or Requires-Python exclude the target's Python {python}"
+        yield fault(what, "it was built for another Python", "Build it for this one.")
+    abis = {tag.abi for tag in wheel.tags}
+    for binary in subject.binaries:
+        found = re.search(r"\.cpython-(\d+\w?)-", binary.name)
+        if (
+            binary.module
+            and found
+            and abis != {f"cp{found[1]}"}
+            and _is_only_build(subject, binary)
+        ):
+            what = f"{binary.member} loads only in cp{found[1]}, but the tag says {listing(abis)}"
+            yield fault(what, "the wheel was renamed or retagged", "Build it for each Python.")
+
+
+def _is_only_build(subject: Subject, binary: Binary) -> bool:
+    """Some wheels hold one extension for each Python."""
+    return sum(each.module == binary.module for each in subject.binaries) == 1
+
+
+def _machine(subject: Subject) -> Iterator[Finding]:
+    platforms = subject.wheel.platforms
+    for binary in subject.binaries:
+        if not all(platform.endswith(f"_{binary.machine}") for platform in platforms):
+            what = f"{binary.member} is for {binary.machine}, but the tag is {listing(platforms)}"
+            fix = ADOPT if platforms == ["any"] else "Build it again for that platform."
+            yield fault(what, "a prebuilt file was packed as data, or the tag was edited", fix)
+
+
+def _tagged_floor(subject: Subject) -> Iterator[Finding]:
+    for platform in subject.wheel.platforms if subject.binaries else ():
+        if glibc := manylinux.glibc_of_tag(platform):
+            for what in _beyond(subject, glibc):
+                yield fault(f"{what}, which {platform} does not allow", NEWER_SYSTEM, ADOPT)
+        elif platform != "any":
+            what = f"the tag {platform} states no glibc floor"
+            if manylinux.floor(subject.binaries, subject.target.machine):
+                yield fault(what, "auditwheel was not run on it", ADOPT)
+            else:
+                symbols = listing(_beyond(subject, manylinux.AIM))
+                yield fault(f"{what}, and none fits: {symbols}", NEWER_SYSTEM, OLDER_TOOLCHAIN)
+
+
+def _glibc(subject: Subject) -> Iterator[Finding]:
+    """A floor that was asked for is enforced. Missing the default aim is worth a warning."""
+    asked = subject.target.glibc
+    limit = manylinux.minor(asked) if asked else manylinux.AIM
+    goal = f"the target is glibc {asked}" if asked else f"so it misses manylinux_2_{limit}"
+    beyond = _beyond(subject, limit)
+    for what in beyond:
+        yield fault(f"{what}; {goal}", NEWER_SYSTEM, OLDER_TOOLCHAIN, warning=not asked)
+    tagged = min(manylinux.glibc_of_tag(platform) or 0 for platform in subject.wheel.platforms)
+    if asked and not beyond and tagged > limit:
+        yield fault(f"its tag asks for glibc 2.{tagged}; {goal}", "the tag is too strict", ADOPT)
+
+
+def _beyond(subject: Subject, glibc: int) -> list[str]:
+    machine = subject.target.machine
+    return [
+        f"{binary.member} needs {listing(symbols)}"
+        for binary in subject.binaries
+        if (symbols := manylinux.culprits(binary, machine, glibc))
+    ]

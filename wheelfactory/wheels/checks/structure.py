@@ -1,0 +1,137 @@
+"""Check 1: the file name, METADATA, WHEEL, folders and RECORD agree, and the tools accept them."""
+
+import html
+import os
+import site
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name, canonicalize_version
+
+from wheelfactory import process
+from wheelfactory.wheels.archive import Wheel, open_zip
+from wheelfactory.wheels.infer import accepts_python
+from wheelfactory.wheels.record import ABSENT, UNLISTED, measure, read_record
+from wheelfactory.wheels.report import Check, Finding, fault, judged, listing
+from wheelfactory.wheels.subject import Subject
+
+ADOPT = "Run `wheelfactory adopt` on it, which rewrites them all together."
+SCHEMES = ("purelib", "platlib", "headers", "scripts", "data")
+
+
+def check(subject: Subject, folder: Path) -> Check:
+    wheel = subject.wheel
+    with ThreadPoolExecutor(1) as pool:
+        record = pool.submit(lambda: list(_record(wheel)))
+        found = [*_names(wheel), *_wheel_file(wheel), *unreadable_requirements(wheel)]
+        found += _label(wheel)
+        found += [] if found else _tools(subject, folder)
+    return judged("structure", [*found, *record.result()], f"{len(wheel.members)} members")
+
+
+def unreadable_requirements(wheel: Wheel) -> Iterator[Finding]:
+    for line in wheel.metadata.get_all("Requires-Dist", []):
+        try:
+            Requirement(line)
+        except InvalidRequirement:
+            what = f"the requirement {line!r} cannot be parsed"
+            yield fault(what, "a mistake in the package's metadata", "Patch it, and build again.")
+
+
+def _names(wheel: Wheel) -> Iterator[Finding]:
+    stated = {"METADATA": (wheel.metadata.get("Name", ""), wheel.metadata.get("Version", ""))}
+    tops = {member.split("/")[0] for member in wheel.members if "/" in member}
+    for top in sorted(top for top in tops if top.endswith((".dist-info", ".data"))):
+        stated[f"the folder {top}"] = top.rpartition(".")[0].rpartition("-")[::2]
+    for where, (name, version) in stated.items():
+        spelled = canonicalize_version(version, strip_trailing_zero=False)
+        if (canonicalize_name(name), spelled) != (wheel.name, str(wheel.version)):
+            what = f"it is named {wheel.name} {wheel.version}, but {where} says {name} {version}"
+            yield fault(what, "it was renamed; pip rejects such a wheel from an index", ADOPT)
+    for top, scheme, *rest in (member.split("/") for member in wheel.members if "/" in member):
+        if top.endswith(".data") and not (scheme in SCHEMES and rest):
+            what = f"{top}/{scheme} is not one of {', '.join(SCHEMES)}"
+            yield fault(what, "a fault in the build backend", "Install that file as package data.")
+
+
+def _wheel_file(wheel: Wheel) -> Iterator[Finding]:
+    stated = {tag.strip() for tag in wheel.wheel_file.get_all("Tag", [])}
+    if stated != (named := set(map(str, wheel.tags))):
+        what = (
+            f"the file name has {listing(sorted(named))}, but WHEEL has {listing(sorted(stated))}"
+        )
+        yield fault(what, "it was renamed", ADOPT)
+    if (build := wheel.wheel_file.get("Build", "").strip()) != wheel.build_tag:
+        what = f"the file name has the build tag {wheel.build_tag!r}, but WHEEL has {build!r}"
+        yield fault(what, "it was renamed", ADOPT)
+    if not (version := wheel.wheel_file.get("Wheel-Version", "")).startswith("1."):
+        what = f"WHEEL has Wheel-Version {version!r}, and installers read 1.x"
+        yield fault(what, "an unusual build backend", "Build it with a released one.")
+
+
+def _label(wheel: Wheel) -> Iterator[Finding]:
+    if not (provenance := wheel.provenance) or "{digest}" not in provenance.label_template:
+        return
+    if (digest := f"x{provenance.digest[:6]}") not in (wheel.version.local or ""):
+        what = f"the version {wheel.version} lacks {digest}, the digest in its provenance"
+        yield fault(what, "it was relabelled by another tool", "Build it again.")
+
+
+def _record(wheel: Wheel) -> Iterator[Finding]:
+    held = set(wheel.members) - {f"{wheel.dist_info}/{name}" for name in UNLISTED}
+    with open_zip(wheel.path) as archive:
+        lines = read_record(archive, wheel.dist_info)
+        stated = {name: lines.get(name, ABSENT) for name in sorted(held)}
+        wrong = [n for n, line in stated.items() if measure(archive, n, line.algorithm) != line]
+    absent = [name for name in lines if name not in held and lines[name].hash and name[-1:] != "/"]
+    for what, names in {
+        "does not list": [name for name in wrong if name not in lines],
+        "has the wrong hash or size for": [name for name in wrong if name in lines],
+        "lists what the wheel lacks:": absent,
+    }.items():
+        if names:
+            cause = "the wheel was edited after it was built"
+            yield fault(f"RECORD {what} {listing(names)}", cause, "Build it again.")
+
+
+def _tools(subject: Subject, folder: Path) -> Iterator[Finding]:
+    """Each gets none of the user's variables or settings, and so no credential."""
+    env = {"HOME": str(folder), "PATH": os.defpath, "NO_COLOR": "1", "COLUMNS": "200"}
+    env |= {key: os.environ[key] for key in ("PYTHONPATH", "LD_LIBRARY_PATH") if key in os.environ}
+    env |= {"PYTHONUSERBASE": site.getuserbase(), "PIP_CONFIG_FILE": os.devnull}
+    for name, argv in _commands(subject, folder).items():
+        done = process.run(argv, cwd=folder, env=env, check=False)
+        if done.returncode:
+            said = " ".join((done.stdout + done.stderr).split())[-800:]
+            cause = "the package's metadata breaks a packaging standard"
+            yield fault(f"{name} rejects it: {said}", cause, "Patch it, and build again.")
+
+
+def _commands(subject: Subject, folder: Path) -> dict[str, process.Argv]:
+    from uv import find_uv_bin
+
+    wheel, python = subject.wheel, subject.target.python
+    commands: dict[str, process.Argv] = {
+        "twine check": [sys.executable, "-m", "twine", "check", wheel.path.absolute()]
+    }
+    if not accepts_python(wheel, python):  # The platform check says so more clearly.
+        return commands
+    (folder / "pin.txt").write_text(f"{wheel.name}=={wheel.version}\n")
+    common = ["--no-deps", "--index-url", _index(wheel, folder), "--python-version", python]
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--dry-run", "--no-cache-dir"]
+    pip += ["--disable-pip-version-check", "--only-binary=:all:", "--ignore-requires-python"]
+    pip += ["--target=unused", *(f"--platform={platform}" for platform in wheel.platforms)]
+    uv = [find_uv_bin(), "pip", "compile", "--quiet", "--no-config", "--offline", "--universal"]
+    uv += ["--no-cache", "--python", sys.executable]
+    return {**commands, "pip": [*pip, *common, "-r", "pin.txt"], "uv": [*uv, *common, "pin.txt"]}
+
+
+def _index(wheel: Wheel, folder: Path) -> str:
+    page = folder / "simple" / wheel.name / "index.html"
+    page.parent.mkdir(parents=True)
+    link, name = html.escape(wheel.path.absolute().as_uri()), html.escape(wheel.path.name)
+    page.write_text(f'<!DOCTYPE html><html><body><a href="{link}">{name}</a></body></html>')
+    return page.parents[1].as_uri()

@@ -1,0 +1,149 @@
+"""Check 3: the loader finds every library and every symbol, lazily bound ones included."""
+
+import ctypes
+import itertools
+import re
+from collections.abc import Iterator
+
+from wheelfactory.spec.target import Target
+from wheelfactory.wheels import libraries, manylinux
+from wheelfactory.wheels.loading import Loading, Trace
+from wheelfactory.wheels.report import Check, Finding, fault, judged, listing
+from wheelfactory.wheels.subject import Subject
+
+UNLINKED = "a source file or a library was left out of the link, or a library is another version"
+NEW_ABI = re.compile(r"std::__cxx11::|\[abi:cxx11\]")
+OLD_ABI = re.compile(r"std::(string\b|basic_string<|list<)")
+TORCH_NAMES = re.compile(r"\b(at|c10|c10d|torch|caffe2)::|^(aoti_)?torch_|^THP|pybind11::")
+
+
+def check(subject: Subject, loading: Loading, *, portable: bool = True) -> Check:
+    """A `portable` wheel may not count on a library that only this system has."""
+    if not subject.binaries:
+        return Check(name="symbols", status="not applicable", summary="no binaries")
+    if loading.traces is None:
+        return Check(name="symbols", status="not run", summary=loading.death)
+    found = [*unresolved(loading, subject.target), *_borrowed(subject, loading, portable)]
+    against = [f"{each.name} {each.version}" for each in subject.target.frameworks]
+    against += [f"Python {subject.target.python}", *(f"a stub {name}" for name in loading.stubs)]
+    return judged("symbols", found, f"against {', '.join(against)}")
+
+
+def unresolved(loading: Loading, target: Target) -> Iterator[Finding]:
+    """Faults of the traced binaries and of what they need, but not the framework's own."""
+    for trace in loading.traces or ():
+        if trace.error:
+            what = f"the loader cannot read {loading.short(trace.path)}: {trace.error}"
+            yield fault(what, "the file is damaged, or for another system", "Build it again.")
+        elif trace.missing:  # Its symbols would be missing too, and say nothing more.
+            yield _missing(loading.short(trace.path), trace.missing)
+        else:
+            yield from too_old(loading, trace, target)
+            yield from _unexplained(loading, trace, target)
+
+
+def too_old(loading: Loading, trace: Trace, target: Target) -> Iterator[Finding]:
+    """Symbols and versions that a library which was found should have had."""
+    lacks = {(asker, library, version) for asker, version, library in trace.versions}
+    for asker, symbol, version in trace.undefined:
+        if library := _provider(trace, asker, symbol, version):
+            lacks.add((asker, library, demangle(symbol)))
+    for (asker, library), group in itertools.groupby(sorted(lacks), key=lambda each: each[:2]):
+        if asker not in loading.given:
+            names = listing((each[2] for each in group), "; ")
+            what = f"{loading.short(asker)} needs {names}, which {loading.short(library)} lacks"
+            yield fault(what, *_age(loading, library, target))
+
+
+def demangle(symbol: str) -> str:
+    try:
+        function = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+    except OSError:
+        return symbol
+    function.restype = ctypes.c_void_p
+    if not symbol.startswith("_Z") or not (text := function(symbol.encode(), None, None, None)):
+        return symbol
+    name = ctypes.string_at(text).decode(errors="replace")
+    ctypes.CDLL(None).free(ctypes.c_void_p(text))
+    return name
+
+
+def _missing(binary: str, sonames: tuple[str, ...]) -> Finding:
+    what = f"{binary} needs {listing(sonames)}, which the target does not have"
+    kinds = set(map(libraries.kind_of, sonames))
+    if "driver" in kinds:
+        return fault(what, "there is no NVIDIA driver", "Install one, or run where there is one.")
+    if kinds & {"CUDA", "torch"}:
+        cause = (
+            "it was built for another CUDA or framework, or does not require the library's wheel"
+        )
+        return fault(what, cause, "Build it for this target, or require the wheel that holds it.")
+    fix = "Put it on the library path, to be bundled, or require a package that provides it."
+    return fault(what, "the builder had a library that users do not", fix)
+
+
+def _provider(trace: Trace, asker: str, symbol: str, version: str) -> str | None:
+    """The library that a symbol belongs to: NVIDIA's version by soname, and all prefix by name."""
+    if version in trace.libraries:
+        return trace.libraries[version]
+    prefixes = {libraries.stem(name)[3:]: path for name, path in trace.libraries.items()}
+    prefixes |= {"cu": prefixes.pop("cuda", ""), "cuda": prefixes.get("cudart", "")}
+    found = re.match(r"_*([a-z]+)(?=[A-Z_])", symbol)
+    library = prefixes.get(found[1]) if found and found[1] != "torch" else None
+    return library if library and library != asker else None
+
+
+def _age(loading: Loading, library: str, target: Target) -> tuple[str, str]:
+    """The likely cause and the fix."""
+    if library not in loading.owners:
+        cause = "it was built against a newer version of that library"
+        return cause, "Build it against the target's version, or choose a newer target."
+    name, version = loading.owners[library]
+    name = name.replace("_", "-")
+    beside = ", ".join(f"{each.name} {each.version}" for each in target.frameworks)
+    cause = f"{name} {version}{f', which is installed beside {beside},' * bool(beside)} is too old"
+    return cause, f"Choose a target that allows a newer {name}, or a build made for {version}."
+
+
+def _unexplained(loading: Loading, trace: Trace, target: Target) -> Iterator[Finding]:
+    groups: dict[tuple[str, tuple[str, str]], list[str]] = {}
+    for asker, symbol, version in trace.undefined:
+        if asker not in loading.given and not _provider(trace, asker, symbol, version):
+            name = demangle(symbol)
+            why = _why(name, loading.cxx11_abi, target)
+            groups.setdefault((asker, why), []).append(name + f"@{version}" * bool(version))
+    for (asker, why), names in groups.items():
+        yield fault(f"{loading.short(asker)} has undefined symbols: {listing(names, '; ')}", *why)
+
+
+def _why(name: str, torch_abi: bool | None, target: Target) -> tuple[str, str]:
+    torch = target.framework("torch")
+    abi = True if NEW_ABI.search(name) else False if OLD_ABI.search(name) else None
+    if abi is not None and abi != torch_abi and (torch_abi is not None or not abi or torch):
+        other = f"torch {torch.version}" if torch else "the library that defines it"
+        cause = f"it was compiled with _GLIBCXX_USE_CXX11_ABI={abi:d}, and {other} with {not abi:d}"
+        return cause, "Build it again without forcing the C++ ABI flag."
+    if torch and TORCH_NAMES.search(name):
+        cause = f"it was built against a torch other than {torch.version}"
+        return cause, "Use it with that torch, or build it for this one."
+    if re.match(r"_?Py[A-Z_]", name):
+        return f"it was built for a Python other than {target.python}", "Build it for this one."
+    return UNLINKED, "Link what defines it, or have the recipe preload the module that loads it."
+
+
+def _borrowed(subject: Subject, loading: Loading, portable: bool) -> Iterator[Finding]:
+    """Libraries that were found, but only because this machine happens to have them."""
+    found = {name: path for trace in loading.traces or () for name, path in trace.libraries.items()}
+    for binary in subject.binaries:
+        for name in filter(found.__contains__, binary.needed):
+            kind = libraries.kind_of(name)
+            if not (
+                loading.is_installed(found[name])
+                or manylinux.is_system_library(name, subject.target.machine)
+                or libraries.matches(name, subject.expect.external_libraries)
+                or kind in ("driver", "Python")
+                or (kind and not portable)
+            ):
+                lacking = _missing(binary.member, (name,))
+                what = f"{binary.member} needs {name}, found only as this system's {found[name]}"
+                yield fault(what, lacking.cause, lacking.fix, warning=not portable)

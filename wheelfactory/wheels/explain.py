@@ -1,0 +1,164 @@
+"""What a wheel was built for, and whether it will load here. None of the wheel's code is run."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+from packaging.utils import canonicalize_name
+
+from wheelfactory.environments import probe
+from wheelfactory.environments.probe import Probe
+from wheelfactory.environments.runtime import current_runtime
+from wheelfactory.spec.documents import Model
+from wheelfactory.spec.provenance import Provenance
+from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, Target
+from wheelfactory.wheels import infer, manylinux
+from wheelfactory.wheels.archive import Wheel, read_wheel
+from wheelfactory.wheels.binaries import Binary, gpu_code_of, unpack_binaries
+from wheelfactory.wheels.checks import symbols
+from wheelfactory.wheels.fatbin import GpuCode
+from wheelfactory.wheels.loading import Loader
+from wheelfactory.wheels.statement import Statement, read_statement
+from wheelfactory.wheels.subject import Subject
+
+
+class Verdict(Model):
+    answer: Literal["yes", "no", "unknown"]
+    reasons: tuple[str, ...] = ()
+
+
+class BinaryFacts(Model):
+    path: str
+    needs: tuple[str, ...]
+    rpath: tuple[str, ...]
+    sass: tuple[str, ...]
+    ptx: tuple[str, ...]
+
+
+class Explanation(Model):
+    format: Literal[1] = 1
+    name: str
+    version: str
+    tags: tuple[str, ...]
+    requires: tuple[str, ...]
+    cuda: str | None
+    frameworks: dict[str, str | None]  # None: it is linked, and its version is not stated.
+    glibc: str | None  # The floor of the binaries, whatever the tag says.
+    gpu_code: str
+    binaries: tuple[BinaryFacts, ...]
+    provenance: Provenance | None
+    statement: Statement | None
+    loads_here: Verdict
+    runs_on_gpu: Verdict
+
+
+def explain(path: Path, python: Path) -> Explanation:
+    """`python` is the interpreter of the environment to judge."""
+    wheel = read_wheel(path)
+    with tempfile.TemporaryDirectory(prefix="wheelfactory-") as folder:
+        binaries = unpack_binaries(wheel, Path(folder, "binaries"))
+        target, code = wheel.provenance and wheel.provenance.target, gpu_code_of(binaries)
+        return Explanation(
+            name=wheel.name,
+            version=str(wheel.version),
+            tags=tuple(sorted(map(str, wheel.tags))),
+            requires=tuple(map(str, wheel.requirements)),
+            cuda=target.cuda if target else infer.stated_cuda(wheel, binaries),
+            frameworks=_frameworks(wheel, binaries),
+            glibc=_floor(binaries),
+            gpu_code=str(code),
+            binaries=tuple(map(_facts, binaries)),
+            provenance=wheel.provenance,
+            statement=read_statement(path),
+            loads_here=_loads(wheel, binaries, python, Path(folder)),
+            runs_on_gpu=gpu_verdict(code, probe.gpus()),
+        )
+
+
+def gpu_verdict(code: GpuCode, gpus: Sequence[int]) -> Verdict:
+    if not code or not gpus:
+        return Verdict(answer="unknown", reasons=("no GPU here" if code else "it has no kernels",))
+
+    def how(gpu: int) -> str:
+        if code.runs_natively(gpu):
+            return f"sm_{gpu} has machine code"
+        if code.runs_on(gpu):
+            return f"sm_{gpu} has only PTX, which a driver as new as the wheel's CUDA can compile"
+        return f"sm_{gpu} has no code: calls will fail with `no kernel image is available`"
+
+    return Verdict(
+        answer="yes" if all(map(code.runs_on, gpus)) else "no", reasons=tuple(map(how, gpus))
+    )
+
+
+def _frameworks(wheel: Wheel, binaries: Sequence[Binary]) -> dict[str, str | None]:
+    if wheel.provenance:
+        return {each.name: each.version for each in wheel.provenance.target.frameworks}
+    stated = {name: infer.stated_framework(wheel, name) for name in FRAMEWORK_PACKAGES}
+    linked = infer.linked_frameworks(binaries)
+    return {name: version for name, version in stated.items() if version or name in linked}
+
+
+def _floor(binaries: Sequence[Binary]) -> str | None:
+    machine = next((b.machine for b in binaries if b.machine in ("x86_64", "aarch64")), None)
+    glibc = manylinux.floor(binaries, machine) if machine else None
+    return f"2.{glibc}" if glibc else None
+
+
+def _facts(binary: Binary) -> BinaryFacts:
+    code = binary.gpu_code
+    sass, ptx = (tuple(arch.name for arch in sorted(each)) for each in (code.sass, code.ptx))
+    return BinaryFacts(
+        path=binary.member, needs=binary.needed, rpath=binary.rpath, sass=sass, ptx=ptx
+    )
+
+
+def _loads(wheel: Wheel, binaries: Sequence[Binary], python: Path, folder: Path) -> Verdict:
+    here, used = probe.probe(str(python)), _frameworks(wheel, binaries)
+    frameworks = tuple(each for each in here.frameworks if each.name in used)
+    target = Target(python=here.python, machine=here.machine, frameworks=frameworks)
+    subject = Subject(
+        wheel, binaries, target, infer.infer_expectations(wheel, binaries, infer.Hints())
+    )
+    reasons = [*_platform_misfits(wheel, here), *_framework_misfits(subject, used)]
+    if reasons:
+        return Verdict(answer="no", reasons=tuple(reasons))
+    verdict = _ask_loader(subject, python, folder) if binaries else Verdict(answer="yes")
+    names = (canonicalize_name(each.name) for each in subject.active_requirements)
+    if absent := ", ".join(name for name in names if name not in here.distributions):
+        reasons = [*verdict.reasons, f"pip will also install {absent}"]
+        return verdict.model_copy(update={"reasons": tuple(reasons)})
+    return verdict
+
+
+def _platform_misfits(wheel: Wheel, here: Probe) -> Iterator[str]:
+    def fits(platform: str) -> bool:
+        glibc = manylinux.glibc_of_tag(platform) or (0 if platform.startswith("linux_") else 999)
+        return platform.endswith(here.machine) and glibc <= manylinux.minor(here.glibc)
+
+    if not infer.accepts_python(wheel, here.python):
+        yield f"it is not for Python {here.python}"
+    if "any" not in wheel.platforms and not any(map(fits, wheel.platforms)):
+        yield f"it is for {', '.join(wheel.platforms)}; this is {here.machine}, glibc {here.glibc}"
+
+
+def _framework_misfits(subject: Subject, used: dict[str, str | None]) -> Iterator[str]:
+    for name, version in used.items():
+        if not (here := subject.target.framework(name)):
+            yield f"it needs {name}, which is not installed"
+        elif version and Framework(name=name, version=version).tag != here.tag:
+            yield f"it was built for {name} {version}, and {here.version} is installed"
+
+
+def _ask_loader(subject: Subject, python: Path, folder: Path) -> Verdict:
+    with current_runtime(subject.wheel.path, python) as runtime:
+        loading = subject.load(Loader(runtime, folder), run_its_code=False)
+    if loading.traces is None:
+        return Verdict(answer="unknown", reasons=(loading.death,))
+    found = list(symbols.unresolved(loading, subject.target))
+    reasons = [f"{finding.what} ({finding.cause})" for finding in found]
+    if found and all(finding.cause == symbols.UNLINKED for finding in found):
+        reasons.append("the package may load those by hand; `wheelfactory verify` imports it")
+        return Verdict(answer="unknown", reasons=tuple(reasons))
+    return Verdict(answer="no" if found else "yes", reasons=tuple(reasons))

@@ -1,0 +1,87 @@
+"""List the GPU code in a fat binary from its headers, which needs no CUDA toolkit."""
+
+import mmap
+import struct
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from wheelfactory.spec.archs import Arch
+
+MAGIC = struct.pack("<I", 0xBA55ED50)
+CONTAINER = struct.Struct("<4s2xHQ")  # Magic, header size, size of the entries.
+ENTRY = struct.Struct("<H2xIQ12xI8xQ")  # Kind, header size, payload size, architecture, flags.
+PTX, SASS = 1, 2
+SUFFIXES = {0x100000: "a", 0x200000: "f"}
+
+Buffer = bytes | mmap.mmap
+
+
+class FatbinError(ValueError):
+    """The headers contradict each other."""
+
+
+@dataclass(frozen=True)
+class GpuCode:
+    sass: frozenset[Arch] = frozenset()
+    ptx: frozenset[Arch] = frozenset()
+
+    def __bool__(self) -> bool:
+        return bool(self.sass or self.ptx)
+
+    def __or__(self, other: "GpuCode") -> "GpuCode":
+        return GpuCode(self.sass | other.sass, self.ptx | other.ptx)
+
+    def __str__(self) -> str:
+        return f"SASS: {_names(self.sass)}; PTX: {_names(self.ptx)}"
+
+    def runs_natively(self, gpu: int) -> bool:
+        return any(arch.runs_on(gpu) for arch in self.sass)
+
+    def runs_on(self, gpu: int) -> bool:
+        return self.runs_natively(gpu) or any(arch.compiles_for(gpu) for arch in self.ptx)
+
+    def as_archs(self) -> tuple[Arch, ...]:
+        """The list that asks for this machine code."""
+        return tuple(Arch(a.number, a.suffix, a in self.ptx) for a in sorted(self.sass))
+
+
+def read_fatbin(data: Buffer, start: int, end: int) -> GpuCode:
+    """Read a section that holds one container for each source file, with padding between."""
+    found: dict[int, set[Arch]] = {PTX: set(), SASS: set()}
+    for first, last in _containers(data, start, min(end, len(data))):
+        for kind, arch in _entries(data, first, last):
+            found.get(kind, set()).add(arch)
+    return GpuCode(frozenset(found[SASS]), frozenset(found[PTX]))
+
+
+def _containers(data: Buffer, at: int, end: int) -> Iterator[tuple[int, int]]:
+    while at < end and (at := data.find(MAGIC, at, end)) >= 0:
+        _require(at + CONTAINER.size <= end, at)
+        _, header, size = CONTAINER.unpack_from(data, at)
+        _require(header >= CONTAINER.size and at + header + size <= end, at)
+        yield at + header, at + header + size
+        at += header + size
+
+
+def _entries(data: Buffer, at: int, end: int) -> Iterator[tuple[int, Arch]]:
+    while at < end:
+        _require(at + ENTRY.size <= end, at)
+        kind, header, size, number, flags = ENTRY.unpack_from(data, at)
+        _require(header >= ENTRY.size and at + header + size <= end, at)
+        at += header + size
+        if not _is_empty_cubin(data, at - size, at):
+            yield kind, Arch(number, "".join(s for bit, s in SUFFIXES.items() if flags & bit))
+
+
+def _is_empty_cubin(data: Buffer, start: int, end: int) -> bool:
+    """nvcc's link step adds one for each of its own architectures. It runs no kernel."""
+    return data[start : start + 4] == b"\x7fELF" and data.find(b".text.", start, end) < 0
+
+
+def _require(sound: bool, offset: int) -> None:
+    if not sound:
+        raise FatbinError(f"the GPU code's header at byte {offset} is damaged")
+
+
+def _names(archs: Iterable[Arch]) -> str:
+    return ", ".join(arch.name for arch in sorted(archs)) or "none"

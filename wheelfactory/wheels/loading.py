@@ -1,0 +1,122 @@
+"""Load binaries and import modules in a runtime, with `inside.py`, and gather what happened."""
+
+import contextlib
+import json
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wheelfactory.cache import Cache
+from wheelfactory.environments import conda
+from wheelfactory.environments.runtime import Runtime
+from wheelfactory.errors import CommandError
+from wheelfactory.spec.documents import Model
+from wheelfactory.wheels import inside
+
+TIME_LIMIT = 600
+STUBS = {"libcuda.so.1": "cuda-driver-dev", "libnvidia-ml.so.1": "cuda-nvml-dev"}
+
+
+class Trace(Model):
+    """What the loader said of one binary and of everything that it needs."""
+
+    path: str
+    is_program: bool
+    libraries: dict[str, str]  # Soname to the file that was found.
+    missing: tuple[str, ...]
+    undefined: tuple[tuple[str, str, str], ...]  # The file that asks, the symbol, its version.
+    versions: tuple[tuple[str, str, str], ...]  # The file that asks, the version, who lacks it.
+    error: str
+
+
+class Loading(Model):
+    sites: tuple[str, ...] = ()  # The wheel's comes first.
+    traces: tuple[Trace, ...] | None = None  # None: the process did not get that far.
+    given: frozenset[str] = frozenset()  # Files that Python and the framework load themselves.
+    owners: dict[str, tuple[str, str]] = {}  # File to distribution and version.
+    cxx11_abi: bool | None = None  # torch's.
+    imported: dict[str, str] = {}  # Module to its file.
+    errors: dict[str, str] = {}  # Module to why it did not import.
+    importing: str = ""  # The module that the process died in.
+    death: str = ""
+    stubs: tuple[str, ...] = ()
+
+    def is_installed(self, path: str) -> bool:
+        return any(path.startswith(f"{site}/") for site in self.sites)
+
+    def short(self, path: str) -> str:
+        """The path under site-packages."""
+        return min([path, *(path.removeprefix(f"{site}/") for site in self.sites)], key=len)
+
+
+@dataclass(frozen=True)
+class Loader:
+    runtime: Runtime
+    folder: Path  # Writable here, and readable in the runtime under the same path.
+    cache: Cache | None = None  # With one, NVIDIA's stubs stand in for a missing driver.
+    cuda: str | None = None
+
+    def load(
+        self,
+        *,
+        binaries: Mapping[str, bool] | None = None,
+        distributions: Sequence[str] = (),
+        frameworks: Sequence[str] = (),
+        imports: Sequence[str] = (),
+    ) -> Loading:
+        """`binaries` maps paths under site-packages to whether they are programs.
+
+        Every library of the installed `distributions` is judged too.
+        """
+        plan = {
+            "site": str(self.runtime.wheel_site),
+            "binaries": dict(binaries or {}),
+            "distributions": list(distributions),
+            "frameworks": list(frameworks),
+            "imports": list(imports),
+            "stubs": "",
+        }
+        loading = self._run(plan)
+        said = [*loading.errors.values(), *(n for t in loading.traces or () for n in t.missing)]
+        wanted = tuple(name for name in STUBS if any(name in text for text in said))
+        if not wanted or not self.cache:
+            return loading
+        again = self._run({**plan, "stubs": str(self._stubs(wanted, self.cache))})
+        return again.model_copy(update={"stubs": wanted})
+
+    def _run(self, plan: dict[str, Any]) -> Loading:
+        script = Path(shutil.copy(inside.__file__, self.folder / "wheelfactory_inside.py"))
+        (self.folder / "plan.json").write_text(json.dumps(plan))
+        try:
+            done = self.runtime.python(script, self.folder / "plan.json", timeout=TIME_LIMIT)
+        except CommandError as error:
+            return Loading(death=error.cause)
+        facts = _merge(done.stdout)
+        if done.returncode or facts.get("importing") != "":
+            said = "\n".join(done.stderr.strip().splitlines()[-5:])
+            facts["death"] = f"Python ended with exit code {done.returncode}. {said}".strip()
+        return Loading.model_validate(facts)
+
+    def _stubs(self, sonames: Sequence[str], cache: Cache) -> Path:
+        """They define what the real driver of that CUDA version does, and nothing else."""
+        folder = self.folder / "stubs"
+        folder.mkdir(exist_ok=True)
+        # conda-forge's start with CUDA 12, whose driver serves older programs too.
+        version = f"cuda-version={max(self.cuda, '12.0')}" if self.cuda else ""
+        for soname in sonames:
+            prefix = conda.tool(f"{STUBS[soname]} {version}", cache)
+            stub = next(prefix.glob(f"targets/*/lib/stubs/{soname.removesuffix('.1')}"))
+            shutil.copyfile(stub, folder / soname)
+        return folder
+
+
+def _merge(output: str) -> dict[str, Any]:
+    facts: dict[str, Any] = {}
+    for line in output.split("\n"):
+        if line.startswith(inside.MARK):
+            with contextlib.suppress(ValueError):  # The process may have died in mid-line.
+                for key, value in json.loads(line.removeprefix(inside.MARK)).items():
+                    facts[key] = facts.get(key, {}) | value if isinstance(value, dict) else value
+    return facts

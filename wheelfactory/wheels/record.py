@@ -1,0 +1,53 @@
+"""RECORD: the hash and size of every member."""
+
+import csv
+import hashlib
+import io
+import zipfile
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from wheelfactory.wheels.archive import read_member
+from wheelfactory.wheels.zipwriter import BLOCK, record_hash
+
+UNLISTED = ("RECORD", "RECORD.jws", "RECORD.p7s")
+ALGORITHMS = ("sha256", "sha384", "sha512")
+
+
+class Line(NamedTuple):
+    hash: str
+    size: str
+
+    @property
+    def algorithm(self) -> str:
+        """The one named, if wheels may use it."""
+        name = self.hash.partition("=")[0]
+        return name if name in ALGORITHMS else ALGORITHMS[0]
+
+
+ABSENT = Line("", "")
+
+
+def read_record(archive: zipfile.ZipFile, dist_info: str) -> dict[str, Line]:
+    text = read_member(archive, f"{dist_info}/RECORD").decode()
+    try:
+        rows = [row for row in csv.reader(io.StringIO(text, newline="")) if row]
+        return {name: Line(digest.rstrip("="), size) for name, digest, size in rows}
+    except (csv.Error, ValueError):
+        raise zipfile.BadZipFile("RECORD is not a table of three columns") from None
+
+
+def format_record(lines: Mapping[str, Line]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows((name, *line) for name, line in lines.items())
+    return text.getvalue().encode()
+
+
+def measure(archive: zipfile.ZipFile, name: str, algorithm: str = ALGORITHMS[0]) -> Line:
+    """The line that is true of a member."""
+    digest, size = hashlib.new(algorithm), 0
+    with archive.open(name) as member:
+        while block := member.read(BLOCK):
+            digest.update(block)
+            size += len(block)
+    return Line(record_hash(algorithm, digest.digest()), str(size))

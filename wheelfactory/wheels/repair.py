@@ -1,0 +1,81 @@
+"""Edit the binaries that need it: debug information, search paths, and libraries to bundle."""
+
+import os
+import shutil
+import sys
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+
+from wheelfactory import process
+from wheelfactory.wheels import libraries, manylinux
+from wheelfactory.wheels.binaries import Binary, read_binary
+from wheelfactory.wheels.rpath import wanted_rpath
+
+
+def strip_debug_info(binaries: Sequence[Binary]) -> dict[str, Path]:
+    """The members that changed. Where `strip` is missing or fails, verification says so."""
+    if not (strip := shutil.which("strip")):
+        return {}
+    return {
+        binary.member: binary.file
+        for binary in binaries
+        if binary.debug_info
+        and not binary.is_bundled
+        and not process.run([strip, "--strip-debug", binary.file], check=False).returncode
+    }
+
+
+def relink(binaries: Sequence[Binary], cuda: str | None) -> dict[str, Path]:
+    """Set each search path, and unlink libpython. Returns the members that changed."""
+    changed = {}
+    for binary in binaries:
+        edits = [["--remove-needed", n] for n in binary.needed if libraries.kind_of(n) == "Python"]
+        if (rpath := wanted_rpath(binary, binaries, cuda)) != binary.rpath:
+            # An RPATH, unlike a RUNPATH, wins over another CUDA on the user's LD_LIBRARY_PATH.
+            edits += [
+                ["--force-rpath", "--set-rpath", ":".join(rpath)] if rpath else ["--remove-rpath"]
+            ]
+        for edit in edits:
+            process.run(["patchelf", *edit, binary.file], env=_tool_environment())
+            changed[binary.member] = binary.file
+    return changed
+
+
+def sort_libraries(
+    binaries: Sequence[Binary], machine: str, external: Sequence[str], library_path: Sequence[Path]
+) -> tuple[set[str], set[str]]:
+    """The sonames to bundle, with what those need in turn, and the sonames to leave out."""
+    bundle, leave = set[str](), set[str]()
+    seen = {binary.name for binary in binaries}
+    waiting = [name for binary in binaries for name in binary.needed]
+    while waiting:
+        if (name := waiting.pop()) in seen or manylinux.is_system_library(name, machine):
+            continue
+        seen.add(name)
+        provided = libraries.kind_of(name) or libraries.matches(name, external)
+        found = None if provided else _find(name, machine, library_path)
+        (bundle if found else leave).add(name)
+        waiting += found.needed if found else ()
+    return bundle, leave
+
+
+def bundle(wheel: Path, leave: set[str], library_path: Sequence[Path], out_dir: Path) -> Path:
+    """auditwheel copies the libraries in under unique names. This recompresses the wheel."""
+    argv = [sys.executable, "-m", "auditwheel", "repair", "--no-update-tags", "-w", str(out_dir)]
+    argv += [f"--ldpaths={os.pathsep.join(str(path.absolute()) for path in library_path)}"]
+    argv += [f"--exclude={name}" for name in sorted(leave)]
+    process.run([*argv, wheel], env=_tool_environment())
+    return out_dir / wheel.name
+
+
+def _find(soname: str, machine: str, library_path: Sequence[Path]) -> Binary | None:
+    paths = (folder / soname for folder in library_path if "/" not in soname)
+    found = (read_binary(path, soname) for path in paths if path.is_file())
+    return next((binary for binary in found if binary and binary.machine == machine), None)
+
+
+def _tool_environment() -> dict[str, str]:
+    """patchelf is installed with us, in a folder that may not be on PATH."""
+    folders = [sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]
+    return {"PATH": os.pathsep.join(folders), "PYTHONPATH": os.environ.get("PYTHONPATH", "")}

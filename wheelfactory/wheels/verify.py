@@ -1,0 +1,184 @@
+"""Run the checks on a wheel. They run its code, without network or the user's variables."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wheelfactory import files
+from wheelfactory.cache import Cache
+from wheelfactory.environments import container, probe
+from wheelfactory.environments.place import Place
+from wheelfactory.environments.runtime import Runtime, clean_runtime, current_runtime
+from wheelfactory.errors import CheckError, InputError
+from wheelfactory.spec.label import Label
+from wheelfactory.wheels.archive import Wheel, read_wheel
+from wheelfactory.wheels.checks import (
+    contents,
+    gpu_code,
+    imports,
+    platform,
+    smoke,
+    structure,
+    symbols,
+)
+from wheelfactory.wheels.infer import Hints, accepts_python
+from wheelfactory.wheels.loading import Loader
+from wheelfactory.wheels.relabel import relabel
+from wheelfactory.wheels.report import CHECKS, SMOKE_TEST, Check, Report, fault, judged
+from wheelfactory.wheels.statement import Statement, read_statement, write_statement
+from wheelfactory.wheels.subject import Subject, examine, with_exact_frameworks
+
+
+@dataclass(frozen=True)
+class _Bench:
+    """Where a subject's code is run."""
+
+    subject: Subject
+    cache: Cache
+    place: Place
+    find_links: Sequence[Path]
+    folder: Path
+
+    @contextlib.contextmanager
+    def runtime(self, gpu: bool = False) -> Iterator[Runtime]:
+        subject = self.subject
+        with clean_runtime(
+            _installable(subject, self.folder),
+            subject.target,
+            subject.expect.requires,
+            self.cache,
+            place=self.place,
+            find_links=self.find_links,
+            gpu=gpu,
+            share=[self.folder],
+        ) as runtime:
+            yield runtime
+
+
+def verify(
+    wheel: Path,
+    cache: Cache,
+    *,
+    place: Place | None = None,
+    find_links: Sequence[Path] = (),
+    gpu: bool = True,
+    hints: Hints = Hints(),  # noqa: B008
+) -> Report:
+    """Run every check. Nothing is written beside the wheel.
+
+    The smoke test runs if this machine has a GPU that the wheel is for, unless `gpu` is false.
+    """
+    opened = read_wheel(wheel)
+    with cache.scratch() as folder, ThreadPoolExecutor(2) as pool:
+        sha256 = pool.submit(files.sha256, wheel)
+        place = place or default_place(opened)
+        subject = examine(opened, folder / "binaries", hints)
+        subject = with_exact_frameworks(subject, hints, cache, place)
+        sound = pool.submit(structure.check, subject, _made(folder / "tools"))
+        bench = _Bench(subject, cache, place, find_links, _made(folder / "shared"))
+        static = [contents.check(subject), platform.check(subject), gpu_code.check(subject)]
+        checks = [*static, *_load(bench), sound.result()]
+        checks.append(_smoke(bench, checks, probe.gpus() if gpu else ()))
+    checks.sort(key=lambda check: CHECKS.index(check.name))
+    return Report(
+        wheel=wheel.name, sha256=sha256.result(), target=subject.target, checks=tuple(checks)
+    )
+
+
+def verify_on_gpu(statement: Statement, wheel: Path, python: Path, hints: Hints) -> Report | None:
+    """Add the smoke test to a statement, offline, in the environment that `python` belongs to.
+
+    None if the other checks have not all passed, or if that environment is not the wheel's target.
+    """
+    others = tuple(check for check in statement.checks if check.name != SMOKE_TEST)
+    if not statement.model_copy(update={"checks": others}).passed:
+        return None
+    hints = replace(hints, frameworks=statement.target.frameworks if statement.target else ())
+    with tempfile.TemporaryDirectory(prefix="wheelfactory-") as name:
+        subject = examine(read_wheel(wheel), Path(name, "binaries"), hints)
+        if not (result := smoke.obstacle(subject, gpus := probe.gpus())):
+            if not _is_target(probe.probe(str(python)), subject):
+                return None
+            with current_runtime(wheel, python) as runtime:
+                result = smoke.check(subject, runtime, Path(name), gpus)
+    return statement.model_copy(update={"checks": (*others, result)})
+
+
+def ensure_verified(wheel: Path, cache: Cache, *, need_gpu: bool = False) -> Statement:
+    """The wheel's passing statement. If it has none, the checks are run and recorded."""
+    statement = read_statement(wheel)
+    if not statement or not statement.passed:
+        statement = write_statement(wheel, verify(wheel, cache, find_links=[wheel.parent]))
+    if not statement.passed:
+        raise CheckError(f"{wheel.name} did not pass verification", statement.failures)
+    if need_gpu and (test := statement.check(SMOKE_TEST)).status == "not run":
+        raise CheckError(
+            f"{wheel.name} must pass its smoke test on a GPU, which was not run: {test.summary}",
+            "Run `wheelfactory verify --gpu` on it, and bring back the statement beside it.",
+        )
+    return statement
+
+
+def default_place(wheel: Wheel, sandbox: bool = True, torch_index: str | None = None) -> Place:
+    """This machine, unless the wheel was built against the framework of an image."""
+    builder = wheel.provenance.builder if wheel.provenance else None
+    if not builder or not builder.supplies_framework or not builder.image:
+        return Place(sandbox=sandbox, torch_index=torch_index)
+    engine = container.require_engine("auto", f"a wheel built in {builder.image}")
+    return Place(engine, builder.image, supplies_framework=True)
+
+
+def _load(bench: _Bench) -> list[Check]:
+    """The two checks that share one process, and one import of the framework."""
+    subject = bench.subject
+    if any(structure.unreadable_requirements(subject.wheel)):
+        return _not_run("its requirements cannot be read")
+    if not container.can_run(subject.target.machine):
+        return _not_run(f"this machine cannot run {subject.target.machine} code; verify on one")
+    try:
+        with bench.runtime() as runtime:
+            loading = subject.load(Loader(runtime, bench.folder, bench.cache, subject.target.cuda))
+    except InputError as error:
+        if bench.cache.offline:
+            raise
+        cause = "a requirement has no wheel for the target, or contradicts the framework"
+        failure = judged("import", [fault(error.cause, cause, error.fix)])
+        return [_not_run("the requirements cannot be installed")[0], failure]
+    portable = not bench.place.supplies_framework
+    return [symbols.check(subject, loading, portable=portable), imports.check(subject, loading)]
+
+
+def _smoke(bench: _Bench, earlier: Sequence[Check], gpus: Sequence[int]) -> Check:
+    if obstacle := smoke.obstacle(bench.subject, gpus):
+        return obstacle
+    if any(check.status in ("failed", "not run") for check in earlier):
+        return smoke.not_run("an earlier check did not pass")
+    with bench.runtime(gpu=True) as runtime:
+        return smoke.check(bench.subject, runtime, bench.folder, gpus)
+
+
+def _installable(subject: Subject, folder: Path) -> Path:
+    """Without a requirement that contradicts the target, the symbols can still be judged."""
+    wheel = subject.wheel
+    if not subject.conflicts:
+        return wheel.path
+    kept = [str(each) for each in wheel.requirements if each not in subject.conflicts]
+    return relabel(wheel, folder, Label(wheel.version.local or ""), requirements=kept)
+
+
+def _is_target(environment: probe.Probe, subject: Subject) -> bool:
+    have = {framework.tag for framework in environment.frameworks}
+    want = {framework.tag for framework in subject.target.frameworks}
+    return want <= have and accepts_python(subject.wheel, environment.python)
+
+
+def _not_run(why: str) -> list[Check]:
+    return [Check(name=name, status="not run", summary=why) for name in ("symbols", "import")]
+
+
+def _made(folder: Path) -> Path:
+    folder.mkdir()
+    return folder

@@ -94,12 +94,13 @@ def builder_image(
             return tag
         with cache.scratch() as context:
             (context / "Dockerfile").write_text(dockerfile)
-            if bundle := os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile:
-                shutil.copyfile(bundle, context / "ca-bundle.crt")
             values = [f"BASE_IMAGE={base}", f"SYSTEM_PACKAGES={' '.join(packages)}"]
             values += filter(os.environ.get, PROXIES)  # By name: a proxy's URL can hold a password.
             argv = [engine, "build", "--target=builder", "--force-rm", "-t", tag]
             argv += [f"--network={'none' if cache.offline else 'host'}"]
+            bundle = os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile
+            if bundle and (engine == "podman" or os.environ.get("DOCKER_BUILDKIT") != "0"):
+                argv += [f"--secret=id=ca-bundle.crt,src={bundle}"]
             argv += ["--layers", "--pull=never"] if engine == "podman" else []
             argv += ["--platform", PLATFORMS[machine]] if machine != host_machine() else []
             done = run([*argv, *(f"--build-arg={v}" for v in values), context], check=False)

@@ -172,7 +172,8 @@ class Recipe(Steps):
     rules: tuple[Rule, ...] = ()
     conflicts: Texts = ()
     pairings: tuple[Pairing, ...] = ()
-    folder: Path | None = None  # Set by loading.
+    folder: Path | None = None  # This and the file's text are set by loading.
+    text: str = ""
 
     def steps(self, facts: Facts) -> Steps:
         """The recipe, then the chosen variants, then each rule that applies, in order."""
@@ -226,7 +227,8 @@ def load_recipe(path: Path) -> Recipe:
     """`path` is a recipe file, or a folder with a recipe.toml."""
     file = path / "recipe.toml" if path.is_dir() else path
     data = {"name": file.resolve().parent.name, **documents.read_toml(file)}
-    return documents.validate(Recipe, {**data, "folder": file.resolve().parent}, file)
+    loaded = {"folder": file.resolve().parent, "text": files.read_text(file)}
+    return documents.validate(Recipe, {**data, **loaded}, file)
 
 
 def _folders(project: Path) -> dict[str, Path]:

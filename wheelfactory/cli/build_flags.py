@@ -1,0 +1,68 @@
+"""The flags that say what to build, shared by `build` and `plan`."""
+
+import argparse
+
+from wheelfactory.cli.common import add_settings_flags
+
+LIST = "A,B"
+
+
+class Joined(argparse.Action):
+    """A list that may be given as `--x a,b`, or as `--x a --x b`."""
+
+    def __call__(
+        self, parser: object, namespace: argparse.Namespace, values: object, flag: object = None
+    ) -> None:
+        before = getattr(namespace, self.dest)
+        setattr(namespace, self.dest, f"{before},{values}" if before else values)
+
+
+def add_selection_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "packages",
+        nargs="*",
+        metavar="TARGET",
+        help="a recipe's name or file, a git URL or a path (default: wheelfactory.toml's matrix)",
+    )
+    flag = parser.add_argument_group("source").add_argument
+    flag("--githash", metavar="H", help="a commit, short or full")
+    flag("--ref", metavar="R", help="a branch, a tag or pull/N/head")
+    flag("--version", metavar="V", help="a release: its sdist, else its tag")
+    flag("--source", metavar="URL_OR_PATH", help="a fork or a local clone")
+    flag("--patch", action="append", metavar="FILE", help="also pull/N/head or URL#BRANCH")
+    flag("--mode", metavar="pinned|stable|nightly", help="how sources and requirements are chosen")
+    flag("--manifest", metavar="FILE", help="default: manifest.toml")
+    flag("--dirty", action="store_true", default=None, help="build uncommitted changes")
+
+    flag = parser.add_argument_group("target (lists span a matrix)").add_argument
+    flag("--python", action=Joined, metavar=LIST, help="default: the active environment's")
+    flag("--cuda", action=Joined, metavar=LIST, help="default: the framework's")
+    flag("--torch", action=Joined, metavar=LIST, help="default: the active one, else the recipe's")
+    flag("--jax", action=Joined, metavar=LIST, help="likewise")
+    flag("--platform", action=Joined, metavar=LIST, help="linux/amd64, linux/arm64")
+    flag("--framework", action=Joined, metavar="F", help="the recipe's variants to build")
+    flag("--arch", action=Joined, metavar="80,90", help="GPUs, all in one wheel; or native")
+    flag("--glibc", metavar="2.28", help="refuse a wheel that needs a newer one")
+    flag("--match", metavar="IMAGE_OR_VENV", help="read the whole target from there")
+
+    flag = parser.add_argument_group("inputs").add_argument
+    flag("--option", action="append", metavar="K=V", help="a recipe option")
+    flag("--env", action="append", metavar="K=V", help="a build variable; recorded in the wheel")
+    flag("-c", "--constraints", action="append", metavar="FILE", help="for build requirements")
+    flag("--revision", metavar="N", help="supersede a published wheel")
+    flag("--label", metavar="TEMPLATE", help="the local version's template, or none")
+    flag("--debug-info", action="store_true", default=None, help="keep host debug information")
+    flag("--base-image", metavar="IMAGE", help="build on this image")
+    flag("--toolchain", metavar="conda|system", help="system: the host's or the image's compilers")
+    flag("--to", metavar="NAME_URL_OR_DIR", help="the index to look at, and to publish to")
+    add_builder_flags(parser)
+
+
+def add_builder_flags(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument_group("builder").add_argument
+    flag("--builder", metavar="auto|podman|docker|local")
+    flag("--jobs", metavar="N", help="cores for the whole run (default: all)")
+    flag("--memory", metavar="SIZE", help="memory for the whole run (default: what is available)")
+    flag("--out", metavar="DIR", help="default: ./wheelhouse")
+    flag("--cache-remote", metavar="DIR_OR_URL", help="a compiler cache that a team shares")
+    add_settings_flags(parser)

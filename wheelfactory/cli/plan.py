@@ -1,0 +1,34 @@
+import argparse
+from typing import TYPE_CHECKING
+
+from wheelfactory.cli.build_flags import add_selection_flags
+from wheelfactory.cli.common import print_json, print_table, settings_from
+
+if TYPE_CHECKING:
+    from wheelfactory.planning.plan import Item
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_selection_flags(parser)
+    parser.add_argument("--format", choices=["table", "json"], default="table")
+
+
+def run(args: argparse.Namespace) -> int:
+    from wheelfactory.planning.plan import plan
+
+    items = plan(settings_from(args))
+    if args.format == "json":
+        print_json({"builds": [item.to_json() for item in items]})
+    else:
+        print_items(items)
+    return max(item.exit_code for item in items)
+
+
+def print_items(items: "list[Item]") -> None:
+    def detail(item: "Item") -> str:
+        reason = " ".join(item.reason.splitlines()[:2])
+        if item.wheel:
+            return f"{item.wheel} {reason}"
+        return reason or (item.build.expected_name if item.build else "")
+
+    print_table(["BUILD", "STATUS", "WHEEL"], [[i.title, i.status, detail(i)] for i in items])

@@ -1,0 +1,122 @@
+"""Run a prepared build to its raw wheel."""
+
+import contextlib
+import email
+import subprocess
+import threading
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from wheelfactory.compiler import logs
+from wheelfactory.compiler.history import History
+from wheelfactory.compiler.scheduler import Scheduler
+from wheelfactory.compiler.session import Elsewhere, Session
+from wheelfactory.compiler.store import Store
+from wheelfactory.compiler.workbench import Workbench
+from wheelfactory.errors import BuildError, InputError
+from wheelfactory.progress import Task
+from wheelfactory.spec.build import Build
+
+Farm = Callable[[Build, Workbench], contextlib.AbstractContextManager[Elsewhere]]
+"""Offers other machines to one build, for as long as the context lasts."""
+
+
+class UnmetRequirements(BuildError):
+    """The project's backend asks for build requirements that the environment lacks."""
+
+    requirements: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """What the builds of a run share."""
+
+    scheduler: Scheduler
+    store: Store
+    farm: Farm | None = None
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+    def compile(self, build: Build, bench: Workbench, log: Path, task: Task) -> Path:
+        with self.session(build, bench, task) as session, log.open("w") as output:
+            task.watch(session.tally, self.scheduler.cores)
+            with bench.box.command(bench.entry("agent"), bench.env) as command:
+                code = self._wait(command, output.fileno(), session)
+        if session.error and (code or session.stopped.is_set()):
+            raise session.error
+        wheels = list(bench.box.folder.glob("dist/*.whl"))
+        if code or len(wheels) != 1:
+            raise BuildError(f"the build failed:\n{logs.first_error(log)}")
+        if session.tally.nvcc_never_cached():
+            task.warn("no nvcc call could be cached; each build will compile every kernel again")
+        if not bench.box.place.isolates(bench.box.cache):
+            _check_that_it_compiled(build, wheels[0], session)
+        return wheels[0]
+
+    @contextlib.contextmanager
+    def session(self, build: Build, bench: Workbench, task: Task) -> Iterator[Session]:
+        """Answer the launchers of one build."""
+        recipe, problems = build.recipe, set[str]()
+        learned = self.store.cache.folder("costs") / f"{recipe.name}.json"
+        history = History(learned, recipe.folder and recipe.folder / "costs.json")
+        with contextlib.ExitStack() as stack:
+            elsewhere = stack.enter_context(self.farm(build, bench)) if self.farm else None
+            session = Session(
+                self.scheduler, history, lambda *said: _confirm(build, *said), elsewhere
+            )
+            stack.enter_context(session.listening(bench.sockets / "scheduler"))
+            stack.enter_context(self.store.relay(bench.sockets / "remote", problems))
+            yield session
+        for problem in problems:
+            task.warn(f"the remote cache was not used: {problem}")
+
+    def _wait(self, command: list[str], log: int, session: Session) -> int:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+        )
+        ended = threading.Event()
+        threading.Thread(target=lambda: (process.wait(), ended.set()), daemon=True).start()
+        while not ended.wait(0.1):
+            if self.cancelled.is_set():
+                session.stop(BuildError("interrupted"))
+        return process.returncode
+
+
+def _confirm(build: Build, text: str, unmet: list[str]) -> None:
+    """Hold what the project says of its wheel against the plan, before anything is compiled."""
+    if unmet:
+        error = UnmetRequirements(f"the build also requires {', '.join(unmet)}")
+        error.requirements = unmet
+        raise error
+    if not text:
+        return
+    metadata = email.message_from_string(text)
+    name, version = canonicalize_name(metadata["Name"]), Version(metadata["Version"]).public
+    if build.steps.distribution and name != build.distribution:
+        fix = "Check the source, or the recipe's `distribution`."
+        raise InputError(f"this source builds {name}, not {build.distribution}", fix)
+    if build.version and Version(version) != Version(build.version):
+        fix = "Check the recipe's `version-file`, and variables that change the version."
+        raise InputError(f"this source builds version {version}, not {build.version}", fix)
+    pythons = SpecifierSet(metadata["Requires-Python"] or "")
+    if not any(f"{build.target.python}.{patch}" in pythons for patch in (0, 99)):
+        cause = f"{name} {version} needs Python {pythons}, not {build.target.python}"
+        raise InputError(cause, "Change --python.")
+
+
+def _check_that_it_compiled(build: Build, wheel: Path, session: Session) -> None:
+    """Where the network could not be cut, a setup.py may have fetched a wheel in place of ours."""
+    with zipfile.ZipFile(wheel) as archive:
+        has_binaries = any(".so" in Path(name).suffixes for name in archive.namelist())
+    seen = [file for file in session.tally.files.values() if file.outcome]
+    kernels = any(file.cuda for file in seen) or not build.provenance.expect.gpu_code
+    if has_binaries and not (seen and kernels):
+        raise BuildError(
+            "the wheel holds binaries, but the compiler did not run: it may have been downloaded",
+            "Set the project's force-build variable with --env, or build in a container.",
+        )

@@ -1,0 +1,115 @@
+"""Runs a compile that missed the cache, once the scheduler has room for it."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+
+from . import arguments
+from .channel import Channel, load_config
+from .launcher import JOB, digest
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .channel import Config
+
+KILLED = re.compile(r"(?m)^Killed|Killed signal|due to signal 9|out of memory|std::bad_alloc")
+
+
+def main(command: list[str]) -> int:
+    config = load_config()
+    if not os.environ.get(JOB) or "-E" in command:
+        return subprocess.call(command)
+    job = json.loads(os.environ[JOB])
+    if (
+        command[command.index("-include") + 1 if "-include" in command else 0]
+        in config["precompile"]
+    ):
+        return with_precompiled_header(command, job, config)
+    return admitted(command, job, config)
+
+
+def admitted(command: list[str], job: dict[str, Any], config: Config) -> int:
+    channel = Channel(config)
+    archs = len(set(re.findall(r"arch=compute_\w+", " ".join(command)))) or 1
+    size = sum(map(os.path.getsize, filter(os.path.isfile, arguments.sources(command))))
+    grant = channel.ask("room", **job, archs=archs, size=size, command=command, cwd=os.getcwd())
+    while "code" not in grant:  # With a code, it has run elsewhere or cannot run.
+        threads = ["--threads", str(grant["threads"])] if grant["threads"] > 1 else []
+        grant = channel.ask("ran", **measure([*command, *threads]))
+    channel.close()
+    sys.stderr.write(grant["output"])
+    return int(grant["code"])
+
+
+def measure(command: list[str]) -> dict[str, Any]:
+    start = time.monotonic()
+    process = subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, preexec_fn=_die_first
+    )
+    assert process.stdout
+    output = process.stdout.read().decode(errors="replace")
+    _, status, usage = os.wait4(process.pid, 0)
+    code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+    return {
+        "code": code,
+        "output": output,
+        "killed": code == 137 or bool(code and KILLED.search(output)),
+        "seconds": time.monotonic() - start,
+        "peak": usage.ru_maxrss * 1024,
+    }
+
+
+def _die_first() -> None:
+    """When memory runs out, the kernel should take a compiler: that, we can retry."""
+    try:
+        with open("/proc/self/oom_score_adj", "w") as file:
+            file.write("1000")
+    except OSError:
+        pass
+
+
+def with_precompiled_header(command: list[str], job: dict[str, Any], config: Config) -> int:
+    """ccache sees only the plain header. So a hit needs no precompiled one, and hashes none."""
+    at = command.index("-include") + 1
+    header, [depfile] = command[at], arguments.take(command, "-MF")[0]
+    _, flags = arguments.take(command[: at - 1] + command[at + 1 :], "-o", "-MF")
+    flags = [word for word in flags if word not in arguments.sources(flags)]
+    folder = f"{config['root']}/precompiled/{digest([header, flags, os.getcwd()], config)}"
+    shared = f"{folder}/shared.h"
+    os.makedirs(folder, exist_ok=True)
+    with open(f"{folder}/lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not os.path.exists(shared):
+            with open(shared, "w") as file:
+                file.write(f'#include "{header}"\n')
+            outputs = ["-MF", f"{shared}.d", "-o", f"{folder}/partial"]
+            first = {**job, "file": os.path.basename(header), "urgent": True}
+            if admitted([*flags, "-xc++-header", shared, *outputs], first, config) == 0:
+                os.rename(f"{folder}/partial", f"{shared}.gch")
+    if not os.path.exists(f"{shared}.gch"):
+        return admitted(command, job, config)
+    code = admitted([*command[:at], shared, *command[at + 1 :]], job, config)
+    if code == 0:
+        _merge_dependencies(depfile, f"{shared}.d", folder)
+    return code
+
+
+def _merge_dependencies(depfile: str, of_header: str, folder: str) -> None:
+    """The cache must know every header inside the precompiled one."""
+    with open(depfile) as own, open(of_header) as other:
+        target, _, listed = own.read().partition(":")
+        words = re.findall(r"(?:\\ |[^\s\\])+", listed + other.read().partition(":")[2])
+    with open(depfile, "w") as file:
+        file.write(f"{target}: {' '.join(w for w in words if not w.startswith(folder))}\n")
+
+
+def entry() -> None:
+    sys.exit(main(sys.argv[1:]))

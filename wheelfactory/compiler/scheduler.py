@@ -1,0 +1,64 @@
+"""One budget of cores and memory for every compile of a run."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+
+@dataclass(eq=False)
+class Ticket:
+    seconds: float  # Expected, on one core.
+    peak: int  # Expected bytes, for each thread.
+    width: int = 1  # How many threads it could use: nvcc runs one for each architecture.
+    ready: Callable[[], bool] = lambda: True
+    threads: int = 0  # Set on admission.
+    admitted: threading.Event = field(default_factory=threading.Event)
+
+
+class Scheduler:
+    """Admits the longest compile that fits. One that exceeds the whole budget runs alone."""
+
+    def __init__(self, cores: int, memory: int) -> None:
+        self.cores = cores
+        self.memory = memory
+        self._lock = threading.Lock()
+        self._waiting: list[Ticket] = []
+        self._running: list[Ticket] = []
+
+    @contextlib.contextmanager
+    def queued(self, ticket: Ticket) -> Iterator[Ticket]:
+        """Hold a place in the queue and, once `ticket.admitted` is set, its share of the budget."""
+        with self._lock:
+            self._waiting.append(ticket)
+        self.dispatch()
+        try:
+            yield ticket
+        finally:
+            with self._lock:
+                (self._running if ticket.threads else self._waiting).remove(ticket)
+            self.dispatch()
+
+    def has_idle_core(self) -> bool:
+        with self._lock:
+            return not self._waiting and self._free()[0] > 0
+
+    def dispatch(self) -> None:
+        with self._lock:
+            ready = sorted((t for t in self._waiting if t.ready()), key=lambda t: -t.seconds)
+            work = sum(ticket.seconds for ticket in ready)
+            for ticket in ready:
+                cores, memory = self._free()
+                if cores < 1 or (self._running and ticket.peak > memory):
+                    continue
+                share = round(self.cores * ticket.seconds / work) if work else 1
+                ticket.threads = max(1, min(share, ticket.width, cores, memory // ticket.peak))
+                self._waiting.remove(ticket)
+                self._running.append(ticket)
+                ticket.admitted.set()
+
+    def _free(self) -> tuple[int, int]:
+        return (
+            self.cores - sum(ticket.threads for ticket in self._running),
+            self.memory - sum(ticket.threads * ticket.peak for ticket in self._running),
+        )

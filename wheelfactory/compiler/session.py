@@ -1,0 +1,187 @@
+"""The outer end of one build's channel: it answers the launchers, the gates and the agent."""
+
+import contextlib
+import json
+import math
+import queue
+import socketserver
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from wheelfactory.compiler.history import Cost, History
+from wheelfactory.compiler.scheduler import Scheduler, Ticket
+from wheelfactory.compiler.tally import File, Tally
+from wheelfactory.errors import BuildError, WheelfactoryError
+
+Message = dict[str, Any]
+Exchange = Callable[[Message], Message]
+"""Sends a reply and returns the next message."""
+Elsewhere = Callable[[Message, Cost], Message | None]
+"""Runs a gate's command on another machine and returns as `gate.measure` does, or declines."""
+
+GATHER_SECONDS = 0.5
+SERIAL_SECONDS = 1.0
+POLL_SECONDS = 0.2
+
+
+class Session:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        history: History,
+        confirm: Callable[[str, list[str]], None],
+        elsewhere: Elsewhere | None = None,
+    ) -> None:
+        """`confirm` gets the wheel's METADATA and unmet requirements, and may raise to stop."""
+        self.tally = Tally()
+        self.error: WheelfactoryError | None = None
+        self.stopped = threading.Event()
+        self._scheduler, self._history = scheduler, history
+        self._confirm, self._elsewhere = confirm, elsewhere
+        self._confirmed = threading.Event()
+        self._recorded: queue.Queue[list[str]] = queue.Queue()
+        self._looking_up: set[str] = set()
+        self._last_arrival = 0.0
+        self._first_miss = math.inf
+
+    @contextlib.contextmanager
+    def listening(self, socket: Path) -> Iterator[None]:
+        session = self
+
+        class Handler(socketserver.StreamRequestHandler):
+            def handle(self) -> None:
+                def exchange(reply: Message) -> Message:
+                    self.wfile.write(json.dumps(reply).encode() + b"\n")
+                    return dict(json.loads(self.rfile.readline()))
+
+                with contextlib.suppress(OSError, ValueError):  # The other end has gone.
+                    message = json.loads(self.rfile.readline())
+                    while True:
+                        message = exchange(session._answer(message, exchange))
+
+        with serving(socket, Handler):
+            try:
+                yield
+            finally:
+                self.stopped.set()
+
+    def stop(self, error: WheelfactoryError) -> None:
+        self.error = self.error or error
+        self.stopped.set()
+
+    def _answer(self, message: Message, exchange: Exchange) -> Message:
+        match message["topic"]:
+            case "start":
+                self._start(message)
+            case "end":
+                self._looking_up.discard(message["key"])
+                if message["code"] == 0:
+                    self.tally.finish(message["key"], message["outcome"])
+            case "room":
+                return self._compile(message, exchange)
+            case "metadata":
+                try:
+                    self._confirm(message["text"], message["missing"])
+                except WheelfactoryError as error:
+                    self.stop(error)
+                    self._wait(lambda: False)
+                self._confirmed.set()
+            case "idle":
+                self._wait(self._runs_in_series)
+            case "record":
+                self._recorded.put(message["command"])
+            case "recorded":
+                self._wait(lambda: not self._recorded.empty())
+                return {"command": self._recorded.get()}
+            case "wait":
+                self.stopped.wait()
+        return {}
+
+    def _wait(self, condition: Callable[[], bool], interval: float = POLL_SECONDS) -> None:
+        while not condition():
+            if self.stopped.wait(interval):
+                raise ConnectionAbortedError
+
+    def _start(self, message: Message) -> None:
+        cost = self._history.estimate(message["file"], message["cuda"])
+        file = File(message["file"], message["cuda"], cost.seconds)
+        if self.tally.files.setdefault(message["key"], file) is file:
+            self._looking_up.add(message["key"])
+            self._last_arrival = time.monotonic()
+
+    def _runs_in_series(self) -> bool:
+        idle = self._elsewhere is not None or self._scheduler.has_idle_core()
+        return idle and time.monotonic() > self._first_miss + SERIAL_SECONDS
+
+    def _gathered(self) -> bool:
+        """To start the longest file first, wait for those that were launched together."""
+        quiet = time.monotonic() > self._last_arrival + GATHER_SECONDS
+        return self._confirmed.is_set() and (quiet or not self._looking_up)
+
+    def _compile(self, job: Message, exchange: Exchange) -> Message:
+        self._looking_up.discard(job["key"])
+        self._last_arrival = time.monotonic()
+        cost = self._history.estimate(job["file"], job["cuda"], job["size"])
+        self.tally.files[job["key"]].expected = cost.seconds * job["archs"]
+        self._first_miss = min(self._first_miss, time.monotonic())
+        result = self._compile_elsewhere(job, cost) or self._compile_here(job, cost, exchange)
+        if result["code"] == 0:
+            seconds = result["seconds"] * result.get("threads", 1) / job["archs"]
+            self._history.learn(job["file"], Cost(seconds, result["peak"]))
+        return result
+
+    def _compile_elsewhere(self, job: Message, cost: Cost) -> Message | None:
+        if not self._elsewhere:
+            return None
+        self._wait(self._confirmed.is_set)
+        self.tally.files[job["key"]].started = time.monotonic()
+        try:
+            return self._elsewhere(job, cost)
+        except WheelfactoryError as error:
+            self.stop(error)
+            return {"code": 1, "output": f"{error}\n"}
+
+    def _compile_here(self, job: Message, cost: Cost, exchange: Exchange) -> Message:
+        """A compile that is killed is run again with twice the room, and at last alone."""
+        seconds = math.ldexp(cost.seconds * job["archs"], 20 * job.get("urgent", 0))
+        peak, width, budget = cost.peak, job["archs"], self._scheduler.memory
+        while True:
+            with self._scheduler.queued(Ticket(seconds, peak, width, self._gathered)) as ticket:
+                self._wait(self._gathered, 0.02 if self._confirmed.is_set() else 0.1)
+                while not (self._scheduler.dispatch() or ticket.admitted.wait(1)):  # type: ignore[func-returns-value]
+                    self._wait(lambda: not self.stopped.is_set())
+                self.tally.files[job["key"]].started = time.monotonic()
+                result = exchange({"threads": ticket.threads})
+            if not result["killed"]:
+                return {**result, "threads": ticket.threads}
+            if peak >= budget and ticket.threads == 1:
+                self.error = self.error or _out_of_memory(job["file"], result["peak"], cost, budget)
+                return result
+            peak, width = min(budget, 2 * max(peak, result["peak"], budget // 8)), 1
+
+
+def _out_of_memory(file: str, reached: int, cost: Cost, budget: int) -> BuildError:
+    need = max(cost.peak, 1.25 * reached)
+    return BuildError(
+        f"the compiler was killed on {file} at {reached / 2**30:.1f} GiB, although it ran alone "
+        f"with the whole budget of {budget / 2**30:.1f} GiB",
+        f"It needs about {need / 2**30:.1f} GiB or more. Raise the memory limit and run the same "
+        "command: finished files are kept.",
+    )
+
+
+@contextlib.contextmanager
+def serving(socket: Path, handler: type[socketserver.BaseRequestHandler]) -> Iterator[None]:
+    class Server(socketserver.ThreadingUnixStreamServer):
+        daemon_threads = True
+        request_queue_size = 1024
+
+    with Server(str(socket), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()

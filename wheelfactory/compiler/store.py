@@ -1,0 +1,123 @@
+"""The compiler cache: ccache's settings, and a team's shared store."""
+
+import contextlib
+import http.server
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelfactory.cache import Cache
+from wheelfactory.compiler.session import serving
+from wheelfactory.environments import conda
+from wheelfactory.environments.place import Box
+from wheelfactory.errors import InputError
+from wheelfactory.process import redact
+
+# Older ones cannot cache torch's nvcc calls; newer ones are to lose their HTTP client.
+CCACHE = "ccache>=4.12.3,<4.15"
+HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".tcc")
+
+
+@dataclass(frozen=True)
+class Store:
+    cache: Cache
+    size: int
+    remote: str | None = None  # A folder, or an HTTP(S) URL that takes GET and PUT.
+
+    def __post_init__(self) -> None:
+        if self.remote and "://" in self.remote and not self.remote.startswith(("http", "file")):
+            fix = "Use a folder, or an http(s) server that accepts GET and PUT."
+            raise InputError(f"cache-remote {redact(self.remote)} is not supported", fix)
+
+    @property
+    def relayed(self) -> bool:
+        return (self.remote or "").startswith(("http://", "https://")) and not self.cache.offline
+
+    @property
+    def shared_folder(self) -> Path | None:
+        if not self.remote or self.remote.startswith(("http://", "https://")):
+            return None
+        return Path(self.remote.removeprefix("file://").removeprefix("file:")).expanduser()
+
+    def mount(self, box: Box, namespace: str) -> dict[str, str]:
+        """Put the cache in a box. `namespace` must change with the compilers and the framework."""
+        env = {
+            "CCACHE_DIR": str(box.mount("ccache", self.cache.folder("objects"), writable=True)),
+            "CCACHE_CONFIGPATH": os.devnull,
+            "CCACHE_TEMPDIR": str(box.root / "tmp"),
+            "CCACHE_MAXSIZE": f"{self.size // 1024}Ki",
+            "CCACHE_PREFIX": str(box.root / "bin/gate"),
+            "CCACHE_COMPILERCHECK": f"string:{namespace}",
+            # Go by every header that the compiler read. One preprocessor pass, ccache's default,
+            # would miss those that only the host pass or one architecture includes.
+            "CCACHE_DEPEND": "1",
+            "CCACHE_NOHASHDIR": "1",
+            "CCACHE_NOINODECACHE": "1",
+            # Each new hard link to a header changes its ctime, and sources are fresh copies.
+            "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime",
+        }
+        if box.root == box.folder:
+            env["CCACHE_BASEDIR"] = str(box.root)
+        if folder := self.shared_folder:
+            folder.mkdir(parents=True, exist_ok=True)
+            shared = box.mount("shared-cache", folder, writable=True)
+            env["CCACHE_REMOTE_STORAGE"] = f"file:{shared}|umask=002|update-mtime=true"
+        return env
+
+    @contextlib.contextmanager
+    def relay(self, socket: Path, problems: set[str]) -> Iterator[None]:
+        """A build has no network and sees no credentials, so its requests are made from here."""
+        if not self.relayed:
+            yield
+            return
+        import httpx
+
+        client = httpx.Client(base_url=self.remote or "", timeout=httpx.Timeout(60, connect=5))
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def forward(self) -> None:
+                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                status, content = 503, b""
+                if not problems and self.path.replace("/", "").isalnum():
+                    try:
+                        reply = client.request(self.command, self.path.strip("/"), content=body)
+                        status, content = reply.status_code, reply.content
+                    except httpx.HTTPError as error:
+                        problems.add(redact(f"it did not answer ({error})"))
+                    if status in (401, 403) and self.command == "GET":
+                        problems.add(f"it answered {status}")
+                self.send_response_only(status)
+                self.send_header("Content-Length", str(len(content)))
+                self.send_header("Connection", "close")
+                self.end_headers()
+                self.wfile.write(content)
+
+            do_GET = do_HEAD = do_PUT = forward
+
+        with client, serving(socket, Handler):
+            yield
+
+
+def ccache(machine: str, cache: Cache) -> Path:
+    return conda.prefix([CCACHE], machine, cache).path
+
+
+def shadowing_headers(source: Path, others: list[Path]) -> list[str]:
+    """The source's headers whose name some other header has too.
+
+    ccache checks the headers that a compile read, but cannot see a new one that would now be found
+    in place of one of them. This list is part of every key, so such a header is a miss.
+    """
+    own = [path for path in _files(source) if path.endswith(HEADERS)]
+    elsewhere = {os.path.basename(path) for folder in others for path in _files(folder)}
+    seen: dict[str, int] = {}
+    for name in map(os.path.basename, own):
+        seen[name] = seen.get(name, name in elsewhere) + 1
+    return sorted(os.path.relpath(path, source) for path in own if seen[os.path.basename(path)] > 1)
+
+
+def _files(folder: Path) -> Iterator[str]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name != ".git"]
+        yield from (os.path.join(parent, name) for name in names)

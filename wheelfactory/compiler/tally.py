@@ -1,0 +1,44 @@
+"""The files of one build, and what has become of each."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+
+@dataclass
+class File:
+    name: str
+    cuda: bool
+    expected: float
+    started: float | None = None
+    outcome: str | None = None  # hit, miss or uncacheable
+
+
+@dataclass
+class Tally:
+    files: dict[str, File] = field(default_factory=dict)  # By the key of its command line.
+
+    def finish(self, key: str, outcome: str) -> None:
+        """A file that was compiled ahead of the real build is a miss, though the build then hits."""
+        if self.files[key].outcome in (None, "hit"):
+            self.files[key].outcome = outcome
+
+    def counts(self) -> dict[str, int]:
+        done = [file for file in list(self.files.values()) if file.outcome]
+        outcomes = Counter(file.outcome for file in done)
+        return {
+            "hits": outcomes["hit"],
+            "misses": outcomes["miss"],
+            "uncacheable": outcomes["uncacheable"],
+            "cuda_hits": sum(file.cuda and file.outcome == "hit" for file in done),
+            "cuda_compiled": sum(file.cuda and file.outcome != "hit" for file in done),
+        }
+
+    def nvcc_never_cached(self) -> bool:
+        return {file.outcome for file in self.files.values() if file.cuda} == {"uncacheable"}
+
+    def progress(self, cores: int) -> tuple[int, int, float]:
+        """Files done, files known, and the seconds that the rest should take."""
+        now, known = time.monotonic(), list(self.files.values())
+        left = [max(1, f.expected - (now - (f.started or now))) for f in known if not f.outcome]
+        return len(known) - len(left), len(known), max([sum(left) / cores, *left])

@@ -1,0 +1,106 @@
+"""The way of one wheel: source, environment, compile, label, verify, wheelhouse."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelfactory import failures, files
+from wheelfactory.compiler import workbench
+from wheelfactory.compiler.compile import Compiler, UnmetRequirements
+from wheelfactory.environments import builders
+from wheelfactory.environments.place import Place
+from wheelfactory.errors import BuildError, CheckError, WheelfactoryError
+from wheelfactory.progress import Task
+from wheelfactory.sources.tree import source_tree
+from wheelfactory.spec.build import Build
+from wheelfactory.spec.settings import Settings
+from wheelfactory.wheels.finish import finish
+from wheelfactory.wheels.preflight import preflight
+from wheelfactory.wheels.verify import verify
+from wheelfactory.wheels.wheelhouse import admit
+
+CI_RUN_VARIABLES = ("GITHUB_RUN_ID", "CI_PIPELINE_ID", "BUILDKITE_BUILD_ID", "BUILD_ID")
+
+
+def ci_run_id() -> str | None:
+    return next(filter(None, map(os.environ.get, CI_RUN_VARIABLES)), None)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    settings: Settings
+    compiler: Compiler
+
+    def run(
+        self, build: Build, task: Task, requirements: Callable[[], Sequence[Path]] = tuple
+    ) -> Path:
+        """`requirements` waits for the wheels that this one needs, and returns their folders."""
+        cache, out = self.settings.cache, self.settings.out
+        task.step("source")
+        skip = build.steps.skip_submodules
+        tree, source = source_tree(build.provenance.source, cache, task.say, skip_submodules=skip)
+        task.step("environment")
+        place, clean_place = builders.choose(build, self.settings, task.say)
+        if first := [build.fill(line) for line in build.steps.check_first]:
+            preflight(first, build.target, cache, clean_place)
+        with cache.scratch() as folder:
+            with self._compiled(build, tree, place, task) as (raw, bench):
+                task.step("label")
+                made = {"source": source, "builder": bench.record}
+                provenance = build.provenance.model_copy(update=made)
+                with failures.keeping(build, out, wheel=raw):
+                    wheel = finish(
+                        raw, folder, build.label, provenance, library_path=bench.libraries
+                    )
+            with failures.keeping(build, out, wheel=wheel):
+                links = [out, *requirements()]
+                task.step("verify")
+                report = verify(wheel, cache, place=clean_place, find_links=links)
+                if not report.passed:
+                    raise CheckError(f"the wheel failed verification:\n{report.failures}")
+                facts = {"ci-run": ci_run_id(), "seconds": round(task.seconds)}
+                admitted = admit(
+                    wheel, report, out, {k: v for k, v in facts.items() if v is not None}
+                )
+        failures.forget(build, out, cache)
+        return admitted
+
+    def log(self, build: Build) -> Path:
+        return failures.log_path(build, self.settings.out)
+
+    @contextlib.contextmanager
+    def _compiled(
+        self, build: Build, tree: Path, place: Place, task: Task
+    ) -> Iterator[tuple[Path, workbench.Workbench]]:
+        """If the backend asks for more build requirements, start again with them, and remember."""
+        compiler, out = self.compiler, self.settings.out
+        known = (
+            self.settings.cache.folder("lookups")
+            / f"requires-{files.digest(_identity(build))[:20]}"
+        )
+        more = known.read_text().splitlines() if known.exists() else []
+        while not compiler.cancelled.is_set():
+            with workbench.prepare(
+                build, tree, place, compiler.store, compiler.scheduler.cores, more
+            ) as bench:
+                task.step("compile")
+                self.log(build).parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    raw = compiler.compile(build, bench, self.log(build), task)
+                except WheelfactoryError as error:
+                    if isinstance(error, UnmetRequirements) and {*error.requirements} - {*more}:
+                        task.say(error.cause)
+                        more += error.requirements
+                        files.write(known, "\n".join(more))
+                        continue
+                    with failures.keeping(build, out, bench=bench):
+                        raise
+                yield raw, bench
+                return
+        raise BuildError("interrupted")
+
+
+def _identity(build: Build) -> list[object]:
+    return [build.provenance.digest, build.target.python]

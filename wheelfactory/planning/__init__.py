@@ -1,0 +1,1 @@
+"""From requests to builds: every look-up happens here, and is cached."""

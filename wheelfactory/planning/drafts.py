@@ -1,0 +1,75 @@
+"""A recipe for a project that has none, from what its files show."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from wheelfactory.errors import InputError
+
+CUDA_SIGNS = (
+    r"\.cu\b|CUDAExtension|\bnvcc\b|LANGUAGES[^)]*\bCUDA\b|enable_language\(CUDA|CUDAToolkit"
+)
+BUILD_FILES = ("setup.py", "CMakeLists.txt", "meson.build", "Makefile", "pyproject.toml")
+
+
+def name_from(location: str) -> str:
+    last = re.split(r"[/:]", location.rstrip("/"))[-1]
+    name = re.sub(r"(-\d[\w.]*)?\.(tar\.\w+|tgz|zip)$|\.git$", "", last)
+    return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-") or "project"
+
+
+def draft(tree: Path, location: str) -> dict[str, Any]:
+    """The keys of a recipe.toml. Build requirements are left to the project's own backend."""
+    texts = {name: _text(tree / name) for name in BUILD_FILES}
+    if not texts["setup.py"] and not texts["pyproject.toml"]:
+        raise InputError(
+            f"{location} has no pyproject.toml or setup.py at its top",
+            "If the project is in a folder of it, write a recipe with `subdirectory`.",
+        )
+    project = _pyproject(texts["pyproject.toml"], location)
+    declared = project.get("project", {}).get("name")
+    guessed = re.search(r"\bname\s*=\s*[\"']([\w.-]+)[\"']", texts["setup.py"].split("setup(")[-1])
+    keys: dict[str, Any] = {"format": 1}
+    keys["name"] = name_from(declared or (guessed[1] if guessed else location))
+    keys |= {"distribution": declared} if declared else {}
+    keys |= {"frameworks": found} if (found := _frameworks(texts, project)) else {}
+    kernels = any(tree.rglob("*.cu")) and bool(re.search(CUDA_SIGNS, "\n".join(texts.values())))
+    if not kernels:
+        keys["gpu-code"] = False
+        if not re.search(r"CUDAExtension|CUDAToolkit|CUDA_HOME", "\n".join(texts.values())):
+            keys["uses-cuda"] = False
+    keys |= {"requires": ["setuptools", "wheel", "packaging"]} if texts["setup.py"] else {}
+    keys |= {"conda-packages": ["cmake"]} if texts["CMakeLists.txt"] else {}
+    if re.search(r"py[_-]limited[_-]api|py-api", "\n".join(texts.values())):
+        keys["abi3"] = True
+    return keys
+
+
+def _text(path: Path) -> str:
+    return path.read_text(errors="replace") if path.is_file() else ""
+
+
+def _pyproject(text: str, location: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"the pyproject.toml of {location} is not valid: {error}") from None
+
+
+def _frameworks(texts: dict[str, str], project: dict[str, Any]) -> list[str]:
+    """Those that the build itself uses. One that is only needed at run time does not count."""
+    try:
+        required = {
+            Requirement(r).name for r in project.get("build-system", {}).get("requires", [])
+        }
+    except InvalidRequirement as error:
+        raise InputError(f"the project's build-system.requires is not valid: {error}") from None
+    code = texts["setup.py"] + texts["CMakeLists.txt"]
+    found = {
+        "torch": "torch" in required or re.search(r"(?m)^\s*(from|import) torch\b|\(Torch\b", code),
+        "jax": required & {"jax", "jaxlib"} or re.search(r"(?m)^\s*(from|import) jax", code),
+    }
+    return [name for name, used in found.items() if used]

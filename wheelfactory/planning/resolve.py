@@ -1,0 +1,190 @@
+"""A request becomes a build: exact source, exact target, digest and label."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from wheelfactory import files
+from wheelfactory.errors import InputError
+from wheelfactory.planning import target as targets
+from wheelfactory.planning.source import (
+    Package,
+    find_package,
+    find_source,
+    recipe_for,
+    source_version,
+)
+from wheelfactory.planning.target import Impossible
+from wheelfactory.sources.patches import resolve_patches
+from wheelfactory.spec.build import RECIPE_FILE, Build, input_digest
+from wheelfactory.spec.manifest import Manifest, find_manifest
+from wheelfactory.spec.matrix import Request
+from wheelfactory.spec.provenance import BuilderRecord, Expectations, Provenance, SourceRecord
+from wheelfactory.spec.recipe import Facts, Recipe, Steps
+from wheelfactory.spec.requirements import read_constraints
+from wheelfactory.spec.settings import Settings
+
+SOURCE_KEYS = ("githash", "ref", "version", "source", "patch", "framework")
+
+
+@dataclass
+class Resolver:
+    """Remembers sources, so that a branch that moves during a run is one commit for all of it."""
+
+    settings: Settings
+    _sources: dict[str, SourceRecord] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.manifest: Manifest | None = find_manifest(
+            self.settings.manifest, self.settings.project
+        )
+
+    def package(self, request: Request) -> Package:
+        return find_package(request.package, request.settings, self.manifest)
+
+    def variant_sets(self, request: Request) -> Iterator[tuple[str, ...]]:
+        """One build has all the chosen variants, unless each of them has an sdist of its own."""
+        recipe, settings = self.package(request).recipe, request.settings
+        if not recipe or not recipe.variants:
+            yield ()
+            return
+        chosen = recipe.choose_variants(settings.framework) or _default_variant(recipe, request)
+        from_git = settings.githash or settings.ref or settings.source or settings.mode == "nightly"
+        listed = self.manifest and self.manifest.source(recipe.name) and not settings.version
+        if not (from_git or listed) and all(recipe.variants[name].sdist for name in chosen):
+            yield from ((name,) for name in chosen)
+        else:
+            yield chosen
+
+    def resolve(self, request: Request, variants: tuple[str, ...]) -> Build:
+        settings, package = request.settings, self.package(request)
+        given = self._options(request, package)
+        known = Facts(variants, versions={"version": settings.version})
+        early = package.recipe.steps(known) if package.recipe else Steps()
+        _refuse(early)
+        source = self._source(package, early, settings)
+        recipe, text = recipe_for(package, source, settings.cache)
+        options = recipe.choose_options(given)
+        facts = Facts(variants, options, "sdist" if source.kind == "sdist" else "git")
+        version = source_version(source, recipe.steps(facts), settings.cache)
+        steps = recipe.steps(replace(facts, versions={"version": version}))
+        _refuse(steps)
+
+        example = targets.find_example(request, steps, self.manifest)
+        request = targets.with_defaults(request, steps, example)
+        supplied = targets.supplied_frameworks(request, steps, example)
+        own = read_constraints(settings.constraints)
+        constraints = (*self._mode_constraints(), *own)
+        changed = {key: v for key, v in options.items() if v != recipe.options[key].defaults}
+        provenance = Provenance(
+            package=recipe.name,
+            digest="",
+            label_template=settings.label,
+            revision=settings.revision,
+            source=source.model_copy(update={"version": version}),
+            target=targets.make_target(request, steps, supplied, constraints),
+            variant=",".join(variants) or None,
+            options={key: ",".join(values) or "none" for key, values in changed.items()},
+            reduced=any(set(recipe.options[key].defaults) - set(v) for key, v in changed.items()),
+            env=settings.env,
+            constraints=own,
+            recipe_files={RECIPE_FILE: text},
+            builder=BuilderRecord(
+                image=example.image, supplies_framework=bool(supplied), toolchain=settings.toolchain
+            ),
+        )
+        venv = example.venv if supplied else None
+        build = Build(
+            provenance,
+            recipe,
+            version,
+            settings.builder,
+            venv,
+            constraints,
+            settings.mode == "pinned",
+        )
+        return _sealed(build, settings)
+
+    def _options(self, request: Request, package: Package) -> dict[str, str]:
+        """With several packages, an option goes to those that have it."""
+        given, others = request.settings.option, request.settings.packages
+        if len(others) < 2 or not given:
+            return given
+        recipes = [self.package(replace(request, package=word)).recipe for word in others]
+        known = {name for recipe in recipes if recipe for name in recipe.options}
+        mine = package.recipe.options if package.recipe else {}
+        return {key: value for key, value in given.items() if key in mine or key not in known}
+
+    def _source(self, package: Package, steps: Steps, settings: Settings) -> SourceRecord:
+        key = repr([package.name, steps.sdist, *(getattr(settings, key) for key in SOURCE_KEYS)])
+        if key not in self._sources:
+            source = find_source(package, steps, settings, self.manifest)
+            from_file = settings.origins.get("patch") != "command line"
+            own = resolve_patches(
+                settings.patch,
+                source,
+                settings.cache,
+                base=settings.project if from_file else settings.project.cwd(),
+                upstream=package.recipe.git if package.recipe else None,
+            )
+            self._sources[key] = source.model_copy(update={"patches": source.patches + own})
+        return self._sources[key]
+
+    def _mode_constraints(self) -> tuple[str, ...]:
+        if self.settings.mode == "nightly":
+            return ()
+        if self.settings.mode == "pinned":
+            lock = self.manifest.lock if self.manifest else None
+            return read_constraints([lock] if lock and lock.exists() else [])
+        folders = files.data_folders("constraints", self.settings.project)
+        return read_constraints(
+            [f / "build.txt" for f in folders if (f / "build.txt").exists()][:1]
+        )
+
+
+def _default_variant(recipe: Recipe, request: Request) -> tuple[str, ...]:
+    """The framework that a flag names, else one that the environment has, else the first."""
+    names = [name for name in ("torch", "jax") if getattr(request, name)]
+    if not names:
+        example = targets.find_example(request, Steps(), None).probe or targets.active_environment()
+        names = [framework.name for framework in example.frameworks][:1]
+    fitting = [key for key, each in recipe.variants.items() if set(each.frameworks) & set(names)]
+    return tuple(fitting or list(recipe.variants)[:1])
+
+
+def _refuse(steps: Steps) -> None:
+    if steps.refuse:
+        raise Impossible(steps.refuse)
+
+
+def _sealed(build: Build, settings: Settings) -> Build:
+    """Add what depends on the rules that now apply: patches, expectations and the digest."""
+    steps, recipe, provenance = build.steps, build.recipe, build.provenance
+    _refuse(steps)
+    if steps.patches and not recipe.folder:
+        raise InputError(f"the recipe of {recipe.name} has patches but no folder")
+    source = provenance.source
+    patches = resolve_patches(
+        steps.patches,
+        source,
+        settings.cache,
+        base=recipe.folder or settings.project,
+        upstream=recipe.git,
+    )
+    expect = Expectations(
+        binaries=steps.binaries,
+        imports=steps.imports,
+        requires=tuple(map(build.fill, steps.run_requires)),
+        preload=steps.preload,
+        external_libraries=steps.external_libraries,
+        gpu_code=steps.gpu_code and bool(build.target.cuda),
+        debug_info=settings.debug_info,
+        smoke_test=recipe.read(steps.smoke_test) if steps.smoke_test else None,
+    )
+    update = {
+        "source": source.model_copy(update={"patches": patches + source.patches}),
+        "expect": expect,
+        "label_template": settings.label if steps.labelled else "",
+    }
+    provenance = provenance.model_copy(update=update)
+    provenance = provenance.model_copy(update={"digest": input_digest(provenance, steps)})
+    return replace(build, provenance=provenance)

@@ -1,0 +1,160 @@
+"""One build with nothing left to choose. Its provenance says all of it."""
+
+import functools
+import re
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
+
+from wheelfactory import files
+from wheelfactory.spec import documents
+from wheelfactory.spec.label import Label, make_label
+from wheelfactory.spec.provenance import Provenance
+from wheelfactory.spec.recipe import Facts, Option, Recipe, Steps
+from wheelfactory.spec.target import Target
+
+RECIPE_FILE = "recipe.toml"
+UNNOTICED = {
+    *("default_versions", "default_cuda", "default_archs", "base_image", "patches", "precompile"),
+    *("version_file", "version_pattern", "smoke_test", "check_first", "imports", "preload"),
+}
+"""Recipe keys that leave no trace in a wheel's code, or that the digest covers in another way."""
+
+
+def parse_recipe(text: str, name: str) -> Recipe:
+    data = {"name": name, **tomllib.loads(text, parse_float=str)}
+    return documents.validate(Recipe, data, f"the recipe of {name}")
+
+
+def input_digest(provenance: Provenance, steps: Steps) -> str:
+    """Of all that a consumer could notice, but Python and platform: one pin serves them all."""
+    source, builder = provenance.source, provenance.builder
+    return files.digest(
+        {
+            "source": [source.commit, source.sha256, source.tag],
+            "patches": [patch.sha256 for patch in source.patches],
+            "target": provenance.target.model_dump(mode="json", exclude={"python", "machine"}),
+            "choices": [provenance.variant, provenance.options, provenance.revision],
+            "settings": [provenance.env, provenance.constraints, provenance.expect.debug_info],
+            "builder": [builder.toolchain, builder.image],
+            "recipe": {key: getattr(steps, key) for key in steps.model_fields_set - UNNOTICED},
+        }
+    )
+
+
+@dataclass(frozen=True)
+class Build:
+    provenance: Provenance
+    recipe: Recipe
+    version: str | None  # The source's public version, if the recipe says where it is.
+    builder: str = "auto"
+    venv: str | None = None  # A matched environment whose framework no index has.
+    constraints: tuple[str, ...] = ()  # The mode's and the user's.
+    pinned: bool = False  # Whether `constraints` must pin every build requirement.
+
+    @classmethod
+    def from_provenance(cls, provenance: Provenance, builder: str = "auto") -> "Build":
+        recipe = parse_recipe(provenance.recipe_files[RECIPE_FILE], provenance.package)
+        return cls(provenance, recipe, provenance.source.version, builder)
+
+    @property
+    def target(self) -> Target:
+        return self.provenance.target
+
+    @property
+    def variants(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.provenance.variant or "").split(",")))
+
+    @functools.cached_property
+    def options(self) -> dict[str, tuple[str, ...]]:
+        return self.recipe.choose_options(self.provenance.options)
+
+    @functools.cached_property
+    def steps(self) -> Steps:
+        target, kind = self.target, "sdist" if self.provenance.source.kind == "sdist" else "git"
+        versions = {"version": self.version, "cuda": target.cuda, "python": target.python}
+        versions |= {framework.name: framework.version for framework in target.frameworks}
+        return self.recipe.steps(Facts(self.variants, self.options, kind, target.machine, versions))
+
+    @functools.cached_property
+    def label(self) -> Label:
+        provenance, source = self.provenance, self.provenance.source
+        return make_label(
+            provenance.label_template,
+            self.target,
+            provenance.digest,
+            commit=source.commit,
+            commit_time=source.commit_time,
+            revision=provenance.revision,
+            dirty=source.dirty,
+        )
+
+    @property
+    def distribution(self) -> str:
+        """Without the recipe's word for it, a guess that only look-ups on an index rely on."""
+        return canonicalize_name(self.steps.distribution or self.recipe.name)
+
+    @property
+    def title(self) -> str:
+        target = self.target
+        machine = [target.machine] * (target.machine != "x86_64")
+        return " ".join([self.recipe.name, target.channel, target.python_tag, *machine])
+
+    @property
+    def slug(self) -> str:
+        return f"{self.title.replace(' ', '-')}-{self.provenance.digest[:6]}"
+
+    @property
+    def family(self) -> tuple[str, str]:
+        """Builds of one family differ only in Python, and so share their kernels."""
+        return self.provenance.digest, self.target.machine
+
+    @property
+    def expected_name(self) -> str:
+        """The file's name, with * for what only the compile can tell."""
+        version = "+".join(filter(None, [self.version or "*", self.label.local]))
+        tags = "*-abi3" if self.steps.abi3 else f"{self.target.python_tag}-*"
+        words = [self.distribution.replace("-", "_"), version, self.label.build_tag, tags]
+        return f"{'-'.join(filter(None, words))}-*_{self.target.machine}.whl"
+
+    def fill(self, text: str, **paths: object) -> str:
+        """Put this build's values in a recipe's text. Other braces stay as they are."""
+        target, archs = self.target, self.target.gpu_archs
+        values = {
+            "version": self.version or "",
+            "variants": ",".join(self.variants),
+            "cuda": target.cuda or "",
+            "cuda-major": (target.cuda or "")[:2],
+            "archs": ";".join(dict.fromkeys(arch.name for arch in archs)),
+            "archs-plain": ";".join(dict.fromkeys(str(arch.number) for arch in archs)),
+            "archs-dotted": ";".join(arch.dotted + "+PTX" * arch.ptx for arch in archs),
+            **{f"option.{name}": ",".join(chosen) for name, chosen in self.options.items()},
+            **paths,
+        }
+        return re.sub(r"\{([\w.-]+)\}", lambda found: str(values.get(found[1], found[0])), text)
+
+    def omitted(self) -> Iterator[tuple[Option, str]]:
+        """Each value of an option that was not chosen."""
+        for name, option in self.recipe.options.items():
+            yield from ((option, each) for each in option.values if each not in self.options[name])
+
+    def is_made_by(self, filename: str | Path) -> bool:
+        """Whether a wheel of that name has these inputs, and installs on this Python."""
+        try:
+            name, version, build, tags = parse_wheel_filename(Path(filename).name)
+        except (InvalidWheelFilename, InvalidVersion):
+            return False
+        if Label(version.local or "", "".join(map(str, build))) != self.label:
+            return False
+        if self.steps.distribution and name != self.distribution:
+            return False
+        return any(self._accepts(tag.interpreter, tag.abi, tag.platform) for tag in tags)
+
+    def _accepts(self, interpreter: str, abi: str, platform: str) -> bool:
+        older = abi == "abi3" and int(interpreter[3:] or 0) <= Version(self.target.python).minor
+        python = older or interpreter in (self.target.python_tag, "py3")
+        return python and (platform == "any" or platform.endswith(self.target.machine))

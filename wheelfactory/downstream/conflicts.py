@@ -50,7 +50,8 @@ def mispairings(found: Mapping[str, str], recipes: Sequence[Recipe]) -> Iterator
             ours, theirs = _version(found.get(name)), _version(found.get(other))
             applies = ours and ours.base_version in SpecifierSet(pairing.versions)
             if applies and theirs and (fix := _fix(pairing, theirs)):
-                yield f"{name} {ours} will not use {other} {theirs}: it accepts {pairing.accepts}{fix}"
+                cause = f"{name} {ours} will not use {other} {theirs}"
+                yield f"{cause}: it accepts {pairing.accepts}{fix}"
 
 
 def _fix(pairing: Pairing, version: Version) -> str:

@@ -24,7 +24,7 @@ INSTALLER_OPTIONS = (
     "--index-url", "--extra-index-url", "--no-index", "--find-links", "--trusted-host",
     "--only-binary", "--no-binary", "--prefer-binary", "--pre", "--require-hashes",
 )  # fmt: skip
-HASH = re.compile(r"(?:^|\s)--hash(?:=|\s+)(\S+)")
+HASH = re.compile(r"(?:^|\s)--hash(?:=|\s+)\S+")
 PATH = re.compile(r"[./~]|file:|[A-Za-z]:\\|[\w.-]+[/\\]|[^\s@]+\.(?:whl|zip|tar\.gz)$")
 
 
@@ -37,7 +37,6 @@ class Line:
     requirement: Requirement | None = None
     option: str | None = None  # The long name; `text` then holds its value.
     constraint: bool = False  # Whether a `-c` line led here.
-    hashes: tuple[str, ...] = ()
 
     def error(self, problem: str, fix: str) -> InputError:
         return InputError(redact(f"{self.where}: {self.text!r} {problem}"), fix)
@@ -55,6 +54,10 @@ def read_constraints(paths: Iterable[Path]) -> tuple[str, ...]:
     """
     lines = read_requirements(paths)
     return tuple(sorted({as_constraint(line) for line in lines if line.requirement}))
+
+
+def parse_line(where: str, text: str) -> Line:
+    return _parse(Line(where, text))
 
 
 def as_constraint(line: Line) -> str:
@@ -102,7 +105,6 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def _parse(line: Line) -> Line:
     _refuse_credentials(line)
-    hashes = tuple(HASH.findall(line.text))
     text = HASH.sub("", line.text).strip()
     if not text:  # A hash whose backslash was lost.
         return Line(line.where, "", option="--require-hashes")
@@ -111,7 +113,7 @@ def _parse(line: Line) -> Line:
         if option != "--editable":
             return Line(line.where, text, option=option, constraint=line.constraint)
     requirement = None if PATH.match(text) else _requirement(line, text)
-    return Line(line.where, str(requirement or text), requirement, None, line.constraint, hashes)
+    return Line(line.where, str(requirement or text), requirement, None, line.constraint)
 
 
 def _refuse_credentials(line: Line) -> None:

@@ -1,0 +1,1 @@
+"""Choosing, pinning and installing wheels, and images that hold them."""

@@ -1,0 +1,160 @@
+from dataclasses import replace
+
+import pytest
+
+from tests.support.downstream import PYTHON, built, plain_index, published, web_server
+from tests.support.git import write_files
+from tests.support.wheels import make_wheel
+from wheelfactory.downstream.catalog import Catalog
+from wheelfactory.downstream.choose import Chooser, NothingFitsError
+from wheelfactory.downstream.consumer import Consumer
+from wheelfactory.downstream.wishes import parse_wishes
+from wheelfactory.errors import InputError
+from wheelfactory.indexes import open_index
+from wheelfactory.spec.recipe import load_recipe
+from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.target import Framework
+
+NGC = "2.11.0a0+b4e4ee81d3"
+RECIPE = """
+aliases = ["plaything"]
+distribution = "toy"
+options.dims = { values = "64,128,256", leaves-out = "k{value}.cu" }
+"""
+
+
+def having(torch="2.11.0", **facts):
+    known = {"python": PYTHON, "glibc": "2.31", "cuda": "13.0", "gpus": (90,), **facts}
+    frameworks = (Framework(name="torch", version=torch),)
+    return Consumer(**known, frameworks=frameworks, may_add_framework=False)
+
+
+@pytest.fixture(params=["static index", "registry without provenance"])
+def choose(request, tmp_path, cache):
+    """Publish wheels, and return the names of those that are chosen."""
+    write_files(tmp_path, {"toy-recipe/recipe.toml": RECIPE})
+    recipes = [load_recipe(tmp_path / "toy-recipe")]
+    with web_server(tmp_path / "index") as (url, asked):
+
+        def run(wheels, consumer, *names, guess=True, **wanted):
+            (published if request.param == "static index" else plain_index)(
+                tmp_path / "index", *wheels
+            )
+            chooser = Chooser(Catalog(open_index(url, Settings()), cache), recipes)
+            wishes = parse_wishes(names or ["toy"], recipes, **wanted)
+            if not guess:
+                chooser.refuse_guessing(wishes, consumer)
+            return [choice.wheel.file.filename for choice in chooser.choose(wishes, consumer)]
+
+        run.asked = asked
+        yield run
+
+
+MISFITS = [
+    ({"torch": "2.12.0"}, "is for torch 2.12"),
+    ({"torch": NGC}, f"is for torch {NGC}, not 2.11.0"),
+    ({"cuda": "13.2"}, "is for CUDA 13.2, not 13.0"),
+    ({"python": "3.9"}, "is for cp39"),
+    ({"glibc": "2_34"}, "needs glibc 2.34, not 2.31"),
+    ({"machine": "aarch64"}, "not x86_64"),
+    ({"archs": ("80", "100+PTX")}, "none runs on sm_90"),
+    ({"torch": None, "jax": "0.10.2"}, "needs jax 0.10.2, which is not installed"),
+    ({"reduced": True, "options": {"dims": "64"}}, "ask for it with --option dims=64"),
+]
+
+
+def test_the_wheel_that_fits_beats_every_newer_one_that_does_not(tmp_path, choose):
+    right = built(tmp_path, torch="2.11.1", machine="x86_64", day=1)
+    others = [
+        built(tmp_path, version=f"2.{n}", **{"torch": "2.11.0", "machine": "x86_64", **wrong})
+        for n, (wrong, _) in enumerate(MISFITS)
+    ]
+    older = built(tmp_path, torch="2.11.0", commit="fff0000")
+    assert choose([right, older, *others], having(machine="x86_64")) == [right.name]
+    for n, (_, reason) in enumerate(MISFITS):
+        with pytest.raises(NothingFitsError) as error:
+            choose([], having(machine="x86_64"), f"toy==2.{n}")
+        assert others[n].name in str(error.value) and reason in str(error.value)
+
+
+def test_a_miss_gives_the_build_command(tmp_path, choose):
+    with pytest.raises(NothingFitsError) as error:
+        choose(
+            [built(tmp_path, torch="2.11.0")],
+            having("2.12.0", machine="x86_64"),
+            "Plaything",
+            githash="0123abc",
+        )
+    assert error.value.fix == (
+        f"Make it with: wheelfactory build toy-recipe --githash 0123abc --python {PYTHON} "
+        "--platform x86_64 --cuda 13.0 --torch 2.12.0 --arch 90 --publish"
+    )
+
+
+def test_only_the_winner_is_downloaded_and_only_once(tmp_path, choose):
+    wheels = [built(tmp_path, torch=t, day=d) for t in ("2.11.0", "2.12.0") for d in (0, 1)]
+    assert choose(wheels, having()) == choose([], having()) == [wheels[1].name]
+    assert len([path for path in choose.asked if path.endswith(".whl")]) <= 1
+
+
+@pytest.mark.parametrize("label", [{}, {"label": ""}])
+def test_a_later_commit_then_a_later_revision_wins_and_a_hash_goes_back(tmp_path, choose, label):
+    first = built(tmp_path, torch="2.11.0", commit="0123456", revision=5 * (not label), **label)
+    later = [built(tmp_path, torch="2.11.0", day=3, revision=n, **label) for n in (1, 2, 10)]
+    assert choose([first, later[0]], having()) == [later[0].name]
+    assert choose(later[1:], having()) == [later[2].name]
+    for githash in ("0123", "0123456".ljust(40, "0")):
+        assert choose([], having(), githash=githash) == [first.name]
+
+
+def test_a_reduced_wheel_needs_its_options_in_any_spelling(tmp_path, choose):
+    full = built(tmp_path, torch="2.11.0")
+    reduced = built(tmp_path, torch="2.11.0", day=1, reduced=True, options={"dims": "64,128"})
+    assert choose([full, reduced], having()) == [full.name]
+    assert choose([], having(), options={"DIMS": "128, 64"}) == [reduced.name]
+    assert choose([], having(), options={"dims": "64,128,256"}) == [full.name]
+    with pytest.raises(NothingFitsError, match="--option dims=64 --publish"):
+        choose([], having(), options={"dims": "64"})
+    with pytest.raises(InputError, match="Did you mean 'dims'"):
+        choose([], having(), options={"dim": "64"})
+
+
+def test_a_vendor_torch_gets_only_its_own_wheel_and_a_cpu_torch_none(tmp_path, choose):
+    vendor = built(tmp_path, torch=NGC)
+    assert choose([vendor, built(tmp_path, torch="2.11.0", day=1)], having(NGC)) == [vendor.name]
+    with pytest.raises(NothingFitsError, match=r"needs CUDA 13\.0, and there is none"):
+        choose([], having(cuda=None, no_cuda=True))
+
+
+def test_ptx_serves_a_newer_gpu(tmp_path, choose):
+    ptx = built(tmp_path, torch="2.11.0", archs=("90+PTX",))
+    assert choose([ptx, built(tmp_path, torch="2.11.0", day=1)], having(gpus=(120,))) == [ptx.name]
+
+
+def test_an_empty_environment_gets_wheels_that_agree_and_no_guess_at_cuda(tmp_path, choose):
+    toys = [built(tmp_path, torch=torch) for torch in ("2.11.0", "2.12.0")]
+    other, empty = built(tmp_path, "other", torch="2.11.0"), Consumer(PYTHON)
+    assert choose([*toys, other], empty, guess=False) == [toys[1].name]
+    assert choose([], empty, "toy", "other") == [toys[0].name, other.name]
+    with pytest.raises(InputError, match=r"CUDA 12\.8 with torch or CUDA 13\.0 with torch"):
+        choose([built(tmp_path, torch="2.11.0+cu128", cuda="12.8")], empty, guess=False)
+    assert choose([], replace(empty, cuda="13.0"), guess=False) == [toys[1].name]
+
+
+def test_a_yanked_wheel_is_passed_over(tmp_path, cache):
+    good, bad = built(tmp_path), built(tmp_path, day=1)
+    index = published(tmp_path / "index", good, bad)
+    index.yank([file for file in index.all_files("toy") if file.filename == bad.name])
+    [choice] = Chooser(Catalog(index, cache), []).choose(parse_wishes(["toy"], []), having())
+    assert choice.wheel.file.filename == good.name
+
+
+def test_public_wheels_behind_the_same_url_are_passed_over(tmp_path, cache):
+    ours = built(tmp_path)
+    with web_server(plain_index(tmp_path / "both", ours, make_wheel(tmp_path, "toy", "2.0"))) as (
+        url,
+        _,
+    ):
+        chooser = Chooser(Catalog(open_index(url, Settings()), cache), [])
+        [choice] = chooser.choose(parse_wishes(["toy"], []), having())
+    assert choice.wheel.file.filename == ours.name

@@ -1,0 +1,1 @@
+"""Images of a project's dependencies: a folder of plain files, and the engine run on it."""

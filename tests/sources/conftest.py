@@ -1,7 +1,10 @@
 import pytest
 
 from tests.support.git import make_repo
+from tests.support.sources import write_page
+from tests.support.wheels import make_wheel
 from wheelfactory.cache import Cache
+from wheelfactory.sources.lock import BASE
 
 TEXT = "".join(f"line {number}\n" for number in range(1, 31))
 
@@ -30,3 +33,21 @@ def empty_cache(tmp_path):
 @pytest.fixture
 def offline(cache):
     return Cache(cache.root, offline=True)
+
+
+@pytest.fixture
+def packages(tmp_path, monkeypatch):
+    """Offer a toy wheel on the only index that uv sees."""
+    root = tmp_path / "packages"
+    for name in ("PIP_EXTRA_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("UV_INDEX_URL", root.as_uri())
+
+    def offer(name, version, requires=()):
+        (root / name).mkdir(parents=True, exist_ok=True)
+        make_wheel(root / name, name, version, provenance=None, verified=False, requires=requires)
+        write_page(root / name)
+
+    for name in BASE:
+        offer(name, "1.0")
+    return offer

@@ -25,7 +25,9 @@ def patched(cache, empty_cache, tmp_path, repo):
         patches = resolve_patches(specs, record, cache, base=tmp_path, upstream=upstream)
         stored = record.model_copy(update={"patches": patches}).model_dump_json()
         make.said = []
-        return source_tree(SourceRecord.model_validate_json(stored), empty_cache, make.said.append)[0]
+        return source_tree(SourceRecord.model_validate_json(stored), empty_cache, make.said.append)[
+            0
+        ]
 
     return make
 
@@ -56,7 +58,9 @@ def test_a_patch_whose_context_moved_is_merged_three_way(repo, fix, patched, spe
 
 def test_a_conflict_names_patch_file_and_lines_and_keeps_the_tree(repo, fix, patched):
     commit(repo, {"kernel.cu": TEXT.replace("line 15\n", "upstream\n")})
-    with pytest.raises(BuildError, match=r"pull/7/head does not apply:\n  kernel.cu, lines 15-19") as e:
+    with pytest.raises(
+        BuildError, match=r"pull/7/head does not apply:\n  kernel.cu, lines 15-19"
+    ) as e:
         patched("pull/7/head")
     kept = Path(re.search(r"kept in (\S+)\. ", e.value.fix)[1])
     assert "upstream\n=======\nfixed\n" in (kept / "kernel.cu").read_text()
@@ -158,7 +162,10 @@ def test_an_sdist_is_patched_and_has_no_git(fix, patched, tmp_path, prefix):
         ("", "no unified diff"),
         ("<html>Sign in</html>\n", "no unified diff"),
         ("--- a/kernel.cu\n+++ b/kernel.cu\n@@ -1,9 +1,9 @@\n line 1\n", "is damaged"),
-        ("--- a/absent.cu\n+++ b/absent.cu\n@@ -1 +1 @@\n-a\n+b\n", "absent.cu is not in the source"),
+        (
+            "--- a/absent.cu\n+++ b/absent.cu\n@@ -1 +1 @@\n-a\n+b\n",
+            "absent.cu is not in the source",
+        ),
         ("--- /dev/null\n+++ b/../../out.cu\n@@ -0,0 +1 @@\n+a\n", "invalid path"),
     ],
 )

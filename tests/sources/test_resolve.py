@@ -178,13 +178,17 @@ def test_uncommitted_changes_need_a_hash_or_dirty_and_the_clone_is_untouched(rep
     assert snapshot(repo) == before
     assert (clean / "kernel.cu").read_text() == TEXT
     assert (tree / "kernel.cu").read_text() == (tree / "lib/a.h").read_text() == "new"
-    assert [name for name in ("added.cu", "gone", "junk.o") if (tree / name).exists()] == ["added.cu"]
+    assert [name for name in ("added.cu", "gone", "junk.o") if (tree / name).exists()] == [
+        "added.cu"
+    ]
     write_files(repo, {"lib/a.h": "newer"})
     assert record.dirty and resolve_git(str(repo), cache, dirty=True).sha256 != record.sha256
 
 
 def test_our_own_output_does_not_make_a_clone_dirty(repo, cache):
-    write_files(repo, {"wheelhouse/a.whl": "", "index/simple/index.html": "", "out/.gitignore": "*"})
+    write_files(
+        repo, {"wheelhouse/a.whl": "", "index/simple/index.html": "", "out/.gitignore": "*"}
+    )
     assert not resolve_git(str(repo), cache, dirty=True).dirty
 
 

@@ -44,7 +44,9 @@ def test_the_latest_release_is_neither_yanked_nor_a_pre_release(project, cache, 
     assert not (tmp_path / "ran").exists()
 
 
-def test_an_sdist_comes_from_the_record_alone_and_then_offline(project, cache, empty_cache, offline):
+def test_an_sdist_comes_from_the_record_alone_and_then_offline(
+    project, cache, empty_cache, offline
+):
     record = resolve_sdist("toy", "1.9", cache)
     assert (source_tree(record, empty_cache)[0] / "setup.py").is_file()
     with pytest.raises(InputError, match="--offline"):
@@ -90,7 +92,9 @@ def test_links_that_stay_inside_are_ordinary(tmp_path, cache):
         member("toy-1.0/configure", mode=0o4777),
         member("toy-1.0/lib/.git", b"gitdir: ../.git/modules/lib"),
     ]
-    record = resolve_git(str(make_sdist(tmp_path, files={"src/version.h": "1"}, extra=extra)), cache)
+    record = resolve_git(
+        str(make_sdist(tmp_path, files={"src/version.h": "1"}, extra=extra)), cache
+    )
     tree, _ = source_tree(record, cache)
     assert (record.kind, record.version) == ("sdist", "1.0")
     assert (tree / "include/version.h").read_text() == (tree / "copy.h").read_text() == "1"
@@ -113,7 +117,9 @@ def test_links_that_stay_inside_are_ordinary(tmp_path, cache):
         ([member("toy-1.0/pipe", type=tarfile.FIFOTYPE)], "device or a pipe"),
     ],
 )
-def test_an_sdist_that_reaches_outside_or_repeats_itself_is_refused(tmp_path, cache, extra, message):
+def test_an_sdist_that_reaches_outside_or_repeats_itself_is_refused(
+    tmp_path, cache, extra, message
+):
     with pytest.raises(InputError, match=message):
         resolve_git(str(make_sdist(tmp_path, extra=extra)), cache)
     assert not list(tmp_path.rglob("outside")) and not list(cache.folder("trees").glob("*/"))

@@ -142,3 +142,13 @@ def test_a_remote_repository_cannot_take_a_submodule_from_this_machine(repo, cac
     add_submodule(repo, make_repo(tmp_path / "private", {"key": ""}), "lib")
     with serve(Git, tmp_path) as server, pytest.raises(BuildError, match="points at this machine"):
         source_tree(resolve_git(f"{server}/upstream", cache), cache)
+
+
+def test_a_project_that_takes_its_version_from_git_gets_its_tag(repo, cache, empty_cache):
+    git(repo, "tag", "--annotate", "v1.2", "-m", "Release")
+    assert resolve_git(repo.as_uri(), cache).tag is None
+    commit(repo, {"pyproject.toml": "[tool.setuptools_scm]\n"})
+    commit(repo, {"a": "1"})
+    record, described = resolve_git(repo.as_uri(), cache), git(repo, "describe")
+    git(repo, "tag", "--annotate", "v1.3", "-m", "Made after the build")
+    assert git(source_tree(record, empty_cache)[0], "describe") == described

@@ -81,7 +81,12 @@ class Mirror:
         url, path = url or self.url, self.path
         if not self._reachable(url):
             self.cache.require_network(f"{refspecs[0].strip('+').partition(':')[0]} of {url}")
-        flags = ["--quiet", "--no-tags", "--no-recurse-submodules", *["--prune"] * ("*" in refspecs[0])]
+        flags = [
+            "--quiet",
+            "--no-tags",
+            "--no-recurse-submodules",
+            *["--prune"] * ("*" in refspecs[0]),
+        ]
         flags += ["--depth=1" if self.shallow else "--update-shallow", *_transport(url)]
         with self.cache.lock(["fetch", self._key]):
             _clear_leftovers(path)
@@ -98,18 +103,31 @@ class Mirror:
             raise _unreachable(self.url, done)
         return [line.split("/", 2)[2] for line in done.stdout.splitlines()]
 
-    def check_out(self, commit: str, tree: Path, depth: int = 1) -> None:
-        """Make `tree` a shallow clone that refers to nothing outside itself."""
+    def check_out(self, commit: str, tree: Path, tag: str | None = None) -> None:
+        """Make `tree` a clone that stands alone: one commit, or with `tag` all of its history."""
+        wanted = [commit, f"{self._tagged(tag, commit)}:refs/tags/{tag}"] if tag else [commit]
         tree.mkdir(parents=True, exist_ok=True)
         git.own(tree, "init", "--quiet", "--template=")
         git.own(tree, "config", "core.logAllRefUpdates", "false")
-        fetch = ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", f"--depth={depth}"]
-        git.own(tree, *fetch, *_transport(str(self.path)), self.path, commit)
+        fetch = ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head"]
+        fetch += ["--update-shallow" if tag else "--depth=1"]
+        git.own(tree, *fetch, *_transport(str(self.path)), self.path, *wanted)
         git.own(tree, "checkout", "--quiet", "--detach", commit)
 
     def update_if_possible(self) -> None:
         with contextlib.suppress(BuildError, InputError):
             self.fetch(*BRANCHES)
+
+    def _tagged(self, tag: str, commit: str) -> str:
+        ref = f"refs/tags/{check_ref(tag)}"
+        if not commit_of(self.path, ref):
+            self.fetch(f"+{ref}:{ref}")
+        if self.read("merge-base", "--is-ancestor", ref, commit) is None:
+            raise BuildError(
+                f"the version of {self.url} came from the tag {tag}, which is gone or has moved",
+                "Restore the tag, or build the commit anew.",
+            )
+        return ref
 
     def _reachable(self, url: str) -> bool:
         return not self.cache.offline or not git.is_url(url)

@@ -20,6 +20,10 @@ from wheelfactory.spec.provenance import PatchRecord, SourceRecord
 MERGED = b"The source already holds this change.\n"
 
 
+class MissingRef(InputError):
+    """A patch's branch or pull request does not exist, or no longer does."""
+
+
 def resolve_patches(
     specs: Sequence[str],
     record: SourceRecord,
@@ -89,7 +93,7 @@ def _from_ref(
     if record.commit:
         mirror.require(record.commit)
     if not (tip := mirror.tip(ref, where)):
-        raise InputError(f"{where} has no {ref}", "Check the name of the patch.")
+        raise MissingRef(f"{where} has no {ref}", "Check the name of the patch.")
     name = f"{where}#{ref}" if url else ref.replace("refs/heads/", "origin/", 1)
     start = _start(mirror, tip, record.commit, mirror.tip("HEAD", home))
     if not start:

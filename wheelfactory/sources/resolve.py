@@ -8,12 +8,18 @@ from typing import Any
 from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError
 from wheelfactory.sources import git, local, sdist
-from wheelfactory.sources.mirror import Mirror, check_ref, commit_of, expand
+from wheelfactory.sources.mirror import BRANCHES, Mirror, check_ref, commit_of, expand
 from wheelfactory.sources.sdist import resolve_sdist
 from wheelfactory.spec.documents import suggestion
 from wheelfactory.spec.provenance import SourceRecord
 
 __all__ = ["latest_release_tag", "locate", "read_file", "resolve_git", "resolve_sdist"]
+
+_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+_TAG_READERS = (
+    "setuptools[-_]scm|hatch-vcs|versioneer|versioningit|dunamai|(dynamic|git)-versioning"
+    "|git.{1,4}describe"
+)
 
 
 def locate(location: str, base: Path = Path()) -> str:
@@ -130,14 +136,14 @@ def _by_hash(where: str, name: str, cache: Cache) -> SourceRecord | None:
     prefix = name.lower()
     if not git.is_url(where):
         commit = expand(Path(where), prefix)
-        return _record(where, Path(where), commit) if commit else None
+        return _record(where, commit, cache) if commit else None
 
     def look_up() -> dict[str, Any]:
         mirror = Mirror(where, cache)
         commit = prefix if len(prefix) == 40 else mirror.search(prefix)
         if not commit or not mirror.obtain(commit):
             raise LookupError
-        return _record(where, mirror.path, commit).model_dump()
+        return _record(where, commit, cache).model_dump()
 
     with contextlib.suppress(LookupError):
         known = Cache(cache.root).remember(f"commit {prefix}", where, look_up)
@@ -147,18 +153,32 @@ def _by_hash(where: str, name: str, cache: Cache) -> SourceRecord | None:
 
 def _by_ref(where: str, name: str, cache: Cache) -> SourceRecord | None:
     if git.is_url(where):
-        mirror = Mirror(where, cache)
-        repo, commit = mirror.path, mirror.tip(name)
+        commit = Mirror(where, cache).tip(name)
     else:
         repo = Path(where)
         commit = commit_of(repo, name) or commit_of(repo, f"refs/remotes/origin/{name}")
-    return _record(where, repo, commit, name) if commit else None
+    return _record(where, commit, cache, name) if commit else None
 
 
-def _record(where: str, repo: Path, commit: str, ref: str | None = None) -> SourceRecord:
+def _record(where: str, commit: str, cache: Cache, ref: str | None = None) -> SourceRecord:
+    repo = Mirror(where, cache).path if git.is_url(where) else Path(where)
     shown = git.look(repo, "rev-list", "--max-count=1", "--timestamp", commit, "--").stdout
     time, commit = shown.split()
-    return SourceRecord(kind="git", location=where, commit=commit, commit_time=int(time), ref=ref)
+    tag = _version_tag(where, repo, commit, cache)
+    return SourceRecord(
+        kind="git", location=where, commit=commit, commit_time=int(time), ref=ref, tag=tag
+    )
+
+
+def _version_tag(where: str, repo: Path, commit: str, cache: Cache) -> str | None:
+    """The nearest tag, if the project takes its version from `git describe`."""
+    search = ["grep", "--quiet", "-E", _TAG_READERS, commit, "--", *_BUILD_FILES]
+    if git.look(repo, *search, check=False).returncode:
+        return None
+    if git.is_url(where) and not cache.offline:
+        Mirror(where, cache).fetch(*BRANCHES)
+    describe = ["describe", "--tags", "--abbrev=0", "--match=*[0-9]*", commit]
+    return git.look(repo, *describe, check=False).stdout.strip() or None
 
 
 def _with_changes(record: SourceRecord, allowed: bool, cache: Cache) -> SourceRecord:

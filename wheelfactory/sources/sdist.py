@@ -13,7 +13,6 @@ from wheelfactory.process import redact
 from wheelfactory.spec.provenance import SourceRecord
 
 SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
-LATEST_FOR_SECONDS = 600
 
 
 def index_url() -> str | None:
@@ -23,7 +22,9 @@ def index_url() -> str | None:
     return url and re.sub(r"^[\w-]+=", "", url.strip())  # uv allows NAME=URL.
 
 
-def resolve_sdist(project: str, version: str | None, cache: Cache) -> SourceRecord:
+def resolve_sdist(
+    project: str, version: str | None, cache: Cache, *, max_age: float = 600
+) -> SourceRecord:
     """`project` is a name on the index, or the path of a file. No version: the latest release."""
     if project.endswith(SUFFIXES):
         return _local_record(Path(project).expanduser().resolve(), cache)
@@ -34,7 +35,7 @@ def resolve_sdist(project: str, version: str | None, cache: Cache) -> SourceReco
         f"the sdist of {name} {version or '(latest release)'}",
         redact(index_url() or ""),
         lambda: _look_up(name, version, cache),
-        float("inf") if version else LATEST_FOR_SECONDS,
+        float("inf") if version else max_age,
     )
     return SourceRecord(kind="sdist", location=name, version=found, sha256=sha256)
 

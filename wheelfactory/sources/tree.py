@@ -29,7 +29,7 @@ def source_tree(
     patches = [(patch.name, patch.sha256) for patch in record.patches]
     skip = sorted(skip_submodules) if record.kind == "git" else []
     origin = record.location if record.kind == "git" else None
-    key = [FORMAT, origin, record.commit, record.sha256, patches, skip]
+    key = [FORMAT, origin, record.commit, record.tag, record.sha256, patches, skip]
 
     def make(entry: Path) -> None:
         tree = entry / "source"
@@ -71,7 +71,7 @@ def _check_out(
     commit = str(record.commit)
     say(f"checking out {record.location} at {commit[:7]}")
     mirror = Mirror(record.location, cache).require(commit)
-    mirror.check_out(commit, tree)
+    mirror.check_out(commit, tree, record.tag)
     submodules = Submodules(tree, record.location, cache, skip, say)
     if record.dirty:
         submodules.fill()

@@ -69,16 +69,15 @@ class Patch(Model):
     def _names_something(self) -> Self:
         if not self.origin and not self.file:
             raise ValueError("Give it `from` or `file`")
+        if self.origin and not (self.origin.startswith("mirror/") or split_patch(self.origin)):
+            raise ValueError("`from` is pull/N/head, origin/BRANCH, mirror/BRANCH or URL#BRANCH")
         return self
 
 
-class Dependency(Model):
-    """A git repository that pip installs as it is."""
-
+class Entry(Model):
     url: Text | None = None  # A relative path starts at the manifest.
     ref: Text | None = None  # None: the default branch.
     commit: Commit | None = None
-    subdirectory: Text | None = None
 
     def requirement(self, name: str, pinned: bool = True) -> str:
         """`name @ git+URL@COMMIT`, or at the tracked ref."""
@@ -88,11 +87,21 @@ class Dependency(Model):
         url = Path(url).as_uri() if url.startswith("/") else url
         url = re.sub(r"^([\w.@-]+):(?!//)/?", r"ssh://\1/", url)
         at = self.commit if pinned else self.ref
+        return f"{name} @ git+{url}{f'@{at}' if at else ''}"
+
+
+class Dependency(Entry):
+    """A git repository that pip installs as it is."""
+
+    url: Text
+    subdirectory: Text | None = None
+
+    def requirement(self, name: str, pinned: bool = True) -> str:
         inside = f"#subdirectory={self.subdirectory}" if self.subdirectory else ""
-        return f"{name} @ git+{url}{f'@{at}' if at else ''}{inside}"
+        return super().requirement(name, pinned) + inside
 
 
-class Source(Dependency):
+class Source(Entry):
     """What we compile: a git repository, or with `sdist` a project on the package index."""
 
     upstream: Text | None = None  # Where pull requests are, if `url` is a fork.
@@ -195,15 +204,15 @@ def load_manifest(path: Path) -> Manifest:
 
 
 def parse_manifest(data: dict[str, Any], path: Path) -> Manifest:
+    if "path" in data:
+        raise InputError(f"{path}: unknown key 'path'", "Remove it.")
     manifest = documents.validate(Manifest, {**data, "path": path.resolve()}, path)
     seen: set[str] = set()
-    for name, entry in [*manifest.sources.items(), *manifest.dependencies.items()]:
+    for name in [*manifest.sources, *manifest.dependencies]:
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name):
             raise InputError(f"{path}: {name!r} is not a name", "Use letters, digits and hyphens.")
         if canonical(name) in seen:
             raise InputError(f"{path} lists {name} twice", "Keep one of the entries.")
-        if not entry.url and not isinstance(entry, Source):
-            raise InputError(f"{path}: the key 'dependencies.{name}.url' is missing", "Add it.")
         seen.add(canonical(name))
     return manifest.model_copy(
         update={
@@ -218,7 +227,7 @@ def _among(key: str, names: tuple[str, ...]) -> bool:
     return canonical(key) in map(canonical, names)
 
 
-def _anchored(entry: Dependency, folder: Path) -> Dependency:
+def _anchored(entry: Entry, folder: Path) -> Entry:
     """Make the paths among an entry's repositories absolute."""
     urls = {key: getattr(entry, key, None) for key in ("url", "upstream", "mirror")}
     paths = {key: url for key, url in urls.items() if url and not re.match(r"[^/]+:", url)}

@@ -1,0 +1,55 @@
+"""wheelfactory bump"""
+
+import argparse
+from pathlib import Path
+
+from wheelfactory.cli.common import add_settings_flags, print_json, say, settings_from
+from wheelfactory.errors import InputError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help="entries to move, or recipes to add; default: all")
+    add("--manifest", metavar="FILE", help="default: manifest.toml beside wheelfactory.toml")
+    add("--image", action="append", default=[], metavar="TAG", help="pin this image too")
+    add("--from", dest="wheel", type=Path, help="pin what this wheel was built from")
+    add("--no-lock", action="store_true", help="leave constraints/pinned.txt as it is")
+    way = parser.add_mutually_exclusive_group().add_argument
+    way(
+        "--trial",
+        action="store_true",
+        help="build on a trial branch, and advance only if it passes",
+    )
+    way("--dry-run", action="store_true", help="print what would change, and write nothing")
+    add("--json", action="store_true", help="print the changes as JSON")
+    add_settings_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from wheelfactory.sources.bump import bump
+    from wheelfactory.sources.capture import capture
+    from wheelfactory.sources.trial import prepare_trial
+    from wheelfactory.spec.manifest import FILE_NAME
+    from wheelfactory.spec.settings import find_file
+
+    if args.wheel and (args.names or args.no_lock):
+        raise InputError("--from pins all that one wheel records", "Leave out names and --no-lock.")
+    settings = settings_from(args)
+    path = settings.manifest or settings.project / FILE_NAME
+    trial = args.trial and prepare_trial(path, args.config or find_file(Path.cwd()), settings)
+    if args.wheel:
+        draft = capture(path, args.wheel, settings, args.image)
+    else:
+        draft = bump(
+            path, settings, args.names, images=args.image, relock=not args.no_lock, say=say
+        )
+    if args.json:
+        print_json({"format": 1, "changes": [vars(change) for change in draft.changes]})
+    else:
+        print("\n".join(map(str, draft.changes)) or "every pin is up to date", flush=True)
+    if draft.modified and trial:
+        trial.run(draft, say)
+    elif draft.modified and not args.dry_run:
+        for written in draft.save():
+            say(f"wrote {written}")
+    return 0

@@ -1,0 +1,177 @@
+"""constraints/pinned.txt: one version of every package that pinned builds and images install."""
+
+import contextlib
+import os
+import sys
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import Version
+
+from wheelfactory.cache import Cache
+from wheelfactory.environments.packages import index_variables
+from wheelfactory.errors import InputError
+from wheelfactory.planning.source import drafted_recipe
+from wheelfactory.process import redact, run
+from wheelfactory.sources.draft import Change
+from wheelfactory.sources.resolve import read_file
+from wheelfactory.spec.build import parse_recipe
+from wheelfactory.spec.manifest import Manifest, canonical
+from wheelfactory.spec.provenance import SourceRecord
+from wheelfactory.spec.recipe import Facts, Recipe, all_recipes
+from wheelfactory.spec.requirements import as_constraint, read_constraints, read_requirements
+from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.target import FRAMEWORK_PACKAGES
+
+HEADER = "# format = 1. Written by `wheelfactory bump`; state what you need in manifest.toml.\n"
+BASE = ("setuptools", "wheel", "ninja", "packaging")  # Backends ask for these once they run.
+Built = tuple[Recipe | None, SourceRecord]
+
+
+def resolve_lock(
+    manifest: Manifest, built: Sequence[Built], settings: Settings, previous: str | None
+) -> str:
+    """Versions in `previous` are kept where they still fit."""
+    lines = read_requirements(manifest.folder / path for path in manifest.requirement_files)
+    named = [line for line in lines if line.requirement]
+    pins = [entry.requirement(name) for name, entry in manifest.dependencies.items()]
+    wanted = [*map(_checked, manifest.requirements), *pins]
+    wanted += [str(line.requirement) for line in named if not line.constraint]
+    wanted += [line for each in built for line in _build_requirements(*each, settings)]
+    bounds = [as_constraint(line) for line in named if line.constraint]
+    inputs = {
+        "": wanted,
+        "--constraints": [*bounds, *read_constraints(settings.constraints)],
+        "--overrides": pins,
+        "--excludes": sorted(_left_out(manifest, settings)),
+    }
+    pythons = settings.python or (f"3.{sys.version_info.minor}",)
+    found = _compile(inputs, min(pythons, key=Version), previous, settings.cache) if wanted else []
+    return HEADER + "".join(f"{line}\n" for line in found if not Requirement(line).url)
+
+
+def merge_lock(previous: str | None, pins: Iterable[str]) -> str:
+    """`previous`, with these `name==version` lines in place of those for the same packages."""
+    new = {_name(pin): pin for pin in pins}
+    kept = [line for line in _lines(previous) if _name(line) not in new]
+    return HEADER + "".join(f"{line}\n" for line in sorted([*kept, *new.values()], key=_name))
+
+
+def lock_changes(before: str | None, after: str | None) -> Iterator[Change]:
+    old, new = _versions(before), _versions(after)
+    for name in sorted(old.keys() | new.keys()):
+        if old.get(name) != new.get(name):
+            summary = f"{old.get(name, 'not pinned')} -> {new.get(name, 'removed')}"
+            yield Change("requirement", name, old.get(name), new.get(name), summary)
+
+
+def _lines(lock: str | None) -> list[str]:
+    lines = (line.partition("#")[0].strip() for line in (lock or "").splitlines())
+    return [line for line in lines if "==" in line]
+
+
+def _name(line: str) -> str:
+    return canonical(line.partition("==")[0])
+
+
+def _versions(lock: str | None) -> dict[str, str]:
+    found: dict[str, list[str]] = {}
+    for line in _lines(lock):
+        found.setdefault(_name(line), []).append(line.partition("==")[2].partition(";")[0].strip())
+    return {name: ", ".join(versions) for name, versions in found.items()}
+
+
+def _checked(line: str) -> str:
+    try:
+        return str(Requirement(line))
+    except InvalidRequirement:
+        fix = "Write it like name==1.0. Files go under `requirement-files`."
+        raise InputError(redact(f"{line!r} in the manifest is not a requirement"), fix) from None
+
+
+def _left_out(manifest: Manifest, settings: Settings) -> set[str]:
+    """What we compile, whose setup.py uv must not run, and a framework of several versions."""
+    names = set(manifest.sources)
+    for recipe in all_recipes(settings.project):
+        layers = (recipe, *recipe.variants.values(), *recipe.rules)
+        names |= {name for layer in layers for name in (layer.distribution, layer.sdist) if name}
+    for framework in ("torch", "jax"):
+        if len(_asked(settings, framework)) > 1:
+            names |= {framework, FRAMEWORK_PACKAGES[framework]}
+    return {*map(canonical, names)} - {*map(canonical, manifest.dependencies)}
+
+
+def _asked(settings: Settings, framework: str) -> set[str]:
+    selections = (settings, *settings.include)
+    return {version for each in selections for version in getattr(each, framework, ())}
+
+
+def _build_requirements(
+    recipe: Recipe | None, record: SourceRecord, settings: Settings
+) -> Iterator[str]:
+    if not (recipe := recipe or _drafted(record, settings.cache)):
+        return
+    yield from BASE
+    known = [word for word in settings.framework if word in _variant_names(recipe)]
+    variants = recipe.choose_variants(known) or tuple(recipe.variants)[:1]
+    steps = recipe.steps(Facts(variants=variants, source=record.kind))
+    yield from recipe.all_requirements()
+    if steps.project_requires:
+        yield from _project_requirements(record, steps.subdirectory, settings.cache)
+    for name in steps.frameworks:
+        version = min(_asked(settings, name), default=steps.default_versions.get(name))
+        cuda = (settings.cuda or (steps.default_cuda,))[0][:2] if steps.uses_cuda else ""
+        package = (
+            f"jax{f'[cuda{cuda}]' * bool(cuda)}" if name == "jax" else FRAMEWORK_PACKAGES[name]
+        )
+        yield package + (_exactly(version) if version else "")
+
+
+def _drafted(record: SourceRecord, cache: Cache) -> Recipe | None:
+    """The recipe that a build would draft. None for a repository that is no Python project."""
+    if all(read_file(record, name, cache) is None for name in ("pyproject.toml", "setup.py")):
+        return None
+    return parse_recipe(drafted_recipe(record, cache), "project")
+
+
+def _exactly(version: str) -> str:
+    """A series takes its newest release. A local variant has the requirements of its release."""
+    parsed = Version(version)
+    return f"=={parsed.public}{'.*' * (len(parsed.release) < 3 and not parsed.is_prerelease)}"
+
+
+def _variant_names(recipe: Recipe) -> set[str]:
+    return {each for name, variant in recipe.variants.items() for each in (name, *variant.aliases)}
+
+
+def _project_requirements(record: SourceRecord, subdirectory: str, cache: Cache) -> list[str]:
+    text = read_file(record, os.path.join(subdirectory, "pyproject.toml"), cache)
+    with contextlib.suppress(tomllib.TOMLDecodeError, KeyError, TypeError):
+        return list(map(str, tomllib.loads(text or "")["build-system"]["requires"]))
+    return []
+
+
+def _compile(
+    inputs: Mapping[str, Sequence[str]], python: str, previous: str | None, cache: Cache
+) -> list[str]:
+    from uv import find_uv_bin
+
+    argv = [find_uv_bin(), "pip", "compile", "--universal", "--python-version", python, "--quiet"]
+    argv += ["--python", sys.executable, "--no-header", "--no-annotate", "--output-file=lock.txt"]
+    argv += ["--offline" if cache.offline else "--refresh"]
+    env = {"UV_CACHE_DIR": str(cache.root / "uv"), **os.environ, **index_variables()}
+    with cache.scratch() as folder:
+        (folder / "lock.txt").write_text("\n".join(_lines(previous)))
+        for number, (flag, lines) in enumerate(inputs.items()):
+            if lines:
+                (folder / f"{number}.txt").write_text("\n".join(lines))
+                argv += filter(None, [flag, f"{number}.txt"])
+        done = run(argv, cwd=folder, env=env, check=False)
+        if done.returncode:
+            raise InputError(
+                f"the requirements cannot be locked:\n{redact(done.stderr.strip())}",
+                "Loosen them in the manifest, or leave the lock as it is with --no-lock.",
+            )
+        found = (folder / "lock.txt").read_text().splitlines()
+    return [line for line in found if line and not line.startswith(("#", "-"))]

@@ -27,6 +27,10 @@ from wheelfactory.spec.provenance import BuilderRecord
 
 EARLIEST_ZIP_TIME = 315532800
 ALIASES = {"cc": ("cc", "gcc"), "c++": ("c++", "g++"), "nvcc": ("nvcc",)}
+PYTHON_FLAGS = (
+    *("{}/include", "{}/compiler_compat", "{}/share/python_compiler_compat"),
+    *("-L{}/lib", "-Wl,-rpath-link,{}/lib", "-Wl,-rpath,{}/lib"),
+)
 TOOLKIT_PROGRAMS = ("ptxas", "nvlink", "fatbinary", "cuobjdump", "nvdisasm", "bin2c", "crt")
 
 
@@ -161,16 +165,11 @@ def _config(
             (f"{root}/env/lib/{version}/site-packages", f"{root}/site"),
             (f"{root}/python/include/{version}", f"{root}/include"),
         ],
-        # conda's Python would offer its own zlib, OpenSSL and libstdc++ to the project.
+        # conda's Python would offer its own zlib, OpenSSL, libstdc++ and linker to the project.
         "drop_flags": [
-            flag
+            flag.format(base)
             for base in {ROOT / "python", root / "python"}
-            for flag in (
-                f"{base}/include",
-                f"-L{base}/lib",
-                f"-Wl,-rpath-link,{base}/lib",
-                f"-Wl,-rpath,{base}/lib",
-            )
+            for flag in PYTHON_FLAGS
         ],
         "include": [
             *(f"{each}/include" for each in (*toolkit, *prefix)),

@@ -61,7 +61,13 @@ def normalise(tool: str, args: Sequence[str], config: Config) -> list[str]:
         if word in config["replace_flags"]:
             result += shlex.split(config["replace_flags"][word])
         elif word in config["drop_flags"] or _is_host_debug(word, config):
-            if result and result[-1] in ("-isystem", "-I", "-Xcompiler", "--compiler-options"):
+            if result and result[-1] in (
+                "-isystem",
+                "-I",
+                "-B",
+                "-Xcompiler",
+                "--compiler-options",
+            ):
                 result.pop()
         else:
             result.append(word)

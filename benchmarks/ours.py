@@ -1,0 +1,61 @@
+"""Our side of a compile benchmark: the real command, with a compiler cache of its own."""
+
+import json
+import sys
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks.measure import Run, Sample, timed
+from wheelfactory import files
+from wheelfactory.spec.settings import load_settings
+
+WHEELFACTORY = (sys.executable, "-m", "wheelfactory")
+KEPT = ("toolchains", "bytecode", "lookups", "sdists", "uv")
+WARM_UP = """
+from setuptools import setup
+import {framework}
+setup(name="warm-up", version="1", py_modules=[])  # CUDA_HOME
+"""
+
+
+def cache(run: Run, name: str) -> Path:
+    """A cache that shares the user's downloads, as the peer's environment is installed already."""
+    root, shared = run.folder / "caches" / name, load_settings().cache
+    root.mkdir(parents=True, exist_ok=True)
+    for kind in KEPT:
+        if not (root / kind).exists():
+            (root / kind).symlink_to(shared.folder(kind))
+    return root
+
+
+def command(run: Run, name: str, words: str, out: Path) -> list[object]:
+    places = ["--cache-dir", cache(run, name), "--out", out]
+    return [*WHEELFACTORY, "build", *words.split(), "--builder", "local", "--json", *places]
+
+
+def warm_up(run: Run, framework: str, target: str) -> None:
+    """Download the toolchain, the Pythons and the framework, with a project that has no code."""
+    project = run.folder / f"warm-up-{framework}"
+    files.write(project / "setup.py", WARM_UP.format(framework=framework))
+    argv = command(run, "warm-up", f"{project} {target}", run.folder / "wheels/warm-up")
+    if timed(argv, log := run.folder / "logs/warm-up.log").exit_code:
+        raise SystemExit(f"warming up failed; see {log}")
+
+
+def build(run: Run, name: str, words: str, log: Path, cold: bool = True) -> Sample:
+    """Build into a new wheelhouse with the cache `name`, which `cold` empties first."""
+    out = wheelhouse(run, log.stem)
+    for folder in (out, *[run.folder / "caches" / name] * cold):
+        files.remove(folder)
+    sample = timed(command(run, name, words, out), log)
+    if sample.exit_code:
+        return sample
+    text, counts = log.read_text(), Counter[str]()
+    for row in json.loads(text[text.index('{\n  "builds"') :])["builds"]:
+        counts.update(row["compiler_cache"] or {})
+    return replace(sample, counts=dict(counts))
+
+
+def wheelhouse(run: Run, sample: str) -> Path:
+    return run.folder / "wheels" / sample

@@ -1,8 +1,9 @@
 import argparse
+import json
 from typing import TYPE_CHECKING
 
 from wheelfactory.cli.build_flags import add_selection_flags
-from wheelfactory.cli.common import print_json, print_table, settings_from
+from wheelfactory.cli.common import print_json, print_table, say, settings_from
 
 if TYPE_CHECKING:
     from wheelfactory.planning.plan import Item
@@ -10,15 +11,23 @@ if TYPE_CHECKING:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_selection_flags(parser)
-    parser.add_argument("--format", choices=["table", "json"], default="table")
+    parser.add_argument("--format", choices=["table", "json", "github"], default="table")
 
 
 def run(args: argparse.Namespace) -> int:
     from wheelfactory.planning.plan import plan
 
-    items = plan(settings_from(args))
+    settings = settings_from(args)
+    items = plan(settings)
     if args.format == "json":
         print_json({"builds": [item.to_json() for item in items]})
+    elif args.format == "github":
+        from wheelfactory.ci.github import matrix
+
+        for item in items:
+            if item.status in ("failed", "skipped"):
+                say(f"{item.status}: {item.title}: {item.reason}")
+        print(json.dumps(matrix(items, settings, args.config)))  # One line, for $GITHUB_OUTPUT.
     else:
         print_items(items)
     return max(item.exit_code for item in items)

@@ -1,0 +1,16 @@
+"""Builds on a Ray cluster. Only `run` may be imported where Ray is not installed."""
+
+import importlib.util
+
+from wheelfactory.errors import InputError
+from wheelfactory.planning.plan import Item
+from wheelfactory.spec.settings import Settings
+
+
+def run(items: list[Item], settings: Settings) -> list[Item]:
+    """As `runner.run`, on the cluster that `settings.ray` names."""
+    if not importlib.util.find_spec("ray"):
+        raise InputError("--ray needs Ray", "Install it: pip install 'wheelfactory[ray]'.")
+    from wheelfactory.cluster.driver import run_on_cluster
+
+    return run_on_cluster(items, settings)

@@ -1,12 +1,12 @@
 """The way of one wheel: source, environment, compile, label, verify, wheelhouse."""
 
 import contextlib
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfactory import failures, files
+from wheelfactory.ci.summary import ci_run_id
 from wheelfactory.compiler import workbench
 from wheelfactory.compiler.compile import Compiler, UnmetRequirements
 from wheelfactory.environments import builders
@@ -15,17 +15,13 @@ from wheelfactory.errors import BuildError, CheckError, WheelfactoryError
 from wheelfactory.progress import Task
 from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.build import Build
+from wheelfactory.spec.provenance import SourceRecord
 from wheelfactory.spec.settings import Settings
 from wheelfactory.wheels.finish import finish
 from wheelfactory.wheels.preflight import preflight
+from wheelfactory.wheels.report import Report
 from wheelfactory.wheels.verify import verify
 from wheelfactory.wheels.wheelhouse import admit
-
-CI_RUN_VARIABLES = ("GITHUB_RUN_ID", "CI_PIPELINE_ID", "BUILDKITE_BUILD_ID", "BUILD_ID")
-
-
-def ci_run_id() -> str | None:
-    return next(filter(None, map(os.environ.get, CI_RUN_VARIABLES)), None)
 
 
 @dataclass(frozen=True)
@@ -41,23 +37,12 @@ class Pipeline:
         task.step("source")
         skip = build.steps.skip_submodules
         tree, source = source_tree(build.provenance.source, cache, task.say, skip_submodules=skip)
-        task.step("environment")
-        place, clean_place = builders.choose(build, self.settings, task.say)
-        if first := [build.fill(line) for line in build.steps.check_first]:
-            preflight(first, build.target, cache, clean_place)
         with cache.scratch() as folder:
-            with self._compiled(build, tree, place, task) as (raw, bench):
-                task.step("label")
-                made = {"source": source, "builder": bench.record}
-                provenance = build.provenance.model_copy(update=made)
-                with failures.keeping(build, out, wheel=raw):
-                    wheel = finish(
-                        raw, folder, build.label, provenance, library_path=bench.libraries
-                    )
+            wheel = self.make(build, tree, source, folder, task)
             with failures.keeping(build, out, wheel=wheel):
                 links = [out, *requirements()]
                 task.step("verify")
-                report = verify(wheel, cache, place=clean_place, find_links=links)
+                report = self.check(build, wheel, links, task)
                 if not report.passed:
                     raise CheckError(f"the wheel failed verification:\n{report.failures}")
                 facts = {"ci-run": ci_run_id(), "seconds": round(task.seconds)}
@@ -66,6 +51,27 @@ class Pipeline:
                 )
         failures.forget(build, out, cache)
         return admitted
+
+    def make(
+        self, build: Build, tree: Path, source: SourceRecord, folder: Path, task: Task
+    ) -> Path:
+        """The labelled wheel, in `folder`. On a cluster, this and `check` run on nodes."""
+        task.step("environment")
+        place, clean_place = builders.choose(build, self.settings, task.say)
+        if first := [build.fill(line) for line in build.steps.check_first]:
+            preflight(first, build.target, self.settings.cache, clean_place)
+        with self._compiled(build, tree, place, task) as (raw, bench):
+            task.step("label")
+            made = {"source": source, "builder": bench.record}
+            provenance = build.provenance.model_copy(update=made)
+            with failures.keeping(build, self.settings.out, wheel=raw):
+                return finish(raw, folder, build.label, provenance, library_path=bench.libraries)
+
+    def check(
+        self, build: Build, wheel: Path, links: Sequence[Path], task: Task, gpu: bool = True
+    ) -> Report:
+        _, place = builders.choose(build, self.settings, lambda _: None)
+        return verify(wheel, self.settings.cache, place=place, find_links=links, gpu=gpu)
 
     def log(self, build: Build) -> Path:
         return failures.log_path(build, self.settings.out)
@@ -83,7 +89,7 @@ class Pipeline:
         more = known.read_text().splitlines() if known.exists() else []
         while not compiler.cancelled.is_set():
             with workbench.prepare(
-                build, tree, place, compiler.store, compiler.scheduler.cores, more
+                build, tree, place, compiler.store, compiler.cores, more
             ) as bench:
                 task.step("compile")
                 self.log(build).parent.mkdir(parents=True, exist_ok=True)

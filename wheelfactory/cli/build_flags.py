@@ -44,6 +44,7 @@ def add_selection_flags(parser: argparse.ArgumentParser) -> None:
     flag("--arch", action=Joined, metavar="80,90", help="GPUs, all in one wheel; or native")
     flag("--glibc", metavar="2.28", help="refuse a wheel that needs a newer one")
     flag("--match", metavar="IMAGE_OR_VENV", help="read the whole target from there")
+    flag("--no-matrix", action="store_true", help="take what to build from these flags alone")
 
     flag = parser.add_argument_group("inputs").add_argument
     flag("--option", action="append", metavar="K=V", help="a recipe option")

@@ -41,10 +41,15 @@ class Compiler:
     store: Store
     farm: Farm | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)
+    farm_cores: int = 0
+
+    @property
+    def cores(self) -> int:
+        return self.farm_cores or self.scheduler.cores
 
     def compile(self, build: Build, bench: Workbench, log: Path, task: Task) -> Path:
         with self.session(build, bench, task) as session, log.open("w") as output:
-            task.watch(session.tally, self.scheduler.cores)
+            task.watch(session.tally, self.cores)
             with bench.box.command(bench.entry("agent"), bench.env) as command:
                 code = self._wait(command, output.fileno(), session)
         if session.error and (code or session.stopped.is_set()):

@@ -136,7 +136,7 @@ class Session:
     def _compile_elsewhere(self, job: Message, cost: Cost) -> Message | None:
         if not self._elsewhere:
             return None
-        self._wait(self._confirmed.is_set)
+        self._wait(self._gathered)
         self.tally.files[job["key"]].started = time.monotonic()
         try:
             return self._elsewhere(job, cost)

@@ -50,12 +50,22 @@ class Workbench:
 
 @contextlib.contextmanager
 def prepare(
-    build: Build, tree: Path, place: Place, objects: Store, jobs: int, more: Sequence[str] = ()
+    build: Build,
+    tree: Path,
+    place: Place,
+    objects: Store,
+    jobs: int,
+    more: Sequence[str] = (),
+    keep_in: Path | None = None,
 ) -> Iterator[Workbench]:
-    """`more` are build requirements that the project's backend asked for."""
+    """`more` are build requirements that the project's backend asked for.
+
+    The folder is removed afterwards, unless it is the caller's own, `keep_in`.
+    """
     cache = objects.cache
+    scratch = contextlib.nullcontext(keep_in) if keep_in else cache.scratch()
     # A socket's path can have only about 100 characters.
-    with cache.scratch() as folder, tempfile.TemporaryDirectory(prefix="wf", dir="/tmp") as sockets:
+    with scratch as folder, tempfile.TemporaryDirectory(prefix="wf", dir="/tmp") as sockets:
         box = Box(place, cache, folder)
         tools = _toolchain(build, box)
         installer = Installer(build.target, cache, place.torch_index)

@@ -70,8 +70,11 @@ def clean_runtime(
             _unpack(wheel, folder / "site")
             _forget_bytecode(wheel, folder / "bytecode")
         site = made.python.parent.parent / f"lib/python{target.python}/site-packages"
+        base = made.env | {
+            k: v for k, v in os.environ.items() if gpu and k == "CUDA_VISIBLE_DEVICES"
+        }
         yield Runtime(
-            made.python, site, lambda argv, env, limit: box.run(argv, {**made.env, **env}, limit)
+            made.python, site, lambda argv, env, limit: box.run(argv, {**base, **env}, limit)
         )
 
 

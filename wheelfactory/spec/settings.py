@@ -154,6 +154,9 @@ class Settings(Selection):
         return ", ".join(map(str, value)) if isinstance(value, tuple | dict) else str(value)
 
 
+MATRIX_KEYS = {*Selection.model_fields, "include", "exclude"}
+
+
 def find_file(start: Path) -> Path | None:
     """The nearest wheelfactory.toml, in `start` or above it."""
     paths = (folder / FILE_NAME for folder in (start, *start.parents))
@@ -179,7 +182,8 @@ def load_settings(flags: Mapping[str, Any] | None = None, path: Path | None = No
     for origin, data in layers:
         layer = documents.validate(Settings, data, origin)
         from_file = origin == str(path)
-        for key in filter(layer.model_fields_set.__contains__, keys):
+        ignored = MATRIX_KEYS if given.get("no_matrix") and origin != "command line" else set()
+        for key in filter((layer.model_fields_set - ignored).__contains__, keys):
             value = getattr(layer, key)
             if key in ("option", "env"):
                 value = {**values.get(key, {}), **value}

@@ -40,7 +40,8 @@ def admitted(command: list[str], job: dict[str, Any], config: Config) -> int:
     channel = Channel(config)
     archs = len(set(re.findall(r"arch=compute_\w+", " ".join(command)))) or 1
     size = sum(map(os.path.getsize, filter(os.path.isfile, arguments.sources(command))))
-    grant = channel.ask("room", **job, archs=archs, size=size, command=command, cwd=os.getcwd())
+    call = {"command": command, "cwd": os.getcwd(), "env": dict(os.environ)}
+    grant = channel.ask("room", **job, **call, archs=archs, size=size)
     while "code" not in grant:  # With a code, it has run elsewhere or cannot run.
         threads = ["--threads", str(grant["threads"])] if grant["threads"] > 1 else []
         grant = channel.ask("ran", **measure([*command, *threads]))

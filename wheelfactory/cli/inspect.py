@@ -17,7 +17,7 @@ Rows = Iterator[tuple[str, str]]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "None of the wheel's code is run."
+    parser.epilog = "The wheel is not imported."
     parser.add_argument("wheel", type=Path, metavar="WHEEL")
     parser.add_argument("--match", metavar="VENV", help="default: the active environment")
     parser.add_argument("--json", action="store_true", help="print everything, as JSON")

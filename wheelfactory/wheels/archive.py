@@ -96,11 +96,18 @@ def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
     """A zip that is safe to unpack. Corruption met while reading it is reported too."""
     if not path.is_file():
         raise InputError(f"{path} is not a file", "Give the path of a .whl file.")
-    try:
+    with refusing_corruption(path):
         _check_directory_size(path)
         with zipfile.ZipFile(path) as archive:
             _check_members(path, archive.infolist())
             yield archive
+
+
+@contextlib.contextmanager
+def refusing_corruption(path: Path) -> Iterator[None]:
+    """For code that unpacks the wheel by itself."""
+    try:
+        yield
     except CORRUPTION as error:
         raise InputError(
             f"{path} is truncated or corrupt: {error}", "Download, copy or build it again."

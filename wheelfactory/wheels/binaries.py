@@ -101,6 +101,8 @@ def _describe(elf: Any, file: Path, member: str) -> Binary:
     if any(each["p_offset"] + each["p_filesz"] > elf.stream_len for each in elf.iter_segments()):
         raise ValueError("it is cut short")
     tags = [tag for segment in elf.iter_segments("PT_DYNAMIC") for tag in segment.iter_tags()]
+    if tags and not _section(elf, "SHT_DYNSYM"):
+        raise ValueError("its section headers are gone, so what it needs cannot be read")
 
     def strings(key: str) -> tuple[str, ...]:
         return tuple(getattr(tag, key) for tag in tags if hasattr(tag, key))

@@ -1,4 +1,4 @@
-"""What a wheel was built for, and whether it will load here. None of the wheel's code is run."""
+"""What a wheel was built for, and whether it will load here. The wheel is not imported."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from wheelfactory.spec.documents import Model
 from wheelfactory.spec.provenance import Provenance
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, Target
 from wheelfactory.wheels import infer, manylinux
-from wheelfactory.wheels.archive import Wheel, read_wheel
+from wheelfactory.wheels.archive import Wheel, read_wheel, refusing_corruption
 from wheelfactory.wheels.binaries import Binary, gpu_code_of, unpack_binaries
 from wheelfactory.wheels.checks import symbols
 from wheelfactory.wheels.fatbin import GpuCode
@@ -56,7 +56,7 @@ class Explanation(Model):
 def explain(path: Path, python: Path) -> Explanation:
     """`python` is the interpreter of the environment to judge."""
     wheel = read_wheel(path)
-    with tempfile.TemporaryDirectory(prefix="wheelfactory-") as folder:
+    with refusing_corruption(path), tempfile.TemporaryDirectory(prefix="wheelfactory-") as folder:
         binaries = unpack_binaries(wheel, Path(folder, "binaries"))
         target, code = wheel.provenance and wheel.provenance.target, gpu_code_of(binaries)
         return Explanation(

@@ -62,13 +62,15 @@ class Loader:
         self,
         *,
         binaries: Mapping[str, bool] | None = None,
+        needed: Sequence[str] = (),
         distributions: Sequence[str] = (),
         frameworks: Sequence[str] = (),
         imports: Sequence[str] = (),
     ) -> Loading:
         """`binaries` maps paths under site-packages to whether they are programs.
 
-        Every library of the installed `distributions` is judged too.
+        Every library of the installed `distributions` is judged too. Knowing the sonames that
+        the binaries have as `needed` saves the run that would find the driver missing.
         """
         plan = {
             "site": str(self.runtime.wheel_site),
@@ -76,30 +78,32 @@ class Loader:
             "distributions": list(distributions),
             "frameworks": list(frameworks),
             "imports": list(imports),
-            "stubs": "",
         }
-        loading = self._run(plan)
-        said = [*loading.errors.values(), *(n for t in loading.traces or () for n in t.missing)]
-        wanted = tuple(name for name in STUBS if any(name in text for text in said))
-        if not wanted or not self.cache:
-            return loading
-        again = self._run({**plan, "stubs": str(self._stubs(wanted, self.cache))})
-        return again.model_copy(update={"stubs": wanted})
+        loading = self._run(plan, self._stubs_for(needed))
+        missing = [name for trace in loading.traces or () for name in trace.missing]
+        stubs = self._stubs_for([*needed, *missing, *loading.errors.values()])
+        return loading if stubs == loading.stubs else self._run(plan, stubs)
 
-    def _run(self, plan: dict[str, Any]) -> Loading:
+    def _stubs_for(self, texts: Sequence[str]) -> tuple[str, ...]:
+        return tuple(name for name in STUBS if self.cache and any(name in text for text in texts))
+
+    def _run(self, plan: dict[str, Any], stubs: tuple[str, ...]) -> Loading:
         script = Path(shutil.copy(inside.__file__, self.folder / "wheelfactory_inside.py"))
-        (self.folder / "plan.json").write_text(json.dumps(plan))
+        folder = str(self._fetch_stubs(stubs, self.cache)) if stubs and self.cache else ""
+        (stored := self.folder / "plan.json").write_text(json.dumps({**plan, "stubs": folder}))
+        # With nothing of the wheel to import, it must not be on PYTHONPATH either.
+        flags = [] if plan["imports"] else ["-E"]
         try:
-            done = self.runtime.python(script, self.folder / "plan.json", timeout=TIME_LIMIT)
+            done = self.runtime.python(*flags, script, stored, timeout=TIME_LIMIT)
         except CommandError as error:
-            return Loading(death=error.cause)
+            return Loading(death=error.cause, stubs=stubs)
         facts = _merge(done.stdout)
         if done.returncode or facts.get("importing") != "":
             said = "\n".join(done.stderr.strip().splitlines()[-5:])
             facts["death"] = f"Python ended with exit code {done.returncode}. {said}".strip()
-        return Loading.model_validate(facts)
+        return Loading.model_validate({**facts, "stubs": stubs})
 
-    def _stubs(self, sonames: Sequence[str], cache: Cache) -> Path:
+    def _fetch_stubs(self, sonames: Sequence[str], cache: Cache) -> Path:
         """They define what the real driver of that CUDA version does, and nothing else."""
         folder = self.folder / "stubs"
         folder.mkdir(exist_ok=True)

@@ -61,6 +61,7 @@ class Subject:
                 if (binary.needed or not binary.is_program)
                 and binary.machine == self.target.machine
             },
+            needed=sorted(needed),
             frameworks=[framework.name for framework in self.target.frameworks],
             imports=[*self.expect.preload, *self.modules] if run_its_code else [],
         )

@@ -14,7 +14,7 @@ from wheelfactory.environments.place import Place
 from wheelfactory.environments.runtime import Runtime, clean_runtime, current_runtime
 from wheelfactory.errors import CheckError, InputError
 from wheelfactory.spec.label import Label
-from wheelfactory.wheels.archive import Wheel, read_wheel
+from wheelfactory.wheels.archive import Wheel, read_wheel, refusing_corruption
 from wheelfactory.wheels.checks import (
     contents,
     gpu_code,
@@ -72,7 +72,7 @@ def verify(
     The smoke test runs if this machine has a GPU that the wheel is for, unless `gpu` is false.
     """
     opened = read_wheel(wheel)
-    with cache.scratch() as folder, ThreadPoolExecutor(2) as pool:
+    with refusing_corruption(wheel), cache.scratch() as folder, ThreadPoolExecutor(2) as pool:
         sha256 = pool.submit(files.sha256, wheel)
         place = place or default_place(opened)
         subject = examine(opened, folder / "binaries", hints)

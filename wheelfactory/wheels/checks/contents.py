@@ -22,7 +22,7 @@ def check(subject: Subject) -> Check:
         _bundled,
         _foreign_rpaths,
         _pip_rpaths,
-        _libpython,
+        _links,
         _debug_info,
         _states_needs,
     )
@@ -89,12 +89,15 @@ def _pip_rpaths(subject: Subject) -> Iterator[Finding]:
             )
 
 
-def _libpython(subject: Subject) -> Iterator[Finding]:
+def _links(subject: Subject) -> Iterator[Finding]:
     for binary in subject.binaries:
         for name in binary.needed:
+            what = f"{binary.member} links {name}"
             if libraries.kind_of(name) == "Python":
-                cause = "the build links it by mistake; many Pythons come without one"
-                yield fault(f"{binary.member} links {name}", cause, ADOPT)
+                yield fault(what, "the build links it by mistake; many Pythons have none", ADOPT)
+            elif "/" in name and not rpath.ORIGIN.match(name):
+                cause = "that library has no soname, so the linker recorded the builder's path"
+                yield fault(what, cause, "Give it a soname, or link it with -L and -l.")
 
 
 def _debug_info(subject: Subject) -> Iterator[Finding]:

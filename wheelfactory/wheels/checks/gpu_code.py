@@ -20,19 +20,15 @@ def check(subject: Subject) -> Check:
         cause = "the build found no nvcc, or skipped its CUDA sources"
         none = fault("no binary holds GPU code", cause, "Look in the build's log.")
         return judged("gpu-code", [none], str(code))
-    found = [each for wanted in subject.target.gpu_archs for each in _gaps(subject, code, wanted)]
-    return judged("gpu-code", found, str(code))
+    found = [each for wanted in subject.target.gpu_archs for each in _gaps(code, wanted)]
+    return judged("gpu-code", found or _partial_binaries(subject), str(code))
 
 
-def _gaps(subject: Subject, code: GpuCode, wanted: Arch) -> Iterator[Finding]:
+def _gaps(code: GpuCode, wanted: Arch) -> Iterator[Finding]:
     if not any(arch.satisfies(wanted) for arch in code.sass):
         serves = not wanted.suffix and code.runs_natively(wanted.number)
         what = f"no SASS for sm_{wanted.name}" + ", though an older chip's runs on it" * serves
         yield fault(f"{what} ({code})", IGNORED, FIX, warning=serves)
-    elif lacking := _cannot_run(subject, wanted.number):
-        what = f"no kernel of {listing(lacking)} runs on sm_{wanted.name}"
-        cause = "the project builds them for other chips only, and may never call them on this one"
-        yield fault(what, cause, "Run the smoke test on such a GPU.", warning=True)
     if wanted.ptx and not any(_ptx_serves(arch, wanted) for arch in code.ptx):
         yield fault(f"no PTX for compute_{wanted.name} ({code})", IGNORED, FIX)
 
@@ -42,6 +38,11 @@ def _ptx_serves(held: Arch, wanted: Arch) -> bool:
     return held.suffix == wanted.suffix and held.compiles_for(wanted.number)
 
 
-def _cannot_run(subject: Subject, gpu: int) -> list[str]:
-    own = (each for each in subject.binaries if each.gpu_code and not each.is_bundled)
-    return [binary.member for binary in own if not binary.gpu_code.runs_on(gpu)]
+def _partial_binaries(subject: Subject) -> Iterator[Finding]:
+    gpus = sorted({arch.number for arch in subject.target.gpu_archs})
+    for binary in subject.binaries:
+        lacking = [f"sm_{gpu}" for gpu in gpus if not binary.gpu_code.runs_on(gpu)]
+        if lacking and binary.gpu_code and not binary.is_bundled:
+            what = f"no kernel of {binary.member} runs on {listing(lacking)}"
+            cause = "the project builds it for other chips, and may never call it on these"
+            yield fault(what, cause, "Run the smoke test on such a GPU.", warning=True)

@@ -6,9 +6,11 @@ from wheelfactory.wheels.loading import Loading
 from wheelfactory.wheels.report import Check, Finding, fault, judged, listing
 from wheelfactory.wheels.subject import Subject
 
+MISFIT = "it does not fit the target's libraries", "See the symbols check."
+
 
 def check(subject: Subject, loading: Loading) -> Check:
-    found = [*conflicts(subject), *_errors(loading), *_shadowed(subject, loading)]
+    found = [*conflicts(subject), *_errors(subject, loading), *_shadowed(subject, loading)]
     if not found and not subject.modules:
         return Check(name="import", status="not applicable", summary="no modules")
     return judged("import", found, listing(subject.modules))
@@ -21,9 +23,9 @@ def conflicts(subject: Subject) -> Iterator[Finding]:
         yield fault(what, "it was built for another version", "Use that one, or build for this.")
 
 
-def _errors(loading: Loading) -> Iterator[Finding]:
+def _errors(subject: Subject, loading: Loading) -> Iterator[Finding]:
     for module, error in loading.errors.items():
-        yield fault(f"import {module}: {error}", *_why(error))
+        yield fault(f"import {module}: {error}", *(MISFIT if subject.conflicts else _why(error)))
     if loading.death:
         what = f"import {loading.importing}: " * bool(loading.importing) + loading.death
         yield fault(what, "its start-up code crashes or hangs", "Import it with -X faulthandler.")
@@ -34,11 +36,13 @@ def _why(error: str) -> tuple[str, str]:
         cause = "it needs a package that its metadata does not require, or lacks a file"
         return cause, "Add the package to the recipe's run-time requirements, or give --with."
     if "undefined symbol" in error or "not found (required by" in error:
-        return "it does not fit the target's libraries", "See the symbols check."
+        return MISFIT
     if "cannot open shared object file" in error:
         cause = "the library is not installed, or no RPATH leads to it"
         return cause, "Require the wheel that holds it, or preload a module that loads it."
-    cause = "it needs something of the builder, such as a variable, a path or a GPU"
+    cause = (
+        "it needs a package that it does not require, a path or variable of the builder, or a GPU"
+    )
     return cause, "Patch the package, or have the recipe import another of its modules."
 
 

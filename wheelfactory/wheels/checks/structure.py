@@ -120,12 +120,19 @@ def _commands(subject: Subject, folder: Path) -> dict[str, process.Argv]:
     if not accepts_python(wheel, python):  # The platform check says so more clearly.
         return commands
     (folder / "pin.txt").write_text(f"{wheel.name}=={wheel.version}\n")
-    common = ["--no-deps", "--index-url", _index(wheel, folder), "--python-version", python]
+    others = {canonicalize_name(each.name) for each in wheel.requirements} - {wheel.name}
+    common = ["--index-url", _index(wheel, folder), "--python-version", python]
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--dry-run", "--no-cache-dir"]
     pip += ["--disable-pip-version-check", "--only-binary=:all:", "--ignore-requires-python"]
-    pip += ["--target=unused", *(f"--platform={platform}" for platform in wheel.platforms)]
+    pip += [
+        "--no-deps",
+        "--target=unused",
+        *(f"--platform={platform}" for platform in wheel.platforms),
+    ]
     uv = [find_uv_bin(), "pip", "compile", "--quiet", "--no-config", "--offline", "--universal"]
-    uv += ["--no-cache", "--python", sys.executable]
+    # With --no-deps, uv would not open the wheel.
+    (folder / "others.txt").write_text("".join(f"{name}\n" for name in others))
+    uv += ["--no-cache", "--python", sys.executable, "--excludes=others.txt"]
     return {**commands, "pip": [*pip, *common, "-r", "pin.txt"], "uv": [*uv, *common, "pin.txt"]}
 
 

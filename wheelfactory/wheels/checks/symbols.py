@@ -86,11 +86,12 @@ def _provider(trace: Trace, asker: str, symbol: str, version: str) -> str | None
     """The library that a symbol belongs to: NVIDIA's version by soname, and all prefix by name."""
     if version in trace.libraries:
         return trace.libraries[version]
-    prefixes = {libraries.stem(name)[3:]: path for name, path in trace.libraries.items()}
-    prefixes |= {"cu": prefixes.pop("cuda", ""), "cuda": prefixes.get("cudart", "")}
-    found = re.match(r"_*([a-z]+)(?=[A-Z_])", symbol)
-    library = prefixes.get(found[1]) if found and found[1] != "torch" else None
-    return library if library and library != asker else None
+    stems = {libraries.stem(name)[3:]: path for name, path in trace.libraries.items()}
+    prefixes = {stem: path for stem, path in stems.items() if len(stem) > 3 and stem != "torch"}
+    prefixes |= {"cu": stems.get("cuda", ""), "cuda": stems.get("cudart", "")}
+    fitting = [prefix for prefix in prefixes if re.match(rf"_*{re.escape(prefix)}[A-Z_]", symbol)]
+    library = prefixes[max(fitting, key=len)] if fitting else ""
+    return library if library not in ("", asker) else None
 
 
 def _age(loading: Loading, library: str, target: Target) -> tuple[str, str]:

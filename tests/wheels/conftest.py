@@ -1,0 +1,54 @@
+import itertools
+import os
+
+import pytest
+
+from tests.wheels import toys
+from wheelfactory.wheels.archive import read_wheel
+from wheelfactory.wheels.infer import Hints
+from wheelfactory.wheels.subject import examine
+
+
+@pytest.fixture(scope="session")
+def toy_packages(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("packages")
+    toys.fill_index(folder)
+    return folder
+
+
+@pytest.fixture
+def toy_index(toy_packages, tmp_path, monkeypatch):
+    """Requirements resolve to the toy packages, and to nothing else."""
+    (tmp_path / "empty-index").mkdir()
+    monkeypatch.setenv("UV_INDEX_URL", (tmp_path / "empty-index").as_uri())
+    monkeypatch.setenv("UV_EXTRA_INDEX_URL", (tmp_path / "empty-index").as_uri())
+    monkeypatch.setenv("UV_FIND_LINKS", str(toy_packages))
+    for name in ("UV_DEFAULT_INDEX", "UV_INDEX", "VIRTUAL_ENV", "CONDA_PREFIX"):
+        monkeypatch.delenv(name, raising=False)
+    return toy_packages
+
+
+@pytest.fixture
+def subject(tmp_path):
+    """For the checks that run none of a wheel's code."""
+    numbers = itertools.count()
+
+    def make(path, **hints):
+        return examine(read_wheel(path), tmp_path / f"binaries{next(numbers)}", Hints(**hints))
+
+    return make
+
+
+@pytest.fixture
+def gpus(tmp_path, monkeypatch):
+    """Make nvidia-smi report these compute capabilities, such as "9.0", or none."""
+    program = tmp_path / "driver/nvidia-smi"
+    program.parent.mkdir()
+    monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
+
+    def install(*capabilities):
+        program.write_text("#!/bin/sh\n" + "".join(f"echo {each}\n" for each in capabilities))
+        program.chmod(0o755)
+
+    install()
+    return install

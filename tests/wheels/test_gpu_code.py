@@ -1,0 +1,146 @@
+import random
+import re
+import subprocess
+
+import pytest
+from elftools.elf.elffile import ELFFile
+
+from tests.wheels.toys import MACHINE, built, errors, extension, warnings
+from wheelfactory.environments import conda
+from wheelfactory.spec.archs import parse_arch, parse_archs
+from wheelfactory.wheels.binaries import read_binary
+from wheelfactory.wheels.checks import gpu_code
+from wheelfactory.wheels.explain import gpu_verdict
+from wheelfactory.wheels.fatbin import FatbinError, GpuCode, read_fatbin
+
+pytestmark = pytest.mark.slow
+TOOLCHAIN = "cuda-version=13.0 cuda-nvcc-impl cuda-cudart-dev cuda-driver-dev "
+TOOLCHAIN += f"gxx_impl_linux-{'64' if MACHINE == 'x86_64' else MACHINE}=12 "
+TOOLCHAIN += f"sysroot_linux-{'64' if MACHINE == 'x86_64' else MACHINE}=2.28"
+SM_80 = ("-gencode=arch=compute_80,code=[sm_80,compute_80]",)
+MANY = (*SM_80, *(f"-gencode=arch=compute_{a},code=[sm_{a},compute_{a}]" for a in ("90a", "100f")))
+OBJECTS = {}
+
+
+@pytest.fixture
+def nvcc(cache, tmp_path):
+    prefix = conda.tool(TOOLCHAIN, cache)
+
+    def run(*flags):
+        host = prefix / f"bin/{MACHINE}-conda-linux-gnu-g++"
+        argv = [prefix / "bin/nvcc", "-ccbin", host, "-Xcompiler=-fPIC", *flags]
+        subprocess.run(argv, cwd=tmp_path, check=True)
+
+    return run
+
+
+@pytest.fixture
+def kernel(nvcc, tmp_path_factory):
+    """An object file with one kernel, compiled once for the session."""
+
+    def make(*flags):
+        if flags not in OBJECTS:
+            source = tmp_path_factory.mktemp("kernel") / "kernel.cu"
+            source.write_text(
+                "static __global__ void fill(float *x) { *x = 1; }\n"
+                "static void *keep __attribute__((used)) = (void *)fill;"
+            )
+            nvcc("-c", source, "-o", source.with_suffix(".o"), *flags)
+            OBJECTS[flags] = str(source.with_suffix(".o"))
+        return OBJECTS[flags]
+
+    return make
+
+
+@pytest.fixture
+def check(tmp_path, subject):
+    def run(binary, archs, files=None):
+        wanted = tuple(map(str, parse_archs(archs)))
+        return gpu_code.check(subject(built(tmp_path, binary, files, archs=wanted, gpu_code=True)))
+
+    return run
+
+
+def linked(*objects):
+    return extension("", "-x", "none", *objects)
+
+
+def test_8_0_and_9_0_asked_for_and_only_sm_80_held_is_refused(check, kernel):
+    text = errors(check(linked(kernel(*SM_80)), "8.0;9.0"))
+    assert "no SASS for sm_90 (SASS: 80; PTX: 80)" in text
+    assert "sm_80" not in text
+
+
+def test_missing_ptx_is_refused(check, kernel):
+    binary = linked(kernel("-gencode=arch=compute_90,code=sm_90", "-Xfatbin=-compress-all"))
+    assert check(binary, "90").status == "passed"
+    assert "no PTX for compute_90 (SASS: 90; PTX: none)" in errors(check(binary, "90+PTX"))
+    assert "no SASS for sm_90a" in errors(check(binary, "90a"))
+
+
+def test_90a_satisfies_90_and_sm_80_serves_sm_86_with_a_warning(check, kernel):
+    assert check(linked(kernel(*MANY)), "80+PTX,90,100f").findings == ()
+    assert "an older chip's runs on it" in warnings(check(linked(kernel(*MANY)), "86"))
+
+
+def test_binary_without_kernels_is_refused(check, kernel):
+    bundled = {"toy.libs/libother.so": linked(kernel(*MANY))}
+    assert "no binary holds GPU code" in errors(check(extension(), "90", bundled))
+
+
+def test_one_binary_that_lacks_an_architecture_is_named(check, kernel):
+    hopper = linked(kernel("-gencode=arch=compute_90,code=sm_90", "-Xfatbin=-compress-all"))
+    result = check(linked(kernel(*MANY)), "80,90", {"toy/hopper.so": hopper})
+    assert "no kernel of toy/hopper.so runs on sm_80" in warnings(result)
+
+
+def test_the_empty_cubin_of_nvccs_link_step_does_not_count(check, kernel, nvcc, tmp_path):
+    nvcc("-shared", "-arch=sm_90", "--cudart=none", kernel(*SM_80), "-o", "lib.so")
+    assert "no SASS for sm_90" in errors(check((tmp_path / "lib.so").read_bytes(), "90"))
+
+
+def test_the_parser_agrees_with_cuobjdump(cache, kernel, tmp_path):
+    compressed = kernel("-gencode=arch=compute_90,code=sm_90", "-Xfatbin=-compress-all")
+    (path := tmp_path / "lib.so").write_bytes(linked(kernel(*MANY), compressed))
+    program = conda.tool("cuda-version=13.0 cuda-cuobjdump", cache) / "bin/cuobjdump"
+    said = subprocess.check_output([program, "--dump-elf-symbols", "--dump-ptx", path], text=True)
+    listed = re.findall(r"Fatbin (elf|ptx) code:\n=+\narch = (\w+)", said)
+    sass, ptx = ({parse_arch(arch) for kind, arch in listed if kind == k} for k in ("elf", "ptx"))
+    assert read_binary(path, "lib.so").gpu_code == GpuCode(sass, ptx)
+    assert {arch.name for arch in sass} == {"80", "90", "90a", "100f"}
+
+
+def test_fuzzed_fat_binaries_are_read_or_refused(kernel):
+    with open(kernel(*MANY), "rb") as file:
+        original = ELFFile(file).get_section_by_name(".nv_fatbin").data() * 2
+    headers = [
+        found.start()
+        for found in re.finditer(rb"\x50\xed\x55\xba|[\x01\x02]\x00\x01\x01", original)
+    ]
+    dice, refused = random.Random(4), 0
+    for _ in range(20_000):
+        data = bytearray(original[: dice.choice([None, None, dice.randrange(len(original))])])
+        for _ in range(dice.randint(1, 4)):
+            at = dice.choice(headers) + dice.randrange(48)
+            data[at : at + 2] = dice.choice([b"\0\0", b"\xff\xff", dice.randbytes(2)])
+        try:
+            str(read_fatbin(bytes(data), 0, dice.choice([len(data), 2**63])))
+        except FatbinError:
+            refused += 1
+    assert 0 < refused < 20_000
+
+
+@pytest.mark.parametrize(
+    ("sass", "ptx", "gpu", "answer", "said"),
+    [
+        ("80", "", 86, "yes", "machine code"),
+        ("80", "", 90, "no", "no kernel image"),
+        ("80", "80", 120, "yes", "only PTX"),
+        ("90a", "90a", 100, "no", "no kernel image"),
+        ("100f", "", 103, "yes", "machine code"),
+    ],
+)
+def test_whether_a_gpu_can_run_the_code(sass, ptx, gpu, answer, said):
+    verdict = gpu_verdict(GpuCode(frozenset(parse_archs(sass)), frozenset(parse_archs(ptx))), [gpu])
+    assert verdict.answer == answer
+    assert said in verdict.reasons[0]

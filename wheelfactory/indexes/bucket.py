@@ -4,9 +4,9 @@ import contextlib
 import os
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,6 @@ CLIENT: Any = {"timeout": timedelta(minutes=10)}
 
 
 class BucketStore(Store):
-    serves_folders = False
-
     def __init__(self, url: str, offline: bool = False) -> None:
         scheme, _, rest = url.partition("://")
         self.scheme = scheme.lower()
@@ -63,7 +61,8 @@ class BucketStore(Store):
 
     def delete(self, key: str) -> None:
         with self._explained("delete from"), contextlib.suppress(FileNotFoundError):
-            self._store.delete(key)
+            if not _gets_through(partial(self._store.delete, key)):
+                self._store.delete(key)
 
     def check_writable(self) -> None:
         """Also prove that a stale write is refused: some S3 look-alikes ignore the condition."""
@@ -82,19 +81,23 @@ class BucketStore(Store):
                 "Use a server that honours If-Match, or publish to a folder and copy that.",
             )
 
+    def serves_folders(self) -> bool:
+        return False
+
     def _try_update(self, key: str, change: Change) -> bool:
         old, version = self._get(key)
         new = change(old)
         return new is None or self._put_if(key, new, version)
 
     def _put_if(self, key: str, content: bytes, version: object) -> bool:
+        """False if someone else wrote first, or if it is unclear: the caller then reads again."""
         from obstore.exceptions import AlreadyExistsError, PreconditionError
 
+        put = partial(self._store.put, key, content, mode=version, attributes=_attributes(key))
         try:
-            self._store.put(key, content, mode=version, attributes=_attributes(key))
+            return _gets_through(put)
         except (AlreadyExistsError, PreconditionError):
             return False
-        return True
 
     def _get(self, key: str) -> tuple[bytes | None, object]:
         """The content, and the condition under which it may be replaced."""
@@ -104,7 +107,7 @@ class BucketStore(Store):
             if "NoSuchBucket" in str(error):
                 raise PublishError(f"there is no bucket {self.bucket}", "Create it.") from None
             return None, "create"
-        version = {"e_tag": result.meta["e_tag"], "version": result.meta["version"]}
+        version = {name: result.meta[name] for name in ("e_tag", "version") if result.meta[name]}
         return bytes(result.bytes()), version
 
     def _bucket_url(self) -> str:
@@ -164,11 +167,26 @@ class BucketStore(Store):
         except WheelfactoryError:
             raise
         except Exception as error:  # Three libraries, whose errors have no common base.
-            login = "gcloud auth application-default login" if self.scheme == "gs" else "aws login"
+            login = (
+                "gcloud auth application-default login" if self.scheme == "gs" else "aws configure"
+            )
             raise PublishError(
                 f"cannot {verb} {self.location}: {str(error).partition('Debug source')[0].strip()}",
                 f"Check the bucket's name and region, and your login ({login}).",
             ) from None
+
+
+def _gets_through(request: Callable[[], object]) -> bool:
+    """False if the connection broke. The library repeats only what it knows is safe to repeat."""
+    from obstore.exceptions import GenericError
+
+    try:
+        request()
+    except GenericError as error:
+        if "HTTP error" not in str(error):
+            raise
+        return False
+    return True
 
 
 def _attributes(key: str) -> dict[str, str]:

@@ -7,7 +7,7 @@ import ssl
 import threading
 import time
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -174,10 +174,11 @@ def _origin(url: str) -> tuple[str, str, int | None]:
     return parts.scheme, parts.host, parts.port
 
 
-def _trust() -> ssl.SSLContext | bool:
+@cache
+def _trust() -> ssl.SSLContext:
     for name in filter(os.environ.get, CA_VARIABLES):
         try:
             return ssl.create_default_context(cafile=os.environ[name])
         except OSError as error:
             raise InputError(f"{name} is not a CA bundle: {error}", "Correct it.") from None
-    return True
+    return httpx.create_ssl_context()

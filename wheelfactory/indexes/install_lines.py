@@ -21,6 +21,7 @@ class Access:
 
     @property
     def flags(self) -> list[str]:
+        """uv's. pip asks unbidden, and with these would pass over a keyring in its environment."""
         return ["--keyring-provider", "subprocess"] if self.username else []
 
     def url(self, url: str) -> str:
@@ -82,8 +83,8 @@ def install_lines(index: Index, chosen: Sequence[IndexFile], how: Access) -> Ins
         uv = f'UV_EXTRA_INDEX_URL="{urls}" uv pip install {shlex.join(pins)}'
     else:
         flags = [word for flag, url in sources for word in (flag, how.url(url))]
-        pip = f"pip install {shlex.join([*how.flags, *flags, *pins])}"
-        uv = f"uv {pip}"
+        pip = f"pip install {shlex.join([*flags, *pins])}"
+        uv = f"uv pip install {shlex.join([*how.flags, *flags, *pins])}"
     return InstallLines(pip, uv, "; ".join(map(_title, chosen)), how.note)
 
 

@@ -27,15 +27,15 @@ class Addresses(NamedTuple):
     simple: str
 
 
-def addresses(url: str) -> Addresses:
+def addresses(url: str, pages: str = "simple") -> Addresses:
     """Both URLs of a repository, from either one."""
     url = url.strip().rstrip("/")
     base, _, last = url.rpartition("/")
     if base.endswith("/") or last not in ("simple", "+simple", "legacy"):
-        return Addresses(f"{url}/", f"{url}/simple/")
+        return Addresses(f"{url}/", f"{url}/{pages}/")
     if last == "legacy":
         return Addresses(f"{url}/", f"{base}/simple/")
-    return Addresses(f"{base}/", f"{url}/")
+    return Addresses(f"{base}/", f"{base}/{pages if last == 'simple' else last}/")
 
 
 class Registry(Index):
@@ -44,9 +44,14 @@ class Registry(Index):
     client: Client
 
     def __init__(
-        self, name: str, config: IndexSettings, url: str, client: Client, companion: Catalog | None
+        self,
+        name: str,
+        config: IndexSettings,
+        main: Addresses,
+        client: Client,
+        companion: Catalog | None,
     ) -> None:
-        self.main = addresses(url)
+        self.main = main
         super().__init__(name, config, self.main.upload)
         if config.install_url:
             self.main = self.main._replace(simple=redact(config.install_url).rstrip("/") + "/")
@@ -255,7 +260,7 @@ class Registry(Index):
             raise InputError(f"{channel!r} is not a channel", "Write it like cu130-torch2.11.")
         repository = artifact_registry.parse_repository(value)
         url = repository.url if repository else urljoin(self.main.upload.rstrip("/"), value)
-        found = addresses(redact(url))
+        found = addresses(redact(url), "+simple" if "/+simple/" in self.main.simple else "simple")
         return self.main if found.upload == self.main.upload else found
 
 

@@ -31,7 +31,7 @@ class StaticIndex(Index):
         return f"{self.url}{channel}/simple/" if channel else f"{self.url}simple/"
 
     def source_flags(self, project: str, channel: str | None = None) -> list[str]:
-        if self.config.install_url or self.store.serves_folders:
+        if self.config.install_url or self.store.serves_folders():
             return super().source_flags(project, channel)
         return ["--find-links", f"{self.simple_url(channel)}{project_name(project)}/index.html"]
 

@@ -31,7 +31,6 @@ class Store(ABC):
 
     location: str  # For people.
     url: str  # For installers. It ends with a slash.
-    serves_folders = True  # Whether `url` answers a folder's address with its index.html.
 
     @abstractmethod
     def read(self, key: str) -> bytes | None: ...
@@ -51,6 +50,10 @@ class Store(ABC):
 
     @abstractmethod
     def check_writable(self) -> None: ...
+
+    def serves_folders(self) -> bool:
+        """Whether `url` answers a folder's address with its index.html, as installers expect."""
+        return True
 
     def write(self, key: str, content: bytes) -> None:
         self.update(key, lambda old: None if old == content else content)

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 from urllib.parse import quote, urlsplit
 
+import httpx
+
 from wheelfactory.errors import InputError, PublishError
 from wheelfactory.indexes import artifact_registry, catalog
 from wheelfactory.indexes.base import CHANNEL, Advance, Index
@@ -35,6 +37,13 @@ class WebStore(Store):
         if not self.client.get(self.url + quote(key), to=path, follow_redirects=True):
             raise PublishError(f"{self.location} lists {key}, but does not have it")
 
+    def serves_folders(self) -> bool:
+        listed = catalog.Catalog(self).overview()["projects"].values()
+        root = next((root for each in listed for root in each["roots"]), "")
+        url = self.url + f"{root}/simple/".lstrip("/")
+        request = partial(self.client.send, "GET", url, follow_redirects=True)
+        return self.client.retry(url, request).is_success
+
     def put(self, key: str, path: Path, advance: Advance) -> None:
         self.check_writable()
 
@@ -54,13 +63,17 @@ class WebStore(Store):
 def open_web_index(name: str, url: str, config: IndexSettings, settings: "Settings") -> Index:
     _check_url(url)
     client = Client(addresses(url).upload, config, settings.project, settings.offline)
-    is_registry = config.channels or config.provenance or artifact_registry.parse_repository(url)
-    if not is_registry and not settings.offline and (root := _static_root(client)):
-        index = StaticIndex(name, config, WebStore(root, client))
-        index.client = client
-        return index
+    is_known = settings.offline or artifact_registry.parse_repository(url)
+    replies = {} if is_known else {root: _ask_for_catalog(client, root) for root in _roots(client)}
+    for root, reply in replies.items():
+        if reply.is_success and catalog.is_ours(reply.content):
+            index = StaticIndex(name, config, WebStore(root, client))
+            index.client = client
+            return index
+    is_devpi = any("X-Devpi-Server-Version" in reply.headers for reply in replies.values())
     store = config.provenance and open_store(config.provenance, settings.project, settings.offline)
-    return Registry(name, config, redact(url), client, catalog.Catalog(store) if store else None)
+    main = addresses(redact(url), "+simple" if is_devpi else "simple")
+    return Registry(name, config, main, client, catalog.Catalog(store) if store else None)
 
 
 def _check_url(url: str) -> None:
@@ -75,12 +88,11 @@ def _check_url(url: str) -> None:
         raise InputError(f"{shown} is not a valid URL", fix)
 
 
-def _static_root(client: Client) -> str | None:
-    """Where a static index's catalog is, if this is one. A channel's URL leads to its index."""
+def _roots(client: Client) -> list[str]:
+    """Where a static index's catalog would be. A channel's URL leads to the whole index."""
     parent, _, last = client.url.rstrip("/").rpartition("/")
-    roots = [client.url, *([f"{parent}/"] if CHANNEL.fullmatch(last) else [])]
-    for root in roots:
-        reply = client.retry(root, partial(client.send, "GET", root + catalog.OVERVIEW))
-        if reply.is_success and catalog.is_ours(reply.content):
-            return root
-    return None
+    return [client.url, f"{parent}/"] if CHANNEL.fullmatch(last) else [client.url]
+
+
+def _ask_for_catalog(client: Client, root: str) -> httpx.Response:
+    return client.retry(root, partial(client.send, "GET", root + catalog.OVERVIEW))

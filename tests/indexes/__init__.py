@@ -1,0 +1,1 @@
+"""Publishing, and reading what was published."""

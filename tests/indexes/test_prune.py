@@ -1,0 +1,88 @@
+import pytest
+
+from tests.support.publishing import built, index_at, on_page, version_of
+from tests.support.wheels import make_wheel
+from wheelfactory import files
+from wheelfactory.indexes import prune
+from wheelfactory.indexes.publish import publish
+from wheelfactory.spec.requirements import read_requirements
+
+
+@pytest.fixture
+def nightlies(tmp_path):
+    return [built(tmp_path / "wheelhouse", day=day) for day in range(5)]
+
+
+def doomed(folder, keep, *constraints):
+    thinning = prune.plan(prune.Wheelhouse(folder), keep, read_requirements(constraints))
+    return {file.filename for file in thinning.doomed}
+
+
+def test_prune_shows_first_and_removes_only_when_told(cli, nightlies, tmp_path, cache):
+    folder = tmp_path / "index"
+    publish(nightlies, index_at(folder), cache)
+    (tmp_path / "pins.txt").write_text(f"Toy=={version_of(nightlies[0])}  # production\n")
+    shown = cli("prune", "--keep", "2", "-c", "pins.txt").stdout
+    assert shown.splitlines() == [
+        f"spare   {nightlies[0].name}  (pinned in pins.txt:1)",
+        *(f"remove  {wheel.name}" for wheel in nightlies[1:3]),
+    ]
+    assert len(on_page(folder)) == 5
+    assert cli("prune", "--keep", "2", "-c", "pins.txt", "--yes").stdout == shown
+    left = {wheel.name for wheel in (nightlies[0], *nightlies[3:])}
+    assert set(on_page(folder)) == set(on_page(folder, root="cu130-torch2.11")) == left
+    assert {path.name.partition(".whl")[0] + ".whl" for path in folder.glob("files/*/*/*")} == left
+
+
+def test_a_wheelhouse_loses_old_wheels_with_their_statements(cli, nightlies, tmp_path):
+    cli("prune", "wheelhouse", "--keep", "1", "--yes")
+    left = sorted(path.name for path in (tmp_path / "wheelhouse").iterdir())
+    assert left == [nightlies[-1].name, f"{nightlies[-1].name}.intoto.json"]
+
+
+def test_releases_and_the_last_wheel_of_each_target_stay(nightlies, tmp_path):
+    folder = tmp_path / "wheelhouse"
+    built(folder, version="0.9", day=-9, ref="v0.9.post1")
+    built(folder, day=-1, cuda="12.8")
+    built(folder, day=-1, archs=("80",))
+    built(folder, day=-1, options={"backward": "false"})
+    built(folder, day=-1, tag="cp310-cp310-linux_x86_64")
+    built(folder, day=4, revision=1)
+    make_wheel(folder, version="0.1")
+    assert doomed(folder, 2) == {wheel.name for wheel in nightlies[:3]}
+
+
+def test_every_way_to_pin_a_wheel_spares_it(nightlies, tmp_path):
+    a, b, c, d, _ = nightlies
+    pins = tmp_path / "pins.txt"
+    pins.write_text(
+        f"toy @ https://example.invalid/{a.name.replace('+', '%2B')}#sha256=00\n"
+        f"toy=={version_of(b)} \\\n  --hash=sha256:{files.sha256(b)}\n"
+        f"./wheelhouse/{c.name}\ntoy>=0.5\nother==1.0\n"
+    )
+    assert doomed(a.parent, 1, pins) == {d.name}
+    pins.write_text("toy==1.0")
+    assert doomed(a.parent, 1, pins) == set()
+
+
+def test_a_yanked_nightly_does_not_count_as_kept(nightlies, tmp_path, cache):
+    index = index_at(tmp_path / "index")
+    results = publish(nightlies, index, cache)
+    index.yank([results[-1].file])
+    assert {f.filename for f in prune.plan(index, 1, []).doomed} == {w.name for w in nightlies[:3]}
+
+
+def test_an_interrupted_prune_is_finished_by_the_next(cli, nightlies, tmp_path, cache):
+    index = index_at(tmp_path / "index")
+    results = publish(nightlies, index, cache)
+    index.catalog.change("toy", lambda record: record.drop(each.file for each in results[:4]))
+    cli("prune", "--keep", "1", "--yes")
+    assert list(on_page(tmp_path / "index")) == [nightlies[4].name]
+    assert [path.name for path in (tmp_path / "index").rglob("*.whl")] == [nightlies[4].name]
+
+
+def test_bad_input_removes_nothing(cli, nightlies, registry, logged_in):
+    assert "Keep 1" in cli("prune", "wheelhouse", "--keep", "0", "--yes", code=2).stderr
+    assert "typo" in cli("prune", "wheelhouse", "--keep=1", "--yes", "-c", "typo", code=2).stderr
+    assert "cleanup policies" in cli("prune", registry.url, "--keep", "1", code=2).stderr
+    assert all(wheel.exists() for wheel in nightlies)

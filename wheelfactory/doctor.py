@@ -1,0 +1,163 @@
+"""Find out, before a build does, what this machine and its access to the index lack."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Literal
+
+from wheelfactory.environments import conda, container, machine
+from wheelfactory.environments.place import Place
+from wheelfactory.environments.probe import gpus, probe
+from wheelfactory.errors import InputError, WheelfactoryError
+from wheelfactory.indexes import open_index
+from wheelfactory.process import redact, run
+from wheelfactory.spec.settings import Settings
+
+GIB = 2**30
+OLDEST_GIT = (2, 32)
+# A CUDA toolchain and torch take about 10 GiB, and one heavy kernel over 6 GiB of memory.
+ROOMY_DISK, LEAST_DISK, ROOMY_MEMORY = 20 * GIB, 2 * GIB, 8 * GIB
+
+Status = Literal["ok", "warning", "failed"]
+Verdict = tuple[Status, str]
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Status
+    detail: str  # With the fix, unless all is well.
+
+
+def examine(settings: Settings, round_trip: bool = False) -> Iterator[Finding]:
+    """Every check, as it ends. One that fails does not stop the rest."""
+    for name, check in MACHINE_CHECKS.items():
+        yield _finding(name, partial(check, settings))
+    for name in [settings.to] if settings.to else list(settings.indexes) or [None]:
+        yield from _examine_index(name, settings, round_trip)
+
+
+def _finding(name: str, check: Callable[[], Verdict]) -> Finding:
+    try:
+        return Finding(name, *check())
+    except (WheelfactoryError, OSError) as error:
+        return Finding(name, "failed", redact(str(error)))
+
+
+def _git(settings: Settings) -> Verdict:
+    said = run(["git", "--version"]).stdout.strip()
+    if tuple(map(int, re.findall(r"\d+", said)[:2])) < OLDEST_GIT:
+        return "failed", f"{said}\nInstall git {OLDEST_GIT[0]}.{OLDEST_GIT[1]} or newer."
+    return "ok", said
+
+
+def _engine(settings: Settings) -> Verdict:
+    if settings.builder == "local":
+        return "ok", "not needed with builder = local"
+    if settings.builder != "auto":
+        container.require_engine(settings.builder, f"builder = {settings.builder}")
+    if engine := container.find_engine(settings.builder):
+        return "ok", run([engine, "--version"]).stdout.strip()
+    return "ok", "neither podman nor docker answers, so builds run locally"
+
+
+def _toolchain(settings: Settings) -> Verdict:
+    if settings.toolchain == "conda":
+        said = run([conda.tool("ninja", settings.cache) / "bin/ninja", "--version"]).stdout.strip()
+        return "ok", f"conda-forge's programs install and run here (ninja {said})"
+    if settings.base_image:
+        return "ok", f"that of {settings.base_image}, which a build checks first"
+    homes = [os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/bin", os.environ.get("PATH", "")]
+    gcc = run(["g++", "-dumpfullversion"]).stdout.strip()
+    if not (nvcc := shutil.which("nvcc", path=os.pathsep.join(homes))):
+        return "warning", f"g++ {gcc}, no nvcc\nSet CUDA_HOME, or drop toolchain = system."
+    release = re.findall(r"release (\S+),", run([nvcc, "--version"]).stdout)
+    return "ok", f"g++ {gcc}, nvcc {''.join(release)}"
+
+
+def _sandbox(settings: Settings) -> Verdict:
+    engine = settings.builder != "local" and container.find_engine(settings.builder)
+    if Place(engine or None, sandbox=settings.sandbox).isolates(settings.cache):
+        return "ok", f"{engine or 'bubblewrap'} cuts the network while compiling"
+    return "warning", "builds can reach the network\nAllow user namespaces, or install podman."
+
+
+def _disk(settings: Settings) -> Verdict:
+    free = {path: _free_space(path) for path in (settings.cache.root, settings.out.absolute())}
+    said = ", ".join(f"{size / GIB:.0f} GiB free for {path}" for path, size in free.items())
+    if min(free.values()) >= ROOMY_DISK:
+        return "ok", said
+    status: Status = "failed" if min(free.values()) < LEAST_DISK else "warning"
+    return status, f"{said}\nRun `wheelfactory cache prune`, or move the cache with --cache-dir."
+
+
+def _free_space(path: Path) -> int:
+    nearest = next(each for each in (path, *path.parents) if each.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"cannot write to {path}", "Choose another --cache-dir or --out.")
+    return shutil.disk_usage(nearest).free
+
+
+def _memory(settings: Settings) -> Verdict:
+    memory = settings.memory or machine.memory()
+    said = f"{memory / GIB:.1f} GiB for {machine.cores()} cores"
+    if memory < ROOMY_MEMORY:
+        return "warning", f"{said}\nOne heavy CUDA kernel can need over 6 GiB. Allow 8 or more."
+    return "ok", said
+
+
+def _gpu(settings: Settings) -> Verdict:
+    found = ", ".join(f"sm_{each}" for each in gpus())
+    return "ok", found or "none, which only `verify --gpu` needs"
+
+
+def _packages(settings: Settings) -> Verdict:
+    from wheelfactory.downstream.conflicts import problems
+    from wheelfactory.downstream.consumer import active_python
+
+    python = active_python()
+    if found := problems(probe(python).distributions, settings.project):
+        return "failed", "\n".join(found)
+    return "ok", f"no leftovers or known clashes in {python}"
+
+
+MACHINE_CHECKS: dict[str, Callable[[Settings], Verdict]] = {
+    "git": _git,
+    "engine": _engine,
+    "toolchain": _toolchain,
+    "sandbox": _sandbox,
+    "disk": _disk,
+    "memory": _memory,
+    "gpu": _gpu,
+    "packages": _packages,
+}
+
+
+def _examine_index(name: str | None, settings: Settings, round_trip: bool) -> Iterator[Finding]:
+    from wheelfactory.indexes import round_trip as trip
+
+    opened = cache(partial(open_index, None if settings.to else name, settings))
+
+    def read() -> Verdict:
+        opened().all_files(trip.PROJECT)
+        return "ok", opened().simple_url()
+
+    def upload() -> Verdict:
+        opened().check_upload_access()
+        client = opened().client
+        login = client.login() if client else None
+        return "ok", f"{opened()}" + (f", as {login.username} from {login.source}" if login else "")
+
+    def there_and_back() -> Verdict:
+        with settings.cache.scratch() as folder:
+            return "ok", trip.round_trip(opened(), folder)
+
+    title = f"index {name}" if name in settings.indexes else "index"
+    findings = [_finding(f"{title}: read", read), _finding(f"{title}: upload", upload)]
+    yield from findings
+    if round_trip and all(each.status == "ok" for each in findings):
+        yield _finding(f"{title}: round trip", there_and_back)

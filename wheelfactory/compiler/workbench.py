@@ -146,12 +146,16 @@ def _stand_in(box: Box, python: Venv, tools: Toolchain) -> None:
             link.symlink_to(box.root / path.relative_to(box.folder))
 
 
+def _wheel_headers(box: Box) -> list[str]:
+    folders = sorted(box.folder.glob("site/nvidia/*/include"))
+    return [str(box.root / path.relative_to(box.folder)) for path in folders]
+
+
 def _config(
     build: Build, box: Box, tools: Toolchain, tree: Path, relayed: bool
 ) -> dict[str, object]:
     root, steps, target = box.root, build.steps, build.target
     version = f"python{target.python}"
-    headers = sorted(box.folder.glob("site/nvidia/*/include"))
     prefix = [root / "toolchain"] if tools.prefix else []
     toolkit = [root / "cuda"] if tools.cuda else []
     others = [box.folder / "site", *([tools.prefix] if tools.prefix else [])]
@@ -183,7 +187,7 @@ def _config(
         ],
         "include": [
             *(f"{each}/include" for each in (*toolkit, *prefix)),
-            *(str(root / path.relative_to(box.folder)) for path in headers),
+            *_wheel_headers(box),
         ],
         "library": [
             *(f"{each}/{name}" for each in toolkit for name in ("lib", "lib/stubs")),
@@ -220,7 +224,8 @@ def _variables(build: Build, box: Box, python: Venv, jobs: int) -> dict[str, str
     env |= {"VIRTUAL_ENV": f"{root}/env", "PIP_NO_INDEX": "1"}
     if build.target.cuda:
         env |= dict.fromkeys(["CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT"], f"{root}/cuda")
-        env |= {"CUDACXX": f"{root}/cuda/bin/nvcc"}
+        env |= {"CUDACXX": f"{root}/cuda/bin/nvcc", "CMAKE_LIBRARY_PATH": f"{root}/links"}
+        env |= {"CMAKE_INCLUDE_PATH": ":".join(_wheel_headers(box))}
         env |= {"TORCH_CUDA_ARCH_LIST": "{archs-dotted}", "CUDAARCHS": "{archs}"}
     for option, value in build.omitted():
         env |= {k.replace("{value}", value.upper()): v for k, v in option.omitted_env.items()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from wheelfactory import files
 from wheelfactory.errors import InputError
@@ -89,7 +90,9 @@ class Resolver:
             constraints=own,
             recipe_files={RECIPE_FILE: text},
             builder=BuilderRecord(
-                image=example.image, supplies_framework=bool(supplied), toolchain=settings.toolchain
+                image=example.image,
+                supplies_framework=bool(supplied),
+                toolchain=_toolchain(settings, bool(supplied)),
             ),
         )
         venv = example.venv if supplied else None
@@ -149,6 +152,12 @@ def _default_variant(recipe: Recipe, request: Request) -> tuple[str, ...]:
         names = [framework.name for framework in example.frameworks][:1]
     fitting = [key for key, each in recipe.variants.items() if set(each.frameworks) & set(names)]
     return tuple(fitting or list(recipe.variants)[:1])
+
+
+def _toolchain(settings: Settings, supplied: bool) -> Literal["conda", "system"]:
+    """A recipe's own image, if it holds the framework, holds the CUDA libraries that fit it."""
+    chosen = settings.base_image or settings.match or "toolchain" in settings.origins
+    return "system" if supplied and not chosen else settings.toolchain
 
 
 def _refuse(steps: Steps) -> None:

@@ -131,11 +131,12 @@ def source_version(source: SourceRecord, steps: Steps, cache: Cache) -> str | No
         return source.version
     if not steps.version_file:
         return None
-    found = re.search(steps.version_pattern, read_file(source, steps.version_file, cache) or "")
+    texts = (read_file(source, name, cache) for name in steps.version_file)
+    found = re.search(steps.version_pattern, next(filter(None, texts), ""))
     try:
         return Version(found[1] if found else "").public
     except (InvalidVersion, IndexError):
         raise InputError(
-            f"{steps.version_file} of {source.location} holds no version",
+            f"{' or '.join(steps.version_file)} of {source.location} holds no version",
             "Check the source and commit, or the recipe's version-file and version-pattern.",
         ) from None

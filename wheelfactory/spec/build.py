@@ -78,7 +78,9 @@ class Build:
         target, kind = self.target, "sdist" if self.provenance.source.kind == "sdist" else "git"
         versions = {"version": self.version, "cuda": target.cuda, "python": target.python}
         versions |= {framework.name: framework.version for framework in target.frameworks}
-        return self.recipe.steps(Facts(self.variants, self.options, kind, target.machine, versions))
+        archs = tuple(arch.number for arch in target.gpu_archs)
+        facts = Facts(self.variants, self.options, kind, target.machine, versions, archs)
+        return self.recipe.steps(facts)
 
     @functools.cached_property
     def label(self) -> Label:

@@ -1,7 +1,7 @@
 """A recipe: how one package is built. docs/reference/recipes.md describes every key."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -36,6 +36,11 @@ def _package_name(text: str) -> None:
         raise ValueError("Not the name of a package")
 
 
+def _has_group(pattern: str) -> None:
+    if not re.compile(pattern).groups:
+        raise ValueError("Put brackets around the part that is the version")
+
+
 One = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Texts = Annotated[tuple[str, ...], One]
 Specifier = Annotated[str, _parsed_by(SpecifierSet)]
@@ -50,8 +55,10 @@ class Steps(Model):
     sdist: str | None = None
     distribution: str | None = None
     subdirectory: str = ""
-    version_file: str | None = None
-    version_pattern: Pattern = r"__version__\s*=\s*[\"']([^\"']+)"
+    version_file: Texts = ()
+    version_pattern: Annotated[Pattern, _parsed_by(_has_group)] = (
+        r"__version__\s*=\s*[\"']([^\"']+)"
+    )
     skip_submodules: Texts = ()
     patches: Texts = ()
     refuse: str | None = None
@@ -100,7 +107,8 @@ class Condition(Model):
     python: Specifier | None = None
     platform: Annotated[str, AfterValidator(parse_machine)] | None = None
     source: Literal["git", "sdist"] | None = None
-    variant: str | None = None
+    variant: Words = ()  # All of them are chosen.
+    arch: Specifier | None = None  # One of the architectures, as a number such as 90, is in it.
     option: dict[str, str] = {}
 
 
@@ -122,6 +130,16 @@ class Option(Model):
     default: Words | None = None  # None: all of them.
     leaves_out: Texts = ()
     omitted_env: dict[str, str] = {}
+    at_least_one: bool = False
+    versions: dict[str, Specifier] = {}  # The package's versions that have a value, if not all.
+
+    @model_validator(mode="after")
+    def _values_can_be_chosen(self) -> "Option":
+        if not all(re.fullmatch(r"(?!none$)[a-z0-9][a-z0-9_.-]*", each) for each in self.values):
+            raise ValueError("Write each value as one word in lower case, other than `none`")
+        if unknown := {*self.defaults, *self.versions} - {*self.values}:
+            raise ValueError(f"Add {', '.join(sorted(unknown))} to `values`")
+        return self
 
     @property
     def defaults(self) -> tuple[str, ...]:
@@ -146,6 +164,7 @@ class Facts:
     source: str | None = None
     platform: str | None = None
     versions: Mapping[str, str | None] = field(default_factory=dict)  # version, cuda, torch...
+    archs: tuple[int, ...] = ()
 
     def meet(self, condition: Condition) -> bool:
         for name in ("version", "cuda", "torch", "jax", "python"):
@@ -156,7 +175,11 @@ class Facts:
         return (
             condition.source in (None, self.source)
             and condition.platform in (None, self.platform)
-            and condition.variant in (None, *self.variants)
+            and set(condition.variant) <= set(self.variants)
+            and (
+                not condition.arch
+                or any(str(n) in SpecifierSet(condition.arch) for n in self.archs)
+            )
             and all(value in self.options.get(key, ()) for key, value in condition.option.items())
         )
 
@@ -175,6 +198,20 @@ class Recipe(Steps):
     folder: Path | None = None  # This and the file's text are set by loading.
     text: str = ""
 
+    @model_validator(mode="after")
+    def _rules_can_apply(self) -> "Recipe":
+        """A rule with a misspelt name would never apply, and nothing would say so."""
+        for name in self.options:
+            if name != (spelling := canonicalize_name(name)):
+                raise InputError(f"the option {name!r} cannot be chosen", f"Name it {spelling}.")
+        for rule in self.rules:
+            for name in rule.when.variant:
+                _require_known("variant", name, self.variants)
+            for name, value in rule.when.option.items():
+                _require_known("option", name, self.options)
+                _require_known(f"value of {name}", value, self.options[name].values)
+        return self
+
     def steps(self, facts: Facts) -> Steps:
         """The recipe, then the chosen variants, then each rule that applies, in order."""
         chosen = [self.variants[name] for name in facts.variants]
@@ -185,7 +222,18 @@ class Recipe(Steps):
                 if isinstance(value, tuple):
                     value = tuple(dict.fromkeys(merged.get(key, ()) + value))
                 merged[key] = {**merged.get(key, {}), **value} if isinstance(value, dict) else value
+        if absent := next(self._absent_values(facts), None):
+            merged.setdefault("refuse", absent)
         return Steps.model_construct(**merged)
+
+    def _absent_values(self, facts: Facts) -> Iterator[str]:
+        """What was asked for by name, and this version of the package does not have."""
+        version = facts.versions.get("version")
+        for name, chosen in facts.options.items():
+            option = self.options[name]
+            for value, versions in option.versions.items() if chosen != option.defaults else ():
+                if version and value in chosen and not facts.meet(Condition(version=versions)):
+                    yield f"{self.name} {version} has no {name} {value} (only {versions} has)"
 
     def choose_variants(self, words: Sequence[str]) -> tuple[str, ...]:
         names = {each: name for name, v in self.variants.items() for each in (name, *v.aliases)}
@@ -203,7 +251,7 @@ class Recipe(Steps):
                 fix = documents.suggestion(name, self.options) if self.options else "It has none."
                 raise InputError(f"{self.name} has no option {key!r}", fix)
             option, words = self.options[name], re.findall(r"[^,;\s]+", text.lower())
-            if words == ["none"] and not option.leaves_out:
+            if words == ["none"] and not (option.leaves_out or option.at_least_one):
                 words = []
             elif not words or set(words) - set(option.values):
                 fix = f"Choose from: {', '.join(option.values)}."
@@ -221,6 +269,12 @@ class Recipe(Steps):
     def read(self, name: str) -> str:
         """A file of the recipe's folder."""
         return files.read_text((self.folder or Path()) / name)
+
+
+def _require_known(kind: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        fix = documents.suggestion(name, known) if known else "The recipe has none."
+        raise InputError(f"a rule names the unknown {kind} {name!r}", fix)
 
 
 def load_recipe(path: Path) -> Recipe:

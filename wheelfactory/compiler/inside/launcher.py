@@ -87,6 +87,8 @@ def extra_flags(tool: str, job: arguments.Compile, key: str, config: Config) -> 
         start = re.split(r"(?m)^\s*#\s*(?:define|undef|if|pragma)", file.read())[0]
     included = {os.path.basename(name) for name in re.findall(r'include\s*["<](.+?)[">]', start)}
     headers = [path for path in config["precompile"] if os.path.basename(path) in included]
+    # Of two headers with one name, a file means the one in its own part of the tree.
+    headers.sort(key=lambda path: -len(os.path.commonpath([path, os.path.abspath(job.source)])))
     return ["-include", headers[0]] if headers else []
 
 

@@ -1,4 +1,4 @@
-"""Layer normalisation, forward and backward, against each framework that the wheel was built for."""
+"""Layer normalisation, forward and backward, against each framework that the wheel is for."""
 
 import importlib.util
 import os

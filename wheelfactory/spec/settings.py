@@ -119,6 +119,7 @@ class Settings(Selection):
     jobs: int | None = Field(None, ge=1)
     memory: Size | None = None
     ray: str | None = None
+    ray_wait: int = Field(0, ge=0)
     out: Path = Path("wheelhouse")
     cache_dir: Path | None = None
     cache_size: Size = 50 * 2**30

@@ -57,6 +57,13 @@ def test_record_that_disagrees_is_refused(tmp_path, check):
     assert "RECORD lists what the wheel lacks: toy/gone.py" in text
 
 
+@pytest.mark.parametrize("record", ["toy/a,md5=AAAA,0", "toy/a"])
+def test_unusable_record_is_refused(tmp_path, check, record):
+    members = read_zip(path := make_wheel(tmp_path)) | {f"{INFO}/RECORD": record}
+    write_zip(path, members)
+    assert "RECORD cannot be used" in errors(check(path))
+
+
 def test_what_twine_rejects_is_refused(tmp_path, check):
     path = make_wheel(tmp_path, metadata="Description-Content-Type: text/x-rst\n\n`broken\n")
     assert "twine check rejects it" in errors(check(path))

@@ -177,7 +177,9 @@ def _verify(
 
 def _require_full_install(wheel: Path) -> None:
     """A GPU machine may have been given only what the smoke test needs."""
-    if missing := [name for name in ("auditwheel", "rattler", "twine") if not find_spec(name)]:
+    if missing := [
+        name for name in ("auditwheel", "pip", "rattler", "twine") if not find_spec(name)
+    ]:
         raise InputError(
             f"{wheel.name} needs all the checks, and this Python lacks {', '.join(missing)}",
             "To run only the smoke test, keep its passing statement beside it, and use --gpu in an "

@@ -11,18 +11,11 @@ from wheelfactory.wheels.archive import read_member
 from wheelfactory.wheels.zipwriter import BLOCK, record_hash
 
 UNLISTED = ("RECORD", "RECORD.jws", "RECORD.p7s")
-ALGORITHMS = ("sha256", "sha384", "sha512")
 
 
 class Line(NamedTuple):
     hash: str
     size: str
-
-    @property
-    def algorithm(self) -> str:
-        """The one named, if wheels may use it."""
-        name = self.hash.partition("=")[0]
-        return name if name in ALGORITHMS else ALGORITHMS[0]
 
 
 ABSENT = Line("", "")
@@ -43,11 +36,11 @@ def format_record(lines: Mapping[str, Line]) -> bytes:
     return text.getvalue().encode()
 
 
-def measure(archive: zipfile.ZipFile, name: str, algorithm: str = ALGORITHMS[0]) -> Line:
+def measure(archive: zipfile.ZipFile, name: str) -> Line:
     """The line that is true of a member."""
-    digest, size = hashlib.new(algorithm), 0
+    digest, size = hashlib.sha256(), 0
     with archive.open(name) as member:
         while block := member.read(BLOCK):
             digest.update(block)
             size += len(block)
-    return Line(record_hash(algorithm, digest.digest()), str(size))
+    return Line(record_hash(digest.digest()), str(size))

@@ -86,7 +86,7 @@ class ZipWriter:
                     self._file.write(packed)
         self._file.write(LAST_BLOCK)
         self._complete(replace(entry, crc=crc, packed_size=self._file.tell() - start))
-        return record_hash("sha256", sha256.digest())
+        return record_hash(sha256.digest())
 
     def close(self) -> None:
         start = self._file.tell()
@@ -112,8 +112,8 @@ def is_executable(info: zipfile.ZipInfo) -> bool:
     return bool(info.external_attr >> 16 & 0o100)
 
 
-def record_hash(algorithm: str, digest: bytes) -> str:
-    return f"{algorithm}={base64.urlsafe_b64encode(digest).decode().rstrip('=')}"
+def record_hash(digest: bytes) -> str:
+    return f"sha256={base64.urlsafe_b64encode(digest).decode().rstrip('=')}"
 
 
 def _deflate(block: bytes) -> bytes:

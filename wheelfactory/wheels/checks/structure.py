@@ -1,5 +1,6 @@
 """Check 1: the file name, METADATA, WHEEL, folders and RECORD agree, and the tools accept them."""
 
+import csv
 import html
 import os
 import site
@@ -7,16 +8,20 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name, canonicalize_version
 
 from wheelfactory import process
-from wheelfactory.wheels.archive import Wheel, open_zip
+from wheelfactory.wheels.archive import Wheel
 from wheelfactory.wheels.infer import accepts_python
-from wheelfactory.wheels.record import ABSENT, UNLISTED, measure, read_record
+from wheelfactory.wheels.record import UNLISTED, Line, read_record
 from wheelfactory.wheels.report import Check, Finding, fault, judged, listing
 from wheelfactory.wheels.subject import Subject
+
+if TYPE_CHECKING:
+    from wheel.wheelfile import WheelFile
 
 ADOPT = "Run `wheelfactory adopt` on it, which rewrites them all together."
 SCHEMES = ("purelib", "platlib", "headers", "scripts", "data")
@@ -24,12 +29,12 @@ SCHEMES = ("purelib", "platlib", "headers", "scripts", "data")
 
 def check(subject: Subject, folder: Path) -> Check:
     wheel = subject.wheel
-    with ThreadPoolExecutor(1) as pool:
-        record = pool.submit(lambda: list(_record(wheel)))
-        found = [*_names(wheel), *_wheel_file(wheel), *unreadable_requirements(wheel)]
-        found += _label(wheel)
-        found += [] if found else _tools(subject, folder)
-    return judged("structure", [*found, *record.result()], f"{len(wheel.members)} members")
+    found = [*_names(wheel), *_wheel_file(wheel), *unreadable_requirements(wheel), *_label(wheel)]
+    if not found:  # Otherwise the tools would only say the same, less clearly.
+        with ThreadPoolExecutor(1) as pool:
+            record = pool.submit(lambda: list(_record(wheel)))
+            found = [*_tools(subject, folder), *record.result()]
+    return judged("structure", found, f"{len(wheel.members)} members")
 
 
 def unreadable_requirements(wheel: Wheel) -> Iterator[Finding]:
@@ -81,20 +86,37 @@ def _label(wheel: Wheel) -> Iterator[Finding]:
 
 
 def _record(wheel: Wheel) -> Iterator[Finding]:
+    from wheel.wheelfile import WheelError, WheelFile
+
+    edited = "the wheel was edited after it was built", "Build it again."
     held = set(wheel.members) - {f"{wheel.dist_info}/{name}" for name in UNLISTED}
-    with open_zip(wheel.path) as archive:
-        lines = read_record(archive, wheel.dist_info)
-        stated = {name: lines.get(name, ABSENT) for name in sorted(held)}
-        wrong = [n for n, line in stated.items() if measure(archive, n, line.algorithm) != line]
-    absent = [name for name in lines if name not in held and lines[name].hash and name[-1:] != "/"]
+    try:
+        with WheelFile(wheel.path) as archive:
+            lines = read_record(archive, wheel.dist_info)
+            listed = {name for name in lines if lines[name].hash and not name.endswith("/")}
+            wrong = {name for name in held & listed if not _is_intact(archive, name, lines[name])}
+    except (WheelError, ValueError, csv.Error) as error:
+        yield fault(f"RECORD cannot be used: {error}", *edited)
+        return
     for what, names in {
-        "does not list": [name for name in wrong if name not in lines],
-        "has the wrong hash or size for": [name for name in wrong if name in lines],
-        "lists what the wheel lacks:": absent,
+        "does not list": held - listed,
+        "has the wrong hash or size for": wrong,
+        "lists what the wheel lacks:": listed - set(wheel.members),
     }.items():
         if names:
-            cause = "the wheel was edited after it was built"
-            yield fault(f"RECORD {what} {listing(names)}", cause, "Build it again.")
+            yield fault(f"RECORD {what} {listing(sorted(names))}", *edited)
+
+
+def _is_intact(archive: "WheelFile", name: str, line: Line) -> bool:
+    """WheelFile compares the hash when a member has been read to its end."""
+    from wheel.wheelfile import WheelError
+
+    try:
+        with archive.open(name) as member:
+            size = sum(map(len, iter(lambda: member.read(2**20), b"")))
+    except WheelError:
+        return False
+    return line.size in ("", str(size))
 
 
 def _tools(subject: Subject, folder: Path) -> Iterator[Finding]:

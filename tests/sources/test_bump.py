@@ -64,7 +64,9 @@ def test_bump_pins_freezes_and_keeps_every_comment(path, repo, move):
     assert f"Toy: pinned at {head(repo)[:7]}" in move()
     dated = f"patches/toy/{time.strftime('%Y-%m-%d', time.gmtime())}"
     assert path.read_text() == (
-        MANIFEST.replace('"pull/7/head"', f'{{from = "pull/7/head", file = "{dated}-pull-7.patch"}}')
+        MANIFEST.replace(
+            '"pull/7/head"', f'{{from = "pull/7/head", file = "{dated}-pull-7.patch"}}'
+        )
         .replace(
             '"origin/patch/tables"',
             f'{{from = "origin/patch/tables", file = "{dated}-origin-patch-tables.patch"}}',
@@ -85,7 +87,9 @@ def test_bump_prints_commit_ranges_and_keeps_the_file_of_a_force_pushed_patch(pa
     assert re.search(rf"{old[:7]}..{head(repo)[:7]} \(2 commits\)\n +\w+ Add b\n +\w+ Add a", said)
     now = load_manifest(path).source("toy").patches
     assert now[0] == frozen[0]
-    assert "+1" in (path.parent / frozen[1]).read_text() and "+2" in (path.parent / now[1]).read_text()
+    assert (
+        "+1" in (path.parent / frozen[1]).read_text() and "+2" in (path.parent / now[1]).read_text()
+    )
     git(repo, "reset", "--hard", old)
     assert "(0 commits; 2 dropped)" in move()
 
@@ -194,7 +198,9 @@ def test_a_nightly_wheel_is_pinned_afterwards(path, repo, move, cache, empty_cac
     commit_on(repo, "refs/heads/patch/tables", {"tables.h": "nightly\n"})
     source = resolve_entry("toy", load_manifest(path), "nightly", cache)
     digest = "sha256:" + "ab" * 32
-    builder = BuilderRecord(image=f"docker.io/library/ubuntu@{digest}", requirements=("wheel==0.5",))
+    builder = BuilderRecord(
+        image=f"docker.io/library/ubuntu@{digest}", requirements=("wheel==0.5",)
+    )
     provenance = make_provenance("toy", source=source, builder=builder)
     wheel = make_wheel(tmp_path, "toy", "1.0", provenance=provenance)
     commit(repo, {"a": "2"})

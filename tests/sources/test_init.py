@@ -87,7 +87,10 @@ def test_artifact_registry_gets_its_table_and_commands(cli, folder):
         (["--cuda", "new"], "not a CUDA version"),
         (["--index", "https://me:s3cret@host.invalid/"], "holds a login"),
         (["--workflow", "github", "--requirement", "git+https://s3cret@host.invalid/w"], "a login"),
-        (["--workflow", "github", "--requirement", "https://h.invalid/${{github.token}}"], "is not"),
+        (
+            ["--workflow", "github", "--requirement", "https://h.invalid/${{github.token}}"],
+            "is not",
+        ),
     ],
 )
 def test_bad_flags_write_nothing(cli, folder, words, message):
@@ -134,7 +137,9 @@ def test_a_bad_toolbox_manifest_is_explained(tmp_path, text, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("words", [[], ["--manifest", "--requirement", "git+https://h.invalid/w@v1"]])
+@pytest.mark.parametrize(
+    "words", [[], ["--manifest", "--requirement", "git+https://h.invalid/w@v1"]]
+)
 def test_the_workflow_passes_actionlint_and_shellcheck(cli, folder, cache, words):
     cli("init", "--workflow", "github", *words, cwd=folder)
     programs = conda.tool("actionlint shellcheck", cache) / "bin"

@@ -30,8 +30,17 @@ def registry(tmp_path):
     config = {"version": 0.1, "storage": storage, "http": {"addr": "127.0.0.1:0"}}
     (tmp_path / "registry.yml").write_text(json.dumps(config))
     # It would read REGISTRY_AUTH_FILE as a setting of its own.
-    argv = ["env", "-u", "REGISTRY_AUTH_FILE", "docker-registry", "serve", tmp_path / "registry.yml"]
-    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
+    argv = [
+        "env",
+        "-u",
+        "REGISTRY_AUTH_FILE",
+        "docker-registry",
+        "serve",
+        tmp_path / "registry.yml",
+    ]
+    with subprocess.Popen(
+        argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as server:
         try:
             lines = (re.search(r"listening on ([\d.:]+)", line) for line in server.stdout)
             yield next(filter(None, lines))[1]

@@ -35,7 +35,7 @@ env:
   # What takes long to make again. Toolchains and environments are quicker to download.
   KEPT: |
     /tmp/wheelfactory/objects
-    /tmp/wheelfactory/history
+    /tmp/wheelfactory/costs
     /tmp/wheelfactory/git
     /tmp/wheelfactory/sdists
 

@@ -25,7 +25,8 @@ from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES
 
 HEADER = "# format = 1. Written by `wheelfactory bump`; state what you need in manifest.toml.\n"
-BASE = ("setuptools", "wheel", "ninja", "packaging")  # Backends ask for these once they run.
+# What drives every build, and what backends ask for once they run.
+BASE = ("build", "setuptools", "wheel", "ninja", "packaging")
 Built = tuple[Recipe | None, SourceRecord]
 
 

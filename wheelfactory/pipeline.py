@@ -35,8 +35,7 @@ class Pipeline:
         """`requirements` waits for the wheels that this one needs, and returns their folders."""
         cache, out = self.settings.cache, self.settings.out
         task.step("source")
-        skip = build.steps.skip_submodules
-        tree, source = source_tree(build.provenance.source, cache, task.say, skip_submodules=skip)
+        tree, source = self.source(build, task)
         with cache.scratch() as folder:
             wheel = self.make(build, tree, source, folder, task)
             with failures.keeping(build, out, wheel=wheel):
@@ -51,6 +50,13 @@ class Pipeline:
                 )
         failures.forget(build, out, cache)
         return admitted
+
+    def source(self, build: Build, task: Task) -> tuple[Path, SourceRecord]:
+        """The pristine tree, and its record with the submodules filled in."""
+        record, skip = build.provenance.source, build.steps.skip_submodules
+        where = record.model_copy(update={"location": build.mirror or record.location})
+        tree, found = source_tree(where, self.settings.cache, task.say, skip_submodules=skip)
+        return tree, found.model_copy(update={"location": record.location})
 
     def make(
         self, build: Build, tree: Path, source: SourceRecord, folder: Path, task: Task

@@ -41,7 +41,7 @@ class Session:
         self.stopped = threading.Event()
         self._scheduler, self._history = scheduler, history
         self._confirm, self._elsewhere = confirm, elsewhere
-        self._confirmed = threading.Event()
+        self.confirmed = threading.Event()
         self._recorded: queue.Queue[list[str]] = queue.Queue()
         self._looking_up: set[str] = set()
         self._last_arrival = 0.0
@@ -88,7 +88,7 @@ class Session:
                 except WheelfactoryError as error:
                     self.stop(error)
                     self._wait(lambda: False)
-                self._confirmed.set()
+                self.confirmed.set()
             case "idle":
                 self._wait(self._runs_in_series)
             case "record":
@@ -119,7 +119,7 @@ class Session:
     def _gathered(self) -> bool:
         """To start the longest file first, wait for those that were launched together."""
         quiet = time.monotonic() > self._last_arrival + GATHER_SECONDS
-        return self._confirmed.is_set() and (quiet or not self._looking_up)
+        return self.confirmed.is_set() and (quiet or not self._looking_up)
 
     def _compile(self, job: Message, exchange: Exchange) -> Message:
         self._looking_up.discard(job["key"])
@@ -150,7 +150,7 @@ class Session:
         peak, width, budget = cost.peak, job["archs"], self._scheduler.memory
         while True:
             with self._scheduler.queued(Ticket(seconds, peak, width, self._gathered)) as ticket:
-                self._wait(self._gathered, 0.02 if self._confirmed.is_set() else 0.1)
+                self._wait(self._gathered, 0.02 if self.confirmed.is_set() else 0.1)
                 while not (self._scheduler.dispatch() or ticket.admitted.wait(1)):  # type: ignore[func-returns-value]
                     self._wait(lambda: not self.stopped.is_set())
                 self.tally.files[job["key"]].started = time.monotonic()

@@ -24,6 +24,7 @@ class Store:
     cache: Cache
     size: int
     remote: str | None = None  # A folder, or an HTTP(S) URL that takes GET and PUT.
+    recompile: bool = False
 
     def __post_init__(self) -> None:
         if self.remote and "://" in self.remote and not self.remote.startswith(("http", "file")):
@@ -57,6 +58,8 @@ class Store:
             # Each new hard link to a header changes its ctime, and sources are fresh copies.
             "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime",
         }
+        if self.recompile:  # An empty cache, which the work ahead of the build still needs.
+            env["CCACHE_DIR"] = str(box.root / "new-cache")
         if box.root == box.folder:
             env["CCACHE_BASEDIR"] = str(box.root)
         if folder := self.shared_folder:

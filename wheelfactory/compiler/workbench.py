@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -39,6 +40,7 @@ class Workbench:
     box: Box
     python: Path
     env: dict[str, str]
+    path: list[str]  # To go before the place's own PATH.
     sockets: Path  # On this machine.
     record: BuilderRecord
     libraries: tuple[Path, ...]  # Folders of this machine with libraries that a wheel may bundle.
@@ -80,12 +82,12 @@ def prepare(
         _stand_in(box, python, tools)
         config = _config(build, box, tools, tree, objects.relayed)
         (folder / "build.json").write_text(json.dumps(config))
-        env = {**python.env, **objects.mount(box, str(config["namespace"]))}
+        env = {**python.env, **objects.mount(box, config["namespace"])}
         env |= _variables(build, box, python, jobs)
         known = {"compilers": tools.versions, "conda": tools.pins, "python": python.pins}
         record = build.provenance.builder.model_copy(update={**known, "requirements": locked})
         libraries = (tools.prefix / "lib",) if tools.prefix else ()
-        yield Workbench(box, python.python, env, Path(sockets), record, libraries)
+        yield Workbench(box, python.python, env, config["path"], Path(sockets), record, libraries)
 
 
 def _toolchain(build: Build, box: Box) -> Toolchain:
@@ -151,9 +153,7 @@ def _wheel_headers(box: Box) -> list[str]:
     return [str(box.root / path.relative_to(box.folder)) for path in folders]
 
 
-def _config(
-    build: Build, box: Box, tools: Toolchain, tree: Path, relayed: bool
-) -> dict[str, object]:
+def _config(build: Build, box: Box, tools: Toolchain, tree: Path, relayed: bool) -> dict[str, Any]:
     root, steps, target = box.root, build.steps, build.target
     version = f"python{target.python}"
     prefix = [root / "toolchain"] if tools.prefix else []

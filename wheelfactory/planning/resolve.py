@@ -102,8 +102,8 @@ class Resolver:
             version,
             settings.builder,
             venv,
-            constraints,
-            settings.mode == "pinned",
+            constraints=constraints,
+            pinned=settings.mode == "pinned",
         )
         return _sealed(build, settings)
 

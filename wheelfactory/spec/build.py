@@ -53,6 +53,7 @@ class Build:
     version: str | None  # The source's public version, if the recipe says where it is.
     builder: str = "auto"
     venv: str | None = None  # A matched environment whose framework no index has.
+    mirror: str | None = None  # Where to fetch the source, if not where the provenance says.
     constraints: tuple[str, ...] = ()  # The mode's and the user's.
     pinned: bool = False  # Whether `constraints` must pin every build requirement.
 

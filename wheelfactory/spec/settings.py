@@ -142,7 +142,6 @@ class Settings(Selection):
         return [
             redact(f"{key.replace('_', '-')} = {self._shown(key)}  ({origin})")
             for key, origin in self.origins.items()
-            if key != "format"
         ]
 
     def _shown(self, key: str) -> str:
@@ -168,7 +167,7 @@ def load_settings(flags: Mapping[str, Any] | None = None, path: Path | None = No
     """`flags` has the names of the fields; other names, and None, are ignored."""
     path = path or find_file(Path.cwd())
     project = path.resolve().parent if path else Path.cwd()
-    keys = [key for key in Settings.model_fields if key not in ("project", "origins")]
+    keys = [key for key in Settings.model_fields if key not in ("format", "project", "origins")]
     layers: list[tuple[str, Mapping[str, Any]]] = []
     if path:
         layers.append((str(path), documents.read_toml(path)))

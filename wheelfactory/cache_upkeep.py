@@ -1,0 +1,70 @@
+"""What the cache holds, and how to make it smaller."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from wheelfactory import files
+from wheelfactory.cache import Cache
+from wheelfactory.compiler import store
+from wheelfactory.process import run
+from wheelfactory.spec.target import host_machine
+
+KINDS = {
+    "objects": "compiled files, held to cache-size",
+    "toolchains": "compilers and Pythons from conda-forge",
+    "uv": "Python packages",
+    "git": "mirrors of repositories",
+    "sdists": "source archives",
+    "trees": "checked-out sources",
+    "bytecode": "of frameworks",
+    "failed": "sources of failed builds",
+    "wheels": "requirements fetched from the index",
+    "lookups": "versions and locks",
+    "work": "running builds",
+}
+DAY = 24 * 3600
+
+
+def sizes(cache: Cache) -> dict[str, int]:
+    return {kind: _size(cache.root / kind) for kind in KINDS}
+
+
+def prune(cache: Cache, size: int, days: float, shared: Path | None = None) -> None:
+    """Remove what has not been used for `days`, then the oldest objects until they fit `size`."""
+    limit = time.time() - days * DAY
+    with cache.scratch():  # Which also clears away what killed runs have left.
+        for kind in KINDS.keys() - {"objects", "uv", "work"}:
+            for entry in (cache.root / kind).glob("*"):
+                recent = entry.name.startswith(".") and entry.lstat().st_mtime > time.time() - DAY
+                if entry.lstat().st_mtime < limit and not recent:
+                    _discard(entry)
+    if not (cache.root / "objects").exists() and not shared:
+        return
+    ccache = store.ccache(host_machine(), cache) / "bin/ccache"
+    env = {"CCACHE_DIR": str(cache.folder("objects")), "CCACHE_CONFIGPATH": os.devnull}
+    env["CCACHE_MAXSIZE"] = f"{size // 1024}Ki"
+    run([ccache, f"--evict-older-than={round(days * DAY)}s", "--cleanup"], env=env)
+    if shared:  # ccache never cleans a shared folder by itself.
+        trim = [f"--trim-max-size={size // 1024}Ki", "--trim-method=mtime", f"--trim-dir={shared}"]
+        run([ccache, *trim], env=env)
+
+
+def _discard(entry: Path) -> None:
+    """By rename first, so that no run ever finds half an entry."""
+    with contextlib.suppress(FileNotFoundError):
+        files.remove(entry.rename(entry.with_name(f".{os.urandom(6).hex()}.partial")))
+
+
+def _size(folder: Path) -> int:
+    """Hard links count once."""
+    return sum({stat.st_ino: stat.st_size for stat in _stats(folder)}.values())
+
+
+def _stats(folder: Path) -> Iterator[os.stat_result]:
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                yield os.lstat(os.path.join(parent, name))

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_selection_flags(parser)
-    parser.add_argument("--format", choices=["table", "json", "github"], default="table")
+    parser.add_argument("--format", choices=["table", "json", "github"], dest="shown_as")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -19,9 +19,9 @@ def run(args: argparse.Namespace) -> int:
 
     settings = settings_from(args)
     items = plan(settings)
-    if args.format == "json":
+    if args.shown_as == "json":
         print_json({"builds": [item.to_json() for item in items]})
-    elif args.format == "github":
+    elif args.shown_as == "github":
         from wheelfactory.ci.github import matrix
 
         for item in items:

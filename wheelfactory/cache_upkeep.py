@@ -21,7 +21,7 @@ KINDS = {
     "trees": "checked-out sources",
     "bytecode": "of frameworks",
     "failed": "sources of failed builds",
-    "wheels": "requirements fetched from the index",
+    "downloads": "wheels fetched from an index",
     "lookups": "versions and locks",
     "work": "running builds",
 }

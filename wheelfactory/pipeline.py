@@ -42,6 +42,8 @@ class Pipeline:
                 links = [out, *requirements()]
                 task.step("verify")
                 report = self.check(build, wheel, links, task)
+                for warning in report.warnings:
+                    task.warn(warning)
                 if not report.passed:
                     raise CheckError(f"the wheel failed verification:\n{report.failures}")
                 facts = {"ci-run": ci_run_id(), "seconds": round(task.seconds)}

@@ -122,7 +122,7 @@ class _Runner:
             if done.status == "on index" and done.wheel:
                 index, folder = (
                     open_index(None, self.settings),
-                    self.settings.cache.folder("wheels"),
+                    self.settings.cache.folder("downloads"),
                 )
                 listed = index.files(other.distribution, other.target.channel)
                 index.download(next(f for f in listed if f.filename == done.wheel.name), folder)

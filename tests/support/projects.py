@@ -1,10 +1,14 @@
 """Toy projects that build in seconds with the real compilers."""
 
 import json
+import subprocess
+import sys
+import tempfile
 import zipfile
 from pathlib import Path
 
 from tests.support.git import make_repo
+from tests.support.wheels import make_wheel
 
 MODULE = """
 #include <Python.h>
@@ -100,3 +104,19 @@ def extract(wheel, pattern, folder):
     with zipfile.ZipFile(wheel) as archive:
         [name] = [name for name in archive.namelist() if Path(name).match(pattern)]
         return Path(archive.extract(name, folder))
+
+
+def answer_of(wheel):
+    """Call the toy's compiled function, in this Python."""
+    with tempfile.TemporaryDirectory() as folder:
+        extract(wheel, "toy_ext*.so", folder)
+        code = "import toy_ext; print(toy_ext.answer())"
+        return int(subprocess.check_output([sys.executable, "-c", code], cwd=folder))
+
+
+def toy_torch(folder, *versions, requires=()):
+    """Offer small stand-ins for torch to uv. Returns the variables that do so."""
+    for version in versions:
+        source = {"torch/__init__.py": f"__version__ = {version!r}\n"}
+        make_wheel(folder, "torch", version, source, verified=False, requires=requires)
+    return {"UV_FIND_LINKS": str(folder)}

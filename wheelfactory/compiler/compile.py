@@ -61,6 +61,8 @@ class Compiler:
             task.warn("no nvcc call could be cached; each build will compile every kernel again")
         if not bench.box.place.isolates(bench.box.cache):
             _check_that_it_compiled(build, wheels[0], session)
+        if bench.box.place.engine and build.steps.system_packages:
+            bench.fetch_system_libraries()
         return wheels[0]
 
     @contextlib.contextmanager

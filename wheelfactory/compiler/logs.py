@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 COMPILER = re.compile(
-    r"^\S.*?(:\d+|\(\d+\)): (fatal |catastrophic )?error\b|^(nvcc|ptxas|nvlink)\b.*\b(fatal|error)\s+:"
+    r"^\S.*?(:\d+|\(\d+\)): (fatal |catastrophic )?error\b"
+    r"|^(nvcc|ptxas|nvlink)\b.*\b(fatal|error)\s+:"
     r"|undefined reference to|: cannot find -l|^CMake Error|^[\w+./-]+: (fatal )?error: "
 )
 PYTHON = re.compile(r"^([\w.]+(Error|Exception)\b|error: )")

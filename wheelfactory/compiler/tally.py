@@ -19,7 +19,7 @@ class Tally:
     files: dict[str, File] = field(default_factory=dict)  # By the key of its command line.
 
     def finish(self, key: str, outcome: str) -> None:
-        """A file that was compiled ahead of the real build is a miss, though the build then hits."""
+        """A file compiled ahead of the real build is a miss, though the build then hits."""
         if self.files[key].outcome in (None, "hit"):
             self.files[key].outcome = outcome
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import shlex
 import tempfile
@@ -32,6 +33,15 @@ PYTHON_FLAGS = (
     *("{}/include", "{}/compiler_compat", "{}/share/python_compiler_compat"),
     *("-L{}/lib", "-Wl,-rpath-link,{}/lib", "-Wl,-rpath,{}/lib"),
 )
+COPY_LIBRARIES = """
+mkdir "$1/libraries"
+find "$1/src" -type f -name '*.so*' -exec ldd {} + | while read -r name _ path _; do
+  case "$name $path" in
+    lib[cm].so*|libstdc++*|libgcc_s*|libpthread*|libdl.*|librt.*|libcu*|libnccl*|*" $1"/*) ;;
+    *" /"*) cp -L "$path" "$1/libraries/$name" ;;
+  esac
+done
+"""
 TOOLKIT_PROGRAMS = ("ptxas", "nvlink", "fatbinary", "cuobjdump", "nvdisasm", "bin2c", "crt")
 
 
@@ -44,6 +54,10 @@ class Workbench:
     sockets: Path  # On this machine.
     record: BuilderRecord
     libraries: tuple[Path, ...]  # Folders of this machine with libraries that a wheel may bundle.
+
+    def fetch_system_libraries(self) -> None:
+        """Copy out of the container what the built binaries use of its system packages."""
+        self.box.run(["/bin/sh", "-c", COPY_LIBRARIES, "sh", self.box.root], {})
 
     def entry(self, module: str) -> list[str]:
         """The command that runs a module of `inside`."""
@@ -86,7 +100,7 @@ def prepare(
         env |= _variables(build, box, python, jobs)
         known = {"compilers": tools.versions, "conda": tools.pins, "python": python.pins}
         record = build.provenance.builder.model_copy(update={**known, "requirements": locked})
-        libraries = (tools.prefix / "lib",) if tools.prefix else ()
+        libraries = (*([tools.prefix / "lib"] if tools.prefix else []), folder / "libraries")
         yield Workbench(box, python.python, env, config["path"], Path(sockets), record, libraries)
 
 
@@ -109,6 +123,10 @@ def _lock(build: Build, installer: Installer, place: Place, more: Sequence[str])
         lines = map(Requirement, build.constraints)
         exact = {
             canonicalize_name(r.name) for r in lines if re.match(r"==[^*,]+$", str(r.specifier))
+        }
+        # One lock cannot hold several frameworks. Each is exact, and brings its own packages.
+        exact |= {
+            line.partition("==")[0] for line in venv.lock(installer, place, [], build.constraints)
         }
         if floating := [line for line in locked if line.partition("==")[0] not in exact]:
             raise InputError(
@@ -221,6 +239,9 @@ def _variables(build: Build, box: Box, python: Venv, jobs: int) -> dict[str, str
     env |= {"MAX_JOBS": width, "CMAKE_BUILD_PARALLEL_LEVEL": width, "PYTHONUNBUFFERED": "1"}
     env |= {"SOURCE_DATE_EPOCH": str(max(source.commit_time, EARLIEST_ZIP_TIME))}
     env |= {"PYTHONHASHSEED": "0", "GIT_CEILING_DIRECTORIES": f"{root}:{root}/trial"}
+    # setuptools would compress on one core what labelling then compresses on all of them.
+    (box.folder / "setuptools.cfg").write_text("[bdist_wheel]\ncompression = stored\n")
+    env |= {"DIST_EXTRA_CONFIG": f"{root}/setuptools.cfg"}
     env |= {"VIRTUAL_ENV": f"{root}/env", "PIP_NO_INDEX": "1"}
     if build.target.cuda:
         env |= dict.fromkeys(["CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT"], f"{root}/cuda")
@@ -232,7 +253,7 @@ def _variables(build: Build, box: Box, python: Venv, jobs: int) -> dict[str, str
     paths = {"source": root / "src", "site": python.site, "toolchain": root / "toolchain"}
     env = {key: build.fill(value, **paths) for key, value in {**env, **build.steps.env}.items()}
     for value in build.provenance.env.values():  # Such as --env MPI_HOME=/sw/mpi.
-        if value.startswith("/") and len(Path(value).parts) > 2 and Path(value).exists():
-            if not box.place.engine:
-                box.share(Path(value))
+        is_path = value.startswith("/") and len(Path(value).parts) > 2 and os.path.exists(value)
+        if is_path and not box.place.engine:
+            box.share(Path(value))
     return env | build.provenance.env

@@ -34,7 +34,7 @@ def prefix(
     seen_at: Path | None = None,
     adapt: Callable[[Path], None] | None = None,
 ) -> Prefix:
-    """Install `specs`, to be run from `seen_at`. `adapt` edits a new prefix before its first use."""
+    """Install `specs`, to be run from `seen_at`. `adapt` edits the prefix while it is new."""
     key = [sorted(specs), machine, str(seen_at)]
 
     def make(partial: Path) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def cores(root: Path = Path("/")) -> int:
-    quotas = [words for words in _limits(root, "", "cpu.max")]
+    quotas = list(_limits(root, "", "cpu.max"))
     periods = _limits(root, "cpu", "cpu.cfs_period_us")
     quotas += [
         a + b for a, b in zip(_limits(root, "cpu", "cpu.cfs_quota_us"), periods, strict=False)

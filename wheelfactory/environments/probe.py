@@ -15,7 +15,7 @@ from wheelfactory.process import run
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, parse_machine
 
 SCRIPT = """
-import importlib.metadata as metadata, json, os, platform, re, sys, sysconfig
+import importlib.metadata as metadata, glob, json, os, platform, re, sys
 found, cuda = {}, None
 for each in metadata.distributions():
     found.setdefault(each.metadata["Name"] or "", each.version)
@@ -24,11 +24,13 @@ for site in reversed(sites):
     path = os.path.join(site, "torch", "version.py")
     if os.path.exists(path):
         cuda = (re.findall(r"(?m)^cuda\\b.*?([0-9]+\\.[0-9]+)", open(path).read()) or [None])[0]
+headers = [path for site in sites for path in sorted(glob.glob(site + "/nvidia/*/include"))]
+headers += glob.glob(os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/include")
 print(json.dumps(dict(
     python="%d.%d" % sys.version_info[:2], machine=platform.machine(), cuda=cuda,
     glibc=os.confstr("CS_GNU_LIBC_VERSION").split()[1], distributions=found, sites=sites,
     executable=os.path.realpath(sys.executable), prefix=sys.base_prefix,
-    include=sysconfig.get_paths()["include"], toolkit=os.environ.get("CUDA_VERSION", ""),
+    headers=headers, toolkit=os.environ.get("CUDA_VERSION", ""),
 )))
 """
 
@@ -43,7 +45,7 @@ class Probe:
     distributions: dict[str, str]  # By normalised name.
     executable: Path
     prefix: Path
-    include: Path
+    headers: tuple[Path, ...]  # Of NVIDIA's libraries.
     sites: tuple[Path, ...]
 
 
@@ -88,7 +90,7 @@ def _parse(line: str) -> Probe:
         distributions=found,
         executable=Path(facts["executable"]),
         prefix=Path(facts["prefix"]),
-        include=Path(facts["include"]),
+        headers=tuple(map(Path, facts["headers"])),
         sites=tuple(map(Path, facts["sites"])),
     )
 

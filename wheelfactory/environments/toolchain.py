@@ -98,7 +98,7 @@ def _examine(box: Box, tools: dict[str, str], target: Target) -> tuple[dict[str,
     done = box.run(["/bin/sh", "-c", script, "sh", tools["c++"], tools.get("nvcc", "")], {})
     if done.returncode or not done.stdout:
         raise InputError(
-            f"the compilers do not run in {box.place.image or 'the sandbox'}: {done.stderr.strip()}",
+            f"the compilers do not run in {box.place.image or 'the sandbox'}: {done.stderr}",
             "A base image needs /bin/sh and glibc 2.28 or newer.",
         )
     versions = {"gcc": done.stdout.split()[0]}

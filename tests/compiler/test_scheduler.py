@@ -1,0 +1,83 @@
+import contextlib
+import os
+
+import pytest
+
+from tests.support.git import write_files
+from wheelfactory.compiler.history import Cost, History
+from wheelfactory.compiler.scheduler import Scheduler, Ticket
+from wheelfactory.environments import machine
+
+GB = 2**30
+
+
+@contextlib.contextmanager
+def all_queued(scheduler, *tickets):
+    """Queue the tickets as one batch."""
+    batch = []
+    with contextlib.ExitStack() as stack:
+        for ticket in tickets:
+            ticket.ready = lambda: bool(batch)
+            stack.enter_context(scheduler.queued(ticket))
+        batch.append(True)
+        scheduler.dispatch()
+        yield [ticket.threads for ticket in tickets]
+
+
+@pytest.mark.parametrize(
+    "cgroups",
+    [
+        {
+            "proc/self/cgroup": "0::/ci/job\n",
+            "sys/fs/cgroup/ci/memory.max": f"{32 * GB}\n",
+            "sys/fs/cgroup/ci/job/memory.max": "max\n",
+            "sys/fs/cgroup/ci/job/cpu.max": "800000 100000\n",
+        },
+        {
+            "proc/self/cgroup": "4:memory:/ci\n1:cpu,cpuacct:/\n",
+            "sys/fs/cgroup/memory/memory.limit_in_bytes": f"{32 * GB}\n",
+            "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "800000\n",
+            "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n",
+        },
+    ],
+)
+def test_64_cores_under_a_cgroup_limit(tmp_path, monkeypatch, cgroups):
+    write_files(tmp_path, {**cgroups, "proc/meminfo": f"MemAvailable: {512 * 2**20} kB\n"})
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    assert (machine.cores(tmp_path), machine.memory(tmp_path)) == (8, 32 * GB)
+    with all_queued(
+        Scheduler(64, machine.memory(tmp_path)), *(Ticket(9, 6 * GB) for _ in range(72))
+    ) as threads:
+        assert sum(threads) == 5
+
+
+def test_the_longest_go_first_and_small_ones_fill_the_gap():
+    tickets = Ticket(1, GB), Ticket(50, 6 * GB), Ticket(200, 6 * GB), Ticket(5, GB)
+    with all_queued(Scheduler(2, 8 * GB), *tickets) as threads:
+        assert threads == [0, 0, 1, 1]
+
+
+def test_one_that_exceeds_the_budget_runs_alone():
+    with all_queued(Scheduler(4, GB), Ticket(9, 2 * GB), Ticket(1, GB // 8)) as threads:
+        assert threads == [1, 0]
+
+
+def test_a_long_file_gets_a_thread_for_each_architecture():
+    with all_queued(Scheduler(8, 64 * GB), Ticket(800, GB, 4), Ticket(40, GB, 4)) as threads:
+        assert threads == [4, 1]
+
+
+def test_a_finished_compile_makes_room():
+    scheduler, second = Scheduler(1, GB), Ticket(1, GB)
+    with contextlib.ExitStack() as stack:
+        with scheduler.queued(Ticket(1, GB)):
+            stack.enter_context(scheduler.queued(second))
+            assert not second.admitted.is_set()
+        assert second.admitted.is_set()
+
+
+def test_costs_are_learned_and_kept(tmp_path):
+    History(tmp_path / "costs.json").learn("a.cu", Cost(200, 5 * GB))
+    later = History(tmp_path / "costs.json")
+    assert later.estimate("a.cu", cuda=True).seconds == 200
+    assert later.estimate("new.cu", cuda=True).peak > 5 * GB > later.estimate("b.cpp", False).peak

@@ -42,6 +42,7 @@ def finish(
             platform=_platform(wheel, binaries, target),
             requirements=_requirements(wheel, target),
             changes={**stripped, **relinked, **_records(wheel, binaries, label, provenance)},
+            compress=True,
         )
 
 

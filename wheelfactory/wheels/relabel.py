@@ -2,8 +2,10 @@
 
 import io
 import re
+import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import BinaryIO, cast
 
 from packaging.tags import parse_tag
 from packaging.utils import InvalidName, canonicalize_name
@@ -27,8 +29,12 @@ def relabel(
     platform: str | None = None,
     requirements: Sequence[str] | None = None,
     changes: Mapping[str, Content] | None = None,
+    compress: bool = False,
 ) -> Path:
-    """Write the wheel anew. `changes` adds or replaces members, under their old names."""
+    """Write the wheel anew. `changes` adds or replaces members, under their old names.
+
+    With `compress`, members that were stored without compression are compressed.
+    """
     version = labelled_version(wheel, label)
     stem = f"{_project(wheel).replace('-', '_')}-{version}"
     tags = _tags(wheel, platform)
@@ -39,7 +45,7 @@ def relabel(
     }
     path = out_dir / ("-".join(filter(None, [stem, label.build_tag, tags])) + ".whl")
     with files.atomic(path) as partial, partial.open("wb") as file:
-        _write(wheel, ZipWriter(file), stem, contents)
+        _write(wheel, ZipWriter(file), stem, contents, compress)
     return path
 
 
@@ -106,7 +112,9 @@ def _new_names(wheel: Wheel, stem: str, added: Sequence[str]) -> dict[str, str]:
     return {new: names[new] for new in order}
 
 
-def _write(wheel: Wheel, writer: ZipWriter, stem: str, contents: Mapping[str, Content]) -> None:
+def _write(
+    wheel: Wheel, writer: ZipWriter, stem: str, contents: Mapping[str, Content], compress: bool
+) -> None:
     lines = {}
     with open_zip(wheel.path) as archive, wheel.path.open("rb") as source:
         recorded = read_record(archive, wheel.dist_info)
@@ -116,7 +124,11 @@ def _write(wheel: Wheel, writer: ZipWriter, stem: str, contents: Mapping[str, Co
                 executable = old in infos and is_executable(infos[old])
                 lines[new] = _add(writer, new, contents[old], executable)
             else:
-                writer.copy(new, source, infos[old])
+                if compress and (info := infos[old]).compress_type == zipfile.ZIP_STORED:
+                    with archive.open(info) as stored:
+                        writer.add(new, cast(BinaryIO, stored), info.file_size, is_executable(info))
+                else:
+                    writer.copy(new, source, infos[old])
                 # A hash that was wrong stays wrong, for verification to find.
                 stated = recorded.get(old, ABSENT).hash or measure(archive, old).hash
                 lines[new] = Line(stated, str(infos[old].file_size))

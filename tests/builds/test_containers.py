@@ -25,7 +25,7 @@ from wheelfactory.wheels.archive import read_wheel
 pytestmark = pytest.mark.slow
 CHECKOUT = Path(__file__).parents[2]
 USER = "wheelfactory-test"
-ASK_GIT = "import subprocess; print('HEAD is', subprocess.check_output('git rev-parse HEAD', shell=True).decode())"
+ASK_GIT = "import subprocess; print('HEAD is', subprocess.getoutput('git rev-parse HEAD'))"
 
 
 def podman(*words):

@@ -220,3 +220,18 @@ def test_a_nightly_wheel_is_pinned_afterwards(path, repo, move, cache, empty_cac
     assert not capture(path, wheel, settings).modified
     with pytest.raises(InputError, match="no commit or sdist"):
         capture(path, make_wheel(tmp_path, "foreign", "1.0", provenance=None), settings)
+
+
+def test_the_framework_is_the_newest_default_of_the_recipes_rules(path, move, packages, tmp_path):
+    for version in ("2.10.0", "2.11.0", "2.12.0"):
+        packages("torch", version)
+    common = 'frameworks = ["torch"]\ndefault-versions = { torch = "2.10" }\n'
+    rule = '[[rules]]\nwhen = { version = ">=1" }\ndefault-versions = { torch = "2.11" }\n'
+    path.unlink()
+    for name, rules in (("old", ""), ("new", rule)):
+        write_page(make_sdist(tmp_path / "packages" / name, name=name).parent)
+        write_files(
+            path.parent, {f"recipes/{name}/recipe.toml": f'sdist = "{name}"\n{common}{rules}'}
+        )
+    move("old", "new", relock=True)
+    assert "torch==2.11.0" in lock_of(path)

@@ -5,6 +5,7 @@ import os
 import sys
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
@@ -12,14 +13,14 @@ from packaging.version import Version
 from wheelfactory.cache import Cache
 from wheelfactory.environments.packages import index_variables
 from wheelfactory.errors import InputError
-from wheelfactory.planning.source import drafted_recipe
+from wheelfactory.planning.source import drafted_recipe, source_version
 from wheelfactory.process import redact, run
 from wheelfactory.sources.draft import Change
 from wheelfactory.sources.resolve import read_file
 from wheelfactory.spec.build import parse_recipe
 from wheelfactory.spec.manifest import Manifest, canonical
 from wheelfactory.spec.provenance import SourceRecord
-from wheelfactory.spec.recipe import Facts, Recipe, all_recipes
+from wheelfactory.spec.recipe import Facts, Recipe, Steps, all_recipes
 from wheelfactory.spec.requirements import as_constraint, read_constraints, read_requirements
 from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES
@@ -39,7 +40,7 @@ def resolve_lock(
     pins = [entry.requirement(name) for name, entry in manifest.dependencies.items()]
     wanted = [*map(_checked, manifest.requirements), *pins]
     wanted += [str(line.requirement) for line in named if not line.constraint]
-    wanted += [line for each in built for line in _build_requirements(*each, settings)]
+    wanted += _build_requirements(built, settings)
     bounds = [as_constraint(line) for line in named if line.constraint]
     inputs = {
         "": wanted,
@@ -103,30 +104,49 @@ def _left_out(manifest: Manifest, settings: Settings) -> set[str]:
     return {*map(canonical, names)} - {*map(canonical, manifest.dependencies)}
 
 
-def _asked(settings: Settings, framework: str) -> set[str]:
+def _asked(settings: Settings, key: str) -> set[str]:
     selections = (settings, *settings.include)
-    return {version for each in selections for version in getattr(each, framework, ())}
+    return {value for each in selections for value in getattr(each, key, ())}
 
 
-def _build_requirements(
-    recipe: Recipe | None, record: SourceRecord, settings: Settings
-) -> Iterator[str]:
-    if not (recipe := recipe or _drafted(record, settings.cache)):
-        return
-    yield from BASE
-    known = [word for word in settings.framework if word in _variant_names(recipe)]
-    variants = recipe.choose_variants(known) or tuple(recipe.variants)[:1]
-    steps = recipe.steps(Facts(variants=variants, source=record.kind))
-    yield from recipe.all_requirements()
-    if steps.project_requires:
-        yield from _project_requirements(record, steps.subdirectory, settings.cache)
-    for name in steps.frameworks:
-        version = min(_asked(settings, name), default=steps.default_versions.get(name))
-        cuda = (settings.cuda or (steps.default_cuda,))[0][:2] if steps.uses_cuda else ""
-        package = (
-            f"jax{f'[cuda{cuda}]' * bool(cuda)}" if name == "jax" else FRAMEWORK_PACKAGES[name]
-        )
-        yield package + (_exactly(version) if version else "")
+def _build_requirements(built: Sequence[Built], settings: Settings) -> Iterator[str]:
+    used = []
+    for given, record in built:
+        if recipe := given or _drafted(record, settings.cache):
+            used.append(steps := _steps(recipe, record, settings))
+            yield from (*BASE, *recipe.all_requirements())
+            if steps.project_requires:
+                yield from _project_requirements(record, steps.subdirectory, settings.cache)
+    for name in sorted({name for steps in used for name in steps.frameworks}):
+        yield _framework(name, [steps for steps in used if name in steps.frameworks], settings)
+
+
+def _steps(recipe: Recipe, record: SourceRecord, settings: Settings) -> Steps:
+    facts = Facts(variants=_variants(recipe, record, settings), source=record.kind)
+    version = source_version(record, recipe.steps(facts), settings.cache)
+    return recipe.steps(replace(facts, versions={"version": version}))
+
+
+def _variants(recipe: Recipe, record: SourceRecord, settings: Settings) -> tuple[str, ...]:
+    """Those that the settings name, else that of this sdist or of their frameworks, else one."""
+    words, variants = _asked(settings, "framework"), recipe.variants.items()
+    return (
+        tuple(name for name, each in variants if words & {name, *each.aliases})
+        or tuple(name for name, each in variants if canonical(each.sdist or "") == record.location)
+        or tuple(n for n, each in variants if any(_asked(settings, f) for f in each.frameworks))
+        or tuple(recipe.variants)[:1]
+    )
+
+
+def _framework(name: str, users: Sequence[Steps], settings: Settings) -> str:
+    """At the settings' version, else at the newest that a recipe defaults to."""
+    defaults = filter(None, (steps.default_versions.get(name) for steps in users))
+    version = max(_asked(settings, name) or defaults, key=Version, default=None)
+    cudas = [settings.cuda[0] if settings.cuda else s.default_cuda for s in users if s.uses_cuda]
+    jax = f"jax[cuda{cudas[0][:2]}]" if cudas else "jax"
+    return (jax if name == "jax" else FRAMEWORK_PACKAGES[name]) + (
+        _exactly(version) if version else ""
+    )
 
 
 def _drafted(record: SourceRecord, cache: Cache) -> Recipe | None:
@@ -140,10 +160,6 @@ def _exactly(version: str) -> str:
     """A series takes its newest release. A local variant has the requirements of its release."""
     parsed = Version(version)
     return f"=={parsed.public}{'.*' * (len(parsed.release) < 3 and not parsed.is_prerelease)}"
-
-
-def _variant_names(recipe: Recipe) -> set[str]:
-    return {each for name, variant in recipe.variants.items() for each in (name, *variant.aliases)}
 
 
 def _project_requirements(record: SourceRecord, subdirectory: str, cache: Cache) -> list[str]:

@@ -40,7 +40,7 @@ def finish(
             out_dir,
             label,
             platform=_platform(wheel, binaries, target),
-            requirements=_requirements(wheel, target),
+            requirements=_requirements(wheel, provenance),
             changes={**stripped, **relinked, **_records(wheel, binaries, label, provenance)},
             compress=True,
         )
@@ -68,8 +68,10 @@ def _platform(wheel: Wheel, binaries: Sequence[Binary], target: Target) -> str:
     return manylinux.platform_tag(binaries, target.machine, target.glibc)
 
 
-def _requirements(wheel: Wheel, target: Target) -> list[str]:
-    ours = [framework.requirement for framework in target.frameworks]
+def _requirements(wheel: Wheel, provenance: Provenance) -> list[str]:
+    """What verification installs beside the wheel, a user's installer must install too."""
+    ours = [framework.requirement for framework in provenance.target.frameworks]
+    ours += provenance.expect.requires
     added = [line for line in ours if Requirement(line) not in wheel.requirements]
     return [*added, *wheel.metadata.get_all("Requires-Dist", [])]
 

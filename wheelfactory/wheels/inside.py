@@ -128,7 +128,11 @@ def binaries_of(plan: dict[str, Any]) -> dict[str, bool]:
 def attempt(output: int, module: str) -> None:
     emit(output, importing=module)
     try:
-        origin = getattr(importlib.import_module(module), "__file__", None)
+        name, _, function = module.partition(":")  # A preload may name a function to call.
+        imported = importlib.import_module(name)
+        if function:
+            getattr(imported, function)()
+        origin = getattr(imported, "__file__", None)
         emit(output, imported={module: os.path.realpath(origin) if origin else ""})
     except BaseException as error:
         frames = [f for f in traceback.extract_tb(error.__traceback__)[1:] if f.line]

@@ -24,8 +24,10 @@ from tests.support.downstream import (
 from tests.support.git import write_files
 from tests.support.machine import need, succeeds
 from tests.support.wheels import make_wheel
+from wheelfactory.downstream.images.secrets import build_secrets
 
 pytestmark = pytest.mark.slow
+MOUNTS = "--mount=type=secret,id=ca-bundle --mount=type=secret,id=environment"
 EXTENSION = """
 #include <Python.h>
 static PyModuleDef module = {PyModuleDef_HEAD_INIT, "kernel", "built for CUDA " CUDA, -1};
@@ -109,6 +111,8 @@ def test_images_for_two_cudas_are_built_pushed_and_rebuilt(
         before = layers(tags[1])
         write_files(project, {"app.py": "V = 2"})
         again = cli(*flags, cwd=project, env=env)
+        one = ["--cuda=13.0", "--stage=dependencies", "--tag", f"{name}:refreshed"]
+        refreshed = cli(*flags, *one, "--refresh", cwd=project, env=env)
 
     for tag, cuda in zip(tags, wheels, strict=True):
         script = "import app, kernel, wf_toy_helper; print(app.V, kernel.__doc__)"
@@ -119,7 +123,8 @@ def test_images_for_two_cudas_are_built_pushed_and_rebuilt(
 
     code_layers = 3  # COPY, the project's installation, and its import check.
     assert layers(tags[1])[:-code_layers] == before[:-code_layers] and layers(tags[1]) != before
-    assert "MODE=stable DEVICE=gpu CUDA=13.0 VENV" not in again.stderr
+    resolving = "MODE=stable DEVICE=gpu CUDA=13.0 VENV"
+    assert resolving in refreshed.stderr and resolving not in again.stderr
 
     listed = httpx.get(f"http://{registry}/v2/{name}/tags/list", trust_env=False).json()
     assert sorted(listed["tags"]) == ["v1-cu128", "v1-cu130"]
@@ -148,11 +153,14 @@ def test_a_derived_image_adds_to_the_open_stage_and_keeps_the_bases_torch(cli, t
         flags += ["--network=host", "--stage=open", "-t", f"{name}:open"]
         cli("image", *flags, cwd=tmp_path / "project")
         run(f"{name}:open", "python3", "-c", "import kernel", code=1)
-        steps = ["COPY more.txt /opt/image/requirements.d/", "RUN /opt/image/setup.sh"]
+        steps = ["COPY more.txt /opt/image/requirements.d/", f"RUN {MOUNTS} /opt/image/setup.sh"]
         dockerfile = "\n".join([f"FROM localhost/{name}:open", *steps])
         more = f"wf-toy-extra @ {url}{extra.name}"
         write_files(tmp_path / "derived", {"Dockerfile": dockerfile, "more.txt": more})
-        sh(*build, f"{name}:derived", tmp_path / "derived")
+        secrets = build_secrets(None, tmp_path / "project/image")
+        write_files(tmp_path / "secrets", secrets)
+        mounted = [f"--secret=id={each},src={tmp_path}/secrets/{each}" for each in secrets]
+        sh(*build, f"{name}:derived", *mounted, tmp_path / "derived")
     script = "import kernel, torch, wf_toy_extra; print(torch.V)"
     assert run(f"{name}:derived", "python", "-c", script) == "vendor\n"
     assert version_of(fits) in run(f"{name}:derived", "cat", "/opt/image/resolved.txt")

@@ -20,6 +20,8 @@ from tests.support.downstream import (
     version_of,
     web_server,
 )
+from tests.support.git import head
+from tests.support.projects import host_project, write_recipe
 from tests.support.wheels import make_wheel
 from wheelfactory.files import sha256
 from wheelfactory.spec.provenance import Expectations
@@ -153,6 +155,17 @@ def test_install_refuses_bytes_that_are_not_the_listed_ones(cli, tmp_path):
     venv = make_venv(tmp_path / "venv")
     assert "hash" in cli("install", "toy", "--match", venv, code=1).stderr
     assert not installed(venv)
+
+
+def test_install_builds_what_is_missing(cli, tmp_path):
+    repo = host_project(tmp_path / "source")
+    write_recipe(tmp_path, repo, "uses-cuda = false\ngpu-code = false")
+    flags = ["install", "toy", "--githash", head(repo), "--match", make_venv(tmp_path / "venv")]
+    assert f"wheelfactory build toy --githash {head(repo)}" in cli(*flags, code=1).stderr
+    cli(*flags, "--build-missing", env={"WHEELFACTORY_BUILDER": "local"})
+    assert (
+        sh(tmp_path / "venv/bin/python", "-c", "import toy; print(toy.answer())").stdout == "42\n"
+    )
 
 
 @pytest.mark.parametrize(

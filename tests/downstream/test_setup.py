@@ -160,15 +160,52 @@ def test_a_patched_source_travels_in_the_folder(tmp_path, site):
 
 
 def test_a_failed_import_or_smoke_test_fails(tmp_path, site):
-    smoke = Expectations(smoke_test="import kernel; assert kernel.V == 2, 'wrong sum'")
-    wheels = [built(tmp_path, "kernel", files={"kernel.py": "V = 1"}, expect=smoke)]
+    smoke = Expectations(
+        preload=["gc:disable"],
+        smoke_test="import gc; gc.disable(); import kernel; assert kernel.V == 2, 'wrong sum'",
+    )
+    wheels = [
+        built(
+            tmp_path,
+            "kernel",
+            files={"kernel.py": "import gc; V = 1; assert not gc.isenabled()"},
+            expect=smoke,
+        )
+    ]
     wheels.append(built(tmp_path, "broken", files={"broken.py": "import absent"}))
     published(site.www / "ours", *wheels)
     site.write({"main.py": ""}, "kernel", "broken", "--index", f"{site.url}ours/")
     said = site.setup(code=1)
-    assert "ok: import kernel" in said and "FAILED: import broken" in said and "smoke" not in said
+    assert (
+        "ok: import kernel" in said and "FAILED: import broken" in said and "wrong sum" not in said
+    )
     check = [site.venv / "bin/python", site.project / "image/check.py", "--gpu"]
     assert "wrong sum" in sh(*check, code=1).stdout
+
+
+def test_a_wheel_of_ours_that_only_a_dependency_asks_for_must_be_named(tmp_path, site):
+    fits, newer = built(tmp_path, "kernel"), built(tmp_path, "kernel", "2.0", cuda="12.8")
+    published(site.www / "ours", fits, newer, built(tmp_path, "model", requires=["kernel"]))
+    site.write({"main.py": ""}, "model", "--index", f"{site.url}ours/")
+    assert f"{version_of(newer)} has merely the highest label" in site.setup(code=1)
+    site.write({}, "model", "kernel", "--index", f"{site.url}ours/")
+    site.setup()
+    assert installed(site.venv)["kernel"] == version_of(fits)
+
+
+def test_torch_comes_from_the_index_of_the_cuda_version_or_of_the_cpu(tmp_path, site):
+    def torch(version, *requires):
+        return make_wheel(tmp_path, "torch", version, requires=requires)
+
+    runtime = make_wheel(tmp_path, "nvidia-cuda-runtime", "13.0.96", {})
+    plain_index(site.www, runtime, torch("2.11.0", "nvidia-cuda-runtime"))
+    for backend in ("cu128", "cpu"):
+        plain_index(site.www / backend, torch(f"2.11.0+{backend}"))
+    settings = f'torch-index = "{site.url}{{cuda}}/simple/"'
+    site.write({"requirements.txt": "torch", "wheelfactory.toml": settings}, "--cuda=12.8,13.0")
+    for word, label in {"CUDA=13.0": "", "CUDA=12.8": "+cu128", "DEVICE=tpu": "+cpu"}.items():
+        site.setup(word)
+        assert installed(site.venv)["torch"] == f"2.11.0{label}"
 
 
 def test_writing_again_keeps_the_users_edits(site):
@@ -181,7 +218,7 @@ def test_writing_again_keeps_the_users_edits(site):
     assert "keeping your" in site.write(edits, "-r", "a.txt", "--mode=nightly")
     assert {name: (site.project / name).read_text() for name in edits} == edits
     assert not (site.project / "image/requirements.d/02-b.txt").exists()
-    assert "IMAGE_MODE:-nightly" in (site.project / "image/setup.sh").read_text()
+    assert "defaults=(nightly gpu" in (site.project / "image/setup.sh").read_text()
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,7 @@ from wheelfactory.downstream.catalog import Candidate
 from wheelfactory.downstream.consumer import Consumer
 from wheelfactory.downstream.wishes import Wish
 from wheelfactory.spec.target import Framework
-
-OLD_MANYLINUX = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
+from wheelfactory.wheels.manylinux import glibc_of_tag
 
 
 def misfits(wheel: Candidate, wish: Wish, consumer: Consumer) -> list[str]:
@@ -74,18 +73,12 @@ def _platform(wheel: Candidate, consumer: Consumer) -> Iterator[str]:
         made_for = min(tag.interpreter for tag in wheel.tags)
         yield f"it is for {made_for}, not Python {consumer.python}"
     platforms = {tag.platform for tag in wheel.tags}
-    ours = [
-        each for each in platforms if re.fullmatch(rf"any|(many)?linux.*_{consumer.machine}", each)
-    ]
-    if not ours:
+    ours = [p for p in platforms if re.fullmatch(rf"any|(many)?linux.*_{consumer.machine}", p)]
+    floor = min((glibc_of_tag(platform) or 0 for platform in ours), default=None)
+    if floor is None:
         yield f"it is for {min(platforms)}, not {consumer.machine}"
-    elif consumer.glibc and (floor := min(map(_glibc_floor, ours))) > Version(consumer.glibc).minor:
+    elif consumer.glibc and floor > Version(consumer.glibc).minor:
         yield f"it needs glibc 2.{floor}, not {consumer.glibc}"
-
-
-def _glibc_floor(platform: str) -> int:
-    match = re.match(r"manylinux_2_(\d+)", platform)
-    return int(match[1]) if match else OLD_MANYLINUX.get(platform.split("_")[0], 0)
 
 
 def _cuda(wheel: Candidate, consumer: Consumer) -> Iterator[str]:

@@ -58,13 +58,14 @@ def install(
     """Returns uv's account of what changed. We fetch the wheels, so uv needs no login."""
     from uv import find_uv_bin
 
-    argv = [find_uv_bin(), "pip", "install", "--python", str(python), "--constraints", "-"]
+    argv = [find_uv_bin(), "pip", "install", "--python", str(python)]
     argv += ["--offline"] * catalog.cache.offline
     for choice in choices:
         argv += _arguments(choice, catalog.download(choice.wheel), torch_index)
         argv += [*choice.framework_pins(consumer), *choice.companions]
     held = [f"{each.package}=={each.version}" for each in consumer.frameworks]
     held += map(str, consumer.limits)
+    argv += ["--constraints", "-"] * bool(held)
     done = run(argv, env={**os.environ, **index_variables()}, stdin="\n".join(held), check=False)
     if done.returncode:
         kind = InputError if "externally managed" in done.stderr else CommandError

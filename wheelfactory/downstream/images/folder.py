@@ -15,7 +15,6 @@ from wheelfactory.downstream.images.profiles import tidy_profiles
 from wheelfactory.downstream.images.request import DEFAULT_CUDA, DEVICES, MODES, Request, Variant
 from wheelfactory.errors import InputError, WheelfactoryError
 from wheelfactory.process import redact
-from wheelfactory.spec.manifest import RUN_BUMP, Dependency, Source
 
 TEMPLATE = Path(__file__).with_name("template")
 SCRIPTS = ("Dockerfile", "setup.sh", "install.py", "check.py", "entrypoint.sh")
@@ -39,7 +38,7 @@ def write_folder(
     request, folder = planner.request, planner.request.folder
     if folder.exists() and not (folder / "modes").is_dir() and any(folder.iterdir()):
         raise InputError(f"{folder} holds other files", "Give --dir a new folder.")
-    pins = planner.git_pins(request.mode)
+    pins = planner.git.urls(request.mode)
     for notice in planner.components.git_notices(pins):
         say(notice)
     plans = {v: planner.plan(request.mode, v, base) for v, base in bases.items()}
@@ -47,7 +46,7 @@ def write_folder(
         say(f"leaving out {name}: it needs CUDA, and the device is {request.device}")
     with cache.scratch() as modes:
         _write_plans(modes, planner, bases, plans)
-        _vendor(modes / request.mode / "vendor", planner, cache, say)
+        planner.git.vendor(modes / request.mode / "vendor", request.mode, cache, say)
         files.remove(folder / "modes")
         shutil.copytree(modes, folder / "modes", symlinks=True)
     _write_profiles(request)
@@ -74,49 +73,12 @@ def _write_plans(
 
 
 def _other_plan(planner: Planner, mode: str, variant: Variant, base: Base) -> object:
-    if mode != planner.request.mode and _vendored(planner):
-        fix = f"Run `wheelfactory image --mode {mode}`."
+    if mode != planner.request.mode and planner.git.vendored:
         raise InputError(
-            f"the sources in this folder are those of {planner.request.mode} mode", fix
+            f"the sources in this folder are those of {planner.request.mode} mode",
+            f"Run `wheelfactory image --mode {mode}`.",
         )
     return planner.plan(mode, variant, base)
-
-
-def _vendored(planner: Planner) -> dict[str, Dependency]:
-    return {
-        name: entry for name, entry in planner.git_entries().items() if planner.is_vendored(entry)
-    }
-
-
-def _vendor(folder: Path, planner: Planner, cache: Cache, say: Say) -> None:
-    """Fetched on this machine, so the user's ssh agent and credential helper apply."""
-    from wheelfactory.sources.patches import resolve_patches
-    from wheelfactory.sources.resolve import resolve_git
-    from wheelfactory.sources.tree import source_tree
-
-    nightly = planner.request.mode == "nightly"
-    for name, entry in _vendored(planner).items():
-        assert planner.manifest
-        if planner.request.mode == "pinned" and (floating := getattr(entry, "floating", ())):
-            raise InputError(f"the manifest has no {floating[0]} of {name}", RUN_BUMP)
-        commit = None if nightly else entry.commit
-        url = str(entry.url).removeprefix("git+")
-        record = resolve_git(
-            url, cache, githash=commit, ref=None if commit else entry.ref or "HEAD"
-        )
-        if isinstance(entry, Source):
-            specs = entry.live_patches if nightly else entry.patches
-            patches = resolve_patches(
-                specs, record, cache, base=planner.manifest.folder, upstream=entry.upstream
-            )
-            record = record.model_copy(update={"patches": patches})
-        tree, _ = source_tree(record, cache, say)
-        shutil.copytree(tree, folder / name, symlinks=True, ignore=shutil.ignore_patterns(".git"))
-        lines = [
-            f"{name} from commit {record.commit}",
-            *(f"  with {p.name} ({p.sha256})" for p in record.patches),
-        ]
-        files.write(folder / f"{name}.origin", "\n".join(lines) + "\n")
 
 
 def _write_profiles(request: Request) -> None:
@@ -172,11 +134,9 @@ def _ignored(request: Request, private: list[Path]) -> str:
     """An engine reads this file in place of the project's own, so that one is taken in."""
     own = (request.context / name for name in (".containerignore", ".dockerignore"))
     theirs = next((files.read_text(path).splitlines() for path in own if path.is_file()), [])
-    inside = (path.resolve() for path in private if request.context in path.resolve().parents)
-    hidden = [
-        re.sub(r"([\[\]*?\\!#])", r"\\\1", p.relative_to(request.context).as_posix())
-        for p in inside
-    ]
+    inside = [p for p in map(Path.resolve, private) if request.context in p.parents]
+    names = (path.relative_to(request.context).as_posix() for path in inside)
+    hidden = [re.sub(r"([\[\]*?\\!#])", r"\\\1", name) for name in names]
     made = [f"{request.inside}/{name}" for name in ("venv", "tools", "resolved", "resolved.txt")]
     needed = [f"!{request.inside}"] if theirs else []
     return "\n".join([MARK, *theirs, *needed, *NEVER_COPIED, *hidden, *made, ""])

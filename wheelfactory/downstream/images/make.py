@@ -20,7 +20,7 @@ from wheelfactory.downstream.images.secrets import build_secrets
 from wheelfactory.environments import container, probe
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import DEFAULT_FOLDER, open_index
-from wheelfactory.spec.manifest import RUN_BUMP, Manifest, find_manifest
+from wheelfactory.spec.manifest import FILE_NAME, RUN_BUMP, Manifest, find_manifest
 from wheelfactory.spec.recipe import all_recipes
 from wheelfactory.spec.settings import Settings
 
@@ -43,6 +43,7 @@ def make_images(
     """Yields each image's tag when it is done. Nothing is pushed until all are built."""
     components = gather(request.requirements, request.context)
     manifest = find_manifest(settings.manifest, settings.project)
+    manifest = manifest or Manifest(path=settings.project / FILE_NAME)
     engine = _engine(request, steps, settings)
     bases = _bases(request, manifest, engine, pull=steps.build)
     wanted = index_name or request.names or settings.to or settings.indexes
@@ -96,7 +97,7 @@ def _engine(request: Request, steps: Steps, settings: Settings) -> Engine | None
 
 
 def _bases(
-    request: Request, manifest: Manifest | None, engine: Engine | None, pull: bool
+    request: Request, manifest: Manifest, engine: Engine | None, pull: bool
 ) -> dict[Variant, Base]:
     def base(variant: Variant) -> Base:
         reference = _reference(request, variant, manifest)
@@ -111,11 +112,11 @@ def _bases(
     return found
 
 
-def _reference(request: Request, variant: Variant, manifest: Manifest | None) -> str:
+def _reference(request: Request, variant: Variant, manifest: Manifest) -> str:
     tag = request.base_for(variant)
     if request.mode != "pinned" or "@sha256:" in tag:
         return tag
-    if not manifest or not (pinned := manifest.image(tag)):
+    if not (pinned := manifest.image(tag)):
         raise InputError(
             f"pinned mode, but the image {tag} can move",
             f'Add "{tag}" = "" under [images] in manifest.toml. {RUN_BUMP}',

@@ -15,6 +15,7 @@ from wheelfactory import files
 from wheelfactory.downstream.choose import Choice, Chooser
 from wheelfactory.downstream.consumer import Consumer, series_limits
 from wheelfactory.downstream.images.components import Components
+from wheelfactory.downstream.images.git import GitPins
 from wheelfactory.downstream.images.request import DEFAULT_PYTHON, Request, Variant
 from wheelfactory.downstream.wishes import Wish, parse_wishes
 from wheelfactory.environments.probe import Probe
@@ -22,7 +23,7 @@ from wheelfactory.errors import InputError
 from wheelfactory.indexes.install_lines import Access, requirement, root_for
 from wheelfactory.process import redact
 from wheelfactory.sources.patches import resolve_patches
-from wheelfactory.spec.manifest import RUN_BUMP, Dependency, Manifest, Source
+from wheelfactory.spec.manifest import RUN_BUMP, Manifest, Source
 from wheelfactory.spec.provenance import SourceRecord
 from wheelfactory.spec.requirements import as_constraint, read_constraints
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework
@@ -47,13 +48,13 @@ class Base:
 class Planner:
     request: Request
     components: Components
-    manifest: Manifest | None
+    manifest: Manifest
     chooser: Chooser | None  # None: no index is in use.
     project: Path
     torch_index: str | None = None
 
     def plan(self, mode: str, variant: Variant, base: Base) -> dict[str, Any]:
-        git = self.git_pins(mode)
+        git = self.git.urls(mode)
         constraints = [line for line in self._constraints(mode, variant) if _name(line) not in git]
         consumer = self._consumer(variant, base, constraints)
         wishes = [self._in_mode(wish, mode, consumer) for wish in self._wishes]
@@ -75,35 +76,17 @@ class Planner:
             "git": git,
             "constraints": constraints + list(map(str, series_limits(self.request.frameworks))),
             "from-base": _supplied(consumer.frameworks, base),
-            "base-sites": [str(site) for site in base.facts.sites]
-            if base.facts and consumer.frameworks
-            else [],
+            "base-sites": list(
+                map(str, base.facts.sites if base.facts and consumer.frameworks else ())
+            ),
             "torch-backend": next(filter(None, (choice.torch_backend for choice in choices)), None),
             "torch-index": self.torch_index and redact(self.torch_index),
         }
 
-    def git_entries(self) -> dict[str, Dependency]:
-        """The plain dependencies, and those sources that a requirement asks for by URL."""
-        if not self.manifest:
-            return {}
+    @cached_property
+    def git(self) -> GitPins:
         by_url = {each.name for each in self.components.requirements if each.url}
-        sources = {k: v for k, v in self.manifest.sources.items() if v.url and _name(k) in by_url}
-        return {_name(k): entry for k, entry in {**sources, **self.manifest.dependencies}.items()}
-
-    def is_vendored(self, entry: Dependency) -> bool:
-        """A container can neither reach a path of this machine nor apply our patches."""
-        local = str(entry.url).removeprefix("git+").startswith(("/", "file:"))
-        return self.request.vendor or local or bool(getattr(entry, "patches", ()))
-
-    def git_pins(self, mode: str) -> dict[str, str]:
-        pins = {}
-        for name, entry in self.git_entries().items():
-            pinned = mode == "pinned" or (mode == "stable" and bool(entry.commit))
-            pins[name] = redact(entry.requirement(name, pinned).partition(" @ ")[2])
-            if self.is_vendored(entry):
-                inside = f"/{entry.subdirectory}" if entry.subdirectory else ""
-                pins[name] = f"file://${{IMAGE_DIR}}/modes/{mode}/vendor/{name}{inside}"
-        return pins
+        return GitPins(self.manifest, by_url, self.request.vendor)
 
     def _constraints(self, mode: str, variant: Variant) -> list[str]:
         paths = list(self.request.constraints)
@@ -111,7 +94,7 @@ class Planner:
             folders = files.data_folders("constraints", self.project)
             shipped = (folder / f"{variant.device}.txt" for folder in folders)
             paths += [path for path in shipped if path.is_file()][:1]
-        elif mode == "pinned" and self.manifest and self.manifest.lock.is_file():
+        elif mode == "pinned" and self.manifest.lock.is_file():
             paths.append(self.manifest.lock)
         return sorted({*read_constraints(paths), *map(as_constraint, self.components.constraints)})
 
@@ -157,16 +140,14 @@ class Planner:
     def _in_mode(self, wish: Wish, mode: str, consumer: Consumer) -> Wish:
         if mode != "pinned":
             return replace(wish, releases_first=mode == "stable")
-        source = self.manifest.source(wish.name, *wish.projects) if self.manifest else None
+        source = self.manifest.source(wish.name, *wish.projects)
         if source and not source.floating:
             exact = wish.specifier & (f"=={source.version}" if source.sdist else "")
             return replace(
                 wish, githash=source.commit, specifier=exact, source=self._record(source)
             )
-        limits = [each for each in consumer.limits if each.name in wish.projects]
-        if "+" in str(wish.specifier) or any(
-            each.url or "+" in str(each.specifier) for each in limits
-        ):
+        limits = [str(each) for each in consumer.limits if each.name in wish.projects]
+        if re.search(r"\+|#sha256=", " ".join([str(wish.specifier), *limits])):  # A full pin.
             return wish
         raise InputError(
             f"pinned mode, but nothing pins {wish.name} to one source",
@@ -174,7 +155,7 @@ class Planner:
         )
 
     def _record(self, source: Source) -> SourceRecord:
-        assert self.manifest and self.chooser
+        assert self.chooser
         record = SourceRecord(
             kind="sdist" if source.sdist else "git",
             location=redact(str(source.sdist or source.url)),

@@ -13,8 +13,9 @@ RUN --mount=type=secret,id=ca-bundle --mount=type=secret,id=environment \
 ARG MODE=@MODE@
 ARG DEVICE=@DEVICE@
 ARG CUDA=@CUDA@
-ENV IMAGE_MODE=${MODE} IMAGE_DEVICE=${DEVICE} IMAGE_CUDA=${CUDA} \
-    VIRTUAL_ENV=/opt/image/venv PATH=/opt/image/venv/bin:${PATH}
+# In a file, since podman reuses an ENV step although the ARG in it has changed.
+RUN echo "$MODE $DEVICE $CUDA" > /opt/image/defaults
+ENV VIRTUAL_ENV=/opt/image/venv PATH=/opt/image/venv/bin:${PATH}
 COPY @DIR@/install.py @DIR@/check.py /opt/image/
 COPY @DIR@/modes/${MODE} /opt/image/modes/${MODE}
 COPY @DIR@/requirements.d /opt/image/requirements.d

@@ -12,7 +12,13 @@ from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
-IMPORT = "import importlib, sys\nfor name in sys.argv[1:]: importlib.import_module(name)"
+IMPORT = """
+import importlib, sys
+for name, _, function in (word.partition(":") for word in sys.argv[1:]):
+    module = importlib.import_module(name)
+    if function:
+        getattr(module, function)()
+"""
 
 
 def requested() -> Iterator[metadata.Distribution]:

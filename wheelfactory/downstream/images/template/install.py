@@ -23,6 +23,7 @@ NAME = r"[A-Za-z0-9][\w.-]*"
 NAMED_GIT = re.compile(rf"(?:-e\s+)?({NAME})\s*(\[.*?\])?\s*@\s*(git\+[^\s;]+)\s*(;.*)?$")
 EGG_GIT = re.compile(rf"(?:-e\s+)?(git\+\S*[#&]egg=({NAME})(\[.*?\])?[^\s;]*)\s*(;.*)?$")
 SOURCE_OPTION = re.compile(r"-[if]\b|--((extra-)?index-url|find-links|no-index|(no|only)-binary)")
+LABEL = re.compile(r"==\S+\+\S*x[0-9a-f]{6}")
 CUDA_WHEEL = re.compile(r"nvidia-(cu|nccl|nv)|jax-cuda|cuda-(toolkit|bindings)")
 
 
@@ -156,6 +157,12 @@ class Resolution:
             sys.exit(
                 f"error: DEVICE=tpu, but the requirements bring in {', '.join(cuda)}\n"
                 "Move what needs CUDA to a requirements file of the GPU image."
+            )
+        chosen = {name_of(line) for line in self.plan["wheels"] + self.gathered if exact(line)}
+        if unchosen := [line for line in filter(LABEL.search, lock) if name_of(line) not in chosen]:
+            sys.exit(
+                f"error: {', '.join(unchosen)} has merely the highest label, and may not fit\n"
+                "Name that package to `wheelfactory image`, which chooses the wheel that does."
             )
         stated = set(map(exact, [*self.gathered, *self.wanted, *self.plan["constraints"]]))
         floating = [

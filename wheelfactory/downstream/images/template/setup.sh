@@ -11,9 +11,11 @@ have() { command -v "$1" >/dev/null; }
 
 export IMAGE_DIR
 IMAGE_DIR=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-MODE=${MODE:-${IMAGE_MODE:-@MODE@}}
-DEVICE=${DEVICE:-${IMAGE_DEVICE:-@DEVICE@}}
-CUDA=${CUDA:-${IMAGE_CUDA:-@CUDA@}}
+defaults=(@MODE@ @DEVICE@ @CUDA@)
+[[ ! -f $IMAGE_DIR/defaults ]] || read -ra defaults <"$IMAGE_DIR/defaults"
+MODE=${MODE:-${defaults[0]}}
+DEVICE=${DEVICE:-${defaults[1]}}
+CUDA=${CUDA:-${defaults[2]:-}}
 VENV=${VENV:-$IMAGE_DIR/venv}
 INDEX_URL=${INDEX_URL:-}
 UV_VERSION=@UV_VERSION@
@@ -39,7 +41,7 @@ if [[ -s /run/secrets/environment ]]; then
   # shellcheck source=/dev/null
   source /run/secrets/environment
 fi
-export GIT_TERMINAL_PROMPT=0 UV_LINK_MODE=copy UV_PYTHON_DOWNLOADS=never
+export GIT_TERMINAL_PROMPT=0 UV_LINK_MODE=copy UV_PYTHON_DOWNLOADS=never UV_SYSTEM_CERTS=1
 UV=$IMAGE_DIR/tools/bin/uv
 
 have_pip() { python3 -c 'import pip' 2>/dev/null; }
@@ -75,8 +77,7 @@ install_tools() {
 }
 
 install_dependencies() {
-  local variant=$DEVICE${CUDA:+-cu${CUDA//[!0-9]/}}-$(uname -m)
-  local plan=$IMAGE_DIR/modes/$MODE/$variant.json
+  local plan=$IMAGE_DIR/modes/$MODE/$DEVICE${CUDA:+-cu${CUDA//[!0-9]/}}-$HOSTTYPE.json
   echo "MODE=$MODE DEVICE=$DEVICE CUDA=${CUDA:-none} VENV=$VENV"
   [[ -f $plan ]] || fail "there is no $plan. Run wheelfactory image for that mode and CUDA."
   install_tools

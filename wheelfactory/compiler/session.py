@@ -25,6 +25,7 @@ Elsewhere = Callable[[Message, Cost], Message | None]
 GATHER_SECONDS = 0.5
 SERIAL_SECONDS = 1.0
 POLL_SECONDS = 0.2
+SPARE_MEMORY = 2 * 2**30
 
 
 class Session:
@@ -128,7 +129,7 @@ class Session:
         self.tally.files[job["key"]].expected = cost.seconds * job["archs"]
         self._first_miss = min(self._first_miss, time.monotonic())
         result = self._compile_elsewhere(job, cost) or self._compile_here(job, cost, exchange)
-        if result["code"] == 0:
+        if result["code"] == 0 and not job["file"].startswith(".."):  # Not a temporary probe.
             seconds = result["seconds"] * result.get("threads", 1) / job["archs"]
             self._history.learn(job["file"], Cost(seconds, result["peak"]))
         return result
@@ -149,12 +150,13 @@ class Session:
         seconds = math.ldexp(cost.seconds * job["archs"], 20 * job.get("urgent", 0))
         peak, width, budget = cost.peak, job["archs"], self._scheduler.memory
         while True:
+            roomy = budget // self._scheduler.cores >= peak + SPARE_MEMORY
             with self._scheduler.queued(Ticket(seconds, peak, width, self._gathered)) as ticket:
                 self._wait(self._gathered, 0.02 if self.confirmed.is_set() else 0.1)
                 while not (self._scheduler.dispatch() or ticket.admitted.wait(1)):  # type: ignore[func-returns-value]
                     self._wait(lambda: not self.stopped.is_set())
                 self.tally.files[job["key"]].started = time.monotonic()
-                result = exchange({"threads": ticket.threads})
+                result = exchange({"threads": ticket.threads, "roomy": roomy})
             if not result["killed"]:
                 return {**result, "threads": ticket.threads}
             if peak >= budget and ticket.threads == 1:

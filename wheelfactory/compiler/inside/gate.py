@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
     from .channel import Config
 
+# gcc then collects its garbage less often, which saves about a tenth of its time.
+LARGE_HEAP = ["--param=ggc-min-heapsize=1048576"]
 KILLED = re.compile(r"(?m)^Killed|Killed signal|due to signal 9|out of memory|std::bad_alloc")
 
 
@@ -44,7 +46,8 @@ def admitted(command: list[str], job: dict[str, Any], config: Config) -> int:
     grant = channel.ask("room", **job, **call, archs=archs, size=size)
     while "code" not in grant:  # With a code, it has run elsewhere or cannot run.
         threads = ["--threads", str(grant["threads"])] if grant["threads"] > 1 else []
-        grant = channel.ask("ran", **measure([*command, *threads]))
+        heap = LARGE_HEAP if grant["roomy"] and not job["cuda"] else []
+        grant = channel.ask("ran", **measure([*command, *threads, *heap]))
     channel.close()
     sys.stderr.write(grant["output"])
     return int(grant["code"])

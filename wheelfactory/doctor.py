@@ -37,7 +37,7 @@ def examine(settings: Settings, round_trip: bool = False) -> Iterator[Finding]:
     """Every check, as it ends. One that fails does not stop the rest."""
     for name, check in MACHINE_CHECKS.items():
         yield _finding(name, partial(check, settings))
-    for name in [settings.to] if settings.to else list(settings.indexes) or [None]:
+    for name in [settings.to] if settings.to else list(settings.indexes) or [""]:
         yield from _examine_index(name, settings, round_trip)
 
 
@@ -137,7 +137,7 @@ MACHINE_CHECKS: dict[str, Callable[[Settings], Verdict]] = {
 }
 
 
-def _examine_index(name: str | None, settings: Settings, round_trip: bool) -> Iterator[Finding]:
+def _examine_index(name: str, settings: Settings, round_trip: bool) -> Iterator[Finding]:
     from wheelfactory.indexes import round_trip as trip
 
     opened = cache(partial(open_index, None if settings.to else name, settings))

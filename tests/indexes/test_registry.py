@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -183,3 +184,24 @@ def test_a_companion_folder_holds_what_a_registry_cannot(registry, send, tmp_pat
 def test_a_closed_port_is_named(tmp_path):
     with pytest.raises(PublishError, match=r"cannot reach http://127\.0\.0\.1:9/"):
         index_at("http://me:hunter2@127.0.0.1:9/").files("toy")
+
+
+def test_a_redirect_to_another_host_is_never_followed(registry):
+    index = index_at(registry.url)
+    registry.page_faults = [{"Location": "http://127.0.0.1:9/simple/toy/"}]
+    assert index.files("toy") == []
+    registry.page_faults = [{"Location": "http://127.0.0.1:9/sign-in?state=1"}]
+    with pytest.raises(PublishError, match="sign-in page"):
+        index.files("toy")
+
+
+@pytest.mark.slow
+def test_ctrl_c_ends_a_stalled_upload_and_the_same_command_carries_on(registry, cli, tmp_path):
+    registry.faults = ["stall"]
+    words = ["publish", built(tmp_path), "--to", registry.url]
+    with subprocess.Popen([sys.executable, "-m", "wheelfactory", *words]) as publisher:
+        while not registry.upload_count and publisher.poll() is None:
+            time.sleep(0.05)
+        publisher.terminate()
+        assert publisher.wait(100) == 130  # The stall itself would be noticed after 120 s.
+    assert "published: " in cli(*words).stderr

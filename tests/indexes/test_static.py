@@ -1,6 +1,8 @@
 import json
+import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -236,3 +238,11 @@ def test_a_record_that_cannot_be_read_is_named_and_kept(tmp_path, folder, cache,
     with pytest.raises((PublishError, InputError), match=said):
         publish([built(tmp_path)], index_at(folder), cache)
     assert (folder / "catalog/toy.json").read_text() == content
+
+
+def test_what_a_killed_publisher_left_is_swept_away_later(tmp_path, folder, cache):
+    for name, age in {"abandoned": 7200, "being written": 0}.items():
+        files.write(path := folder / ".incoming" / name, "half")
+        os.utime(path, (time.time() - age,) * 2)
+    publish([built(tmp_path)], index_at(folder), cache)
+    assert [path.name for path in (folder / ".incoming").iterdir()] == ["being written"]

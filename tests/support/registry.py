@@ -41,7 +41,8 @@ class StandIn:
     size_limit: int | None = None
     bytes_per_second: int | None = None
     one_upload_per_token: bool = False
-    # A status; (status, body); "drop"; "stall"; or "lose reply", which stores the file first.
+    # A status; (status, body); a redirect's headers; "drop"; "stall"; or "lose reply", which
+    # stores the file first.
     faults: list = field(default_factory=list)
     page_faults: list = field(default_factory=list)
     files: dict = field(default_factory=dict)  # (repository, project, file name) to sha256.
@@ -112,10 +113,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def fault(self, fault):
         if fault == "stall":
-            self.server.state._closing.wait(30)
+            self.server.state._closing.wait()
         if isinstance(fault, str):
             self.close_connection = True
             return self.connection.shutdown(socket.SHUT_RDWR)
+        if isinstance(fault, dict):
+            return self.reply(302, **fault)
         status, body = fault if isinstance(fault, tuple) else (fault, "Quota exceeded")
         return self.reply(status, body, **({"Retry-After": "0"} if status == 429 else {}))
 

@@ -14,7 +14,7 @@ from wheelfactory.indexes.publish import publish
 
 PRELOAD = [__name__, "wheelfactory.indexes.web", "pypi_simple", "filelock", "httpcore", "pytest"]
 """Imported once, by the process that the children are forked from."""
-WATCHED = ("stores.py", "bucket.py", "client.py", "upload_form.py", "files.py")
+WATCHED = ("stores.py", "bucket.py", "client.py", "upload_form.py")
 
 
 def publish_until(wheels, url, table, cache, env, harm, step):

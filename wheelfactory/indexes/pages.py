@@ -36,6 +36,7 @@ def write_pages(catalog: Catalog, project: str, record: Record) -> None:
     overview = catalog.note(project, serial=record.serial, roots=sorted(listed))
     for root in stale:
         _write_project(store, root, project, listed.get(root, []), record.serial)
+    for root in {"", *stale}:
         names = sorted(name for name, each in overview["projects"].items() if root in each["roots"])
         _write_project_list(store, root, names, overview["serial"])
     store.update("index.html", _landing_page)

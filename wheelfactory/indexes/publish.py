@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache as memoised
@@ -14,7 +14,7 @@ from wheelfactory import files
 from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError, WheelfactoryError
 from wheelfactory.indexes import rules
-from wheelfactory.indexes.base import Index, IndexFile, Upload
+from wheelfactory.indexes.base import Advance, Index, IndexFile, Upload
 from wheelfactory.wheels.archive import Wheel, read_wheel
 from wheelfactory.wheels.statement import Statement, read_statement
 
@@ -124,23 +124,35 @@ def _foreseen(upload: Upload, listed: Sequence[IndexFile]) -> Result:
 
 
 def _send_all(uploads: Sequence[Upload], index: Index, progress: Progress) -> list[Result]:
-    stopping = threading.Event()
+    """In daemon threads, so that Ctrl-C does not wait for a server that has stalled."""
+    slots, stopping = threading.Semaphore(AT_ONCE), threading.Event()
+    futures: list[Future[Result]] = [Future() for _ in uploads]
 
-    def send(upload: Upload) -> Result:
+    def work(upload: Upload, future: Future[Result]) -> None:
         def advance(sent: int) -> None:
             if stopping.is_set():
-                raise KeyboardInterrupt  # Ctrl-C reaches only the main thread.
+                raise KeyboardInterrupt  # Ctrl-C itself reaches only the main thread.
             progress(upload.file, sent)
 
         try:
-            status: Status = "published" if index.add(upload, advance) else "already there"
-        except (WheelfactoryError, OSError) as error:
-            return Result(upload.wheel.path, upload.file, "failed", str(error))
-        return Result(upload.wheel.path, upload.file, status)
+            future.set_result(_send(upload, index, advance))
+        except BaseException as error:
+            future.set_exception(error)
+        slots.release()
 
-    pool = ThreadPoolExecutor(AT_ONCE)
     try:
-        return list(pool.map(send, uploads))
+        for job in zip(uploads, futures, strict=True):
+            slots.acquire()
+            threading.Thread(target=work, args=job, daemon=True).start()
+        return [future.result() for future in futures]
     finally:
         stopping.set()
-        pool.shutdown(wait=False, cancel_futures=True)
+        wait(futures, timeout=1)  # Time for them to remove their partial files.
+
+
+def _send(upload: Upload, index: Index, advance: Advance) -> Result:
+    try:
+        status: Status = "published" if index.add(upload, advance) else "already there"
+    except (WheelfactoryError, OSError) as error:
+        return Result(upload.wheel.path, upload.file, "failed", str(error))
+    return Result(upload.wheel.path, upload.file, status)

@@ -1,16 +1,15 @@
 """An index that takes uploads as twine sends them: Artifact Registry, devpi, pypiserver."""
 
-import re
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import unquote, urljoin
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import urljoin
 
 import httpx
 
 from wheelfactory import files
 from wheelfactory.errors import InputError, PublishError
-from wheelfactory.indexes import artifact_registry, rules
+from wheelfactory.indexes import artifact_registry, rules, simple_api
 from wheelfactory.indexes.base import CHANNEL, Advance, Index, IndexFile, Upload, project_name
 from wheelfactory.indexes.catalog import Catalog, Record
 from wheelfactory.indexes.client import ATTEMPTS, BUSY, Client, pause
@@ -63,16 +62,11 @@ class Registry(Index):
         return self._repository(channel).simple
 
     def projects(self) -> list[str]:
-        from pypi_simple import IndexPage
-
-        names = set(self.companion.projects() if self.companion else [])
-        pages = [self._page(each.simple, IndexPage) for each in self._repositories()]
-        if not any(pages) and not self.companion:
-            raise InputError(
-                f"{self} has no list of its projects", "Name the packages, like: list flash-attn"
-            )
-        names.update(project_name(name) for page in pages if page for name in page.projects)
-        return sorted(names)
+        lists = [simple_api.projects(self.client, each.simple) for each in self._repositories()]
+        lists.append(self.companion.projects() if self.companion else None)
+        if all(each is None for each in lists):
+            raise InputError(f"{self} has no list of its projects", "Name the packages to list.")
+        return sorted({name for each in lists for name in each or ()})
 
     def files(self, project: str, channel: str | None = None) -> list[IndexFile]:
         return self._with_provenance(project, self._listed(project, self._repository(channel)))
@@ -195,51 +189,22 @@ class Registry(Index):
         )
 
     def _listed(self, project: str, repository: Addresses) -> list[IndexFile]:
-        from pypi_simple import ProjectPage
-
-        project = project_name(project)
-        page = self._page(f"{repository.simple}{project}/", ProjectPage, project)
         # A repository that serves one channel tells the channel of its wheels.
         served = [channel for channel, each in self.channels.items() if each == repository]
         channel = served[0] if len(served) == 1 and repository != self.main else None
-        found = [_from_link(each, channel) for each in page.packages] if page else []
-        return [file for file in found if _is_wheel(file.filename)]
-
-    def _page(self, url: str, kind: Any, *project: str) -> Any:
-        """None for a 404, and for a redirect to another host: its wheels are not this index's."""
-        from pypi_simple import UnsupportedRepoVersionError
-
-        reply = self.client.get(url)
-        for _ in range(5):
-            if not reply or not reply.next_request:
-                break
-            target = reply.next_request.url
-            same_host = (target.host, target.port) == (reply.url.host, reply.url.port)
-            reply = self.client.get(str(target)) if same_host else None
-        try:
-            if not reply:
-                return None
-            if "json" in reply.headers.get("Content-Type", ""):
-                return kind.from_json_data(reply.json(), *([str(reply.url)] if project else []))
-            return kind.from_html(*project, reply.content, *([str(reply.url)] if project else []))
-        except (ValueError, UnsupportedRepoVersionError):
-            raise PublishError(f"{url} is not a page of the simple API", "Check the URL.") from None
+        found = simple_api.wheels(self.client, repository.simple, project_name(project))
+        return [file._replace(channel=channel) for file in found]
 
     def _with_provenance(self, project: str, listed: list[IndexFile]) -> list[IndexFile]:
-        if not self.companion or not listed:
-            return listed
-        known = {each.filename: each for each in self.companion.record(project).files}
-        exact = {
-            (each.filename, each.sha256): each for each in self.companion.record(project).files
-        }
-        merged = []
-        for file in listed:
-            more = (
-                exact.get((file.filename, file.sha256)) if file.sha256 else known.get(file.filename)
-            )
-            state = {"url": file.url, "yanked": file.yanked, "yank_reason": file.yank_reason}
-            merged.append(more._replace(**state) if more else file)
-        return merged
+        known: dict[tuple[str, str | None], IndexFile] = {}
+        for each in self.companion.record(project).files if self.companion and listed else ():
+            known[each.filename, each.sha256] = known[each.filename, None] = each
+        return [
+            more._replace(url=file.url, yanked=file.yanked, yank_reason=file.yank_reason)
+            if (more := known.get((file.filename, file.sha256)))
+            else file
+            for file in listed
+        ]
 
     def _fetch(self, file: IndexFile, path: Path) -> None:
         if not self.client.get(file.url, to=path, follow_redirects=True):
@@ -262,27 +227,3 @@ class Registry(Index):
         url = repository.url if repository else urljoin(self.main.upload.rstrip("/"), value)
         found = addresses(redact(url), "+simple" if "/+simple/" in self.main.simple else "simple")
         return self.main if found.upload == self.main.upload else found
-
-
-def _from_link(link: Any, channel: str | None) -> IndexFile:
-    return IndexFile(
-        filename=unquote(link.filename),
-        url=link.url,
-        sha256=link.digests.get("sha256", "").lower() or None,
-        size=link.size,
-        requires_python=link.requires_python,
-        upload_time=link.upload_time and link.upload_time.isoformat(),
-        yanked=link.is_yanked,
-        yank_reason=link.yanked_reason or "",
-        channel=channel,
-    )
-
-
-def _is_wheel(filename: str) -> bool:
-    from packaging.utils import parse_wheel_filename
-
-    try:
-        parse_wheel_filename(filename)
-    except ValueError:
-        return False
-    return bool(re.fullmatch(r"[\w.+!-]+", filename))

@@ -4,13 +4,13 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
-from wheelfactory import files
 from wheelfactory.errors import InputError, PublishError
 from wheelfactory.indexes.base import Advance
 from wheelfactory.process import redact
@@ -18,6 +18,8 @@ from wheelfactory.process import redact
 Change = Callable[[bytes | None], bytes | None]
 """From a file's content, or None if it is missing, to its new content, or None to leave it."""
 CHUNK = 2**20
+INCOMING = ".incoming"
+ABANDONED_SECONDS = 3600
 CONTENT_TYPES = {
     ".html": "text/html; charset=utf-8",
     ".json": "application/json",
@@ -77,6 +79,7 @@ class FolderStore(Store):
         shutil.copyfile(self.root / key, path)
 
     def put(self, key: str, path: Path, advance: Advance) -> None:
+        self._sweep()
         with self._durable(key) as partial, path.open("rb") as source, partial.open("wb") as copy:
             while chunk := source.read(CHUNK):
                 copy.write(chunk)
@@ -110,10 +113,23 @@ class FolderStore(Store):
     @contextmanager
     def _durable(self, key: str) -> Iterator[Path]:
         """The bytes reach the disk before their name does, so a power cut leaves no torn file."""
-        with files.atomic(self.root / key) as partial:
+        partial = self.root / INCOMING / os.urandom(8).hex()
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        try:
             yield partial
             with partial.open("rb") as written:
                 os.fsync(written.fileno())
+            (self.root / key).parent.mkdir(parents=True, exist_ok=True)
+            partial.replace(self.root / key)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _sweep(self) -> None:
+        """Delete what killed publishers left half written."""
+        for path in (self.root / INCOMING).glob("*"):
+            with suppress(OSError):
+                if time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
+                    path.unlink()
 
 
 def open_store(where: str, base: Path, offline: bool = False) -> Store:

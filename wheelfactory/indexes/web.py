@@ -38,9 +38,7 @@ class WebStore(Store):
             raise PublishError(f"{self.location} lists {key}, but does not have it")
 
     def serves_folders(self) -> bool:
-        listed = catalog.Catalog(self).overview()["projects"].values()
-        root = next((root for each in listed for root in each["roots"]), "")
-        url = self.url + f"{root}/simple/".lstrip("/")
+        url = f"{self.url}simple/"
         request = partial(self.client.send, "GET", url, follow_redirects=True)
         return self.client.retry(url, request).is_success
 

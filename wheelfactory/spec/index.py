@@ -20,7 +20,7 @@ class IndexSettings(Model):
     channels: dict[str, str] = {}  # A registry's: channel to repository or URL.
     provenance: str | None = None  # A registry's companion folder or bucket.
     require_gpu_test: bool = False
-    timeout: float = Field(120, gt=0)  # Seconds without progress.
+    timeout: float = Field(default=120, gt=0)  # Seconds without progress.
 
     @model_validator(mode="after")
     def _names_one_place(self) -> Self:

@@ -13,6 +13,8 @@ CUDA_SIGNS = (
     r"\.cu\b|CUDAExtension|\bnvcc\b|LANGUAGES[^)]*\bCUDA\b|enable_language\(CUDA|CUDAToolkit"
 )
 BUILD_FILES = ("setup.py", "CMakeLists.txt", "meson.build", "Makefile", "pyproject.toml")
+EXTENSION = r"Extension\(\s*(?:name\s*=\s*)?(?:[\"']([\w.]+)[\"'])?"
+VERSION_KEY = r"""(?m)(?:^|[(,])\s*version\s*=\s*["'](\d[\w.]*)["']\s*(?:[,)]|$)"""
 
 
 def name_from(location: str) -> str:
@@ -45,7 +47,41 @@ def draft(tree: Path, location: str) -> dict[str, Any]:
     keys |= {"conda-packages": ["cmake"]} if texts["CMakeLists.txt"] else {}
     if re.search(r"py[_-]limited[_-]api|py-api", "\n".join(texts.values())):
         keys["abi3"] = True
+    return keys | _known_traps(texts["setup.py"], found)
+
+
+def _known_traps(setup: str, frameworks: list[str]) -> dict[str, Any]:
+    keys: dict[str, Any] = {}
+    # Unless it is forced to build, such a setup.py fetches a release wheel.
+    if switches := re.findall(r"(\w+_FORCE_BUILD)[\"'].*==\s*[\"'](\w+)[\"']", setup):
+        keys["env"] = dict(switches)
+    if "torch" in frameworks and "-std=c++17" in setup:  # Which torch's headers refuse from 2.14.
+        newer = {"-std=c++17": "-std=c++20"}
+        keys["rules"] = [{"when": {"torch": ">=2.14"}, "replace-flags": newer}]
     return keys
+
+
+def draft_to_keep(tree: Path, location: str, git: str) -> dict[str, Any]:
+    """A draft with guesses too, which its author can correct: the version's place, the binary."""
+    keys = draft(tree, location)
+    tables = {key: keys.pop(key) for key in ("env", "rules") if key in keys}
+    extensions = re.findall(EXTENSION, _text(tree / "setup.py"))
+    # Of several extensions, some are usually optional.
+    module = extensions[0] if len(extensions) == 1 else ""
+    only = {"binaries": [f"{module.replace('.', '/')}.*so"]} if module else {}
+    return {**keys, "git": git, **_version_keys(tree, keys["name"]), **only, **tables}
+
+
+def _version_keys(tree: Path, name: str) -> dict[str, str]:
+    """Only a version that is written out, since a wrong guess would stop every build."""
+    module = name.replace("-", "_")
+    for file in ("pyproject.toml", "setup.py"):
+        if len(re.findall(VERSION_KEY, _text(tree / file))) == 1:
+            return {"version-file": file, "version-pattern": VERSION_KEY}
+    for file in (f"{module}/__init__.py", f"src/{module}/__init__.py"):
+        if re.search(r"(?m)^__version__\s*=\s*[\"']\d[\w.]*[\"']$", _text(tree / file)):
+            return {"version-file": file}
+    return {}
 
 
 def _text(path: Path) -> str:

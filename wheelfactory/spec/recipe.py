@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 from pydantic import AfterValidator, BeforeValidator, model_validator
@@ -36,6 +36,18 @@ def _package_name(text: str) -> None:
         raise ValueError("Not the name of a package")
 
 
+def _range(text: str) -> None:
+    try:
+        SpecifierSet(text)
+    except InvalidSpecifier:
+        raise ValueError("Write a range of versions, such as >=2.14 or ==2.14.*") from None
+
+
+def _has_version_flag(framework: str) -> None:
+    if framework not in ("torch", "jax"):
+        raise ValueError("Name torch or jax")
+
+
 def _has_group(pattern: str) -> None:
     if not re.compile(pattern).groups:
         raise ValueError("Put brackets around the part that is the version")
@@ -43,7 +55,8 @@ def _has_group(pattern: str) -> None:
 
 One = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Texts = Annotated[tuple[str, ...], One]
-Specifier = Annotated[str, _parsed_by(SpecifierSet)]
+Versioned = Annotated[str, _parsed_by(_has_version_flag)]
+Specifier = Annotated[str, _parsed_by(_range)]
 Pattern = Annotated[str, _parsed_by(re.compile)]
 Requirements = Annotated[tuple[Annotated[str, _parsed_by(Requirement)], ...], One]
 
@@ -64,7 +77,7 @@ class Steps(Model):
     refuse: str | None = None
     # Environment
     frameworks: Annotated[tuple[Literal["torch", "jax", "paddle"], ...], One] = ()
-    default_versions: dict[str, Annotated[str, AfterValidator(parse_version)]] = {}
+    default_versions: dict[Versioned, Annotated[str, AfterValidator(parse_version)]] = {}
     uses_cuda: bool = True
     default_cuda: Annotated[str, AfterValidator(parse_cuda)] = "13.0"
     base_image: str | None = None

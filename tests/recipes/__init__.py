@@ -1,0 +1,1 @@
+"""Tests of sources, patches, the manifest, bump and init."""

@@ -1,0 +1,182 @@
+"""What the shipped recipes say, on each side of the versions where their packages changed."""
+
+import ast
+import itertools
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+from tests.support.git import git, make_repo
+from wheelfactory.downstream.conflicts import problems
+from wheelfactory.spec.recipe import (
+    Condition,
+    Facts,
+    Option,
+    Pairing,
+    Recipe,
+    Rule,
+    all_recipes,
+    find_recipe,
+)
+
+ROOT = Path(__file__).parents[2]
+RECIPES = all_recipes(ROOT)
+CXX20 = {"-std=c++17": "-std=c++20"}
+HEADS_160, HEADS_224 = {"head-dims": "160"}, {"head-dims": "128,224"}
+
+
+def steps(name, frameworks="", source="git", archs=(90,), options=None, **versions):
+    recipe = find_recipe(name, ROOT)
+    variants = recipe.choose_variants(frameworks.split())
+    chosen = recipe.choose_options(options or {})
+    return recipe.steps(Facts(variants, chosen, source, "x86_64", versions, archs))
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
+def test_a_shipped_recipe_is_whole(recipe):
+    assert recipe.folder.name == recipe.name and recipe.description and recipe.git
+    layers = (recipe, *recipe.variants.values(), *recipe.rules)
+    named = {name for layer in layers for name in (layer.smoke_test, *layer.patches) if name}
+    there = {path.name for path in recipe.folder.iterdir() if path.suffix in (".py", ".patch")}
+    assert named == there
+    for path in recipe.folder.glob("*.py"):
+        ast.parse(path.read_text(), feature_version=(3, 8))
+    for variant in recipe.variants or [""]:
+        found = steps(recipe.name, variant, version="1.13" if variant == "paddle" else "2.21")
+        assert found.binaries and found.imports and found.smoke_test and not found.refuse
+    assert f"`{recipe.name}`" in (ROOT / "docs/guides/recipes.md").read_text()
+
+
+def test_no_name_or_alias_means_two_recipes():
+    assert all(not a.names() & b.names() for a, b in itertools.combinations(RECIPES, 2))
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
+def test_a_torch_and_a_cuda_of_the_future_are_not_refused(recipe):
+    variant = next(iter(recipe.variants), "")
+    assert not steps(recipe.name, variant, version="9", torch="3.7", cuda="14.1").refuse
+
+
+@pytest.mark.parametrize("name", ["flash-attention", "flash-attn-3", "mamba-ssm", "grouped-gemm"])
+def test_cxx17_gives_way_to_cxx20_from_torch_2_14(name):
+    assert steps(name, torch="2.13.0").replace_flags == {}
+    assert steps(name, torch="2.14.0a0+abc").replace_flags == CXX20
+
+
+@pytest.mark.parametrize(
+    ("name", "facts", "change", "reason"),
+    [
+        ("te", {"frameworks": "paddle", "version": "1.13.0"}, {"version": "1.14.0.dev0"}, "Paddle"),
+        ("te", {"version": "1.13", "cuda": "12.4"}, {"cuda": "13.0"}, "CUDA 12"),
+        ("te", {"version": "2.1", "cuda": "12.1"}, {"cuda": "12.0"}, "12.1"),
+        ("te", {"version": "2.8", "cuda": "13.0"}, {"source": "sdist"}, "no CUDA 13 core"),
+        ("te", {"version": "2.8", "python": "3.9"}, {"version": "2.9"}, "Python 3.10"),
+        ("te", {"frameworks": "torch jax"}, {"frameworks": "jax paddle"}, "one wheel"),
+        ("te", {"frameworks": "core"}, {"frameworks": "core pytorch"}, "no framework"),
+        ("te", {"options": {"features": "nccl-ep"}, "version": "2.17"}, {"version": "2.16"}, "ep"),
+        ("flash-attn", {"version": "2.8.3"}, {"options": HEADS_160}, "no head-dims 160"),
+        ("flash-attn", {"options": HEADS_160, "version": "2.7.4"}, {"version": "2.8"}, "160"),
+        ("flash-attn", {"options": HEADS_224, "version": "2.6.1"}, {"version": "2.6.2"}, "224"),
+        ("flash-attn", {"archs": (80, 120)}, {"archs": (75, 80)}, "sm_80 and later"),
+        ("flash-attn-3", {"archs": (86, 90)}, {"archs": (90, 100)}, "sm_90 only"),
+        ("flash-attn-3", {"cuda": "12.3"}, {"cuda": "12.2"}, "12.3"),
+        ("causal-conv1d", {"version": "1.5.0.post8"}, {"source": "sdist"}, "no CUDA sources"),
+        ("mamba", {"version": "2.2.4"}, {"source": "sdist"}, "no CUDA sources"),
+        ("mamba", {"version": "2.2.6.post3", "cuda": "13.0"}, {"version": "2.2.5"}, "CUB"),
+    ],
+)
+def test_one_change_makes_a_build_impossible(name, facts, change, reason):
+    assert steps(name, **facts).refuse is None
+    assert reason in steps(name, **{**facts, **change}).refuse
+
+
+def test_transformer_engine_from_git_is_one_labelled_wheel():
+    found = steps("te", "pytorch jax", version="2.21.0.dev0", cuda="13.0")
+    assert (found.distribution, found.labelled) == ("transformer-engine", True)
+    assert found.frameworks == ("torch", "jax") and len(found.binaries) == 3
+    assert found.imports == ("transformer_engine.pytorch", "transformer_engine.jax")
+    assert not found.base_image and not found.check_first and not found.preload
+
+
+@pytest.mark.parametrize(("framework", "name"), [("pytorch", "torch"), ("jax", "jax")])
+def test_a_release_extension_has_no_label_and_takes_only_nvidias_own_set(framework, name):
+    found = steps("te", framework, "sdist", version="2.21.0", cuda="13.0")
+    assert found.sdist == found.distribution == f"transformer-engine-{name}"
+    assert not found.labelled and not found.gpu_code
+    assert found.check_first == ("transformer-engine-cu{cuda-major}=={version}",)
+    meta = Requirement(found.run_requires[0].format(version="2.21.0"))
+    assert meta.name == "transformer-engine"
+    assert "2.21.0" in meta.specifier and "2.21.0+cu130.torch2.15" not in meta.specifier
+
+
+@pytest.mark.parametrize(
+    ("version", "mode", "frontend"),
+    [("1.13", "replace", False), ("2.17", "project", False), ("2.18.0.dev0", "project", True)],
+)
+def test_transformer_engine_follows_its_build_system(version, mode, frontend):
+    found = steps("te", "pytorch", version=version)
+    assert (found.arch_mode, "nvidia-cudnn-frontend" in found.requires) == (mode, frontend)
+
+
+@pytest.mark.parametrize(("cuda", "cudnn"), [("12.8", "cu12"), ("13.0", "cu13")])
+def test_the_core_alone_brings_the_libraries_of_its_cuda(cuda, cudnn):
+    found = steps("te", "core", version="2.21", cuda=cuda)
+    for listed in (found.requires, found.run_requires):
+        assert [name for name in listed if "cudnn-cu" in name] == [f"nvidia-cudnn-{cudnn}"]
+
+
+def test_only_2_8_and_2_9_need_their_download_patched_out():
+    def patched(version):
+        return bool(steps("te", "pytorch", "sdist", version=version).patches)
+
+    assert list(map(patched, ["2.7.0", "2.8.0", "2.9.0", "2.10.0"])) == [False, True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("engine", "attention", "said"),
+    [
+        ("2.14.1", "2.8.3", None),
+        ("2.14.1", "2.8.3+cu130.torch2.11", "--label none"),
+        ("2.14.1", "2.8.2+cu130.torch2.11", None),
+        ("2.15.0", "2.8.3+cu130.torch2.11", None),
+        ("2.15.0", "2.8.3.post1", "in that range"),
+        ("2.19.0.dev0+cu130", "2.8.3.post1+cu130", None),
+        ("1.13.0", "2.7.3", "in that range"),
+    ],
+)
+def test_a_flash_attention_that_transformer_engine_would_ignore_is_noticed(engine, attention, said):
+    found = problems({"transformer_engine": engine, "flash_attn": attention}, ROOT)
+    assert [said in text for text in found] == [True] if said else not found
+
+
+def test_a_mixed_transformer_engine_set_is_named():
+    installed = dict.fromkeys(["transformer-engine", "transformer-engine-cu13"], "2.21.0")
+    assert not problems({**installed, "transformer-engine-torch": "2.21.0"}, ROOT)
+    [found] = problems({**installed, "transformer-engine-torch": "2.21.0+cu130"}, ROOT)
+    assert "transformer-engine-torch 2.21.0+cu130" in found
+
+
+def test_flash_attention_3_compiles_for_ampere_only_when_asked():
+    def disabled(*archs):
+        return steps("flash-attention-3", archs=archs).env["FLASH_ATTENTION_DISABLE_SM80"]
+
+    assert (disabled(90), disabled(86, 90)) == ("TRUE", "FALSE")
+
+
+def test_flash_attention_3_gets_the_toolkits_nvcc_in_place_of_a_download(tmp_path):
+    repo = make_repo(tmp_path, {"hopper/setup.py": "", "cuda/bin/nvcc": '#!/bin/sh\necho "$2"\n'})
+    (repo / "cuda/bin/nvcc").chmod(0o755)
+    recipe = find_recipe("flash-attention-3", ROOT)
+    git(repo, "apply", *(recipe.folder / name for name in recipe.patches))
+    command = [repo / "third_party/nvidia/backend/bin/nvcc", "-c", "a b.cu"]
+    assert subprocess.check_output(command, env={"CUDA_HOME": str(repo / "cuda")}) == b"a b.cu\n"
+
+
+def test_the_reference_describes_every_key():
+    models = (Recipe, Rule, Condition, Option, Pairing)
+    keys = {name.replace("_", "-") for model in models for name in model.model_fields}
+    described = re.findall(r"`\[*([\w-]+)", (ROOT / "docs/reference/recipes.md").read_text())
+    assert keys - set(described) - {"folder", "text"} == set()

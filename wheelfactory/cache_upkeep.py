@@ -16,6 +16,7 @@ KINDS = {
     "objects": "compiled files, held to cache-size",
     "toolchains": "compilers and Pythons from conda-forge",
     "uv": "Python packages",
+    "sites": "installed packages, as hard links to those",
     "git": "mirrors of repositories",
     "sdists": "source archives",
     "trees": "checked-out sources",

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from wheelfactory.compiler import inside
 from wheelfactory.compiler.configuration import launcher_config, variables
 from wheelfactory.compiler.store import Store
-from wheelfactory.environments import toolchain, venv
+from wheelfactory.environments import sites, toolchain, venv
 from wheelfactory.environments.packages import Installer
 from wheelfactory.environments.place import Box, Place
 from wheelfactory.environments.toolchain import Toolchain
@@ -72,14 +72,19 @@ def prepare(
     The folder is removed afterwards, unless it is the caller's own, `keep_in`.
     """
     cache = objects.cache
-    scratch = contextlib.nullcontext(keep_in) if keep_in else cache.scratch()
-    # A socket's path can have only about 100 characters.
-    with scratch as folder, tempfile.TemporaryDirectory(prefix="wf", dir="/tmp") as sockets:
+    with contextlib.ExitStack() as stack:
+        folder = keep_in or stack.enter_context(cache.scratch())
+        # A socket's path can have only about 100 characters.
+        sockets = stack.enter_context(tempfile.TemporaryDirectory(prefix="wf", dir="/tmp"))
         box = Box(place, cache, folder)
         tools = _toolchain(build, box)
         installer = Installer(build.target, cache, place.torch_index)
         locked = _lock(build, installer, place, more)
-        python = venv.create(box, installer, locked, build.provenance.builder.python)
+        if keep_in:
+            installer.install(locked, folder / "site")
+        else:
+            stack.enter_context(sites.borrowed(box, installer, locked))
+        python = venv.create(box, build.target, build.provenance.builder.python)
         for copy in (folder / "src", folder / "trial/src"):
             copy.parent.mkdir(exist_ok=True)
             run(["cp", "-RP", "--preserve=mode,timestamps", "--reflink=auto", tree, copy])

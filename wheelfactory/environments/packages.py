@@ -60,13 +60,17 @@ class Installer:
         if not requirements:
             return ()
         inputs = {"": requirements, "--constraints": constraints, "--excludes": exclude}
-        indexes = {k: redact(v) for k, v in self._env().items() if "INDEX" in k and "PASS" not in k}
         local = sorted(path.name for folder in self.find_links for path in folder.glob("*.whl"))
-        key = [inputs, self._target_flags(), indexes, local]
+        key = [inputs, *self.identity(), local]
         what = f"the lock for {', '.join(requirements[:4])}"
         if local and self.cache.offline:  # uv's own cache may answer, and these wheels change.
             return tuple(self._compile(inputs))
         return tuple(self.cache.remember(what, key, lambda: self._compile(inputs), max_age))
+
+    def identity(self) -> tuple[list[str], dict[str, str]]:
+        """What decides, beside its name and version, which file a package comes from."""
+        indexes = {k: redact(v) for k, v in self._env().items() if "INDEX" in k and "PASS" not in k}
+        return self._target_flags(), indexes
 
     def install(self, locked: Sequence[str], site: Path) -> None:
         """Hard links from uv's cache, so a warm torch takes about a second."""

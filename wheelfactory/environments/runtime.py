@@ -3,6 +3,7 @@
 import contextlib
 import email
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -17,7 +18,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from wheelfactory import process
 from wheelfactory.cache import Cache
-from wheelfactory.environments import venv
+from wheelfactory.environments import sites, venv
 from wheelfactory.environments.packages import Installer
 from wheelfactory.environments.place import Box, Place
 from wheelfactory.process import Argv
@@ -65,17 +66,19 @@ def clean_runtime(
         wanted = [*requirements, *(_declared_requirements(wheel) if wheel else ())]
         links = _folders_with_others(find_links, wheel, folder / "links")
         installer = Installer(target, cache, place.torch_index, links)
-        made = venv.create(box, installer, venv.lock(installer, place, wanted))
-        if wheel:
-            _unpack(wheel, folder / "site")
-            _forget_bytecode(wheel, folder / "bytecode")
-        site = made.python.parent.parent / f"lib/python{target.python}/site-packages"
-        base = made.env | {
-            k: v for k, v in os.environ.items() if gpu and k == "CUDA_VISIBLE_DEVICES"
-        }
-        yield Runtime(
-            made.python, site, lambda argv, env, limit: box.run(argv, {**base, **env}, limit)
-        )
+        members = _members(wheel) if wheel else {}
+        tops = frozenset(path.parts[0] for path in members.values())
+        with sites.borrowed(box, installer, venv.lock(installer, place, wanted), tops):
+            made = venv.create(box, target, fresh=tops)
+            if wheel:
+                _unpack(wheel, folder / "site")
+            site = made.python.parent.parent / f"lib/python{target.python}/site-packages"
+            base = made.env | {
+                k: v for k, v in os.environ.items() if gpu and k == "CUDA_VISIBLE_DEVICES"
+            }
+            yield Runtime(
+                made.python, site, lambda argv, env, limit: box.run(argv, base | {**env}, limit)
+            )
 
 
 @contextlib.contextmanager
@@ -114,28 +117,20 @@ def _folders_with_others(
     return (links,) if links.exists() else ()
 
 
+def _members(wheel: Path) -> dict[str, Path]:
+    """Each member's path under site-packages."""
+    with zipfile.ZipFile(wheel) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/")]
+    paths = {name: Path(re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", name)) for name in names}
+    return {name: p for name, p in paths.items() if not p.is_absolute() and ".." not in p.parts}
+
+
 def _unpack(wheel: Path, site: Path) -> None:
     """Lay the files out as an installer does, without leaving a copy in uv's cache."""
     with zipfile.ZipFile(wheel) as archive:
-        for member in archive.infolist():
-            parts = Path(member.filename).parts
-            if parts[0].endswith(".data") and parts[1:2] in (("purelib",), ("platlib",)):
-                parts = parts[2:]
-            if member.is_dir() or ".." in parts or parts[0] == "/":
-                continue
-            path = site.joinpath(*parts)
-            path.parent.mkdir(parents=True, exist_ok=True)
+        for name, relative in _members(wheel).items():
+            (path := site / relative).parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)  # It may be a hard link into uv's cache.
-            with archive.open(member) as source, path.open("wb") as destination:
+            with archive.open(name) as source, path.open("wb") as destination:
                 shutil.copyfileobj(source, destination, 2**20)
-            path.chmod(0o755 if member.external_attr >> 16 & 0o100 else 0o644)
-
-
-def _forget_bytecode(wheel: Path, bytecode: Path) -> None:
-    """A wheel can share a package's folder with one of its requirements."""
-    with zipfile.ZipFile(wheel) as archive:
-        tops = {name.split("/")[0] for name in archive.namelist()}
-    for folder in bytecode.glob("**/env/lib/*/site-packages"):
-        for link in folder.iterdir():
-            if link.name in tops:
-                link.unlink()
+            path.chmod(0o755 if archive.getinfo(name).external_attr >> 16 & 0o100 else 0o644)

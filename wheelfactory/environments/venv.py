@@ -1,7 +1,7 @@
 """A virtual environment in a box: the target's Python, and packages at `site`."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,22 +40,23 @@ def lock(
     return installer.lock(requirements, constraints, exclude=sorted(have))
 
 
-def create(box: Box, installer: Installer, locked: Sequence[str], pins: Sequence[str] = ()) -> Venv:
-    """`pins` asks for exactly those conda packages as the interpreter."""
-    target = installer.target
+def create(box: Box, target: Target, pins: Sequence[str] = (), fresh: Collection[str] = ()) -> Venv:
+    """Around the packages in the box's `site`. `pins` are the interpreter's conda packages.
+
+    Packages named in `fresh` get no kept bytecode, which is matched only by time and size.
+    """
     base, pins = _interpreter(box, target, pins)
-    installer.install(locked, box.folder / "site")
     bin_folder, library = box.folder / "env/bin", box.folder / f"env/lib/python{target.python}"
     library.mkdir(parents=True)
     (library / "site-packages").symlink_to("../../../site")
-    _move_scripts(box.folder / "site/bin", bin_folder, box.root / "env/bin/python")
+    _copy_scripts(box.folder / "site/bin", bin_folder, box.root / "env/bin/python")
     for name in ("python", "python3", f"python{target.python}"):
         (bin_folder / name).symlink_to(base)
     (box.folder / "env/pyvenv.cfg").write_text(f"home = {base.parent}\n")
     if supplier := box.place.supplier:
         lines = [f"import site; site.addsitedir({str(site)!r})\n" for site in supplier.sites]
         (box.folder / "site/supplier.pth").write_text("".join(lines))
-    env = _keep_bytecode(box, target, library.relative_to(box.folder))
+    env = _keep_bytecode(box, target, library.relative_to(box.folder), fresh)
     site = box.mount("site", box.folder / "site")  # Read-only: these are links into uv's cache.
     return Venv(box.root / "env/bin/python", site, env, tuple(pins))
 
@@ -72,7 +73,7 @@ def _interpreter(box: Box, target: Target, pins: Sequence[str]) -> tuple[Path, S
     return box.mount("python", prefix.path) / f"bin/python{target.python}", prefix.pins
 
 
-def _move_scripts(source: Path, destination: Path, python: Path) -> None:
+def _copy_scripts(source: Path, destination: Path, python: Path) -> None:
     """uv writes this machine's Python into each script's first line."""
     destination.mkdir()
     for script in filter(Path.is_file, source.glob("*")):
@@ -81,20 +82,19 @@ def _move_scripts(source: Path, destination: Path, python: Path) -> None:
                 (destination / script.name).write_bytes(b"#!%s\n%s" % (bytes(python), file.read()))
                 (destination / script.name).chmod(0o755)
                 continue
-        shutil.move(script, destination)
+        shutil.copy(script, destination)
 
 
-def _keep_bytecode(box: Box, target: Target, library: Path) -> dict[str, str]:
-    """Keep the bytecode of installed packages between runs: it is most of a first `import torch`.
-
-    A package that is being built or checked gets none, since bytecode is matched by time and size.
-    """
+def _keep_bytecode(
+    box: Box, target: Target, library: Path, fresh: Collection[str]
+) -> dict[str, str]:
+    """Keep the bytecode of installed packages between runs: it is most of a first import."""
     key = files.digest([target.python, [each.version for each in target.frameworks]])[:20]
     kept = box.cache.folder(f"bytecode/{key}")
     inside = box.mount("kept-bytecode", kept, writable=True)
     mirror = box.folder / "bytecode" / box.root.relative_to("/")
-    packages = [path for path in (box.folder / "site").iterdir() if (path / "__init__.py").exists()]
-    links = {mirror / library / "site-packages" / path.name: path.name for path in packages}
+    packages = {path.parent.name for path in box.folder.glob("site/*/__init__.py")} - {*fresh}
+    links = {mirror / library / "site-packages" / name: name for name in packages}
     for link, name in {**links, mirror / "python": "-standard-library"}.items():
         (kept / name).mkdir(exist_ok=True)
         link.parent.mkdir(parents=True, exist_ok=True)

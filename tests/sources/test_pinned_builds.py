@@ -1,0 +1,114 @@
+"""Pins and trial bumps, through real builds of a toy extension from a git server."""
+
+import zipfile
+
+import pytest
+
+from tests.support.git import commit, commit_on, git, head, make_repo, write_files
+from tests.support.projects import built, host_project
+from tests.support.sources import Git, serve, snapshot
+from wheelfactory import files
+from wheelfactory.spec.manifest import load_manifest
+from wheelfactory.wheels.archive import read_wheel
+
+pytestmark = pytest.mark.slow
+
+
+def module(note):
+    return {"toy.py": f"from toy_ext import answer\nNOTE = {note!r}\n"}
+
+
+@pytest.fixture
+def upstream(tmp_path):
+    repo = host_project(tmp_path / "toy")
+    commit_on(repo, "refs/heads/fix", module("first"))
+    return repo
+
+
+@pytest.fixture
+def project(tmp_path, upstream):
+    with serve(Git, tmp_path) as server:
+        manifest = f'[sources.toy]\nurl = "{server}/toy"\nref = "main"\npatches = ["origin/fix"]\n'
+        write_files(tmp_path / "project", {"manifest.toml": manifest})
+        yield tmp_path / "project"
+
+
+def only_wheel(folder):
+    [wheel] = folder.glob("*.whl")
+    return wheel
+
+
+def code_of(wheel):
+    """Without the metadata, whose provenance says what floated."""
+    with zipfile.ZipFile(wheel) as archive:
+        return {name: archive.read(name) for name in archive.namelist() if "dist-info" not in name}
+
+
+@pytest.mark.parametrize("builder", ["local", "podman"])
+def test_a_pinned_build_is_the_same_after_upstream_moves_and_a_patch_is_force_pushed(
+    cli, cache, project, upstream, builder, request
+):
+    image = request.getfixturevalue("base_image") if builder == "podman" else None
+    settings = f'base-image = "{image}"\n' if image else ""
+    write_files(project, {"wheelfactory.toml": settings})
+    words = ["toy", "--mode", "pinned", "--builder", builder]
+    assert "wheelfactory bump" in cli("build", *words, cwd=project, code=2).stderr
+    cli("bump", cwd=project)
+    built(cli, *words, "--out", "before", cwd=project)
+
+    commit(upstream, {"include/value.h": "#define VALUE 43\n"})
+    commit_on(upstream, "refs/heads/fix", module("second"))
+    git(upstream, "reflog", "expire", "--expire=now", "--all")
+    git(upstream, "gc", "--quiet", "--prune=now")
+    for kind in ("git", "trees", "lookups", "objects"):
+        files.remove(cache.root / kind)
+    built(cli, *words, "--out", "after", cwd=project)
+
+    before, after = only_wheel(project / "before"), only_wheel(project / "after")
+    assert (before.name, before.read_bytes()) == (after.name, after.read_bytes())
+    assert b"first" in zipfile.ZipFile(after).read("toy.py")
+    pinned = image and load_manifest(project / "manifest.toml").image(image)
+    assert read_wheel(after).provenance.builder.image == pinned
+
+
+def test_a_nightly_is_pinned_afterwards_and_built_again(cli, project, upstream):
+    built(cli, "toy", "--mode", "nightly", "--out", "nightly", cwd=project)
+    commit(upstream, {"later": ""})
+    commit_on(upstream, "refs/heads/fix", module("second"))
+    cli("bump", "--from", nightly := only_wheel(project / "nightly"), cwd=project)
+    built(cli, "toy", "--mode", "pinned", "--out", "pinned", cwd=project)
+    pinned = only_wheel(project / "pinned")
+    assert pinned.name == nightly.name
+    assert code_of(pinned) == code_of(nightly) != {}
+
+
+def test_a_trial_that_breaks_leaves_the_pins_and_one_that_passes_advances_them(
+    cli, project, upstream
+):
+    write_files(project, {"wheelfactory.toml": 'builder = "local"\n', "notes.txt": "committed"})
+    cli("bump", cwd=project)
+    assert "no git commit" in cli("bump", "--trial", cwd=project, code=2).stderr
+    start = head(make_repo(project))
+    write_files(project, {"notes.txt": "work in progress"})
+
+    def working_tree():
+        return {
+            path: state for path, state in snapshot(project).items() if ".git" not in path.parts
+        }
+
+    before, broken = working_tree(), commit(upstream, {"include/value.h": "#error broken\n"})
+    said = cli("bump", "--trial", cwd=project, code=1).stderr
+    assert "#error broken" in said and "the pins are as they were" in said
+    assert head(project) == start and working_tree() == before
+    branch = git(project, "branch", "--list", "wheelfactory/trial-*")
+    assert broken in git(project, "show", f"{branch}:manifest.toml")
+
+    mended = commit(upstream, {"include/value.h": "#define VALUE 43\n"})
+    cli("bump", "--trial", cwd=project)
+    assert load_manifest(project / "manifest.toml").source("toy").commit == mended
+    assert head(project, "main^") == start
+    assert git(project, "status", "--porcelain", "--untracked-files=no") == "M notes.txt"
+    assert read_wheel(only_wheel(project / "wheelhouse")).provenance.source.commit == mended
+
+    write_files(project, {"wheelfactory.toml": 'builder = "podman"\n'})
+    assert "wheelfactory.toml" in cli("bump", "--trial", cwd=project, code=2).stderr

@@ -1,10 +1,11 @@
 """Time one command, and keep the samples of a run so that it can be resumed."""
 
+import contextlib
 import json
 import os
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -31,6 +32,28 @@ def timed(argv: Sequence[object], log: Path, env: Mapping[str, str] | None = Non
         _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     return Sample(time.monotonic() - start, usage.ru_maxrss / 1024, process.returncode)
+
+
+@contextlib.contextmanager
+def memory_cap(limit: int) -> Iterator[None]:
+    """Put this process, and so what it starts, in a cgroup with that many bytes. Needs root."""
+    groups = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().split())
+    root = Path("/sys/fs/cgroup")
+    if "memory" in groups:
+        home = root / "memory" / groups["memory"].lstrip("/")
+        capped, file = home / "wheelfactory-benchmark", "memory.limit_in_bytes"
+    else:
+        home = root / groups[""].lstrip("/")
+        capped, file = root / "wheelfactory-benchmark", "memory.max"
+    capped.mkdir(exist_ok=True)
+    (capped / file).write_text(str(limit))
+    (capped / "cgroup.procs").write_text(str(os.getpid()))
+    try:
+        yield
+    finally:
+        (home / "cgroup.procs").write_text(str(os.getpid()))
+        with contextlib.suppress(OSError):
+            capped.rmdir()
 
 
 class Run:

@@ -11,7 +11,7 @@ from wheelfactory import files
 from wheelfactory.spec.settings import load_settings
 
 WHEELFACTORY = (sys.executable, "-m", "wheelfactory")
-KEPT = ("toolchains", "bytecode", "lookups", "sdists", "uv")
+KEPT = ("toolchains", "bytecode", "lookups", "sdists", "sites", "uv")
 WARM_UP = """
 from setuptools import setup
 import {framework}

@@ -1,0 +1,55 @@
+"""python -m benchmarks [quick | full | NAME...]"""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks import cluster, compiles, images, indexes, report, small, wheels
+from benchmarks.measure import Row, Run
+
+BENCHMARKS: dict[str, Callable[[Run], list[Row]]] = {
+    "one-wheel": compiles.one_wheel,
+    "matrix": compiles.matrix,
+    "new-commit": compiles.new_commit,
+    "te-jax": compiles.te_jax,
+    "te-torch": compiles.te_torch,
+    "flash-attention": compiles.flash_attention,
+    "serial": small.serial,
+    "memory-cap": small.under_a_cap,
+    "start-up": small.start_up,
+    "wheels": wheels.rows,
+    "indexes": indexes.rows,
+    "images": images.rows,
+    "cluster": cluster.rows,
+}
+SETS = {"quick": ["serial", "memory-cap"], "full": list(BENCHMARKS)}
+
+
+def main() -> int:
+    here = Path(__file__).parent
+    parser = argparse.ArgumentParser("python -m benchmarks")
+    parser.add_argument(
+        "names",
+        nargs="+",
+        choices=[*SETS, *BENCHMARKS],
+        metavar="NAME",
+        help=f"full (which rewrites docs/performance.md), quick, {', '.join(BENCHMARKS)}",
+    )
+    parser.add_argument(
+        "--work",
+        type=Path,
+        default=here / "work",
+        help="keeps the samples, so that a run can be resumed; delete it to start anew",
+    )
+    args = parser.parse_args()
+    run = Run(args.work)
+    names = dict.fromkeys(name for word in args.names for name in SETS.get(word, [word]))
+    rows = [row for name in names for row in BENCHMARKS[name](run)]
+    print(report.table(rows))
+    if "full" in args.names:
+        report.write(rows, here.parent / "docs")
+    return int(not all(row.met for row in rows))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -86,12 +86,11 @@ class Compiler:
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
         )
-        ended = threading.Event()
-        threading.Thread(target=lambda: (process.wait(), ended.set()), daemon=True).start()
-        while not ended.wait(0.1):
+        while True:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return process.wait(0.2)
             if self.cancelled.is_set():
                 session.stop(BuildError("interrupted"))
-        return process.returncode
 
 
 def _confirm(build: Build, text: str, unmet: list[str]) -> None:

@@ -152,9 +152,7 @@ class Session:
         while True:
             roomy = budget // self._scheduler.cores >= peak + SPARE_MEMORY
             with self._scheduler.queued(Ticket(seconds, peak, width, self._gathered)) as ticket:
-                self._wait(self._gathered, 0.02 if self.confirmed.is_set() else 0.1)
-                while not (self._scheduler.dispatch() or ticket.admitted.wait(1)):  # type: ignore[func-returns-value]
-                    self._wait(lambda: not self.stopped.is_set())
+                self._await_turn(ticket)
                 self.tally.files[job["key"]].started = time.monotonic()
                 result = exchange({"threads": ticket.threads, "roomy": roomy})
             if not result["killed"]:
@@ -163,6 +161,14 @@ class Session:
                 self.error = self.error or _out_of_memory(job["file"], result["peak"], cost, budget)
                 return result
             peak, width = min(budget, 2 * max(peak, result["peak"], budget // 8)), 1
+
+    def _await_turn(self, ticket: Ticket) -> None:
+        while not ticket.admitted.is_set():
+            if self.stopped.is_set():
+                raise ConnectionAbortedError
+            self._wait(self._gathered, 0.05)
+            self._scheduler.dispatch()
+            ticket.admitted.wait(1)
 
 
 def _out_of_memory(file: str, reached: int, cost: Cost, budget: int) -> BuildError:

@@ -7,6 +7,7 @@ compilers in the manylinux images do.
 
 import struct
 from pathlib import Path
+from typing import Any
 
 NEWEST = {"GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11)}
 HIDDEN = 0x8000
@@ -33,7 +34,7 @@ def _without_new_versions(library: Path) -> bytearray:
 
     data = bytearray(library.read_bytes())
     with library.open("rb") as file:
-        elf = ELFFile(file)
+        elf: Any = ELFFile(file)
         definitions = elf.get_section_by_name(".gnu.version_d").iter_versions()
         versions = {entry["vd_ndx"]: next(names).name for entry, names in definitions}
         table = elf.get_section_by_name(".gnu.version")["sh_offset"]

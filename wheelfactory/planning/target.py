@@ -108,7 +108,10 @@ def supplied_frameworks(request: Request, steps: Steps, example: Example) -> tup
             missing = " or ".join(name for name in steps.frameworks if name not in have)
             raise InputError(f"{request.settings.match} has no {missing}", "Install it there.")
         return ()
-    wanted = [(request.python, example.probe.python), (request.platform, example.probe.machine)]
+    wanted: list[tuple[str | None, str | None]] = [
+        (request.python, example.probe.python),
+        (request.platform, example.probe.machine),
+    ]
     wanted += [(getattr(request, name, None), have[name].version) for name in steps.frameworks]
     wanted += [(request.cuda, example.probe.cuda)] if "torch" in steps.frameworks else []
     for asked, there in wanted:
@@ -173,9 +176,11 @@ def _look_up(
         return Framework(name=name, version=lock("")[package]), cuda
     cuda = cuda or (f"{local[2:-1]}.{local[-1]}" if local.startswith("cu") else None)
     locked = lock("")
-    if steps.uses_cuda and (own := probe.cuda_of(locked)) != (
-        cuda := cuda or own or steps.default_cuda
-    ):
+    if not steps.uses_cuda:
+        return Framework(name=name, version=locked[package]), None
+    own = probe.cuda_of(locked)
+    cuda = cuda or own or steps.default_cuda
+    if cuda != own:
         locked = lock(cuda_tag(cuda))
     return Framework(name=name, version=locked[package]), cuda
 

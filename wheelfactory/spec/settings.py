@@ -100,7 +100,7 @@ class Selection(Axes):
     patch: Words = ()
     option: Pairs = {}
     env: Pairs = {}
-    revision: int = Field(0, ge=0)
+    revision: int = Field(default=0, ge=0)
     debug_info: bool = False
 
 
@@ -116,10 +116,10 @@ class Settings(Selection):
     builder: Annotated[Literal["auto", "podman", "docker", "local"], Lower] = "auto"
     sandbox: bool = True
     torch_index: str | None = None
-    jobs: int | None = Field(None, ge=1)
+    jobs: int | None = Field(default=None, ge=1)
     memory: Size | None = None
     ray: str | None = None
-    ray_wait: int = Field(0, ge=0)
+    ray_wait: int = Field(default=0, ge=0)
     out: Path = Path("wheelhouse")
     cache_dir: Path | None = None
     cache_size: Size = 50 * 2**30
@@ -184,10 +184,10 @@ def load_settings(flags: Mapping[str, Any] | None = None, path: Path | None = No
         from_file = origin == str(path)
         ignored = MATRIX_KEYS if given.get("no_matrix") and origin != "command line" else set()
         for key in filter((layer.model_fields_set - ignored).__contains__, keys):
-            value = getattr(layer, key)
+            each = getattr(layer, key)
             if key in ("option", "env"):
-                value = {**values.get(key, {}), **value}
-            values[key] = _beside(project, value) if from_file and key in PATH_KEYS else value
+                each = {**values.get(key, {}), **each}
+            values[key] = _beside(project, each) if from_file and key in PATH_KEYS else each
             origins[key] = FILE_NAME if from_file else origin
     return Settings().model_copy(update={**values, "project": project, "origins": origins})
 

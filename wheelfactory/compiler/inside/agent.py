@@ -16,20 +16,24 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+from build import ProjectBuilder
+
 from .channel import Channel, connect, load_config
 from .launcher import AHEAD, DRY_PASS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping, Sequence
 
     from .channel import Config
 
 
-def backend(config: Config, source: str, env: dict[str, str], quiet: bool = False):  # type: ignore[no-untyped-def]
-    from build import ProjectBuilder
-
-    def run(cmd: list[str], cwd: str, extra_environ: dict[str, str] | None = None) -> None:
+def backend(
+    config: Config, source: str, env: dict[str, str], quiet: bool = False
+) -> ProjectBuilder:
+    def run(
+        cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
+    ) -> None:
         output = subprocess.DEVNULL if quiet else None
         full = {**env, **(extra_environ or {})}
         subprocess.run(cmd, cwd=cwd, env=full, stdout=output, stderr=output, check=True)
@@ -56,7 +60,7 @@ def trial(config: Config) -> None:
     channel.ask("metadata", text=metadata, missing=missing)
     settled.set()
     channel.ask("idle")
-    threading.Thread(target=work_ahead, args=[config], daemon=True).start()
+    background(work_ahead, config)
     with contextlib.suppress(Exception):
         builder.build("wheel", f"{folder}/dist", config["config_settings"])
 
@@ -64,13 +68,15 @@ def trial(config: Config) -> None:
 def work_ahead(config: Config) -> None:
     channel, env = Channel(config), {**os.environ, AHEAD: "1"}
     pool = ThreadPoolExecutor(int(os.environ["MAX_JOBS"]))
-    while True:
-        cwd, tool, *args = channel.ask("recorded")["command"]
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+
+    def launch(cwd: str, tool: str, *args: str) -> None:
         cwd = cwd if os.path.isdir(cwd) else config["source"]
-        pool.submit(
-            subprocess.call, [f"{config['root']}/bin/{tool}", *args], cwd=cwd, env=env, **quiet
-        )  # type: ignore[arg-type]
+        subprocess.run(
+            [f"{config['root']}/bin/{tool}", *args], cwd=cwd, env=env, capture_output=True
+        )
+
+    while True:
+        pool.submit(launch, *channel.ask("recorded")["command"])
 
 
 def relay_remote_cache(config: Config) -> None:

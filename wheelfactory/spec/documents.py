@@ -53,7 +53,8 @@ def read_toml(path: Path, newest_format: int = 1) -> dict[str, Any]:
         data = tomllib.loads(files.read_text(path), parse_float=str)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}", "Correct that line.") from None
-    version = data.get("format", 1)
+    if str(version := data.get("format", "")).isdecimal():
+        data["format"] = version = int(version)  # Also when it is in quotes.
     if isinstance(version, int) and version > newest_format:
         raise InputError(f"{path} has format {version}", "Upgrade wheelfactory to read it.")
     return data

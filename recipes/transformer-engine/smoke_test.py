@@ -31,15 +31,18 @@ def with_jax():
 
     assert jax.devices()[0].platform == "gpu"  # This also loads NCCL, which the core links.
     from transformer_engine.jax.layernorm import layernorm
+    from transformer_engine.jax.sharding import MeshResource, global_shard_guard
 
     x, upstream = jax.random.normal(jax.random.key(0), (2, *SHAPE))
     gamma, beta = jax.numpy.ones(SHAPE[1]), jax.numpy.zeros(SHAPE[1])
-    ours, our_pullback = jax.vjp(
-        lambda x: layernorm(x, gamma, beta, "layernorm", epsilon=EPSILON), x
-    )
+    with global_shard_guard(MeshResource()):
+        ours, pullback = jax.vjp(
+            lambda x: layernorm(x, gamma, beta, "layernorm", epsilon=EPSILON), x
+        )
+        gradient = pullback(upstream)
     reference, pullback = jax.vjp(lambda x: jax.nn.standardize(x, epsilon=EPSILON), x)
     numpy.testing.assert_allclose(ours, reference, rtol=1e-3, atol=1e-3)
-    numpy.testing.assert_allclose(our_pullback(upstream), pullback(upstream), rtol=1e-3, atol=1e-3)
+    numpy.testing.assert_allclose(gradient, pullback(upstream), rtol=1e-3, atol=1e-3)
 
 
 def has_extension(framework):

@@ -17,7 +17,8 @@ from setuptools import setup
 from torch.utils.cpp_extension import CUDAExtension
 FORCE = os.getenv("FAST_OP_FORCE_BUILD", "FALSE") == "TRUE"
 extension = CUDAExtension(name="fast_op._C", sources=["op.cu"], extra_compile_args=["-std=c++17"])
-setup(name="fast_op", version=read_version(), ext_modules=[extension])
+NAME = "fast_op"
+setup(name=NAME, version=read_version(), ext_modules=[extension])
 """
 
 

@@ -40,7 +40,9 @@ def test_lists_add_up_tables_merge_and_the_last_value_wins(load):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_recipe_saved_on_windows_reads_the_same(load, encoding):
-    recipe = load('description = "Größe"\r\ndefault-versions = { torch = 2.10 }\r\n', encoding)
+    recipe = load(
+        'format = "1"\r\ndescription = "Größe"\r\ndefault-versions = { torch = 2.10 }\r\n', encoding
+    )
     assert (recipe.description, recipe.default_versions) == ("Größe", {"torch": "2.10"})
 
 

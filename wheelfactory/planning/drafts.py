@@ -33,9 +33,8 @@ def draft(tree: Path, location: str) -> dict[str, Any]:
         )
     project = _pyproject(texts["pyproject.toml"], location)
     declared = project.get("project", {}).get("name")
-    guessed = re.search(r"\bname\s*=\s*[\"']([\w.-]+)[\"']", texts["setup.py"].split("setup(")[-1])
     keys: dict[str, Any] = {"format": 1}
-    keys["name"] = name_from(declared or (guessed[1] if guessed else location))
+    keys["name"] = name_from(declared or _name_in(texts["setup.py"]) or location)
     keys |= {"distribution": declared} if declared else {}
     keys |= {"frameworks": found} if (found := _frameworks(texts, project)) else {}
     kernels = any(tree.rglob("*.cu")) and bool(re.search(CUDA_SIGNS, "\n".join(texts.values())))
@@ -48,6 +47,14 @@ def draft(tree: Path, location: str) -> dict[str, Any]:
     if re.search(r"py[_-]limited[_-]api|py-api", "\n".join(texts.values())):
         keys["abi3"] = True
     return keys | _known_traps(texts["setup.py"], found)
+
+
+def _name_in(setup: str) -> str | None:
+    """What setup() is given as `name`: a string, or a variable that holds one."""
+    given = re.search(r"\bname\s*=\s*(?:[\"']([\w.-]+)[\"']|(\w+))", setup.split("setup(")[-1])
+    if given and given[2]:
+        given = re.search(rf"(?m)^{given[2]}\s*=\s*[\"']([\w.-]+)[\"']", setup)
+    return given[1] if given else None
 
 
 def _known_traps(setup: str, frameworks: list[str]) -> dict[str, Any]:

@@ -24,7 +24,6 @@ from tests.support.git import head
 from tests.support.projects import host_project, write_recipe
 from tests.support.wheels import make_wheel
 from wheelfactory.files import sha256
-from wheelfactory.spec.provenance import Expectations
 
 pytestmark = pytest.mark.slow
 PIP = [sys.executable, "-m", "pip", "--python"]
@@ -34,16 +33,16 @@ PIP = [sys.executable, "-m", "pip", "--python"]
 def world(tmp_path_factory):
     """Our index has 1.0, with and without a label. A public one has 1.0 and 2.0 of both."""
     root = tmp_path_factory.mktemp("world")
-    needs = {"requires": ["helper"], "expect": Expectations(requires=["unstated"])}
+    needs = ["helper", "optional ; extra == 'more'"]
     ours = {
-        "toy": built(root, "toy", torch="2.11.0", **needs),
+        "toy": built(root, "toy", torch="2.11.0", requires=needs),
         "bare": built(root, "bare", torch="2.11.0", label=""),
     }
     decoys = [built(root, "toy", torch="2.12.0"), built(root, "bare", torch="2.12.0", label="")]
     published(root / "index", *ours.values(), *decoys, built(root, "helper", "9.0", cuda=None))
     names = [(n, v) for n in ours for v in ("1.0", "2.0")] + [
         ("helper", "1.0"),
-        ("unstated", "1.0"),
+        ("optional", "1.0"),
     ]
     torch = toy_torch(root)
     plain_index(root / "public", torch, *(make_wheel(root / "plain", *each) for each in names))
@@ -70,7 +69,14 @@ def test_the_pin_gets_our_wheels_although_a_public_index_has_newer(
     cli, tmp_path, world, venv, kind, tool
 ):
     done = cli(
-        "pin", "toy", "bare", "--index", world.url, "--format", kind, env={"VIRTUAL_ENV": str(venv)}
+        "pin",
+        "toy[more]",
+        "bare",
+        "--index",
+        world.url,
+        "--format",
+        kind,
+        env={"VIRTUAL_ENV": str(venv)},
     )
     (tmp_path / "pins.txt").write_text(done.stdout)
     words = {
@@ -81,7 +87,7 @@ def test_the_pin_gets_our_wheels_although_a_public_index_has_newer(
     install = [*PIP, venv, "install"] if tool == "pip" else ["uv", "pip", "install", "-p", venv]
     sh(*install, *words, env=world.env, cwd=tmp_path)
     assert_holds_ours(venv, world)
-    assert ("unstated" in installed(venv)) == (kind != "constraints")
+    assert ("optional" in installed(venv)) == (kind != "constraints")
     assert sha256(world.ours["bare"]) in done.stdout and sha256(world.ours["toy"]) in done.stderr
 
 
@@ -132,11 +138,11 @@ def test_flags_describe_another_machine(cli, world, venv):
 
 
 def test_install_keeps_the_framework_and_leaves_a_pin_that_freezes(cli, world, venv):
-    done = cli("install", "toy", "bare", "--index", world.url, "--match", venv, env=world.env)
+    done = cli("install", "toy[more]", "bare", "--index", world.url, "--match", venv, env=world.env)
     assert_holds_ours(venv, world)
     frozen = sh("uv", "pip", "freeze", "-p", venv).stdout
     assert f"toy=={version_of(world.ours['toy'])}" in set(frozen.split()) & set(done.stdout.split())
-    assert installed(venv).items() >= {"torch": "2.11.0", "unstated": "1.0"}.items()
+    assert installed(venv).items() >= {"torch": "2.11.0", "optional": "1.0"}.items()
 
 
 def test_install_brings_the_framework_to_an_empty_environment(cli, tmp_path, world):

@@ -77,6 +77,7 @@ def built(
         provenance=provenance,
         tag=f"{target.python_tag}-{target.python_tag}-manylinux_{glibc}_{machine}",
         build_tag=made.build_tag,
+        metadata="Provides-Extra: more\n",
         requires=[*requires, *(each.requirement for each in frameworks)],
     )
 

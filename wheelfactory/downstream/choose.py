@@ -30,10 +30,8 @@ class Choice:
 
     @property
     def companions(self) -> list[str]:
-        """What to ask an installer for besides the wheel and its frameworks."""
-        made = self.wheel.provenance
-        extras = [f"{self.wheel.name}[{','.join(self.extras)}]"] if self.extras else []
-        return [*extras, *(made.expect.requires if made else ())]
+        """The extras, as a requirement of their own beside the pin."""
+        return [f"{self.wheel.name}[{','.join(self.extras)}]"] if self.extras else []
 
     def framework_pins(self, consumer: Consumer) -> list[str]:
         """The very builds that the wheel was verified with, where the constraints allow them."""

@@ -65,13 +65,18 @@ def test_library_that_only_this_machine_has_is_refused(tmp_path, cache):
 
 
 def test_the_driver_is_stood_in_for_by_a_stub_that_invents_no_symbol(tmp_path, cache):
-    driver = (named("libcuda.so.1"),)
+    driver = (named("libcuda.so.1"), named("libnvidia-ml.so.1"))
     files = {"toy/libplugin.so": toys.library(calls("cuNoSuchCall"), links=driver)}
-    path = built(tmp_path, extension(calls("cuInit"), links=driver), files, cuda="13.0")
+    path = built(
+        tmp_path,
+        extension(calls("cuInit") + calls("nvmlInit_v2"), links=driver),
+        files,
+        cuda="13.0",
+    )
     report = verify(path, cache)
     assert report.check("import").status == "passed"
     assert "libplugin.so needs cuNoSuchCall" in errors(report, "symbols")
-    assert "cuInit" not in report.failures
+    assert "Init" not in report.failures
 
 
 def test_symbols_that_a_preloaded_module_makes_global_resolve(tmp_path, cache):

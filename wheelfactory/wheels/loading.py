@@ -107,10 +107,10 @@ class Loader:
         """They define what the real driver of that CUDA version does, and nothing else."""
         folder = self.folder / "stubs"
         folder.mkdir(exist_ok=True)
-        # conda-forge's start with CUDA 12, whose driver serves older programs too.
-        version = f"cuda-version={max(self.cuda, '12.0')}" if self.cuda else ""
+        # conda-forge's start with CUDA 12, and skip some versions: take the newest that fits.
+        version = f"<={max(self.cuda, '12.0')}.9999" if self.cuda else ""
         for soname in sonames:
-            prefix = conda.tool(f"{STUBS[soname]} {version}", cache)
+            prefix = conda.tool(STUBS[soname] + version, cache)
             stub = next(prefix.glob(f"targets/*/lib/stubs/{soname.removesuffix('.1')}"))
             shutil.copyfile(stub, folder / soname)
         return folder

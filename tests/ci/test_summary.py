@@ -23,7 +23,7 @@ def summary(folder):
 
 @pytest.fixture
 def repo(tmp_path):
-    write_recipe(tmp_path, made := host_project(tmp_path / "toy-repo"))
+    write_recipe(tmp_path, made := host_project(tmp_path / "toy-repo"), "uses-cuda = false\n")
     return made
 
 

@@ -16,6 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_selection_flags(parser)
     flag = parser.add_argument_group("the run").add_argument
     flag("--ray", metavar="ADDRESS", help="build on a Ray cluster: HOST:PORT, auto, or local")
+    flag("--ray-wait", metavar="SECONDS", help="how long to wait for a node that fits (default: 0)")
     flag("--publish", action="store_true", help="publish the wheels afterwards")
     flag("--dry-run", action="store_true", help="only show what would be built")
     flag("--json", action="store_true", help="print the result as JSON")
@@ -54,9 +55,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _build(items: "list[Item]", settings: "Settings") -> "list[Item]":
-    from wheelfactory import cluster, runner
-
-    return (cluster.run if settings.ray else runner.run)(items, settings)
+    if settings.ray:
+        from wheelfactory.cluster import run
+    else:
+        from wheelfactory.runner import run  # type: ignore[assignment]
+    return run(items, settings)
 
 
 def _check_publishable(items: "list[Item]", index: "Index") -> None:

@@ -1,9 +1,12 @@
 """Builds on a Ray cluster. Only `run` may be imported where Ray is not installed."""
 
 import importlib.util
+import sys
 
+from wheelfactory.cluster.connection import connected
 from wheelfactory.errors import InputError
 from wheelfactory.planning.plan import Item
+from wheelfactory.progress import Task
 from wheelfactory.spec.settings import Settings
 
 
@@ -11,6 +14,7 @@ def run(items: list[Item], settings: Settings) -> list[Item]:
     """As `runner.run`, on the cluster that `settings.ray` names."""
     if not importlib.util.find_spec("ray"):
         raise InputError("--ray needs Ray", "Install it: pip install 'wheelfactory[ray]'.")
-    from wheelfactory.cluster.driver import run_on_cluster
+    with connected(settings):
+        from wheelfactory.cluster.driver import drive
 
-    return run_on_cluster(items, settings)
+        return drive(items, settings, Task("ray", lambda line: print(line, file=sys.stderr)))

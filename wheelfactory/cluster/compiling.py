@@ -1,0 +1,165 @@
+"""One file of a build, compiled on whichever node is free."""
+
+import contextlib
+import fcntl
+import json
+import os
+import pickle
+import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from wheelfactory import files
+from wheelfactory.cluster import snapshots
+from wheelfactory.cluster.kit import Kit, Tree, node_settings
+from wheelfactory.cluster.snapshots import Changes
+from wheelfactory.compiler import workbench
+from wheelfactory.compiler.inside.arguments import take
+from wheelfactory.compiler.store import Store
+from wheelfactory.compiler.workbench import Workbench
+from wheelfactory.environments import builders
+from wheelfactory.errors import BuildError, WheelfactoryError
+from wheelfactory.spec.provenance import BuilderRecord
+from wheelfactory.spec.settings import Settings
+
+ABANDONED_SECONDS = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Order:
+    """A compile, and what a node needs to stand where the build stands."""
+
+    job: dict[str, Any]  # The gate's message.
+    root: str  # The box's. Without a sandbox, each node has another.
+    record: BuilderRecord
+    namespace: str
+    changes: Changes
+
+
+@dataclass(frozen=True)
+class Outcome:
+    measured: dict[str, Any] = field(default_factory=dict)  # As `gate.measure` returns it.
+    object: bytes = b""
+    depfile: str = ""
+    fingerprint: str | None = None  # Of the files that the compiler read.
+    node: str = ""  # Its address.
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """The node cannot make the build's environment."""
+
+    node: str
+    reason: str
+
+
+def outputs(command: list[str]) -> list[str]:
+    """The object and the dependency file."""
+    return [*take(command, "-o")[0], *take(command, "-MF")[0]]
+
+
+def namespace(bench: Workbench) -> str:
+    return str(json.loads((bench.box.folder / "build.json").read_text())["namespace"])
+
+
+def compile_file(kit: Kit, tree: Tree, token: str, order: Order, threads: int) -> Outcome | Refusal:
+    try:
+        bench = _bench(kit, tree, token, order)
+        snapshots.apply(order.changes, bench.box.folder)
+        return _compile(bench, order, threads)
+    except (WheelfactoryError, OSError) as error:
+        reason = f"{ray.util.get_node_ip_address()}: {error}"
+        return Refusal(ray.get_runtime_context().get_node_id(), reason)
+
+
+def clear(token: str) -> None:
+    """Remove this node's copies of a build's folder, and those that a killed driver left."""
+    for folder in node_settings().cache.folder("benches").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            abandoned = time.time() - folder.stat().st_mtime > ABANDONED_SECONDS
+            if folder.name.startswith(token) or abandoned:
+                files.remove(folder)
+
+
+def _bench(kit: Kit, tree: Tree, token: str, order: Order) -> Workbench:
+    """Made once for each build and node. Tasks share no memory, so it is kept on disk."""
+    cache = node_settings().cache
+    name = f"{token}-{files.digest([order.record.model_dump(), order.namespace])[:8]}"
+    folder = cache.folder("benches") / name
+    with cache.lock(name):
+        if not (kept := folder / "bench.pickle").exists():
+            with kit.settings() as settings:
+                files.write(
+                    kept, pickle.dumps(_prepare(kit, tree, order, settings, folder / "box"))
+                )
+        os.utime(folder)
+        bench: Workbench = pickle.loads(kept.read_bytes())
+    return bench
+
+
+def _prepare(kit: Kit, tree: Tree, order: Order, settings: Settings, folder: Path) -> Workbench:
+    """The toolchain that this node has is most likely the same. If not, install the exact one."""
+    source, store = tree.receive(settings.cache), Store(settings.cache, settings.cache_size)
+    place, _ = builders.choose(kit.build, settings, lambda _: None)
+    problem: WheelfactoryError = BuildError("its compilers are not those of the build's node")
+    for record in (order.record.model_copy(update={"conda": (), "python": ()}), order.record):
+        provenance = kit.build.provenance.model_copy(update={"builder": record})
+        build = replace(kit.build, provenance=provenance)
+        files.remove(folder)
+        folder.mkdir(parents=True)
+        try:
+            with workbench.prepare(build, source, place, store, 1, keep_in=folder) as bench:
+                bench.box.mounts.pop(bench.box.root / "run", None)  # It ends with the block.
+        except WheelfactoryError as error:
+            problem = error
+            continue
+        if (bench.record, namespace(bench)) == (order.record, order.namespace):
+            return bench
+    raise problem
+
+
+def _compile(bench: Workbench, order: Order, threads: int) -> Outcome:
+    box, root = bench.box, str(bench.box.root)
+    job = json.loads(json.dumps(order.job).replace(order.root, root))
+    job["command"] += ["--threads", str(threads)] * (threads > 1)
+    made, depfile = (box.folder / Path(p).relative_to(root) for p in outputs(job["command"]))
+    made.parent.mkdir(parents=True, exist_ok=True)
+    with _held(made.with_name("job.json"), job) as path:
+        started = time.time()
+        measured = _run(bench, box.root / path.relative_to(box.folder))
+        if measured["code"]:
+            return Outcome(measured)
+        listed, content = depfile.read_text(), made.read_bytes()
+        made.unlink()
+    fingerprint = snapshots.fingerprint(snapshots.inputs(listed, job["cwd"], box), started)
+    address = ray.util.get_node_ip_address()
+    return Outcome(measured, content, listed.replace(root, order.root), fingerprint, address)
+
+
+@contextlib.contextmanager
+def _held(path: Path, job: dict[str, Any]) -> Iterator[Path]:
+    """The compiler ends when this lock is let go, even if this process is killed."""
+    with path.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        path.write_text(json.dumps(job))
+        yield path
+
+
+def _run(bench: Workbench, job: Path) -> dict[str, Any]:
+    with bench.box.command([*bench.entry("errand"), job], {}) as command:
+        pipes: dict[str, Any] = dict.fromkeys(["stdout", "stderr"], subprocess.PIPE)
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, start_new_session=True, **pipes
+        )
+        while True:  # Ray cannot interrupt a wait that has no end.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                said, complaint = process.communicate(timeout=0.2)
+                break
+    if process.returncode:
+        raise BuildError(f"the compiler did not start: {complaint.decode(errors='replace')[-500:]}")
+    return dict(json.loads(said))

@@ -1,0 +1,76 @@
+"""Join a Ray cluster, or start one on this machine."""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from wheelfactory.environments import machine
+from wheelfactory.errors import BuildError, InputError
+from wheelfactory.process import redact
+from wheelfactory.spec.settings import Settings
+
+JOIN = (
+    "Run this on a node of the cluster, with --ray auto. Any machine becomes one that takes no "
+    "work with `ray start --address HOST:6379 --num-cpus 0`."
+)
+
+
+@contextlib.contextmanager
+def connected(settings: Settings) -> Iterator[None]:
+    """Ray reads its variables when it is imported, so nothing may import it before this."""
+    address = settings.ray or "auto"
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="0")
+    options = _local(settings) if address == "local" else _existing(address)
+    import ray
+
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    try:
+        try:
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
+        except ray.exceptions.AuthenticationError:
+            fix = "Put the cluster's token in RAY_AUTH_TOKEN or ~/.ray/auth_token."
+            raise BuildError(f"Ray at {address} did not accept this machine", fix) from None
+        except (OSError, RuntimeError, ValueError) as error:
+            raise BuildError(f"cannot use Ray at {address}: {error}", JOIN) from None
+        signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler exits at once.
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _local(settings: Settings) -> dict[str, Any]:
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On Linux too: use loopback only.
+    os.environ["RAY_AUTH_TOKEN"] = os.urandom(32).hex()  # For this run alone.
+    os.environ["WHEELFACTORY_CACHE_DIR"] = str(settings.cache.root)
+    return {
+        "num_cpus": settings.jobs or machine.cores(),
+        "_memory": settings.memory or machine.memory(),
+        "include_dashboard": False,
+    }
+
+
+def _existing(address: str) -> dict[str, Any]:
+    """Ray would try a wrong address for many minutes."""
+    if address == "auto":
+        return {}
+    if "://" in address:
+        raise InputError(
+            f"--ray {redact(address)}: Ray Client and Jobs addresses do not work", JOIN
+        )
+    try:
+        parts = urlsplit(f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError
+        socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+    except ValueError:
+        fix = "Write it like head:6379, auto or local."
+        raise InputError(f"{address!r} is not the address of a Ray cluster", fix) from None
+    except OSError as error:
+        fix = "Check the address that `ray start --head` printed, or use --ray local."
+        raise BuildError(f"no Ray cluster answers at {address}: {error}", fix) from None
+    return {}

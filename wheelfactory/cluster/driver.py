@@ -1,0 +1,137 @@
+"""A run on a cluster. The driver keeps the sources, the cache and the wheelhouse."""
+
+import contextlib
+import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from wheelfactory import files, runner
+from wheelfactory.cluster import building
+from wheelfactory.cluster.depot import Depot
+from wheelfactory.cluster.desk import Desk
+from wheelfactory.cluster.kit import Kit, Tree
+from wheelfactory.cluster.line import Switchboard
+from wheelfactory.cluster.nodes import Cluster, Need
+from wheelfactory.cluster.pool import BUILD_MEMORY, Pool
+from wheelfactory.compiler.history import History
+from wheelfactory.errors import BuildError
+from wheelfactory.pipeline import Pipeline
+from wheelfactory.planning.plan import Item
+from wheelfactory.progress import Task
+from wheelfactory.spec.build import Build
+from wheelfactory.spec.provenance import SourceRecord
+from wheelfactory.spec.settings import Settings
+from wheelfactory.wheels.archive import read_wheel
+from wheelfactory.wheels.report import Report
+
+WIDEST = 128  # A build offers two files for each core, and every file that waits is a process.
+
+
+def drive(items: list[Item], settings: Settings, notes: Task) -> list[Item]:
+    cluster = Cluster(settings.ray_wait, notes.say)
+    wanted = Counter(i.build.target.machine for i in items if i.build and i.status == "to build")
+    for machine in wanted:
+        nodes = cluster.fitting(Need(machine))
+        notes.say(f"{machine}: {cluster.cores(machine)} cores on {len(nodes)} nodes")
+    at_once = min(_builds_at_once(cluster, machine) for machine in wanted)
+    pools = {name: Pool(cluster, name, min(count, at_once)) for name, count in wanted.items()}
+    compiler = runner.local_pipeline(settings).compiler
+    with (
+        contextlib.closing(Depot(compiler.store, notes.warn)) as depot,
+        contextlib.closing(Switchboard()) as board,
+    ):
+        pipeline = ClusterPipeline(settings, compiler, cluster, pools, depot, board)
+        return runner.run(items, settings, pipeline, at_once)
+
+
+def _builds_at_once(cluster: Cluster, machine: str) -> int:
+    """Enough to keep the cores supplied with files, in at most an eighth of the memory."""
+    memory = sum(node.memory for node in cluster.fitting(Need(machine)))
+    by_cores = max(4, cluster.cores(machine) // 2)
+    return max(1, min(by_cores, memory // (8 * BUILD_MEMORY))) if memory else by_cores
+
+
+@dataclass(frozen=True)
+class ClusterPipeline(Pipeline):
+    cluster: Cluster
+    pools: dict[str, Pool]
+    depot: Depot
+    board: Switchboard
+    _trees: dict[Path, Tree] = field(default_factory=dict)
+    _sending: threading.Lock = field(default_factory=threading.Lock)
+    _families: dict[tuple[str, str], threading.Lock] = field(default_factory=dict)
+    _cached: set[tuple[str, str]] = field(default_factory=set)
+
+    def make(
+        self, build: Build, tree: Path, source: SourceRecord, folder: Path, task: Task
+    ) -> Path:
+        kit, pool = Kit.of(build, self.settings), self.pools[build.target.machine]
+        sent, need = self._sent(tree), Need(pool.machine, 1, BUILD_MEMORY)
+        with self._after_the_first(build, task):
+            desk = Desk(kit, sent, pool, self.depot, self._history(build), task, self.log(build))
+            with contextlib.closing(desk), self.board.line_to(desk) as line:
+                task.step("waiting for a node")
+                arguments = kit, sent, source, line, min(pool.cores, WIDEST)
+                made = self.cluster.call(need, self.compiler.cancelled, building.make, *arguments)
+            for name, content in made.files.items():
+                files.write((self.settings.out if made.error else folder) / name, content)
+            if error := made.error:
+                raise type(error)(error.cause, error.fix.replace(made.out, str(self.settings.out)))
+        return folder / next(iter(made.files))
+
+    def check(
+        self, build: Build, wheel: Path, links: Sequence[Path], task: Task, gpu: bool = True
+    ) -> Report:
+        """With a smoke test, on a GPU node if the cluster has one that the wheel has code for."""
+        need = Need(build.target.machine, 1, BUILD_MEMORY)
+        with_gpu = replace(need, gpu=build.target.gpu_archs)
+        if gpu and build.provenance.expect.smoke_test and self.cluster.fitting(with_gpu):
+            need = with_gpu
+        wheels = {path.name: path.read_bytes() for path in _with_requirements(wheel, links, build)}
+        arguments = Kit.of(build, self.settings), wheel.name, wheels, bool(need.gpu)
+        return self.cluster.call(need, self.compiler.cancelled, building.check, *arguments)
+
+    def _sent(self, tree: Path) -> Tree:
+        with self._sending:
+            if tree not in self._trees:
+                self._trees[tree] = Tree.send(tree, self.settings.cache)
+            return self._trees[tree]
+
+    def _history(self, build: Build) -> History:
+        recipe = build.recipe
+        learned = self.settings.cache.folder("costs") / f"{recipe.name}.json"
+        return History(learned, recipe.folder and recipe.folder / "costs.json")
+
+    @contextlib.contextmanager
+    def _after_the_first(self, build: Build, task: Task) -> Iterator[None]:
+        """One build of a family compiles its kernels. The others then find them in the cache."""
+        lock = self._families.setdefault(build.family, threading.Lock())
+        if lock.locked():
+            task.step("waiting for its kernels")
+        with lock:
+            if self.compiler.cancelled.is_set():
+                raise BuildError("interrupted")
+            if build.target.cuda and build.family not in self._cached:
+                yield
+                self._cached.add(build.family)
+                return
+        yield
+
+
+def _with_requirements(wheel: Path, folders: Sequence[Path], build: Build) -> list[Path]:
+    """The wheel, and those in `folders` that it may need on its Python, directly or not."""
+    tags = (f"-{build.target.python_tag}-", "-abi3-", "-none-")
+    offered = [p for f in folders for p in f.glob("*.whl") if any(t in p.name for t in tags)]
+    extras = build.provenance.expect.requires
+    found, seen = [wheel], {read_wheel(wheel).name}
+    for path in found:
+        names = {canonicalize_name(each.name) for each in read_wheel(path).requirements}
+        names = (names | {canonicalize_name(Requirement(line).name) for line in extras}) - seen
+        found += [each for each in offered if canonicalize_name(each.name.split("-")[0]) in names]
+        seen |= names
+    return found

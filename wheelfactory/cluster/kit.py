@@ -1,0 +1,69 @@
+"""What a node is sent of a build: no path of the driver's, and no credential."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from wheelfactory import files
+from wheelfactory.cache import Cache
+from wheelfactory.process import redact, run
+from wheelfactory.spec.build import Build
+from wheelfactory.spec.settings import Settings
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A pristine source tree in Ray's object store. A node fetches it once, and keeps it."""
+
+    name: str
+    archive: Any
+
+    @classmethod
+    def send(cls, tree: Path, cache: Cache) -> "Tree":
+        with cache.scratch() as folder:
+            run(["tar", "-cf", folder / "tree.tar", "-C", tree, "."])
+            return cls(tree.parent.name, ray.put((folder / "tree.tar").read_bytes()))
+
+    def receive(self, cache: Cache) -> Path:
+        def unpack(folder: Path) -> None:
+            folder.mkdir()
+            with cache.scratch() as scratch:
+                (scratch / "tree.tar").write_bytes(ray.get(self.archive))
+                run(["tar", "-xpf", scratch / "tree.tar", "--no-same-owner", "-C", folder])
+
+        return cache.entry("trees", ["received", self.name], unpack)
+
+
+@dataclass(frozen=True)
+class Kit:
+    build: Build
+    choices: dict[str, Any]
+    dockerfile: str
+
+    @classmethod
+    def of(cls, build: Build, settings: Settings) -> "Kit":
+        choices = {
+            "offline": settings.offline,
+            "sandbox": settings.sandbox,
+            "torch_index": settings.torch_index and redact(settings.torch_index),
+        }
+        paths = (each / "Dockerfile" for each in files.data_folders("builders", settings.project))
+        return cls(build, choices, files.read_text(next(filter(Path.is_file, paths))))
+
+    @contextlib.contextmanager
+    def settings(self) -> Iterator[Settings]:
+        """On a node: its own cache, and a project and a wheelhouse that last for the block."""
+        base = node_settings().model_copy(update=self.choices)
+        with base.cache.scratch() as folder:
+            files.write(folder / "builders/Dockerfile", self.dockerfile)
+            yield base.model_copy(update={"project": folder, "out": folder / "out"})
+
+
+def node_settings() -> Settings:
+    folder = os.environ.get("WHEELFACTORY_CACHE_DIR")
+    return Settings(cache_dir=Path(folder) if folder else None)

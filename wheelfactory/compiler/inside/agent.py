@@ -83,7 +83,7 @@ def relay_remote_cache(config: Config) -> None:
     """ccache speaks HTTP to a loopback port; the run outside passes it on to the team's store."""
     server = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{server.getsockname()[1]}"
-    os.environ["CCACHE_REMOTE_STORAGE"] = f"{url}|connect-timeout=5000|operation-timeout=300000"
+    os.environ["CCACHE_REMOTE_STORAGE"] = f"{url}|connect-timeout=5000|operation-timeout=60000"
 
     def copy(source: socket.socket, destination: socket.socket) -> None:
         with contextlib.suppress(OSError):

@@ -68,7 +68,7 @@ def fill(folder: Path, projects: int, size: int) -> None:
             record.entries.append({**record.entries[0], **older})
             record.files.append(file._replace(**older))
             files.write(folder / "index" / catalog.key_of(record.files[-1]), content)
-        record.put(file)
+        record.put(file)  # An edit, so that the pages are made anew.
         files.write(folder / f"index/catalog/{file.project}.json", record.to_bytes())
         pages.write_pages(index.catalog, file.project, record)
 

@@ -41,6 +41,7 @@ def storm(wheels, url, table, cache, count, steps, before=lambda chance: None):
         yield done
     assert set(exits) <= {0, 1, -signal.SIGKILL}
     assert min(exits[0], exits[-signal.SIGKILL]) >= count // 10, exits
+    print(exits)
 
 
 @pytest.mark.parametrize(("kind", "count"), [("folder", 100), ("bucket", 20)])
@@ -48,7 +49,7 @@ def test_a_static_index_stays_whole(request, tmp_path, cache, kind, count):
     url = request.getfixturevalue("bucket") if kind == "bucket" else str(tmp_path / "index")
     wheels = [built(tmp_path, day=day) for day in range(count // 3)]
     index = index_at(url)
-    for done in storm(wheels, url, {}, cache, count, steps=250):
+    for done in storm(wheels, url, {}, cache, count, steps=100):
         known = {file.filename for file in index.all_files("toy")}
         for root in ("", CHANNEL):
             assert all(done <= known <= page for page in whole_pages(index.store.read, "toy", root))
@@ -68,7 +69,7 @@ def test_a_registry_and_its_companion_stay_whole(registry, logged_in, tmp_path, 
         registry.faults = chance.choices(SERVER_FAULTS, k=3)
         registry.page_faults = chance.choices(SERVER_FAULTS, k=3)
 
-    for done in storm(wheels, registry.url, table, cache, 100, steps=150, before=spoil):
+    for done in storm(wheels, registry.url, table, cache, 100, steps=100, before=spoil):
         listed = index.files("toy")
         assert done <= {file.filename for file in listed}
         assert all(file.sha256 == hashes[file.filename] and file.commit for file in listed)

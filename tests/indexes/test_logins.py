@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from tests.support import keyrings
 from tests.support.machine import need, succeeds
+from tests.support.projects import host_project
 from tests.support.publishing import built, index_at
 from tests.support.registry import USER, stand_in
 from wheelfactory.errors import InputError, PublishError
@@ -105,6 +106,19 @@ def test_a_keyring_that_raises_on_load_means_no_prompt_and_no_hang(
     env["PYTHONPATH"] = str(request.config.rootpath)
     done = cli("publish", built(tmp_path), "--to", registry.url, env=env, code=1)
     assert "the keyring failed: no D-Bus session" in done.stderr and not registry.upload_count
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("public", [True, False])
+def test_build_finds_a_missing_login_before_compiling(registry, cli, tmp_path, request, public):
+    """Whether the look-up is refused, or only the upload would be."""
+    registry.public = public
+    env = {"PYTHON_KEYRING_BACKEND": "tests.support.keyrings.Broken"}
+    env |= {"PYTHONPATH": str(request.config.rootpath), "WHEELFACTORY_TO": registry.url}
+    project = host_project(tmp_path / "toy")
+    done = cli("build", project, "--builder=local", "--publish", env=env, code=1)
+    assert "access refused" in done.stderr and "no D-Bus session" in done.stderr
+    assert not list(tmp_path.rglob("*.whl"))
 
 
 def test_a_locked_keyring_is_given_up_on(registry, use_keyring, monkeypatch):

@@ -246,3 +246,17 @@ def test_what_a_killed_publisher_left_is_swept_away_later(tmp_path, folder, cach
         os.utime(path, (time.time() - age,) * 2)
     publish([built(tmp_path)], index_at(folder), cache)
     assert [path.name for path in (folder / ".incoming").iterdir()] == ["being written"]
+
+
+def test_a_page_that_grew_line_by_line_equals_one_made_anew(tmp_path, folder, cache):
+    index = index_at(folder)
+    results = [publish([built(tmp_path, day=day)], index, cache)[0] for day in range(4)]
+    index.yank([results[0].file], "old")
+    index.remove("toy", [results[1].file])
+    for day in (4, 5):
+        publish([built(tmp_path, day=day)], index, cache)
+    grown = {path: path.read_bytes() for path in folder.glob("**/simple/toy/*")}
+    for path in [*grown, folder / "catalog.json"]:
+        path.unlink()
+    pages.write_pages(index.catalog, "toy", index.catalog.record("toy"))
+    assert len(grown) == 4 and grown == {path: path.read_bytes() for path in grown}

@@ -79,8 +79,9 @@ class IndexFile(NamedTuple):
     @property
     def build(self) -> tuple[int, str] | None:
         """The revision and the digest, where the build tag carries them in place of the label."""
-        parts = self.filename.split("-")
-        match = re.fullmatch(r"(\d+)x([0-9a-f]{6})", parts[2]) if len(parts) == 6 else None
+        if self.filename.count("-") != 5:
+            return None
+        match = re.fullmatch(r"(\d+)x([0-9a-f]{6})", self.filename.split("-")[2])
         return (int(match[1]), match[2]) if match else None
 
     @property
@@ -146,6 +147,10 @@ class Index(ABC):
 
     @abstractmethod
     def _statement(self, file: IndexFile) -> bytes | None: ...
+
+    def taken(self, project: str) -> Sequence[IndexFile]:
+        """What a new wheel could clash with. It may lack URLs, which are slow to make in bulk."""
+        return self.all_files(project)
 
     def check_accepts(self, file: IndexFile) -> None:  # noqa: B027
         """Raise if the index has no place for such a wheel. Only its name and channel count."""

@@ -4,6 +4,7 @@ A project's record is one file, and changing it is the commit. Wheels are stored
 their hash; pages are made from the record afterwards. Adding a wheel reads no other.
 """
 
+import copy
 import json
 import time
 from collections.abc import Callable, Iterable
@@ -48,6 +49,7 @@ class Record:
 
     def __init__(self, document: Document) -> None:
         self.serial: int = document.get("serial", 0)
+        self.edited: int = document.get("edited", 0)  # The last change that was no addition.
         self.changed: dict[str, int] = document.get("changed", {})  # Root to its last serial.
         self.entries: list[Document] = document.get("files", [])
         self.trash: list[str] = document.get("trash", [])  # Unlisted, and still to be deleted.
@@ -57,7 +59,9 @@ class Record:
         """Add a wheel, or replace what is known of it."""
         self._touch(file)
         position = self._position(file)
-        added = self.serial if position is None else self.entries[position]["added"]
+        added = self.serial
+        if position is not None:
+            added, self.edited = self.entries[position]["added"], self.serial
         defaults = IndexFile._field_defaults
         entry = {k: v for k, v in file._asdict().items() if v != defaults.get(k) and k != "url"}
         place = slice(len(self.files), None) if position is None else slice(position, position + 1)
@@ -71,6 +75,7 @@ class Record:
         for entry, file in pairs:
             if key_of(file) in keys:
                 self._touch(file)
+                self.edited = self.serial
                 self.trash.append(key_of(file))
             else:
                 self.entries.append(entry)
@@ -81,13 +86,14 @@ class Record:
         return None if position is None else self.files[position]
 
     def copy(self) -> "Record":
-        other = Record({"serial": self.serial, "changed": {**self.changed}, "trash": [*self.trash]})
+        other = copy.copy(self)
+        other.changed, other.trash = {**self.changed}, [*self.trash]
         other.entries, other.files = [*self.entries], [*self.files]
         return other
 
     def to_bytes(self) -> bytes:
-        fields = {"serial": self.serial, "changed": self.changed, "trash": self.trash}
-        return dump({**fields, "files": self.entries})
+        fields = {"serial": self.serial, "edited": self.edited, "changed": self.changed}
+        return dump({**fields, "trash": self.trash, "files": self.entries})
 
     def _position(self, file: IndexFile) -> int | None:
         same = (n for n, each in enumerate(self.files) if each.sha256 == file.sha256)
@@ -106,7 +112,7 @@ class Record:
 
 def dump(document: Document) -> bytes:
     stamped = {"generator": "wheelfactory", "format": FORMAT, **document}
-    return json.dumps(stamped, separators=(",", ":")).encode()
+    return json.dumps(stamped, separators=(",", ":"), check_circular=False).encode()
 
 
 def is_ours(content: bytes) -> bool:

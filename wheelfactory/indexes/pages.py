@@ -6,10 +6,11 @@ later one. So publishers need no common lock, and a slow one cannot hide a quick
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 from urllib.parse import quote
 
 from wheelfactory.errors import InputError
@@ -21,6 +22,8 @@ API_VERSION = "1.1"
 LANDING_PAGE = Path(__file__).with_name("landing.html")
 _SERIAL = re.compile(rb'(?:<!--SERIAL |"_last-serial":)(\d+)')
 _PLAIN_NAME = re.compile(r"[\w.+-]+", re.ASCII)
+Listing = list[tuple[int, IndexFile]]  # Each wheel with the serial that added it.
+Line = Callable[[str, IndexFile], str]
 
 
 def write_pages(catalog: Catalog, project: str, record: Record) -> None:
@@ -29,13 +32,13 @@ def write_pages(catalog: Catalog, project: str, record: Record) -> None:
     stale = [root for root, serial in record.changed.items() if serial > written]
     if not stale:
         return
-    listed: dict[str, list[IndexFile]] = {}
-    for file in record.files:
+    listed: dict[str, Listing] = {}
+    for entry, file in zip(record.entries, record.files, strict=True):
         for root in roots_of(file):
-            listed.setdefault(root, []).append(file)
+            listed.setdefault(root, []).append((entry["added"], file))
     overview = catalog.note(project, serial=record.serial, roots=sorted(listed))
     for root in stale:
-        _write_project(store, root, project, listed.get(root, []), record.serial)
+        _write_project(store, root, project, listed.get(root, []), record)
     for root in {"", *stale}:
         names = sorted(name for name, each in overview["projects"].items() if root in each["roots"])
         _write_project_list(store, root, names, overview["serial"])
@@ -46,7 +49,7 @@ def write_pages(catalog: Catalog, project: str, record: Record) -> None:
 def check_no_foreign_pages(store: Store) -> None:
     """An index that another tool keeps would lose its wheels from the pages that we write."""
     content = store.read("simple/index.html")
-    if content is not None and not _SERIAL.search(content[:200]):
+    if content is not None and not _serial(content):
         raise InputError(
             f"{store.location} holds an index that wheelfactory did not write",
             "Publish to a new folder, and publish the old wheels there too.",
@@ -60,52 +63,71 @@ def link(project: str, file: IndexFile) -> str:
     return folder_of(project, file.sha256) + quoted
 
 
-def _write_project(
-    store: Store, root: str, project: str, listed: Sequence[IndexFile], serial: int
-) -> None:
+class _Layout(NamedTuple):
+    """A page is one line of head, a line for each item, and one line of tail."""
+
+    head: str
+    separator: bytes
+    tail: bytes
+
+    def page(self, lines: Iterable[str], kept: bytes = b"") -> bytes:
+        body = self.separator.join(filter(None, [kept, *map(str.encode, lines)]))
+        return b"\n".join([self.head.encode(), body, self.tail])
+
+
+def _html(serial: int, title: str) -> _Layout:
+    head = (
+        f'<!DOCTYPE html><!--SERIAL {serial}--><html lang="en"><head><meta charset="utf-8">'
+        f'<meta name="pypi:repository-version" content="{API_VERSION}">'
+        f"<title>{title}</title></head><body>"
+    )
+    return _Layout(head, b"<br>\n", b"</body></html>")
+
+
+def _json(serial: int, items: str, **fields: object) -> _Layout:
+    meta = {"api-version": API_VERSION, "_last-serial": serial}
+    return _Layout(_compact({"meta": meta, **fields, items: []}).removesuffix("]}"), b",\n", b"]}")
+
+
+def _write_project(store: Store, root: str, project: str, listed: Listing, record: Record) -> None:
     up = "../../../" if root else "../../"
-    links = [(up + link(project, file), file) for file in listed]
-    document = {
-        "name": project,
-        "versions": list(dict.fromkeys(file.version for file in listed)),
-        "files": [_file_json(*each) for each in links],
-    }
-    anchors = (_anchor(*each) for each in links)
-    _write_both(store, f"{root}/simple/{project}", serial, project, anchors, document)
+    versions = list({file.version: None for _, file in listed})
+
+    def change(layout: _Layout, line: Line, old: bytes | None) -> bytes | None:
+        if (shown := _serial(old)) >= record.serial:
+            return None
+        # If wheels were only added since, the old lines stay: a long page is slow to make anew.
+        kept = old[old.find(b"\n") + 1 : old.rfind(b"\n")] if old else b""
+        new = [file for added, file in listed if added > shown]
+        if shown < record.edited or kept.count(b"\n") + bool(kept) + len(new) != len(listed):
+            kept, new = b"", [file for _, file in listed]
+        return layout.page((line(up + link(project, file), file) for file in new), kept)
+
+    html = _html(record.serial, project)
+    as_json = _json(record.serial, "files", name=project, versions=versions)
+    folder = f"{root}/simple/{project}".lstrip("/")
+    store.update(f"{folder}/index.html", partial(change, html, _anchor))
+    store.update(f"{folder}/index.json", partial(change, as_json, _file_json))
 
 
 def _write_project_list(store: Store, root: str, names: Sequence[str], serial: int) -> None:
-    anchors = (f'<a href="{name}/">{name}</a>' for name in names)
-    document = {"projects": [{"name": name} for name in names]}
-    _write_both(store, f"{root}/simple", serial, "Projects", anchors, document)
+    def change(page: bytes, old: bytes | None) -> bytes | None:
+        return page if _serial(old) < serial else None
+
+    html = _html(serial, "Projects").page(f'<a href="{name}/">{name}</a>' for name in names)
+    as_json = _json(serial, "projects").page(_compact({"name": name}) for name in names)
+    folder = f"{root}/simple".lstrip("/")
+    store.update(f"{folder}/index.html", partial(change, html))
+    store.update(f"{folder}/index.json", partial(change, as_json))
 
 
-def _write_both(
-    store: Store,
-    folder: str,
-    serial: int,
-    title: str,
-    anchors: Iterable[str],
-    document: dict[str, Any],
-) -> None:
-    body = "<br>\n".join(anchors)
-    html = (
-        f'<!DOCTYPE html>\n<!--SERIAL {serial}-->\n<html lang="en"><head><meta charset="utf-8">\n'
-        f'<meta name="pypi:repository-version" content="{API_VERSION}">\n'
-        f"<title>{title}</title></head><body>\n{body}\n</body></html>\n"
-    )
-    meta = {"api-version": API_VERSION, "_last-serial": serial}
-    as_json = json.dumps({"meta": meta, **document}, separators=(",", ":"))
-    _write_if_later(store, f"{folder.lstrip('/')}/index.html", serial, html.encode())
-    _write_if_later(store, f"{folder.lstrip('/')}/index.json", serial, as_json.encode())
+def _serial(page: bytes | None) -> int:
+    found = _SERIAL.search(page[:200]) if page else None
+    return int(found[1]) if found else 0
 
 
-def _write_if_later(store: Store, key: str, serial: int, content: bytes) -> None:
-    def change(old: bytes | None) -> bytes | None:
-        shown = _SERIAL.search(old[:200]) if old else None
-        return None if shown and int(shown[1]) >= serial else content
-
-    store.update(key, change)
+def _compact(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
 
 
 def _anchor(url: str, file: IndexFile) -> str:
@@ -118,9 +140,9 @@ def _anchor(url: str, file: IndexFile) -> str:
     return f'<a href="{url}#sha256={file.sha256}" {attributes}>{escape(file.filename)}</a>'
 
 
-def _file_json(url: str, file: IndexFile) -> dict[str, Any]:
+def _file_json(url: str, file: IndexFile) -> str:
     # No `dist-info-metadata` here: pip 22.3 to 23.1 crash on that key's hashes (PEP 714).
-    return {
+    fields = {
         "filename": file.filename,
         "url": url,
         "hashes": {"sha256": file.sha256},
@@ -130,6 +152,7 @@ def _file_json(url: str, file: IndexFile) -> dict[str, Any]:
         "core-metadata": {"sha256": file.metadata_sha256},
         "yanked": (file.yank_reason or True) if file.yanked else False,
     }
+    return _compact(fields)
 
 
 def _landing_page(old: bytes | None) -> bytes | None:

@@ -55,7 +55,7 @@ def publish(
     opened = [read_wheel(path) for path in wheels]
     rules.check_committed(opened)
     index.check_upload_access()
-    listed = memoised(index.all_files)
+    listed = memoised(index.taken)
     rules.check_split_sets(opened, listed)
     uploads = [_prepare(wheel, index, cache, dry_run) for wheel in opened]
     rounds = _rounds(uploads, index, listed)
@@ -102,7 +102,7 @@ def _prepare(wheel: Wheel, index: Index, cache: Cache, dry_run: bool) -> Upload:
 
 
 def _rounds(
-    uploads: Sequence[Upload], index: Index, listed: Callable[[str], list[IndexFile]]
+    uploads: Sequence[Upload], index: Index, listed: Callable[[str], Sequence[IndexFile]]
 ) -> list[list[Upload]]:
     """Check the set against the index and itself. A revision follows the one it supersedes."""
     rounds: dict[int, list[Upload]] = {}

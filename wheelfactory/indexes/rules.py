@@ -59,7 +59,9 @@ def check_committed(wheels: Iterable["Wheel"]) -> None:
             )
 
 
-def check_split_sets(wheels: Sequence["Wheel"], listed: Callable[[str], list[IndexFile]]) -> None:
+def check_split_sets(
+    wheels: Sequence["Wheel"], listed: Callable[[str], Sequence[IndexFile]]
+) -> None:
     """The wheels of a split package compare version strings on import, so `==` is not enough."""
     for wheel in wheels:
         for name, pinned in _exact_requirements(wheel):

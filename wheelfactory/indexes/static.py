@@ -52,6 +52,9 @@ class StaticIndex(Index):
             if entry["added"] <= written
         ]
 
+    def taken(self, project: str) -> Sequence[IndexFile]:
+        return self.catalog.record(project).files
+
     def provenance(self, file: IndexFile) -> "Provenance | None":
         return self.catalog.provenance(file)
 

@@ -154,7 +154,7 @@ def test_a_team_shares_objects(cli, cache, tmp_path, kind):
 
 
 def test_after_kill_9_only_the_running_file_is_lost(cli, cache, tmp_path):
-    wait = "import os, time\nif os.path.exists({!r}): time.sleep(600)"
+    wait = "import time\nif os.path.exists({!r}): time.sleep(600)"
     (hold := tmp_path / "flags/hold").parent.mkdir()
     hold.touch()
     source = cuda_files()

@@ -1,6 +1,7 @@
 """What a build is told: the launcher's settings, and the variables that the project sees."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -109,7 +110,7 @@ def variables(build: Build, box: Box, python: Venv, jobs: int) -> dict[str, str]
     paths = {"source": root / "src", "site": python.site, "toolchain": root / "toolchain"}
     env = {key: build.fill(value, **paths) for key, value in {**env, **build.steps.env}.items()}
     for value in build.provenance.env.values():  # Such as --env MPI_HOME=/sw/mpi.
-        is_path = value.startswith("/") and len(Path(value).parts) > 2 and os.path.exists(value)
+        is_path = re.match(r"/(?!dev/|proc/)[^/]+/.", value) and os.path.exists(value)
         if is_path and not box.place.engine:
             box.share(Path(value))
     return env | build.provenance.env

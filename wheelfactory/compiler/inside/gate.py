@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # gcc then collects its garbage less often, which saves about a tenth of its time.
 LARGE_HEAP = ["--param=ggc-min-heapsize=1048576"]
+LINE_TABLES = {"-lineinfo", "--generate-line-info", "-G", "--device-debug"}
 KILLED = re.compile(r"(?m)^Killed|Killed signal|due to signal 9|out of memory|std::bad_alloc")
 
 
@@ -56,7 +57,11 @@ def admitted(command: list[str], job: dict[str, Any], config: Config) -> int:
 def measure(command: list[str]) -> dict[str, Any]:
     start = time.monotonic()
     process = subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, preexec_fn=_die_first
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        preexec_fn=_die_first,
+        env=_environment(command),
     )
     assert process.stdout
     output = process.stdout.read().decode(errors="replace")
@@ -69,6 +74,21 @@ def measure(command: list[str]) -> dict[str, Any]:
         "seconds": time.monotonic() - start,
         "peak": usage.ru_maxrss * 1024,
     }
+
+
+def _environment(command: list[str]) -> dict[str, str]:
+    if LINE_TABLES.isdisjoint(command):
+        return dict(os.environ)
+    config = load_config()
+    library = f"{config['root']}/timeless.so"
+    with open(f"{library}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not os.path.exists(library):
+            source = os.path.join(os.path.dirname(__file__), "timeless.c")
+            subprocess.check_call(
+                [config["tools"]["cc"], "-shared", "-fPIC", source, "-o", library]
+            )
+    return {**os.environ, "LD_PRELOAD": f"{library} {os.environ.get('LD_PRELOAD', '')}".strip()}
 
 
 def _die_first() -> None:

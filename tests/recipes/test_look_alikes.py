@@ -36,7 +36,7 @@ def build(cli, tmp_path, stand_ins):
 
 def machine_code(wheel):
     summary = read_statement(wheel.path).check("gpu-code").summary
-    return set(re.findall(r"sm_(\w+)", summary))
+    return set(re.findall(r"\d+a?", summary.partition("PTX")[0]))
 
 
 def test_transformer_engine_core_finds_nvidias_libraries_without_a_framework(build, tmp_path):

@@ -98,6 +98,8 @@ find_path(CUDNN_HEADERS cudnn.h REQUIRED)
 find_library(CUDNN cudnn REQUIRED)
 find_library(NCCL nccl REQUIRED)
 
+list(GET CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES 0 headers)
+file(READ ${headers}/cuda_runtime.h unused)
 file(WRITE ${CMAKE_BINARY_DIR}/made/made.h "#define MADE 0\\n")
 add_library(transformer_engine SHARED everywhere.cu hopper.cu libraries.cpp)
 target_include_directories(transformer_engine PRIVATE

@@ -71,7 +71,7 @@ def _known_traps(setup: str, frameworks: list[str]) -> dict[str, Any]:
 def draft_to_keep(tree: Path, location: str, git: str) -> dict[str, Any]:
     """A draft with guesses too, which its author can correct: the version's place, the binary."""
     keys = draft(tree, location)
-    tables = {key: keys.pop(key) for key in ("env", "rules") if key in keys}
+    tables: dict[str, Any] = {key: keys.pop(key) for key in ("env", "rules") if key in keys}
     extensions = re.findall(EXTENSION, _text(tree / "setup.py"))
     # Of several extensions, some are usually optional.
     module = extensions[0] if len(extensions) == 1 else ""

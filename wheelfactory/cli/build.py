@@ -58,7 +58,7 @@ def _build(items: "list[Item]", settings: "Settings") -> "list[Item]":
     if settings.ray:
         from wheelfactory.cluster import run
     else:
-        from wheelfactory.runner import run  # type: ignore[assignment]
+        from wheelfactory.runner import run
     return run(items, settings)
 
 

@@ -14,6 +14,7 @@ from wheelfactory.cluster.compiling import Order
 from wheelfactory.cluster.depot import DriverStore
 from wheelfactory.cluster.kit import Kit, Tree
 from wheelfactory.cluster.line import Line
+from wheelfactory.cluster.nodes import interruptible
 from wheelfactory.compiler.compile import Compiler
 from wheelfactory.compiler.history import Cost
 from wheelfactory.compiler.scheduler import Scheduler
@@ -105,7 +106,7 @@ def make(kit: Kit, tree: Tree, source: SourceRecord, line: Line, cores: int) -> 
 
 def check(kit: Kit, name: str, wheels: dict[str, bytes], gpu: bool) -> Report:
     """`wheels` has the one to check, and those of ours that it requires."""
-    with kit.settings() as settings:
+    with kit.settings() as settings, interruptible():
         for filename, content in wheels.items():
             files.write(settings.out / filename, content)
         task, out = Task(kit.build.title, print), settings.out

@@ -73,7 +73,7 @@ def compile_file(kit: Kit, tree: Tree, token: str, order: Order, threads: int) -
         snapshots.apply(order.changes, bench.box.folder)
         return _compile(bench, order, threads)
     except (WheelfactoryError, OSError) as error:
-        reason = f"{ray.util.get_node_ip_address()}: {error}"
+        reason = f"{_address()}: {error}"
         return Refusal(ray.get_runtime_context().get_node_id(), reason)
 
 
@@ -137,8 +137,11 @@ def _compile(bench: Workbench, order: Order, threads: int) -> Outcome:
         listed, content = depfile.read_text(), made.read_bytes()
         made.unlink()
     fingerprint = snapshots.fingerprint(snapshots.inputs(listed, job["cwd"], box), started)
-    address = ray.util.get_node_ip_address()
-    return Outcome(measured, content, listed.replace(root, order.root), fingerprint, address)
+    return Outcome(measured, content, listed.replace(root, order.root), fingerprint, _address())
+
+
+def _address() -> str:
+    return str(ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]
 
 
 @contextlib.contextmanager

@@ -47,6 +47,8 @@ class Depot:
 
     def close(self) -> None:
         """Have ccache count what was added behind its back, and keep to the cache's size."""
+        if self._team:
+            self._team.close()
         if self._grown:
             env = {"CCACHE_DIR": str(self._folder), "CCACHE_CONFIGPATH": os.devnull}
             env["CCACHE_MAXSIZE"] = f"{self._store.size // 1024}Ki"

@@ -5,26 +5,21 @@ import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
-
-import ray
 
 from wheelfactory.cluster import compiling
 from wheelfactory.cluster.compiling import Order, Outcome, Refusal
 from wheelfactory.cluster.depot import Depot
 from wheelfactory.cluster.kit import Kit, Tree
-from wheelfactory.cluster.nodes import Killed, Need, NoRoom, on_node
+from wheelfactory.cluster.nodes import Killed, Need, NoRoom
 from wheelfactory.cluster.pool import Pool
 from wheelfactory.compiler.history import Cost, History
 from wheelfactory.compiler.store import HEADERS
 from wheelfactory.compiler.tally import File, Tally
 from wheelfactory.errors import BuildError
 from wheelfactory.progress import Task
-
-CLEAR_SECONDS = 10
 
 
 class Desk:
@@ -75,8 +70,9 @@ class Desk:
 
     def compile(self, order: Order) -> Outcome | None:
         """None leaves the file to the build's own node."""
-        headers = sorted(n for n in order.changes if n.startswith("src") and n.endswith(HEADERS))
-        key = (order.job["key"], order.namespace, order.root, *headers)
+        names = sorted(n for n in order.changes if n.startswith("src") and n.endswith(HEADERS))
+        headers = hash(tuple((name, order.changes[name]) for name in names))
+        key = (order.job["key"], order.namespace, order.root, str(headers))
         with self._lock:
             first = key not in self._compiles and not self._closed.is_set()
             future = self._compiles.setdefault(key, Future()) if first else self._compiles.get(key)
@@ -98,10 +94,7 @@ class Desk:
             where = ", ".join(f"{count} on {node}" for node, count in shares)
             self.say(f"files compiled: {where}")
         if self._timings:
-            clear: Callable[..., object] = compiling.clear
-            nodes = self._pool.cluster.fitting(Need(self._pool.machine))
-            refs = [ray.remote(clear).options(**on_node(n.id)).remote(self._token) for n in nodes]
-            ray.wait(refs, num_returns=len(refs), timeout=CLEAR_SECONDS) if refs else None
+            self._pool.cluster.everywhere(Need(self._pool.machine), compiling.clear, self._token)
 
     def _compile(self, order: Order) -> Outcome | None:
         """A compile that is killed is run again with twice the room, up to a whole node."""
@@ -123,7 +116,8 @@ class Desk:
             peak, width = 2 * max(peak, outcome.measured["peak"], self._pool.largest_task // 8), 1
         if outcome and not outcome.measured["code"]:
             each = outcome.measured["seconds"] * need.cores / job["archs"]
-            self._history.learn(job["file"], Cost(each, outcome.measured["peak"]))
+            if not job["file"].startswith(".."):  # Not a temporary probe.
+                self._history.learn(job["file"], Cost(each, outcome.measured["peak"]))
             outcome.measured["threads"] = need.cores
             self._compiled_on.append(outcome.node)
         return outcome

@@ -76,7 +76,8 @@ class ClusterPipeline(Pipeline):
             desk = Desk(kit, sent, pool, self.depot, self._history(build), task, self.log(build))
             with contextlib.closing(desk), self.board.line_to(desk) as line:
                 task.step("waiting for a node")
-                arguments = kit, sent, source, line, min(pool.cores, WIDEST)
+                cores = WIDEST if self.settings.ray_wait else min(pool.cores, WIDEST)
+                arguments = kit, sent, source, line, cores
                 made = self.cluster.call(need, self.compiler.cancelled, building.make, *arguments)
             for name, content in made.files.items():
                 files.write((self.settings.out if made.error else folder) / name, content)

@@ -1,9 +1,10 @@
 """The nodes of a cluster, and tasks that run on one that fits."""
 
 import contextlib
+import signal
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -19,7 +20,7 @@ from wheelfactory.spec.target import host_machine
 T = TypeVar("T")
 RETRIES = 5  # Of a task whose node or worker died.
 SURVEY_SECONDS = 2
-CANCEL_SECONDS = 10
+CLEAN_UP_SECONDS = 30
 POLL_SECONDS = 0.2
 
 
@@ -121,6 +122,12 @@ class Cluster:
                     kind = Killed if isinstance(cause, OutOfMemoryError) else BuildError
                     raise kind(f"a task failed on the cluster: {cause}") from None
 
+    def everywhere(self, need: Need, function: Callable[..., object], *args: Any) -> None:
+        """Run a short task on each node that fits. What becomes of it does not matter."""
+        tasks = [_task.options(**on_node(node.id)) for node in self.fitting(need)]
+        if refs := [task.remote(__version__, need.machine, function, *args) for task in tasks]:
+            ray.wait(refs, num_returns=len(refs), timeout=CLEAN_UP_SECONDS)
+
     def _unfit(self, need: Need, max_age: float = SURVEY_SECONDS) -> set[str]:
         return {node.id for node in self.nodes(max_age) if not need.fits(node)}
 
@@ -148,7 +155,8 @@ class Cluster:
         )
 
     def _survey(self) -> None:
-        alive = {each["NodeID"]: each for each in ray.nodes() if each["Alive"]}
+        listed = ray.nodes()  # type: ignore[no-untyped-call]
+        alive = {each["NodeID"]: each for each in listed if each["Alive"]}
         new = [name for name in alive if name not in self._known]
         asked = {name: _describer().options(**on_node(name)).remote() for name in new}
         for name, ref in asked.items():
@@ -201,9 +209,26 @@ def _task(version: str, machine: str, function: Callable[..., Any], *args: Any) 
     return function(*args)
 
 
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """In a task. Ray's cancel is no real signal, so it would not end a wait for a process."""
+    done, main = threading.Event(), threading.get_ident()
+    signal.signal(signal.SIGURG, lambda *_: None)
+
+    def nudge() -> None:
+        while not done.wait(POLL_SECONDS):
+            signal.pthread_kill(main, signal.SIGURG)
+
+    threading.Thread(target=nudge, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
 def _cancel(ref: Any) -> None:
     """Let the task clean up. If it does not, end its process: its compilers then end themselves."""
     for force in (False, True):
         ray.cancel(ref, force=force)
-        if ray.wait([ref], timeout=CANCEL_SECONDS, fetch_local=False)[0]:
+        if ray.wait([ref], timeout=CLEAN_UP_SECONDS, fetch_local=False)[0]:
             return

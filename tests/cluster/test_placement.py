@@ -1,0 +1,73 @@
+import importlib.util
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from benchmarks.cluster import makespan
+from tests.support.machine import need
+from wheelfactory.spec.archs import parse_archs
+
+GIB = 2**30
+
+
+@pytest.fixture(autouse=True)
+def ray_is_installed():
+    need(importlib.util.find_spec("ray"), "Ray")
+
+
+def pool_of(*sizes, builds=1):
+    from wheelfactory.cluster.nodes import Cluster, Node
+    from wheelfactory.cluster.pool import Pool
+
+    class Listed(Cluster):
+        def nodes(self, max_age=0):
+            return [Node("id", "host", cores, memory * GIB, "x86_64") for cores, memory in sizes]
+
+    return Pool(Listed(0, print), "x86_64", builds)
+
+
+@pytest.mark.parametrize(
+    ("archs", "gpu", "fits"),
+    [("80", 86, True), ("80", 90, False), ("80+PTX", 90, True), ("100a", 103, False)],
+)
+def test_a_smoke_test_goes_to_a_gpu_that_the_wheel_has_code_for(archs, gpu, fits):
+    from wheelfactory.cluster.nodes import Need, Node
+
+    node = Node("id", "host", 1, GIB, "x86_64", (gpu,))
+    assert Need("x86_64", gpu=parse_archs([archs])).fits(node) == fits
+
+
+@pytest.mark.parametrize(
+    ("sizes", "builds", "peak", "cores", "memory"),
+    [
+        ([(16, 64)], 1, 5, 4, 20),  # A thread for each GPU architecture.
+        ([(2, 64)] * 8, 1, 5, 2, 10),  # No more threads than a node has cores.
+        ([(16, 12)], 1, 5, 2, 10),
+        ([(16, 8), (16, 32)], 2, 100, 1, 30),  # What the waiting builds leave of the largest.
+        ([(16, 8)] * 10, 10, 100, 1, 7),  # Some node has at most one of the ten.
+    ],
+)
+def test_a_compile_asks_for_no_more_than_a_node_can_give(sizes, builds, peak, cores, memory):
+    with pool_of(*sizes, builds=builds).turn(60, peak * GIB, 4, threading.Event()) as asked:
+        assert (asked.cores, asked.memory) == (cores, memory * GIB)
+
+
+def test_ray_is_offered_little_more_than_it_can_run():
+    pool, inside, release = pool_of((1, 8)), threading.Semaphore(0), threading.Event()
+
+    def compile_file():
+        with pool.turn(60, GIB, 1, threading.Event()):
+            inside.release()
+            release.wait()
+
+    with ThreadPoolExecutor(3) as threads:
+        for _ in range(3):
+            threads.submit(compile_file)
+        admitted = [inside.acquire(timeout=limit) for limit in (60, 60, 0.5)]
+        release.set()
+    assert admitted == [True, True, False]
+
+
+def test_the_projection_is_bound_by_the_longest_file():
+    assert [makespan([1, 3, 2, 6], cores) for cores in (1, 2, 256)] == [12, 6, 6]

@@ -95,8 +95,9 @@ def test_a_busy_index_is_tried_again(registry, send, tmp_path, faults):
     assert registry.upload_count == len(faults) + 1
 
 
-def test_a_lost_reply_is_settled_by_the_hash_and_not_sent_again(registry, send, tmp_path):
-    registry.faults = ["lose reply"]
+@pytest.mark.parametrize("lag", [0, 3])
+def test_a_lost_reply_is_settled_by_the_hash_and_not_sent_again(registry, send, tmp_path, lag):
+    registry.faults, registry.half_stored = ["lose reply"], lag
     assert send(built(tmp_path)).status == "published" and registry.upload_count == 1
 
 

@@ -38,6 +38,7 @@ class StandIn:
     hashes_in_links: bool = True
     download_redirect: int | None = 307
     listing_delay: int = 0  # Look-ups that miss a new file.
+    half_stored: int = 0  # Look-ups that list a file with the hash of a part of it.
     size_limit: int | None = None
     bytes_per_second: int | None = None
     one_upload_per_token: bool = False
@@ -147,6 +148,8 @@ class Handler(BaseHTTPRequestHandler):
         listed = list(state.files.items())
         if state._hidden:
             state._hidden, listed = state._hidden - 1, listed[:-1]
+        if listed and state.half_stored:
+            state.half_stored, listed = state.half_stored - 1, [(k, "0" * 64) for k, _ in listed]
         links = [
             f'<a href="/project/{repository}/{project}/'
             f"{quote(key[2]).replace('%2B', state.plus_in_links)}"

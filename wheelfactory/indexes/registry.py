@@ -121,11 +121,22 @@ class Registry(Index):
                 if reply.is_success or self._is_duplicate(reply):
                     return
                 failure, is_final = self._rejection(reply, file), reply.status_code not in BUSY
-            if not (reply and reply.status_code in (401, 403, 413)) and self._holds(file):
+            if not (reply and reply.status_code in (401, 403, 413)) and self._arrived(file):
                 return
             if is_final or attempt == ATTEMPTS - 1:
                 raise failure
             pause(attempt, reply)
+
+    def _arrived(self, file: IndexFile) -> bool:
+        """A server that has not answered yet may list the part that it has stored so far."""
+        for attempt in range(ATTEMPTS):
+            try:
+                return self._holds(file)
+            except rules.ConflictError as error:
+                conflict = error
+            pause(attempt)
+        fix = f"It may still be storing this upload, so run the command again first. {conflict.fix}"
+        raise PublishError(conflict.cause, fix)
 
     def _confirm(self, file: IndexFile) -> None:
         for attempt in range(ATTEMPTS):

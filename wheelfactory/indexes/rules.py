@@ -12,8 +12,12 @@ if TYPE_CHECKING:
     from wheelfactory.wheels.archive import Wheel
 
 
-def conflict(file: IndexFile, where: object) -> PublishError:
-    return PublishError(
+class ConflictError(PublishError):
+    """The name is taken by other bytes."""
+
+
+def conflict(file: IndexFile, where: object) -> ConflictError:
+    return ConflictError(
         f"conflict: {where} already holds {file.filename}, with other bytes",
         "A published file is never replaced. To supersede it, build with "
         f"--revision {file.revision + 1}.",

@@ -45,9 +45,9 @@ RUN --mount=type=cache,id=wheelfactory-pip,target=/root/.cache/pip \
 # The source comes last, so a new commit reuses every layer above.
 COPY . /src
 ARG BUILD_ENV=""
-RUN --network=none \
-    set -euf; \
-    env PATH="/opt/build/bin:$PATH" $BUILD_ENV \
+# The closed proxy stops a setup.py that would download a release wheel in place of compiling.
+RUN set -euf; \
+    env PATH="/opt/build/bin:$PATH" https_proxy=http://127.0.0.1:9 $BUILD_ENV \
       python -m build --wheel --no-isolation --skip-dependency-check --outdir /dist /src
 
 FROM scratch AS wheel

@@ -6,6 +6,7 @@ Only the command that was named is imported, which keeps `--help` and no-op buil
 import argparse
 import difflib
 import importlib
+import io
 import os
 import signal
 import sys
@@ -77,6 +78,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Exit 0: done. 1: a build, check or upload failed. 2: bad input."""
     # A CI job's time limit must clean up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may hold what the locale cannot print.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return dispatch(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt:

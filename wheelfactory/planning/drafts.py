@@ -112,7 +112,11 @@ def _frameworks(texts: dict[str, str], project: dict[str, Any]) -> list[str]:
         raise InputError(f"the project's build-system.requires is not valid: {error}") from None
     code = texts["setup.py"] + texts["CMakeLists.txt"]
     found = {
-        "torch": "torch" in required or re.search(r"(?m)^\s*(from|import) torch\b|\(Torch\b", code),
-        "jax": required & {"jax", "jaxlib"} or re.search(r"(?m)^\s*(from|import) jax", code),
+        "torch": "torch" in required or _imports(code, "torch") or "(Torch" in code,
+        "jax": required & {"jax", "jaxlib"} or _imports(code, "jax"),
     }
     return [name for name, used in found.items() if used]
+
+
+def _imports(code: str, module: str) -> bool:
+    return bool(re.search(rf"(?m)^\s*(from |import ([\w.]+, *)*){module}\b", code))

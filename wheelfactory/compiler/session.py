@@ -130,8 +130,7 @@ class Session:
         self._first_miss = min(self._first_miss, time.monotonic())
         result = self._compile_elsewhere(job, cost) or self._compile_here(job, cost, exchange)
         if result["code"] == 0 and not job["file"].startswith(".."):  # Not a temporary probe.
-            seconds = result["seconds"] * result.get("threads", 1) / job["archs"]
-            self._history.learn(job["file"], Cost(seconds, result["peak"]))
+            self._history.learn(job["file"], Cost(result["seconds"] / job["archs"], result["peak"]))
         return result
 
     def _compile_elsewhere(self, job: Message, cost: Cost) -> Message | None:
@@ -156,7 +155,7 @@ class Session:
                 self.tally.files[job["key"]].started = time.monotonic()
                 result = exchange({"threads": ticket.threads, "roomy": roomy})
             if not result["killed"]:
-                return {**result, "threads": ticket.threads}
+                return result
             if peak >= budget and ticket.threads == 1:
                 self.error = self.error or _out_of_memory(job["file"], result["peak"], cost, budget)
                 return result

@@ -103,9 +103,14 @@ def builder_image(
                 argv += [f"--secret=id=ca-bundle.crt,src={bundle}"]
             argv += ["--layers", "--pull=never"] if engine == "podman" else []
             argv += ["--platform", PLATFORMS[machine]] if machine != host_machine() else []
-            done = run([*argv, *(f"--build-arg={v}" for v in values), context], check=False)
+            # podman keeps cache mounts in TMPDIR, where the first user's would lock out the next.
+            env = {**os.environ, "TMPDIR": str(cache.folder("system-packages"))}
+            done = run(
+                [*argv, *(f"--build-arg={v}" for v in values), context], env=env, check=False
+            )
     if done.returncode:
-        said = redact("\n".join((done.stdout + done.stderr).splitlines()[-15:]))
+        lines = [line[-200:] for line in (done.stdout + done.stderr).splitlines()]
+        said = redact("\n".join(lines[-10:]))
         raise BuildError(
             f"cannot make a builder from {base}:\n{said}", "Check its system packages."
         )

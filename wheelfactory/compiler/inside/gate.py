@@ -8,7 +8,6 @@ import os
 import re
 import subprocess
 import sys
-import time
 
 from . import arguments
 from .channel import Channel, load_config
@@ -55,7 +54,6 @@ def admitted(command: list[str], job: dict[str, Any], config: Config) -> int:
 
 
 def measure(command: list[str]) -> dict[str, Any]:
-    start = time.monotonic()
     process = subprocess.Popen(
         command,
         stdout=subprocess.PIPE,
@@ -71,7 +69,7 @@ def measure(command: list[str]) -> dict[str, Any]:
         "code": code,
         "output": output,
         "killed": code == 137 or bool(code and KILLED.search(output)),
-        "seconds": time.monotonic() - start,
+        "seconds": usage.ru_utime + usage.ru_stime,  # Not the clock's: the machine may be busy.
         "peak": usage.ru_maxrss * 1024,
     }
 

@@ -50,7 +50,7 @@ def test_from_a_commit_to_pip_install(cli, tmp_path):
     code = "import toy; print(toy.answer())"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path / "site") == b"42\n"
     [wheel] = tmp_path.glob("wheelhouse/*.whl")
-    assert "90a" in read_statement(wheel).check("gpu code").summary
+    assert "90a" in read_statement(wheel).check("gpu-code").summary
 
     assert "in wheelhouse" in cli(*words).stdout
     assert "on index" in cli(*words, "--out", "elsewhere").stdout

@@ -15,6 +15,9 @@ from tests.support.projects import (
     host_project,
     write_recipe,
 )
+from wheelfactory.cache import Cache
+from wheelfactory.environments import conda
+from wheelfactory.spec.target import host_machine
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.statement import read_statement
 
@@ -74,8 +77,8 @@ def test_a_header_in_a_submodule(cli, tmp_path):
 
     git(repo, "update-index", "--cacheinfo", f"160000,{'1' * 40},include")
     git(repo, "commit", "-m", "Point at a commit that is gone")
-    [row] = built(cli, repo.as_uri(), code=1)
-    assert "include" in row["reason"] and row["compiler_cache"] is None
+    said = cli("build", repo.as_uri(), code=1).stderr
+    assert "the submodule include" in said and "] compile" not in said
 
 
 DOWNLOAD = """
@@ -195,3 +198,10 @@ def test_installed_outside_the_checkout(cache, tmp_path, origin):
     subprocess.run([command, "build", *words], cwd=tmp_path, check=True)
     assert list(tmp_path.glob("index/**/toy-1.0+*.whl"))
     assert b"flash-attention" in subprocess.check_output([command, "recipes"], cwd=tmp_path)
+
+
+def test_recorded_conda_packages_are_installed_again_exactly(cache, tmp_path):
+    recorded = conda.prefix(["bubblewrap"], host_machine(), cache)
+    assert conda.prefix(recorded.pins, host_machine(), cache) == recorded
+    again = conda.prefix(recorded.pins, host_machine(), Cache(tmp_path / "another machine"))
+    assert again.pins == recorded.pins and (again.path / "bin/bwrap").exists()

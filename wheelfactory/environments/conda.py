@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from wheelfactory.errors import BuildError, InputError
 from wheelfactory.spec.target import host_machine
 
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
+PIN = re.compile(r"^([\w.-]+)=([\w.!+]+)=([\w.+]+)$")
 LOCK = "wheelfactory-lock.json"
 
 
@@ -36,6 +38,10 @@ def prefix(
 ) -> Prefix:
     """Install `specs`, to be run from `seen_at`. `adapt` edits the prefix while it is new."""
     key = [sorted(specs), machine, str(seen_at)]
+    if all(map(PIN.fullmatch, specs)):  # From a provenance: the prefix that made it may be here.
+        here = (Prefix(lock.parent) for lock in cache.folder("toolchains").glob(f"[!.]*/{LOCK}"))
+        if same := next((each for each in here if each.pins == tuple(sorted(specs))), None):
+            return same
 
     def make(partial: Path) -> None:
         cache.require_network(f"the conda environment {' '.join(specs[:6])}")
@@ -58,6 +64,7 @@ async def _install(specs: Sequence[str], machine: str, path: Path, final: Path) 
     from rattler import exceptions
 
     channel = os.environ.get("WHEELFACTORY_CONDA_CHANNEL", "conda-forge")
+    wanted = [PIN.sub(r"\1 ==\2 \3", spec) for spec in specs]
     subdir = rattler.Subdir(SUBDIRS[machine])
     build = rattler.BuildString("0")
     virtual = [
@@ -66,7 +73,7 @@ async def _install(specs: Sequence[str], machine: str, path: Path, final: Path) 
     ]
     try:
         records = await rattler.solve(
-            [channel], specs, platforms=[subdir, "noarch"], virtual_packages=virtual
+            [channel], wanted, platforms=[subdir, "noarch"], virtual_packages=virtual
         )
         await rattler.install(
             records,

@@ -29,7 +29,7 @@ from wheelfactory import files
 from wheelfactory.progress import duration
 
 FILES = 16
-WEIGHT = 150  # About five seconds of nvcc for each file.
+WEIGHT = 120  # Kernels in each file, for about five seconds of nvcc.
 TARGET = 1.7
 COSTS = Path(__file__).parent.parent / "recipes/flash-attention/costs.json"
 WORDS = ("toy", "--python", "3.11")

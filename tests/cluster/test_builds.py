@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.cluster.conftest import KERNELS
-from tests.support.cluster import KERNEL, many_kernels, processes, wait_for
+from tests.support.cluster import kernels, many_kernels, processes, wait_for
 from tests.support.git import make_repo
 from tests.support.projects import cuda_files
 from wheelfactory import __version__
@@ -36,7 +36,7 @@ def test_two_nodes_make_the_local_wheel_and_compile_each_kernel_once(toy, cluste
     assert len(list(driver.folder.glob("index/**/*.whl"))) >= 2
     assert not leftovers(cluster)
 
-    [local] = driver.start("--out", "again", ray=None).finish()
+    [local] = driver.start("--out", "again", "--to", "empty", ray=None).finish()
     assert (local["compiler_cache"]["hits"], local["compiler_cache"]["misses"]) == (KERNELS + 1, 0)
 
 
@@ -101,9 +101,7 @@ def test_a_bad_address_is_named(driver, address, code, said):
 
 
 def test_ctrl_c_leaves_nothing_on_the_nodes(cluster, driver):
-    endless = KERNEL.format(number=1, weight=190) + "".join(
-        KERNEL.format(number=n, weight=190) for n in range(2, 60)
-    )
+    endless = kernels("a", 20_000)
     driver.repo = make_repo(driver.folder / "repo", {**many_kernels(1), "a.cu": endless})
     driver.start()
     wait_for(lambda: cluster.running("cicc"), "a compiler")

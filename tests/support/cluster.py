@@ -25,20 +25,18 @@ RAY_ENV = {
     "RAY_health_check_period_ms": "500",
 }
 PORTS = {"dashboard-agent-listen": 10000, "min-worker": 10010, "max-worker": 10499}
-# Each step of the recursion is one more function for nvcc to optimise.
-KERNEL = """
-#include "value.h"
-template <int N> __device__ __noinline__ float step{number}(float x) {{
-  return sinf(step{number}<N - 1>(x)) * VALUE + powf(x, N);
-}}
-template <> __device__ __noinline__ float step{number}<0>(float x) {{ return x; }}
-__global__ void kernel{number}(float *x) {{ *x = step{number}<{weight}>(*x); }}
-"""
+
+
+def kernels(name, weight):
+    """A CUDA file of `weight` kernels. nvcc's time grows in proportion."""
+    body = "*x = sinf(*x) * VALUE + powf(*x, {}.5f);"
+    lines = [f"__global__ void {name}_{n}(float *x) {{ {body.format(n)} }}" for n in range(weight)]
+    return "\n".join(['#include "value.h"', *lines, ""])
 
 
 def many_kernels(count, weight=1):
     """The files of a toy project with `count` CUDA files, which its setup.py compiles in series."""
-    more = {f"k{n:02}.cu": KERNEL.format(number=n, weight=weight) for n in range(1, count)}
+    more = {f"k{n:02}.cu": kernels(f"k{n}", weight) for n in range(1, count)}
     return {**cuda_files(flags=[]), **more}
 
 

@@ -35,8 +35,9 @@ def connected(settings: Settings) -> Iterator[None]:
         except ray.exceptions.AuthenticationError:
             fix = "Put the cluster's token in RAY_AUTH_TOKEN or ~/.ray/auth_token."
             raise BuildError(f"Ray at {address} did not accept this machine", fix) from None
-        except (OSError, RuntimeError, ValueError) as error:
-            raise BuildError(f"cannot use Ray at {address}: {error}", JOIN) from None
+        except Exception as error:  # Ray raises plain ones too.
+            fix = "Ray's logs are in /tmp/ray/session_latest." if address == "local" else JOIN
+            raise BuildError(f"cannot use Ray at {address}: {error}", fix) from None
         signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler exits at once.
         yield
     finally:

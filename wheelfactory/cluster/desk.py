@@ -115,10 +115,9 @@ class Desk:
                 raise _too_large(job["file"], max(cost.peak, outcome.measured["peak"] * 1.25), need)
             peak, width = 2 * max(peak, outcome.measured["peak"], self._pool.largest_task // 8), 1
         if outcome and not outcome.measured["code"]:
-            each = outcome.measured["seconds"] * need.cores / job["archs"]
+            each = outcome.measured["seconds"] / job["archs"]
             if not job["file"].startswith(".."):  # Not a temporary probe.
                 self._history.learn(job["file"], Cost(each, outcome.measured["peak"]))
-            outcome.measured["threads"] = need.cores
             self._compiled_on.append(outcome.node)
         return outcome
 

@@ -22,7 +22,7 @@ def leftovers(cluster):
         for kind in ("benches", "work")
         for path in cluster.cache(address).glob(f"{kind}/*")
     ]
-    return folders + cluster.running("/wheelfactory/")
+    return folders + cluster.running("from inside.")
 
 
 def test_two_nodes_make_the_local_wheel_and_compile_each_kernel_once(toy, cluster, driver):

@@ -169,7 +169,8 @@ class Cluster:
 
 def start_build(network, folder, cache, *words, env=None):
     """`wheelfactory build`, offline, writing to the files stdout and stderr in `folder`."""
-    argv = [*network.enter, sys.executable, "-m", "wheelfactory", "build", *map(str, words)]
+    argv = [*network.enter, "env", "--default-signal=INT"]  # A background job ignores Ctrl-C.
+    argv += [sys.executable, "-m", "wheelfactory", "build", *map(str, words)]
     argv += ["--offline", "--json", "--cache-dir", cache]
     argv += [] if "--builder" in words else ["--builder", "local"]
     with (folder / "stdout").open("w") as out, (folder / "stderr").open("w") as err:

@@ -206,6 +206,8 @@ def _node(info: dict[str, Any], facts: dict[str, Any]) -> Node:
 def _task(version: str, machine: str, function: Callable[..., Any], *args: Any) -> Any:
     if (version, machine) != (__version__, host_machine()):
         raise RuntimeError(f"a node is {host_machine()} with wheelfactory {__version__}")
+    # Ray cancels through this handler, which a node that was started with `&` lacks.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     return function(*args)
 
 

@@ -14,8 +14,8 @@ from wheelfactory.environments.place import Box
 from wheelfactory.errors import InputError
 from wheelfactory.process import redact
 
-# Older ones cannot cache torch's nvcc calls; newer ones are to lose their HTTP client.
-CCACHE = "ccache>=4.12.3,<4.15"
+# A cluster relies on this version's file layout, and later ones are to lose their HTTP client.
+CCACHE = "ccache>=4.14,<4.15"
 HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".tcc")
 
 

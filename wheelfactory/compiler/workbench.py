@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import tempfile
+import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from wheelfactory import files
 from wheelfactory.compiler import inside
 from wheelfactory.compiler.configuration import launcher_config, variables
 from wheelfactory.compiler.store import Store
@@ -79,7 +81,7 @@ def prepare(
         box = Box(place, cache, folder)
         tools = _toolchain(build, box)
         installer = Installer(build.target, cache, place.torch_index)
-        locked = _lock(build, installer, place, more)
+        locked = _lock(build, installer, place, [*_declared_requires(build, tree), *more])
         if keep_in:
             installer.install(locked, folder / "site")
         else:
@@ -109,6 +111,19 @@ def _toolchain(build: Build, box: Box) -> Toolchain:
         return toolchain.from_system(box, build.target)
     specs = record.conda or toolchain.conda_specs(build.target, steps.gcc, steps.conda_packages)
     return toolchain.from_conda(box, build.target, specs)
+
+
+def _declared_requires(build: Build, tree: Path) -> list[str]:
+    """pyproject.toml's build requirements, but the framework, which the target has chosen."""
+    path = tree / build.steps.subdirectory / "pyproject.toml"
+    if not build.steps.project_requires or not path.is_file():
+        return []
+    chosen = {name for each in build.target.frameworks for name in (each.name, each.package)}
+    try:
+        lines = tomllib.loads(files.read_text(path)).get("build-system", {}).get("requires", [])
+        return [line for line in lines if canonicalize_name(Requirement(line).name) not in chosen]
+    except ValueError as error:
+        raise InputError(f"the project's pyproject.toml is not valid: {error}") from None
 
 
 def _lock(build: Build, installer: Installer, place: Place, more: Sequence[str]) -> tuple[str, ...]:

@@ -132,8 +132,8 @@ def flash_attention(run: Run) -> list[Row]:
         ),
         Row(
             "The same, a second Python",
-            "its first",
-            first.seconds,
+            "",
+            None,
             second.seconds,
             "no .cu again",
             again == 0,

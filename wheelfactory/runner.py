@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
+from packaging.utils import canonicalize_name
+
 from wheelfactory import files
 from wheelfactory.compiler.compile import Compiler, Farm
 from wheelfactory.compiler.scheduler import Scheduler
@@ -110,7 +112,9 @@ class _Runner:
         folders = []
         for item in self.items:
             other = item.build
-            if not other or other.recipe.names().isdisjoint(build.steps.needs):
+            if not other or other.recipe.names().isdisjoint(
+                map(canonicalize_name, build.steps.needs)
+            ):
                 continue
             if (other.target.python, other.target.channel) != (
                 build.target.python,

@@ -1,5 +1,6 @@
 """Builds on a Ray cluster. Only `run` may be imported where Ray is not installed."""
 
+import contextlib
 import importlib.util
 import sys
 
@@ -14,7 +15,8 @@ def run(items: list[Item], settings: Settings) -> list[Item]:
     """As `runner.run`, on the cluster that `settings.ray` names."""
     if not importlib.util.find_spec("ray"):
         raise InputError("--ray needs Ray", "Install it: pip install 'wheelfactory[ray]'.")
-    with connected(settings):
+    # Ray reports a dead node on stdout, which is for results.
+    with contextlib.redirect_stdout(sys.stderr), connected(settings):
         from wheelfactory.cluster.driver import drive
 
         return drive(items, settings, Task("ray", lambda line: print(line, file=sys.stderr)))

@@ -46,6 +46,9 @@ class Resolver:
         """One build has all the chosen variants, unless each of them has an sdist of its own."""
         recipe, settings = self.package(request).recipe, request.settings
         if not recipe or not recipe.variants:
+            if settings.framework and len(settings.packages) == 1:
+                fix = "Leave out --framework; --torch and --jax choose versions."
+                raise InputError(f"{request.package} has no framework variants", fix)
             yield ()
             return
         chosen = recipe.choose_variants(settings.framework) or _default_variant(recipe, request)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .channel import Config
 
 # gcc then collects its garbage less often, which saves about a tenth of its time.
-LARGE_HEAP = ["--param=ggc-min-heapsize=1048576"]
+LARGE_HEAP = "--param=ggc-min-heapsize=1048576"
 LINE_TABLES = {"-lineinfo", "--generate-line-info", "-G", "--device-debug"}
 KILLED = re.compile(r"(?m)^Killed|Killed signal|due to signal 9|out of memory|std::bad_alloc")
 
@@ -45,12 +45,17 @@ def admitted(command: list[str], job: dict[str, Any], config: Config) -> int:
     call = {"command": command, "cwd": os.getcwd(), "env": dict(os.environ)}
     grant = channel.ask("room", **job, **call, archs=archs, size=size)
     while "code" not in grant:  # With a code, it has run elsewhere or cannot run.
-        threads = ["--threads", str(grant["threads"])] if grant["threads"] > 1 else []
-        heap = LARGE_HEAP if grant["roomy"] and not job["cuda"] else []
-        grant = channel.ask("ran", **measure([*command, *threads, *heap]))
+        grant = channel.ask("ran", **measure([*command, *_speed_flags(job["cuda"], **grant)]))
     channel.close()
     sys.stderr.write(grant["output"])
     return int(grant["code"])
+
+
+def _speed_flags(cuda: bool, threads: int, roomy: bool) -> list[str]:
+    """None changes the object. With memory to spare, nvcc's host pass runs beside the others."""
+    if not cuda:
+        return [LARGE_HEAP] * roomy
+    return ["--threads", str(threads + roomy), *[f"-Xcompiler={LARGE_HEAP}"] * roomy]
 
 
 def measure(command: list[str]) -> dict[str, Any]:

@@ -4,7 +4,9 @@ Only the command that was named is imported, which keeps `--help` and no-op buil
 """
 
 import argparse
+import atexit
 import difflib
+import gc
 import importlib
 import io
 import os
@@ -76,6 +78,10 @@ def dispatch(words: Sequence[str]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit 0: done. 1: a build, check or upload failed. 2: bad input."""
+    # Most of a no-op build is imports: spare them the collector, and pydantic's plug-in search.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # A CI job's time limit must clean up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may hold what the locale cannot print.

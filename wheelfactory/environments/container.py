@@ -4,7 +4,6 @@ import functools
 import json
 import os
 import shutil
-import ssl
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -84,6 +83,8 @@ def builder_image(
     engine: str, base: str, machine: str, packages: Sequence[str], project: Path, cache: Cache
 ) -> str:
     """The `builder` stage of builders/Dockerfile: the base and its system packages."""
+    import ssl
+
     paths = (folder / "Dockerfile" for folder in files.data_folders("builders", project))
     dockerfile = files.read_text(next(path for path in paths if path.is_file()))
     tag = (

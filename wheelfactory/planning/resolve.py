@@ -32,6 +32,7 @@ class Resolver:
     """Remembers sources, so that a branch that moves during a run is one commit for all of it."""
 
     settings: Settings
+    _packages: dict[str, Package] = field(default_factory=dict)
     _sources: dict[str, SourceRecord] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -40,7 +41,9 @@ class Resolver:
         )
 
     def package(self, request: Request) -> Package:
-        return find_package(request.package, request.settings, self.manifest)
+        if (word := request.package) not in self._packages:
+            self._packages[word] = find_package(word, self.settings, self.manifest)
+        return self._packages[word]
 
     def variant_sets(self, request: Request) -> Iterator[tuple[str, ...]]:
         """One build has all the chosen variants, unless each of them has an sdist of its own."""

@@ -41,10 +41,11 @@ def main() -> int:
         default=here / "work",
         help="keeps the samples, so that a run can be resumed; delete it to start anew",
     )
+    parser.add_argument("--skip", action="append", default=[], choices=BENCHMARKS, metavar="NAME")
     args = parser.parse_args()
     run = Run(args.work)
     names = dict.fromkeys(name for word in args.names for name in SETS.get(word, [word]))
-    rows = [row for name in names for row in BENCHMARKS[name](run)]
+    rows = [row for name in names if name not in args.skip for row in BENCHMARKS[name](run)]
     print(report.table(rows))
     if "full" in args.names:
         report.write(rows, here.parent / "docs")

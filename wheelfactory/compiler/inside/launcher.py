@@ -67,7 +67,11 @@ def compile_once(tool: str, job: arguments.Compile, config: Config) -> int:
         with one_at_a_time(key if tool == "nvcc" else None, config):
             open(stats, "w").close()
             command = [config["tools"]["ccache"], config["tools"][tool], *args]
-            result["code"] = subprocess.call(command, env={**os.environ, "CCACHE_STATSLOG": stats})
+            env = {**os.environ, "CCACHE_STATSLOG": stats}
+            # Pythons that compile one file at once would overwrite each other's entry in its list.
+            if tool != "nvcc" and f"-I{config['root']}/include" in args:
+                env["CCACHE_NAMESPACE"] = sys.implementation.cache_tag
+            result["code"] = subprocess.call(command, env=env)
         with open(stats) as file:
             said = file.read()
         if "_cache_hit" in said or "cache_miss" in said.split():

@@ -16,6 +16,8 @@ def git(repo, *words, date=DATE):
             **os.environ,
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_CONFIG_NOSYSTEM": "1",
+            **dict.fromkeys(["GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"], "test"),
+            **dict.fromkeys(["GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"], "test@example.invalid"),
             "GIT_AUTHOR_DATE": date,
             "GIT_COMMITTER_DATE": date,
         },

@@ -14,6 +14,7 @@ from wheelfactory import files
 from wheelfactory.errors import InputError
 
 T = TypeVar("T")
+DAY = 24 * 3600
 
 
 @dataclass(frozen=True)

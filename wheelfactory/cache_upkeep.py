@@ -7,10 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wheelfactory import files
-from wheelfactory.cache import Cache
-from wheelfactory.compiler import store
-from wheelfactory.process import run
-from wheelfactory.spec.target import host_machine
+from wheelfactory.cache import DAY, Cache
+from wheelfactory.compiler.store import Store
 
 KINDS = {
     "objects": "compiled files, held to cache-size",
@@ -24,18 +22,18 @@ KINDS = {
     "failed": "sources of failed builds",
     "downloads": "wheels fetched from an index",
     "lookups": "versions and locks",
+    "system-packages": "downloads of builder images",
     "work": "running builds",
 }
-DAY = 24 * 3600
 
 
 def sizes(cache: Cache) -> dict[str, int]:
     return {kind: _size(cache.root / kind) for kind in KINDS}
 
 
-def prune(cache: Cache, size: int, days: float, shared: Path | None = None) -> None:
-    """Remove what has not been used for `days`, then the oldest objects until they fit `size`."""
-    limit = time.time() - days * DAY
+def prune(store: Store, days: float, shared: Path | None = None) -> None:
+    """Remove what has not been used for `days`, then the oldest objects until they fit."""
+    cache, limit = store.cache, time.time() - days * DAY
     with cache.scratch():  # Which also clears away what killed runs have left.
         for kind in KINDS.keys() - {"objects", "uv", "work"}:
             for entry in (cache.root / kind).glob("*"):
@@ -44,13 +42,10 @@ def prune(cache: Cache, size: int, days: float, shared: Path | None = None) -> N
                     _discard(entry)
     if not (cache.root / "objects").exists() and not shared:
         return
-    ccache = store.ccache(host_machine(), cache) / "bin/ccache"
-    env = {"CCACHE_DIR": str(cache.folder("objects")), "CCACHE_CONFIGPATH": os.devnull}
-    env["CCACHE_MAXSIZE"] = f"{size // 1024}Ki"
-    run([ccache, f"--evict-older-than={round(days * DAY)}s", "--cleanup"], env=env)
+    store.maintain(f"--evict-older-than={round(days * DAY)}s", "--cleanup")
     if shared:  # ccache never cleans a shared folder by itself.
-        trim = [f"--trim-max-size={size // 1024}Ki", "--trim-method=mtime", f"--trim-dir={shared}"]
-        run([ccache, *trim], env=env)
+        size = f"--trim-max-size={store.size // 1024}Ki"
+        store.maintain(size, "--trim-method=mtime", f"--trim-dir={shared}")
 
 
 def _discard(entry: Path) -> None:

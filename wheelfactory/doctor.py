@@ -3,19 +3,22 @@
 import os
 import re
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
-from wheelfactory.environments import conda, container, machine
-from wheelfactory.environments.place import Place
+from wheelfactory.environments import container, machine, toolchain
+from wheelfactory.environments.place import Box, Place
 from wheelfactory.environments.probe import gpus, probe
 from wheelfactory.errors import InputError, WheelfactoryError
 from wheelfactory.indexes import open_index
 from wheelfactory.process import redact, run
+from wheelfactory.spec.recipe import Steps
 from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.target import Target, host_machine
 
 GIB = 2**30
 OLDEST_GIT = (2, 32)
@@ -67,8 +70,7 @@ def _engine(settings: Settings) -> Verdict:
 
 def _toolchain(settings: Settings) -> Verdict:
     if settings.toolchain == "conda":
-        said = run([conda.tool("ninja", settings.cache) / "bin/ninja", "--version"]).stdout.strip()
-        return "ok", f"conda-forge's programs install and run here (ninja {said})"
+        return "ok", f"{_conda_compilers(settings)} from conda-forge run here"
     if settings.base_image:
         return "ok", f"that of {settings.base_image}, which a build checks first"
     homes = [os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/bin", os.environ.get("PATH", "")]
@@ -77,6 +79,17 @@ def _toolchain(settings: Settings) -> Verdict:
         return "warning", f"g++ {gcc}, no nvcc\nSet CUDA_HOME, or drop toolchain = system."
     release = re.findall(r"release (\S+),", run([nvcc, "--version"]).stdout)
     return "ok", f"g++ {gcc}, nvcc {''.join(release)}"
+
+
+def _conda_compilers(settings: Settings) -> str:
+    """Install and start those that a build would, which then finds them in the cache."""
+    steps = Steps()
+    cuda = settings.cuda[0] if settings.cuda else steps.default_cuda
+    target = Target(python=probe(sys.executable).python, machine=host_machine(), cuda=cuda)
+    with settings.cache.scratch() as folder:
+        box = Box(Place(sandbox=settings.sandbox), settings.cache, folder)
+        tools = toolchain.from_conda(box, target, toolchain.conda_specs(target, steps.gcc, ()))
+    return " and ".join(f"{name} {version}" for name, version in tools.versions.items())
 
 
 def _sandbox(settings: Settings) -> Verdict:

@@ -29,6 +29,13 @@ def write(path: Path, content: str | bytes) -> None:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
+def output_folder(path: Path) -> Path:
+    """Git ignores a new one, so that `build .` does not see its own output as a change."""
+    if not any(path.glob("*")):
+        write(path / ".gitignore", "*\n")
+    return path
+
+
 def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
@@ -67,3 +74,8 @@ def data_folders(name: str, project: Path) -> list[Path]:
     installed = package / "data" / name
     shipped = installed if installed.is_dir() else package.parent / name
     return [folder for folder in dict.fromkeys([project / name, shipped]) if folder.is_dir()]
+
+
+def data_file(folder: str, name: str, project: Path) -> Path | None:
+    """The user's file of that name, else ours."""
+    return next(filter(Path.is_file, (each / name for each in data_folders(folder, project))), None)

@@ -1,15 +1,13 @@
 """Run the builds of a plan side by side, on one budget. One that fails does not stop the rest."""
 
-from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
 
 from packaging.utils import canonicalize_name
 
 from wheelfactory import files
-from wheelfactory.compiler.compile import Compiler, Farm
+from wheelfactory.compiler.compile import Compiler
 from wheelfactory.compiler.scheduler import Scheduler
 from wheelfactory.compiler.store import Store
 from wheelfactory.environments import machine
@@ -24,53 +22,41 @@ from wheelfactory.spec.settings import Settings
 BUILD_OVERHEAD = 2**29  # What a build holds outside its compiles: setup.py with torch imported.
 
 
-class Maker(Protocol):
-    """Makes one wheel: `Pipeline`, or a cluster."""
-
-    @property
-    def compiler(self) -> Compiler: ...
-
-    def run(self, build: Build, task: Task, requirements: Callable[[], Sequence[Path]]) -> Path: ...
-
-    def log(self, build: Build) -> Path: ...
-
-
 def builds_at_once(settings: Settings) -> int:
     """Several even on few cores: while one file holds a core, other builds have work to offer."""
     by_memory = (settings.memory or machine.memory()) // (8 * BUILD_OVERHEAD)
     return max(1, min(by_memory, max(4, (settings.jobs or machine.cores()) // 2)))
 
 
-def local_pipeline(settings: Settings, builds: int = 1, farm: Farm | None = None) -> Pipeline:
+def local_pipeline(settings: Settings, builds: int = 1) -> Pipeline:
     budget = settings.memory or machine.memory()
     budget = max(budget // 2, budget - min(builds, builds_at_once(settings)) * BUILD_OVERHEAD)
     scheduler = Scheduler(settings.jobs or machine.cores(), budget)
     store = Store(settings.cache, settings.cache_size, settings.cache_remote)
-    return Pipeline(settings, Compiler(scheduler, store, farm))
+    return Pipeline(settings, Compiler(scheduler, store))
 
 
 def run(
-    items: list[Item], settings: Settings, maker: Maker | None = None, at_once: int = 0
+    items: list[Item], settings: Settings, pipeline: Pipeline | None = None, at_once: int = 0
 ) -> list[Item]:
     """The items again, in their order, with what became of each."""
     todo = in_order(items)
-    if not any(settings.out.glob("*")):  # Keeps `build .` from seeing its own output as a change.
-        files.write(settings.out / ".gitignore", "*\n")
-    runner = _Runner(items, settings, maker or local_pipeline(settings, len(todo)))
+    files.output_folder(settings.out)
+    runner = _Runner(items, settings, pipeline or local_pipeline(settings, len(todo)))
     with runner.progress.shown(), ThreadPoolExecutor(at_once or builds_at_once(settings)) as pool:
         try:
             for item in todo:
                 runner.futures[id(item)] = pool.submit(runner.attempt, item)
             return [runner.result(item) for item in items]
         except BaseException:
-            runner.maker.compiler.cancelled.set()
+            runner.pipeline.compiler.cancelled.set()
             pool.shutdown(cancel_futures=True)
             raise
 
 
 class _Runner:
-    def __init__(self, items: list[Item], settings: Settings, maker: Maker) -> None:
-        self.items, self.settings, self.maker = items, settings, maker
+    def __init__(self, items: list[Item], settings: Settings, pipeline: Pipeline) -> None:
+        self.items, self.settings, self.pipeline = items, settings, pipeline
         self.progress = Progress()
         self.futures: dict[int, Future[Item]] = {}
 
@@ -84,15 +70,15 @@ class _Runner:
             return replace(item, status="in wheelhouse", wheel=wheel)
         with self.progress.task(build.title) as task:
             try:
-                wheel = self.maker.run(build, task, lambda: self._requirements(build))
+                wheel = self.pipeline.run(build, task, lambda: self._requirements(build))
                 item = replace(item, status="built", wheel=wheel)
             except (WheelfactoryError, OSError) as error:
                 code = getattr(error, "exit_code", 1)
                 item = replace(item, status="failed", reason=str(error), exit_code=code)
             counts = task.tally.counts() if task.tally else None
-            if not self.maker.compiler.cancelled.is_set():
+            if not self.pipeline.compiler.cancelled.is_set():
                 task.say(f"error: {item.reason}" if item.reason else _summary(task, counts))
-            log = self.maker.log(build)
+            log = self.pipeline.log(build)
             return replace(
                 item, seconds=task.seconds, counts=counts, log=log if log.exists() else None
             )

@@ -104,12 +104,11 @@ def test_ctrl_c_leaves_nothing_on_the_nodes(cluster, driver):
     endless = kernels("a", 20_000)
     driver.repo = make_repo(driver.folder / "repo", {**many_kernels(1), "a.cu": endless})
     driver.start()
-    wait_for(lambda: cluster.running("cicc"), "a compiler")
-    compilers = {pid for pid, _, words in processes() if "cicc" in words and "a.cu" in words}
+    compilers = wait_for(lambda: cluster.pids("cicc", "a.cu"), "the compiler of a.cu")
     driver.process.send_signal(signal.SIGINT)
     driver.finish(code=130)
     wait_for(lambda: not leftovers(cluster), "the nodes to be clean", 60)
-    assert compilers and compilers.isdisjoint(pid for pid, _, _ in processes())
+    wait_for(lambda: compilers.isdisjoint(pid for pid, _, _ in processes()), "it to end", 20)
 
 
 def test_the_node_of_the_build_dies_halfway(toy, cluster, driver):

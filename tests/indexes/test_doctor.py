@@ -26,6 +26,7 @@ def test_every_configured_index_is_proved_with_a_labelled_wheel(
     files.write(tmp_path / "wheelfactory.toml", config)
     found = doctor("--round-trip")
     assert {"git", "engine", "toolchain", "sandbox", "disk", "memory"} <= found.keys()
+    assert found["toolchain"][0] == "ok" and "nvcc 13.0" in found["toolchain"][1]
     assert found["index cloud: round trip"][0] == found["index shelf: round trip"][0] == "ok"
     assert "TWINE_USERNAME" in found["index cloud: upload"][1]
     assert ["+" in name for name in registry.names()] == [True]

@@ -38,8 +38,7 @@ def steps(name, frameworks="", source="git", archs=(90,), options=None, **versio
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
 def test_a_shipped_recipe_is_whole(recipe):
     assert recipe.folder.name == recipe.name and recipe.description and recipe.git
-    layers = (recipe, *recipe.variants.values(), *recipe.rules)
-    named = {name for layer in layers for name in (layer.smoke_test, *layer.patches) if name}
+    named = {name for each in recipe.layers for name in (each.smoke_test, *each.patches) if name}
     there = {path.name for path in recipe.folder.iterdir() if path.suffix in (".py", ".patch")}
     assert named == there
     for path in recipe.folder.glob("*.py"):
@@ -126,6 +125,11 @@ def test_the_core_alone_brings_the_libraries_of_its_cuda(cuda, cudnn):
     found = steps("te", "core", version="2.21", cuda=cuda)
     for listed in (found.requires, found.run_requires):
         assert [name for name in listed if "cudnn-cu" in name] == [f"nvidia-cudnn-{cudnn}"]
+
+
+@pytest.mark.parametrize("framework", ["pytorch", "jax", "core"])
+def test_transformer_engine_brings_curand_since_torch_2_15_does_not(framework):
+    assert "nvidia-curand" in steps("te", framework, version="2.21", cuda="13.2").run_requires
 
 
 def test_only_2_8_and_2_9_need_their_download_patched_out():

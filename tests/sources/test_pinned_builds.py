@@ -1,6 +1,7 @@
 """Pins and trial bumps, through real builds of a toy extension from a git server."""
 
 import zipfile
+from datetime import date
 
 import pytest
 
@@ -8,6 +9,7 @@ from tests.support.git import commit, commit_on, git, head, make_repo, write_fil
 from tests.support.projects import built, host_project
 from tests.support.sources import Git, serve, snapshot
 from wheelfactory import files
+from wheelfactory.environments import conda
 from wheelfactory.spec.manifest import load_manifest
 from wheelfactory.wheels.archive import read_wheel
 
@@ -80,6 +82,23 @@ def test_a_nightly_is_pinned_afterwards_and_built_again(cli, project, upstream):
     pinned = only_wheel(project / "pinned")
     assert pinned.name == nightly.name
     assert code_of(pinned) == code_of(nightly) != {}
+    assert load_manifest(project / "manifest.toml").conda_date
+
+
+def test_a_pinned_build_takes_its_compilers_from_the_manifests_day(cli, cache, project):
+    cli("bump", cwd=project)
+    manifest = project / "manifest.toml"
+    today = load_manifest(manifest).conda_date
+    manifest.write_text(manifest.read_text().replace(f"date = {today}", "date = 2016-01-01"))
+    assert "up to date" in cli("bump", cwd=project).stdout
+    [row] = built(cli, "toy", "--mode", "pinned", cwd=project, code=2)
+    assert "conda-forge has no gxx" in row["reason"]
+
+    pins = conda.as_of(date(2024, 1, 1), ["ninja"], "x86_64", cache)
+    assert [pin.split("=")[1] for pin in pins if pin.startswith("ninja=")] == ["1.11.1"]
+    first = conda.first_day_with(pins, "x86_64", cache)
+    assert first <= date(2024, 1, 1)
+    assert sorted(conda.as_of(first, ["ninja"], "x86_64", cache)) == sorted(pins)
 
 
 def test_a_trial_that_breaks_leaves_the_pins_and_one_that_passes_advances_them(

@@ -141,6 +141,11 @@ class Cluster:
             if any(word in words for words in descendants(node.pid).values())
         ]
 
+    def pids(self, *parts):
+        """The nodes' processes that have all of `parts` in their command lines."""
+        found = (each for node in self.nodes.values() for each in descendants(node.pid).items())
+        return {pid for pid, words in found if all(part in words for part in parts)}
+
     def cache(self, address):
         return self.folder / "nodes" / address
 

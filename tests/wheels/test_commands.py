@@ -63,7 +63,6 @@ def test_verify_gpu_needs_no_network_toolchain_or_upload_library(tmp_path, cli, 
         "filelock",
         "uv",
         "wheel",
-        "jinja2",
     ]
     (tmp_path / "bare").mkdir()
     (tmp_path / "bare/sitecustomize.py").write_text(

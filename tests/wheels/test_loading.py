@@ -11,12 +11,11 @@ from tests.support.wheels import make_wheel, read_zip
 from tests.wheels import toys
 from tests.wheels.toys import EXTENSION, built, calls, errors, extension, named, torch_extension
 from wheelfactory.environments.place import Place
-from wheelfactory.environments.runtime import clean_runtime
 from wheelfactory.errors import CheckError
 from wheelfactory.spec.label import Label
 from wheelfactory.spec.target import Target
 from wheelfactory.wheels.finish import finish
-from wheelfactory.wheels.preflight import check_installed, preflight
+from wheelfactory.wheels.preflight import preflight
 from wheelfactory.wheels.verify import verify
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("toy_index", "gpus")]
@@ -94,21 +93,11 @@ def test_what_a_dependency_needs_in_turn_counts(tmp_path, cache):
 def test_core_that_needs_a_newer_cublas_than_torchs_is_found_before_compiling(cache):
     preflight(["core"], toys.provenance(torch="2.15.0").target, cache)
     older = toys.provenance(torch="2.11.0").target
-    preflight(["core"], older, cache, only=["*/libother.so"])
     with pytest.raises(CheckError) as caught:
         preflight(["core"], older, cache)
     text = str(caught.value)
     assert "needs cublasLtGrouped, which nvidia/cu13/lib/libcublasLt.so.13 lacks" in text
     assert "nvidia-cublas 13.1, which is installed beside torch 2.11.0, is too old" in text
-
-
-def test_a_library_that_is_merely_installed_can_be_checked(tmp_path, cache):
-    target = toys.provenance(torch="2.11.0").target
-    (shared := tmp_path / "shared").mkdir()
-    with clean_runtime(None, target, ["core"], cache, share=[shared]) as runtime:
-        assert check_installed(runtime, "torch/lib/libc10.so", target, shared) == []
-        (finding,) = check_installed(runtime, "core/libcore.so", target, shared)
-    assert "cublasLtGrouped" in finding.what
 
 
 def test_undeclared_requirement_is_refused(tmp_path, cache):

@@ -50,9 +50,7 @@ class Summary:
         self._finish()
 
     def write(self) -> None:
-        out = self._settings.out
-        if not any(out.glob("*")):  # Keeps `build .` from seeing its own output as a change.
-            files.write(out / ".gitignore", "*\n")
+        out = files.output_folder(self._settings.out)
         document = self.to_json()
         files.write(out / "summary.json", json.dumps(document, indent=2, default=str) + "\n")
         files.write(out / "summary.md", markdown(document))

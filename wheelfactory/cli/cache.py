@@ -21,12 +21,12 @@ def run(args: argparse.Namespace) -> int:
     settings = settings_from(args)
     cache = settings.cache
     if args.action == "prune":
-        shared = Store(cache, settings.cache_size, settings.cache_remote).shared_folder
-        if args.shared and not shared:
+        store = Store(cache, settings.cache_size, settings.cache_remote)
+        if args.shared and not store.shared_folder:
             raise InputError("--shared needs a folder as cache-remote", "A server prunes itself.")
         if not args.days >= 0:
             raise InputError(f"--days {args.days} is not a number of days", "Give 0 or more.")
-        cache_upkeep.prune(cache, settings.cache_size, args.days, shared if args.shared else None)
+        cache_upkeep.prune(store, args.days, store.shared_folder if args.shared else None)
     sizes = cache_upkeep.sizes(cache)
     if args.json:
         print_json({"folder": cache.root, "limit": settings.cache_size, "bytes": sizes})

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wheelfactory.cli.common import print_json
-from wheelfactory.cli.verify import active_python
+from wheelfactory.cli.verify import python_of
 
 if TYPE_CHECKING:
     from wheelfactory.spec.provenance import Provenance
@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from wheelfactory.wheels.explain import explain
 
-    explanation = explain(args.wheel, active_python(args.match))
+    explanation = explain(args.wheel, python_of(args.match))
     if args.json:
         print_json(explanation.model_dump(mode="json"))
         return 0

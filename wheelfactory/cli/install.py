@@ -16,13 +16,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from wheelfactory.downstream import consumer as consumers
     from wheelfactory.downstream import install
-    from wheelfactory.environments.probe import interpreter
+    from wheelfactory.environments.probe import named_python
     from wheelfactory.spec.target import parse_cuda
 
     settings = settings_from(args)
     place = args.place or consumers.active_python()
-    if not (python := interpreter(place)):
-        raise InputError(f"{place} is not a virtual environment", "Name one, or a Python.")
+    python = named_python(place)
     cuda = args.for_cuda and parse_cuda(args.for_cuda)
     consumer = consumers.described(consumers.probed(place), cuda=cuda, gpus=pin.gpus_from(args))
     consumer = consumer.wanting(pin.frameworks_from(args))

@@ -1,8 +1,6 @@
 """`wheelfactory verify`, and the flags and output that `adopt` shares with it."""
 
 import argparse
-import os
-import sys
 import textwrap
 from importlib.util import find_spec
 from pathlib import Path
@@ -100,20 +98,16 @@ def target_from(args: argparse.Namespace, settings: "Settings") -> tuple["Hints"
         imports=tuple(args.imports),
         requires=tuple(map(_requirement, args.requires)),
         smoke_test=args.smoke_test and files.read_text(args.smoke_test),
-        around=place.supplier if place else probe(str(active_python())),
+        around=place.supplier if place else probe(str(python_of(None))),
         match=bool(place),
     )
     return hints, place
 
 
-def active_python(name: str | None = None) -> Path:
-    """That of the environment named, else of the active one, else our own."""
-    from wheelfactory.environments.probe import interpreter
+def python_of(name: str | None) -> Path:
+    from wheelfactory.environments import probe
 
-    if name and not interpreter(name):
-        raise InputError(f"{name} is not a virtual environment", "Name one, or a Python.")
-    home = name or os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
-    return (interpreter(home) if home else None) or Path(sys.executable)
+    return probe.named_python(name) if name else probe.active_python()
 
 
 def as_json(report: "Report") -> dict[str, Any]:
@@ -155,7 +149,7 @@ def _verify(
     opened, statement, report = read_wheel(wheel), read_statement(wheel), None
     say(f"verifying {wheel.name}")
     if args.gpu and statement and not hints.overrides and not (place and place.image):
-        report = verify.verify_on_gpu(statement, wheel, active_python(args.for_match), hints)
+        report = verify.verify_on_gpu(statement, wheel, python_of(args.for_match), hints)
     if not report:
         _require_full_install(wheel)
         place = place or verify.default_place(opened, settings.sandbox, settings.torch_index)
@@ -196,11 +190,10 @@ def _exit_code(report: "Report", need_gpu: bool) -> int:
 
 
 def _matched(name: str, settings: "Settings") -> "Place":
-    from wheelfactory.environments import container
+    from wheelfactory.environments import container, probe
     from wheelfactory.environments.place import Place
 
-    if os.path.exists(name) or name[0] in "/.~":
-        venv = os.path.abspath(os.path.expanduser(name))
+    if venv := probe.local_path(name):
         return Place(supplies_framework=True, sandbox=settings.sandbox, venv=venv)
     choice = "auto" if settings.builder == "local" else settings.builder
     return Place(container.require_engine(choice, f"the image {name}"), name, True)

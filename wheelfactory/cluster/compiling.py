@@ -15,6 +15,7 @@ from typing import Any
 import ray
 
 from wheelfactory import files
+from wheelfactory.cache import DAY
 from wheelfactory.cluster import snapshots
 from wheelfactory.cluster.kit import Kit, Tree, node_settings
 from wheelfactory.cluster.snapshots import Changes
@@ -26,8 +27,6 @@ from wheelfactory.environments import builders
 from wheelfactory.errors import BuildError, WheelfactoryError
 from wheelfactory.spec.provenance import BuilderRecord
 from wheelfactory.spec.settings import Settings
-
-ABANDONED_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def clear(token: str) -> None:
     """Remove this node's copies of a build's folder, and those that a killed driver left."""
     for folder in node_settings().cache.folder("benches").iterdir():
         with contextlib.suppress(FileNotFoundError):
-            abandoned = time.time() - folder.stat().st_mtime > ABANDONED_SECONDS
+            abandoned = time.time() - folder.stat().st_mtime > DAY
             if folder.name.startswith(token) or abandoned:
                 files.remove(folder)
 

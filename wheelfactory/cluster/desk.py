@@ -15,10 +15,10 @@ from wheelfactory.cluster.depot import Depot
 from wheelfactory.cluster.kit import Kit, Tree
 from wheelfactory.cluster.nodes import Killed, Need, NoRoom
 from wheelfactory.cluster.pool import Pool
-from wheelfactory.compiler.history import Cost, History
+from wheelfactory.compiler.history import History
+from wheelfactory.compiler.scheduler import more_room
 from wheelfactory.compiler.store import HEADERS
 from wheelfactory.compiler.tally import File, Tally
-from wheelfactory.errors import BuildError
 from wheelfactory.progress import Task
 
 
@@ -97,7 +97,6 @@ class Desk:
             self._pool.cluster.everywhere(Need(self._pool.machine), compiling.clear, self._token)
 
     def _compile(self, order: Order) -> Outcome | None:
-        """A compile that is killed is run again with twice the room, up to a whole node."""
         job = order.job
         cost = self._history.estimate(job["file"], job["cuda"], job["size"])
         seconds, peak, width = cost.seconds * job["archs"], cost.peak, job["archs"]
@@ -111,13 +110,10 @@ class Desk:
                     outcome = Outcome({"code": 137, "killed": True, "peak": need.memory})
             if not outcome or not outcome.measured["killed"]:
                 break
-            if need.cores == 1 and need.memory >= self._pool.largest_task:
-                raise _too_large(job["file"], max(cost.peak, outcome.measured["peak"] * 1.25), need)
-            peak, width = 2 * max(peak, outcome.measured["peak"], self._pool.largest_task // 8), 1
+            reached = outcome.measured["peak"]
+            peak, width = more_room(job["file"], peak, reached, self._pool.largest_task), 1
         if outcome and not outcome.measured["code"]:
-            each = outcome.measured["seconds"] / job["archs"]
-            if not job["file"].startswith(".."):  # Not a temporary probe.
-                self._history.learn(job["file"], Cost(each, outcome.measured["peak"]))
+            self._history.learn_from(job, outcome.measured)
             self._compiled_on.append(outcome.node)
         return outcome
 
@@ -137,12 +133,3 @@ class Desk:
                     self._refused.add(result.node)
                     self._task.warn(f"no files are compiled on {result.reason}")
         return None
-
-
-def _too_large(file: str, wanted: float, need: Need) -> BuildError:
-    return BuildError(
-        f"the compiler was killed on {file}, although it had the {need.memory / 2**30:.1f} GiB "
-        "that the largest node can give",
-        f"It needs about {wanted / 2**30:.1f} GiB or more. Add a larger node and run the same "
-        "command: finished files are kept.",
-    )

@@ -73,7 +73,8 @@ class ClusterPipeline(Pipeline):
         kit, pool = Kit.of(build, self.settings), self.pools[build.target.machine]
         sent, need = self._sent(tree), Need(pool.machine, 1, BUILD_MEMORY)
         with self._after_the_first(build, task):
-            desk = Desk(kit, sent, pool, self.depot, self._history(build), task, self.log(build))
+            history = History.of(build, self.settings.cache)
+            desk = Desk(kit, sent, pool, self.depot, history, task, self.log(build))
             with contextlib.closing(desk), self.board.line_to(desk) as line:
                 task.step("waiting for a node")
                 cores = WIDEST if self.settings.ray_wait else min(pool.cores, WIDEST)
@@ -102,11 +103,6 @@ class ClusterPipeline(Pipeline):
             if tree not in self._trees:
                 self._trees[tree] = Tree.send(tree, self.settings.cache)
             return self._trees[tree]
-
-    def _history(self, build: Build) -> History:
-        recipe = build.recipe
-        learned = self.settings.cache.folder("costs") / f"{recipe.name}.json"
-        return History(learned, recipe.folder and recipe.folder / "costs.json")
 
     @contextlib.contextmanager
     def _after_the_first(self, build: Build, task: Task) -> Iterator[None]:

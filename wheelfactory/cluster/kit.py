@@ -11,6 +11,7 @@ import ray
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
+from wheelfactory.environments.container import builder_dockerfile
 from wheelfactory.process import redact, run
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.settings import Settings
@@ -52,8 +53,7 @@ class Kit:
             "sandbox": settings.sandbox,
             "torch_index": settings.torch_index and redact(settings.torch_index),
         }
-        paths = (each / "Dockerfile" for each in files.data_folders("builders", settings.project))
-        return cls(build, choices, files.read_text(next(filter(Path.is_file, paths))))
+        return cls(build, choices, builder_dockerfile(settings.project))
 
     @contextlib.contextmanager
     def settings(self) -> Iterator[Settings]:

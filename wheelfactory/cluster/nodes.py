@@ -57,18 +57,12 @@ class Need:
 
     def fits(self, node: Node) -> bool:
         usable = node.machine == self.machine and not node.problem and node.id not in self.avoid
-        gpu = not self.gpu or any(_runs(arch, each) for arch in self.gpu for each in node.gpus)
+        gpu = not self.gpu or any(arch.serves(each) for arch in self.gpu for each in node.gpus)
         return usable and gpu and node.cores >= self.cores and node.memory >= self.memory
 
     def __str__(self) -> str:
         cores = f"{self.cores} core{'s' * (self.cores != 1)}"
         return f"{self.machine}, {cores}, {self.memory / 2**30:.1f} GiB{', a GPU' * bool(self.gpu)}"
-
-
-def _runs(arch: Arch, gpu: int) -> bool:
-    if arch.suffix == "a":
-        return gpu == arch.number
-    return gpu >= arch.number and (arch.ptx or gpu // 10 == arch.number // 10)
 
 
 def on_node(node_id: str) -> dict[str, Any]:

@@ -68,19 +68,15 @@ class Compiler:
     @contextlib.contextmanager
     def session(self, build: Build, bench: Workbench, task: Task) -> Iterator[Session]:
         """Answer the launchers of one build."""
-        recipe, problems = build.recipe, set[str]()
-        learned = self.store.cache.folder("costs") / f"{recipe.name}.json"
-        history = History(learned, recipe.folder and recipe.folder / "costs.json")
+        history = History.of(build, self.store.cache)
         with contextlib.ExitStack() as stack:
             elsewhere = stack.enter_context(self.farm(build, bench)) if self.farm else None
             session = Session(
                 self.scheduler, history, lambda *said: _confirm(build, *said), elsewhere
             )
             stack.enter_context(session.listening(bench.sockets / "scheduler"))
-            stack.enter_context(self.store.relay(bench.sockets / "remote", problems))
+            stack.enter_context(self.store.relay(bench.sockets / "remote", task.warn))
             yield session
-        for problem in problems:
-            task.warn(f"the remote cache was not used: {problem}")
 
     def _wait(self, command: list[str], log: int, session: Session) -> int:
         process = subprocess.Popen(

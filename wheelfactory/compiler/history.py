@@ -5,9 +5,11 @@ import json
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wheelfactory import files
+from wheelfactory.cache import Cache
+from wheelfactory.spec.build import Build
 
 MB = 2**20
 HEADROOM = 1.1
@@ -27,6 +29,12 @@ class History:
         self._lock = threading.Lock()
         self._costs = {**(_read(shipped) if shipped else {}), **_read(path)}
 
+    @classmethod
+    def of(cls, build: Build, cache: Cache) -> "History":
+        """A recipe's variants are kept apart, since their files may share names."""
+        name, folder = "-".join([*build.variants, "costs.json"]), build.recipe.folder
+        return cls(cache.folder("costs") / f"{build.recipe.name}-{name}", folder and folder / name)
+
     def estimate(self, file: str, cuda: bool, size: int = 0) -> Cost:
         """A new file is taken to be like the worst of its kind, and longer the larger it is."""
         with self._lock:
@@ -35,6 +43,11 @@ class History:
             alike = [cost for name, cost in self._costs.items() if name.endswith(".cu") == cuda]
         seconds, peak = map(max, zip(*alike or [UNKNOWN[cuda]], strict=True))
         return Cost(seconds + size / 1e4, int(peak * HEADROOM))
+
+    def learn_from(self, job: Mapping[str, Any], measured: Mapping[str, Any]) -> None:
+        """`job` is a gate's message. A file outside the source is a temporary probe."""
+        if measured["code"] == 0 and not job["file"].startswith(".."):
+            self.learn(job["file"], Cost(measured["seconds"] / job["archs"], measured["peak"]))
 
     def learn(self, file: str, cost: Cost) -> None:
         with self._lock:

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from wheelfactory.errors import BuildError
+
 
 @dataclass(eq=False)
 class Ticket:
@@ -62,3 +64,15 @@ class Scheduler:
             self.cores - sum(ticket.threads for ticket in self._running),
             self.memory - sum(ticket.threads * ticket.peak for ticket in self._running),
         )
+
+
+def more_room(file: str, had: int, reached: int, budget: int) -> int:
+    """The memory for the next try of a compile that was killed: twice as much, and at last all."""
+    if had < budget:
+        return min(budget, 2 * max(had, reached, budget // 8))
+    raise BuildError(
+        f"the compiler was killed on {file} at {reached / 2**30:.1f} GiB, although it ran alone "
+        f"with all of {budget / 2**30:.1f} GiB",
+        f"It needs about {max(had, 1.25 * reached) / 2**30:.1f} GiB or more. Raise the memory "
+        "limit, or give a cluster a larger node, and run it again: finished files are kept.",
+    )

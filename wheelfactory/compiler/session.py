@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from wheelfactory.compiler.history import Cost, History
-from wheelfactory.compiler.scheduler import Scheduler, Ticket
+from wheelfactory.compiler.scheduler import Scheduler, Ticket, more_room
 from wheelfactory.compiler.tally import File, Tally
 from wheelfactory.errors import BuildError, WheelfactoryError
 
@@ -129,8 +129,7 @@ class Session:
         self.tally.files[job["key"]].expected = cost.seconds * job["archs"]
         self._first_miss = min(self._first_miss, time.monotonic())
         result = self._compile_elsewhere(job, cost) or self._compile_here(job, cost, exchange)
-        if result["code"] == 0 and not job["file"].startswith(".."):  # Not a temporary probe.
-            self._history.learn(job["file"], Cost(result["seconds"] / job["archs"], result["peak"]))
+        self._history.learn_from(job, result)
         return result
 
     def _compile_elsewhere(self, job: Message, cost: Cost) -> Message | None:
@@ -145,7 +144,6 @@ class Session:
             return {"code": 1, "output": f"{error}\n"}
 
     def _compile_here(self, job: Message, cost: Cost, exchange: Exchange) -> Message:
-        """A compile that is killed is run again with twice the room, and at last alone."""
         seconds = math.ldexp(cost.seconds * job["archs"], 20 * job.get("urgent", 0))
         peak, width, budget = cost.peak, job["archs"], self._scheduler.memory
         while True:
@@ -156,10 +154,11 @@ class Session:
                 result = exchange({"threads": ticket.threads, "roomy": roomy})
             if not result["killed"]:
                 return result
-            if peak >= budget and ticket.threads == 1:
-                self.error = self.error or _out_of_memory(job["file"], result["peak"], cost, budget)
+            try:
+                peak, width = more_room(job["file"], peak, result["peak"], budget), 1
+            except BuildError as error:
+                self.error = self.error or error
                 return result
-            peak, width = min(budget, 2 * max(peak, result["peak"], budget // 8)), 1
 
     def _await_turn(self, ticket: Ticket) -> None:
         while not ticket.admitted.is_set():
@@ -168,16 +167,6 @@ class Session:
             self._wait(self._gathered, 0.05)
             self._scheduler.dispatch()
             ticket.admitted.wait(1)
-
-
-def _out_of_memory(file: str, reached: int, cost: Cost, budget: int) -> BuildError:
-    need = max(cost.peak, 1.25 * reached)
-    return BuildError(
-        f"the compiler was killed on {file} at {reached / 2**30:.1f} GiB, although it ran alone "
-        f"with the whole budget of {budget / 2**30:.1f} GiB",
-        f"It needs about {need / 2**30:.1f} GiB or more. Raise the memory limit and run the same "
-        "command: finished files are kept.",
-    )
 
 
 @contextlib.contextmanager

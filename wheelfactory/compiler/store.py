@@ -1,18 +1,18 @@
 """The compiler cache: ccache's settings, and a team's shared store."""
 
 import contextlib
-import http.server
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfactory.cache import Cache
-from wheelfactory.compiler.session import serving
+from wheelfactory.compiler import remote
 from wheelfactory.environments import conda
 from wheelfactory.environments.place import Box
 from wheelfactory.errors import InputError
-from wheelfactory.process import redact
+from wheelfactory.process import redact, run
+from wheelfactory.spec.target import host_machine
 
 # A cluster relies on this version's file layout, and later ones are to lose their HTTP client.
 CCACHE = "ccache>=4.14,<4.15"
@@ -44,10 +44,8 @@ class Store:
     def mount(self, box: Box, namespace: str) -> dict[str, str]:
         """Put the cache in a box. `namespace` must change with the compilers and the framework."""
         env = {
-            "CCACHE_DIR": str(box.mount("ccache", self.cache.folder("objects"), writable=True)),
-            "CCACHE_CONFIGPATH": os.devnull,
+            **self._limits(box.mount("ccache", self.cache.folder("objects"), writable=True)),
             "CCACHE_TEMPDIR": str(box.root / "tmp"),
-            "CCACHE_MAXSIZE": f"{self.size // 1024}Ki",
             "CCACHE_PREFIX": str(box.root / "bin/gate"),
             "CCACHE_COMPILERCHECK": f"string:{namespace}",
             # Go by every header that the compiler read. One preprocessor pass, ccache's default,
@@ -69,37 +67,22 @@ class Store:
         return env
 
     @contextlib.contextmanager
-    def relay(self, socket: Path, problems: set[str]) -> Iterator[None]:
-        """A build has no network and sees no credentials, so its requests are made from here."""
-        if not self.relayed:
+    def relay(self, socket: Path, warn: Callable[[str], None]) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if self.relayed:
+                server = remote.TeamServer(self.remote or "", warn)
+                stack.callback(server.close)
+                stack.enter_context(remote.relay(socket, server))
             yield
-            return
-        import httpx
 
-        client = httpx.Client(base_url=self.remote or "", timeout=httpx.Timeout(60, connect=5))
+    def maintain(self, *flags: str) -> None:
+        """Run ccache itself on this cache."""
+        env = self._limits(self.cache.folder("objects"))
+        run([ccache(host_machine(), self.cache) / "bin/ccache", *flags], env=env)
 
-        class Handler(http.server.BaseHTTPRequestHandler):
-            def forward(self) -> None:
-                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                status, content = 503, b""
-                if not problems and self.path.replace("/", "").isalnum():
-                    try:
-                        reply = client.request(self.command, self.path.strip("/"), content=body)
-                        status, content = reply.status_code, reply.content
-                    except httpx.HTTPError as error:
-                        problems.add(redact(f"it did not answer ({error})"))
-                    if status in (401, 403) and self.command == "GET":
-                        problems.add(f"it answered {status}")
-                self.send_response_only(status)
-                self.send_header("Content-Length", str(len(content)))
-                self.send_header("Connection", "close")
-                self.end_headers()
-                self.wfile.write(content)
-
-            do_GET = do_HEAD = do_PUT = forward
-
-        with client, serving(socket, Handler):
-            yield
+    def _limits(self, folder: Path) -> dict[str, str]:
+        size = f"{self.size // 1024}Ki"
+        return {"CCACHE_DIR": str(folder), "CCACHE_CONFIGPATH": os.devnull, "CCACHE_MAXSIZE": size}
 
 
 def ccache(machine: str, cache: Cache) -> Path:

@@ -5,7 +5,6 @@ import json
 import re
 import shlex
 import tempfile
-import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +16,7 @@ from wheelfactory import files
 from wheelfactory.compiler import inside
 from wheelfactory.compiler.configuration import launcher_config, variables
 from wheelfactory.compiler.store import Store
-from wheelfactory.environments import sites, toolchain, venv
+from wheelfactory.environments import conda, sites, toolchain, venv
 from wheelfactory.environments.packages import Installer
 from wheelfactory.environments.place import Box, Place
 from wheelfactory.environments.toolchain import Toolchain
@@ -26,6 +25,7 @@ from wheelfactory.errors import InputError
 from wheelfactory.process import run
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.provenance import BuilderRecord
+from wheelfactory.spec.pyproject import parse_pyproject
 
 ALIASES = {"cc": ("cc", "gcc"), "c++": ("c++", "g++"), "nvcc": ("nvcc",)}
 COPY_LIBRARIES = """
@@ -86,7 +86,7 @@ def prepare(
             installer.install(locked, folder / "site")
         else:
             stack.enter_context(sites.borrowed(box, installer, locked))
-        python = venv.create(box, build.target, build.provenance.builder.python)
+        python = venv.create(box, build.target, _interpreter(build, box))
         for copy in (folder / "src", folder / "trial/src"):
             copy.parent.mkdir(exist_ok=True)
             run(["cp", "-RP", "--preserve=mode,timestamps", "--reflink=auto", tree, copy])
@@ -109,8 +109,18 @@ def _toolchain(build: Build, box: Box) -> Toolchain:
     record, steps = build.provenance.builder, build.steps
     if record.toolchain == "system":
         return toolchain.from_system(box, build.target)
-    specs = record.conda or toolchain.conda_specs(build.target, steps.gcc, steps.conda_packages)
-    return toolchain.from_conda(box, build.target, specs)
+    specs = toolchain.conda_specs(build.target, steps.gcc, steps.conda_packages)
+    return toolchain.from_conda(box, build.target, record.conda or _dated(specs, build, box))
+
+
+def _interpreter(build: Build, box: Box) -> Sequence[str]:
+    if box.place.supplier:
+        return ()
+    return build.provenance.builder.python or _dated(venv.conda_specs(build.target), build, box)
+
+
+def _dated(specs: Sequence[str], build: Build, box: Box) -> Sequence[str]:
+    return conda.as_of(build.conda_date, specs, build.target.machine, box.cache)
 
 
 def _declared_requires(build: Build, tree: Path) -> list[str]:
@@ -119,11 +129,8 @@ def _declared_requires(build: Build, tree: Path) -> list[str]:
     if not build.steps.project_requires or not path.is_file():
         return []
     chosen = {name for each in build.target.frameworks for name in (each.name, each.package)}
-    try:
-        lines = tomllib.loads(files.read_text(path)).get("build-system", {}).get("requires", [])
-        return [line for line in lines if canonicalize_name(Requirement(line).name) not in chosen]
-    except ValueError as error:
-        raise InputError(f"the project's pyproject.toml is not valid: {error}") from None
+    requires = parse_pyproject(files.read_text(path)).requires
+    return [str(each) for each in requires if canonicalize_name(each.name) not in chosen]
 
 
 def _lock(build: Build, installer: Installer, place: Place, more: Sequence[str]) -> tuple[str, ...]:

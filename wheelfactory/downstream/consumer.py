@@ -1,8 +1,6 @@
 """The environment that a wheel must fit: one that was probed, or one that flags describe."""
 
-import os
 import shutil
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -71,8 +69,7 @@ def series_limits(frameworks: Sequence[Framework]) -> list[Requirement]:
 
 def active_python() -> str:
     """The environment that the user works in, which need not be the one that we run in."""
-    active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
-    return active or shutil.which("python3") or sys.executable
+    return str(probe.active_python(shutil.which("python3")))
 
 
 def probed(origin: str, engine: str | None = None) -> Consumer:

@@ -127,5 +127,5 @@ def _is_vendor_build(framework: Framework) -> bool:
 def _gpus(wheel: Candidate, consumer: Consumer) -> Iterator[str]:
     archs = wheel.target.gpu_archs if wheel.target else ()
     for gpu in consumer.gpus if archs else ():
-        if not any(arch.runs_on(gpu) or (arch.ptx and arch.compiles_for(gpu)) for arch in archs):
+        if not any(arch.serves(gpu) for arch in archs):
             yield f"it has kernels for {', '.join(map(str, archs))}, and none runs on sm_{gpu}"

@@ -75,8 +75,7 @@ def _recipe_for(name: str, recipes: Sequence[Recipe]) -> Recipe | None:
 
 
 def _projects(recipe: Recipe) -> tuple[str, ...]:
-    layers = (*recipe.variants.values(), *recipe.rules)
-    others = (canonicalize_name(layer.distribution) for layer in layers if layer.distribution)
+    others = (canonicalize_name(each.distribution) for each in recipe.layers if each.distribution)
     return tuple(dict.fromkeys([conflicts.distribution_of(recipe), *others]))
 
 

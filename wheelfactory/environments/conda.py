@@ -1,12 +1,15 @@
 """Programs from conda-forge. A list of specs is solved once; its prefix then holds the lock."""
 
 import asyncio
+import contextlib
 import json
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
 from pathlib import Path
+from typing import Any
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
@@ -59,31 +62,77 @@ def tool(spec: str, cache: Cache) -> Path:
     return prefix(spec.split(), host_machine(), cache).path
 
 
-async def _install(specs: Sequence[str], machine: str, path: Path, final: Path) -> list[str]:
-    import rattler
-    from rattler import exceptions
+def as_of(day: date | None, specs: Sequence[str], machine: str, cache: Cache) -> Sequence[str]:
+    """The exact packages that `specs` meant when that day began. With no day, `specs`."""
+    if not day:
+        return specs
 
-    channel = os.environ.get("WHEELFACTORY_CONDA_CHANNEL", "conda-forge")
-    wanted = [PIN.sub(r"\1 ==\2 \3", spec) for spec in specs]
-    subdir = rattler.Subdir(SUBDIRS[machine])
+    def solve() -> list[str]:
+        try:
+            return _pins(asyncio.run(_solve(specs, machine, datetime.combine(day, time()))))
+        except InputError as error:
+            fix = "If it came out later, move `conda-date` in the manifest."
+            raise InputError(f"as of {day}, {error.cause}", fix) from None
+
+    return cache.remember(f"conda-forge as of {day}", [sorted(specs), machine], solve)
+
+
+def first_day_with(pins: Sequence[str], machine: str, cache: Cache) -> date:
+    """The first day at whose start conda-forge had all of these exact packages."""
+
+    def look_up() -> str:
+        records = asyncio.run(_solve(pins, machine))
+        stamps = (each.indexed_timestamp or each.timestamp for each in records)
+        return str(max(filter(None, stamps)).date() + timedelta(days=1))
+
+    return date.fromisoformat(cache.remember("the age of the compilers", sorted(pins), look_up))
+
+
+async def _solve(specs: Sequence[str], machine: str, before: datetime | None = None) -> list[Any]:
+    import rattler
+
     build = rattler.BuildString("0")
     virtual = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), build)
         for name, version in {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"}.items()
     ]
-    try:
-        records = await rattler.solve(
-            [channel], wanted, platforms=[subdir, "noarch"], virtual_packages=virtual
+    with _explained(specs, machine):
+        return await rattler.solve(
+            [os.environ.get("WHEELFACTORY_CONDA_CHANNEL", "conda-forge")],
+            [PIN.sub(r"\1 ==\2 \3", spec) for spec in specs],
+            platforms=[rattler.Subdir(SUBDIRS[machine]), "noarch"],
+            virtual_packages=virtual,
+            exclude_newer=before,
         )
+
+
+async def _install(specs: Sequence[str], machine: str, path: Path, final: Path) -> list[str]:
+    import rattler
+
+    records = await _solve(specs, machine)
+    with _explained(specs, machine):
         await rattler.install(
             records,
             path,
             cache_dir=path.with_name(".packages"),
-            platform=subdir,
+            platform=rattler.Subdir(SUBDIRS[machine]),
             execute_link_scripts=False,
             show_progress=False,
             alternative_target_prefix=final,
         )
+    return _pins(records)
+
+
+def _pins(records: Sequence[Any]) -> list[str]:
+    return [f"{each.name.normalized}={each.version}={each.build}" for each in records]
+
+
+@contextlib.contextmanager
+def _explained(specs: Sequence[str], machine: str) -> Iterator[None]:
+    from rattler import exceptions
+
+    try:
+        yield
     except (exceptions.SolverError, exceptions.InvalidMatchSpecError) as error:
         raise InputError(
             f"conda-forge has no {' '.join(specs)} for {machine}:\n{error}",
@@ -94,4 +143,3 @@ async def _install(specs: Sequence[str], machine: str, path: Path, final: Path) 
             f"cannot install from conda-forge: {error}",
             "Check the network, or name a mirror in WHEELFACTORY_CONDA_CHANNEL.",
         ) from error
-    return [f"{each.name.normalized}={each.version}={each.build}" for each in records]

@@ -79,14 +79,17 @@ def fetch(engine: str, image: str, machine: str, cache: Cache) -> str:
     return identify(engine, image) or image
 
 
+def builder_dockerfile(project: Path) -> str:
+    return files.read_text(files.data_file("builders", "Dockerfile", project) or Path("Dockerfile"))
+
+
 def builder_image(
     engine: str, base: str, machine: str, packages: Sequence[str], project: Path, cache: Cache
 ) -> str:
     """The `builder` stage of builders/Dockerfile: the base and its system packages."""
     import ssl
 
-    paths = (folder / "Dockerfile" for folder in files.data_folders("builders", project))
-    dockerfile = files.read_text(next(path for path in paths if path.is_file()))
+    dockerfile = builder_dockerfile(project)
     tag = (
         f"localhost/wheelfactory-builder:{files.digest([dockerfile, base, machine, packages])[:16]}"
     )

@@ -7,17 +7,16 @@ as they are, and no credential enters a sandbox. Only wheels are installed: noth
 import configparser
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import CompletedProcess
 
-from wheelfactory.cache import Cache
+from wheelfactory.cache import DAY, Cache
 from wheelfactory.errors import BuildError, InputError
 from wheelfactory.process import Argv, redact, run
 from wheelfactory.spec.target import Framework, Target
 
-DAY = 24 * 3600
 PIP_CONFIGS = ("/etc/pip.conf", "~/.pip/pip.conf", "~/.config/pip/pip.conf")
 
 
@@ -40,6 +39,20 @@ def index_variables() -> dict[str, str]:
     if extra := " ".join(url for url in pip("extra-index-url").split() if url.startswith("http")):
         wanted |= {"UV_EXTRA_INDEX_URL": extra, "UV_INDEX_STRATEGY": "unsafe-best-match"}
     return {name: value for name, value in wanted.items() if value and name not in os.environ}
+
+
+def uv_environment(cache: Cache) -> dict[str, str]:
+    return {"UV_CACHE_DIR": str(cache.root / "uv"), **os.environ, **index_variables()}
+
+
+def write_inputs(inputs: Mapping[str, Sequence[str]], folder: Path) -> list[str]:
+    """Put the lines for each flag of `uv pip compile` in a file. Returns the arguments."""
+    argv: list[str] = []
+    for number, (flag, lines) in enumerate(inputs.items()):
+        if lines:
+            (folder / f"{number}.txt").write_text("\n".join(lines))
+            argv += filter(None, [flag, f"{number}.txt"])
+    return argv
 
 
 @dataclass(frozen=True)
@@ -88,11 +101,7 @@ class Installer:
     def _compile(self, inputs: dict[str, Sequence[str]]) -> list[str]:
         with self.cache.scratch() as folder:
             argv = ["compile", "--no-header", "--no-annotate", *["--offline"] * self.cache.offline]
-            for number, (flag, lines) in enumerate(inputs.items()):
-                if lines:
-                    (folder / f"{number}.txt").write_text("\n".join(lines))
-                    argv += filter(None, [flag, f"{number}.txt"])
-            done = self._uv(argv, folder)
+            done = self._uv([*argv, *write_inputs(inputs, folder)], folder)
         if done.returncode:
             raise InputError(
                 f"no wheels satisfy the requirements on Python {self.target.python}:\n"
@@ -122,7 +131,7 @@ class Installer:
         return local if local.startswith(("cu", "cpu")) else ""
 
     def _env(self) -> dict[str, str]:
-        env = {"UV_CACHE_DIR": str(self.cache.root / "uv"), **os.environ, **index_variables()}
+        env = uv_environment(self.cache)
         if self.torch_index and (backend := self._torch_backend()):
             url = self.torch_index.replace("{cuda}", backend)
             env["UV_INDEX"] = f"{url} {env.get('UV_INDEX', '')}".strip()

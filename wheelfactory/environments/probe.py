@@ -2,8 +2,10 @@
 
 import functools
 import json
+import os
 import re
 import shutil
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,6 +55,24 @@ def interpreter(name: str) -> Path | None:
     """The Python that a path names, if it names one: the program itself or an environment."""
     path = Path(name).expanduser().absolute()
     return next((each for each in (path / "bin/python", path) if each.is_file()), None)
+
+
+def active_python(otherwise: str | None = None) -> Path:
+    """That of the activated environment. Without one, `otherwise` or our own."""
+    home = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    return (interpreter(home) if home else None) or Path(otherwise or sys.executable)
+
+
+def named_python(name: str) -> Path:
+    if not (python := interpreter(name)):
+        raise InputError(f"{name} is not a virtual environment", "Name one, or a Python.")
+    return python
+
+
+def local_path(name: str) -> str | None:
+    """The absolute path, if the word names a place on this machine and not an image."""
+    is_path = os.path.exists(name) or name.startswith(("/", ".", "~"))
+    return os.path.abspath(os.path.expanduser(name)) if is_path else None
 
 
 @functools.cache

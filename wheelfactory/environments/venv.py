@@ -40,6 +40,11 @@ def lock(
     return installer.lock(requirements, constraints, exclude=sorted(have))
 
 
+def conda_specs(target: Target) -> list[str]:
+    abi = f"python_abi {target.python}.* *_{target.python_tag}"  # Not PyPy or free-threaded.
+    return [f"python={target.python}", abi]
+
+
 def create(box: Box, target: Target, pins: Sequence[str] = (), fresh: Collection[str] = ()) -> Venv:
     """Around the packages in the box's `site`. `pins` are the interpreter's conda packages.
 
@@ -66,8 +71,7 @@ def _interpreter(box: Box, target: Target, pins: Sequence[str]) -> tuple[Path, S
         for path in (supplier.prefix, *supplier.sites) if box.place.venv else ():
             box.share(path)
         return supplier.executable, ()
-    abi = f"python_abi {target.python}.* *_{target.python_tag}"  # Not PyPy or free-threaded.
-    specs = pins or [f"python={target.python}", abi]
+    specs = pins or conda_specs(target)
     prefix = conda.prefix(specs, target.machine, box.cache, seen_at=ROOT / "python")
     box.mount("include", prefix.path / f"include/python{target.python}")
     return box.mount("python", prefix.path) / f"bin/python{target.python}", prefix.pins

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from packaging.utils import canonicalize_name, parse_wheel_filename
+
 from wheelfactory import files
 from wheelfactory.errors import InputError, PublishError
 from wheelfactory.spec.index import IndexSettings
@@ -27,7 +29,12 @@ def project_name(name: str) -> str:
     """The normalised name, which is safe in a path and in a URL."""
     if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?", name):
         raise InputError(f"{name!r} is not a package name", "Give the name without a version.")
-    return re.sub(r"[-_.]+", "-", name).lower()
+    return canonicalize_name(name)
+
+
+def check_channel(channel: str) -> None:
+    if not CHANNEL.fullmatch(channel):
+        raise InputError(f"{channel!r} is not a channel", "Write it like cu130-torch2.11.")
 
 
 class IndexFile(NamedTuple):
@@ -66,8 +73,6 @@ class IndexFile(NamedTuple):
 
     @property
     def tags(self) -> "frozenset[Tag]":
-        from packaging.utils import parse_wheel_filename
-
         return parse_wheel_filename(self.filename)[3]
 
     @property

@@ -10,7 +10,7 @@ import httpx
 from wheelfactory import files
 from wheelfactory.errors import InputError, PublishError
 from wheelfactory.indexes import artifact_registry, rules, simple_api
-from wheelfactory.indexes.base import CHANNEL, Advance, Index, IndexFile, Upload, project_name
+from wheelfactory.indexes.base import Advance, Index, IndexFile, Upload, check_channel, project_name
 from wheelfactory.indexes.catalog import Catalog, Record
 from wheelfactory.indexes.client import ATTEMPTS, BUSY, Client, pause
 from wheelfactory.indexes.upload_form import WatchedFile, form_fields
@@ -232,8 +232,7 @@ class Registry(Index):
 
     def _mapped(self, channel: str, value: str) -> Addresses:
         """A bare name is a repository beside the main one."""
-        if not CHANNEL.fullmatch(channel):
-            raise InputError(f"{channel!r} is not a channel", "Write it like cu130-torch2.11.")
+        check_channel(channel)
         repository = artifact_registry.parse_repository(value)
         url = repository.url if repository else urljoin(self.main.upload.rstrip("/"), value)
         found = addresses(redact(url), "+simple" if "/+simple/" in self.main.simple else "simple")

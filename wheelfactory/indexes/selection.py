@@ -8,7 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
 from wheelfactory.errors import InputError
-from wheelfactory.indexes.base import CHANNEL, Index, IndexFile
+from wheelfactory.indexes.base import Index, IndexFile, check_channel
 from wheelfactory.indexes.static import StaticIndex, existing_static
 
 
@@ -35,8 +35,8 @@ def holdings(
     """The wheels of these packages, or of all. A recipe's name stands for its distribution."""
     if isinstance(index, StaticIndex):
         existing_static(index, "list", "")
-    if channel and not CHANNEL.fullmatch(channel):
-        raise InputError(f"{channel!r} is not a channel", "Write it like cu130-torch2.11.")
+    if channel:
+        check_channel(channel)
     found = []
     for name in names or index.projects():
         there = index.all_files(name) or index.all_files(_distribution(name, project))

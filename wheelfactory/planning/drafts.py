@@ -1,13 +1,11 @@
 """A recipe for a project that has none, from what its files show."""
 
 import re
-import tomllib
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import InvalidRequirement, Requirement
-
 from wheelfactory.errors import InputError
+from wheelfactory.spec.pyproject import Pyproject, parse_pyproject
 
 CUDA_SIGNS = (
     r"\.cu\b|CUDAExtension|\bnvcc\b|LANGUAGES[^)]*\bCUDA\b|enable_language\(CUDA|CUDAToolkit"
@@ -31,8 +29,8 @@ def draft(tree: Path, location: str) -> dict[str, Any]:
             f"{location} has no pyproject.toml or setup.py at its top",
             "If the project is in a folder of it, write a recipe with `subdirectory`.",
         )
-    project = _pyproject(texts["pyproject.toml"], location)
-    declared = project.get("project", {}).get("name")
+    project = parse_pyproject(texts["pyproject.toml"])
+    declared = project.name
     keys: dict[str, Any] = {"format": 1}
     keys["name"] = name_from(declared or _name_in(texts["setup.py"]) or location)
     keys |= {"distribution": declared} if declared else {}
@@ -95,21 +93,9 @@ def _text(path: Path) -> str:
     return path.read_text(errors="replace") if path.is_file() else ""
 
 
-def _pyproject(text: str, location: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"the pyproject.toml of {location} is not valid: {error}") from None
-
-
-def _frameworks(texts: dict[str, str], project: dict[str, Any]) -> list[str]:
+def _frameworks(texts: dict[str, str], project: Pyproject) -> list[str]:
     """Those that the build itself uses. One that is only needed at run time does not count."""
-    try:
-        required = {
-            Requirement(r).name for r in project.get("build-system", {}).get("requires", [])
-        }
-    except InvalidRequirement as error:
-        raise InputError(f"the project's build-system.requires is not valid: {error}") from None
+    required = {each.name for each in project.requires}
     code = texts["setup.py"] + texts["CMakeLists.txt"]
     found = {
         "torch": "torch" in required or _imports(code, "torch") or "(Torch" in code,

@@ -101,7 +101,7 @@ class Resolver:
                 toolchain=_toolchain(settings, bool(supplied)),
             ),
         )
-        venv = example.venv if supplied else None
+        venv, pinned = example.venv if supplied else None, settings.mode == "pinned"
         build = Build(
             provenance,
             recipe,
@@ -109,7 +109,8 @@ class Resolver:
             settings.builder,
             venv,
             constraints=constraints,
-            pinned=settings.mode == "pinned",
+            pinned=pinned,
+            conda_date=self.manifest.conda_date if self.manifest and pinned else None,
         )
         return _sealed(build, settings)
 
@@ -144,10 +145,8 @@ class Resolver:
         if self.settings.mode == "pinned":
             lock = self.manifest.lock if self.manifest else None
             return read_constraints([lock] if lock and lock.exists() else [])
-        folders = files.data_folders("constraints", self.settings.project)
-        return read_constraints(
-            [f / "build.txt" for f in folders if (f / "build.txt").exists()][:1]
-        )
+        shipped = files.data_file("constraints", "build.txt", self.settings.project)
+        return read_constraints([shipped] if shipped else [])
 
 
 def _default_variant(recipe: Recipe, request: Request) -> tuple[str, ...]:

@@ -1,13 +1,12 @@
 """What a request is built for, once defaults and framework versions are looked up."""
 
-import os
-import sys
 from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
+from wheelfactory.cache import DAY
 from wheelfactory.environments import container, probe
-from wheelfactory.environments.packages import DAY, Installer
+from wheelfactory.environments.packages import Installer
 from wheelfactory.environments.probe import Probe
 from wheelfactory.errors import InputError
 from wheelfactory.spec import compatibility
@@ -32,16 +31,15 @@ class Example:
 
 
 def active_environment() -> Probe:
-    home = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
-    return probe.probe(home if home and probe.interpreter(home) else sys.executable)
+    return probe.probe(str(probe.active_python()))
 
 
 def find_example(request: Request, steps: Steps, manifest: Manifest | None) -> Example:
     settings = request.settings
-    if settings.match and (os.path.exists(settings.match) or settings.match[0] in "/.~"):
+    if settings.match and (venv := probe.local_path(settings.match)):
         if settings.base_image:
             raise InputError("--match and --base-image both name an environment", "Give only one.")
-        return Example(probe.probe(settings.match), venv=os.path.abspath(settings.match))
+        return Example(probe.probe(settings.match), venv=venv)
     image = settings.base_image or settings.match
     if (
         not image

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from wheelfactory.errors import BuildError, InputError, WheelfactoryError
@@ -120,6 +121,9 @@ class _Bump:
         after = lock.resolve_lock(manifest, built, self.settings, None if upgrade else before)
         self.draft.changes += lock.lock_changes(before, after)
         self.draft.lock = after
+        # A new day alone is no change, or a nightly bump would never find the pins up to date.
+        if built and (not manifest.conda_date or (upgrade and self.draft.changes)):
+            self.draft.set_conda_date(datetime.now(UTC).date())
 
     def _pinned(self, name: str, entry: Source) -> SourceRecord:
         if entry.sdist:

@@ -7,6 +7,7 @@ from pathlib import Path
 import tomlkit
 
 from wheelfactory import files
+from wheelfactory.environments import conda
 from wheelfactory.environments.container import DEFAULT_BASE
 from wheelfactory.errors import InputError
 from wheelfactory.sources import lock
@@ -44,6 +45,9 @@ def capture(path: Path, wheel: Path, settings: Settings, images: Sequence[str] =
     after = lock.merge_lock(draft.lock, [*pins, *provenance.builder.requirements])
     draft.changes += lock.lock_changes(draft.lock, after)
     draft.lock = after
+    if groups := [each for each in (provenance.builder.conda, provenance.builder.python) if each]:
+        machine, cache = provenance.target.machine, settings.cache
+        draft.set_conda_date(max(conda.first_day_with(each, machine, cache) for each in groups))
     return draft
 
 
@@ -70,8 +74,7 @@ def _pin_source(draft: Draft, name: str, provenance: Provenance) -> Source:
 def _own_patches(provenance: Provenance) -> list[PatchRecord]:
     """Without those that come first and are the recipe's, which a build adds by itself."""
     recipe = parse_recipe(provenance.recipe_files.get(RECIPE_FILE, ""), provenance.package)
-    layers = (recipe, *recipe.variants.values(), *recipe.rules)
-    names = {name for layer in layers for p in layer.patches for name in (p, Path(p).name)}
+    names = {name for layer in recipe.layers for p in layer.patches for name in (p, Path(p).name)}
     return list(dropwhile(lambda patch: patch.name in names, provenance.source.patches))
 
 

@@ -5,6 +5,7 @@ import re
 import shutil
 import time
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ EMPTY = "format = 1\n"
 
 @dataclass(frozen=True)
 class Change:
-    kind: str  # commit, version, patch, image or requirement.
+    kind: str  # commit, version, patch, image, requirement or date.
     name: str
     old: str | None
     new: str | None
@@ -76,6 +77,13 @@ class Draft:
             images[key] = digest
             summary = f"{old[:19] or 'not pinned'} -> {digest[:19]}"
             self.changes.append(Change("image", tag, old or None, digest, summary))
+
+    def set_conda_date(self, day: date) -> None:
+        if (old := self.manifest.conda_date) != day:
+            self._document["conda-date"] = day
+            before = str(old) if old else None
+            summary = f"{before or 'not pinned'} -> {day}"
+            self.changes.append(Change("date", "conda-forge", before, str(day), summary))
 
     def freeze(self, name: str, patch: PatchRecord) -> str:
         """The dated file that will hold a patch. An earlier file is never replaced."""

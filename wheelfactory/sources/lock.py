@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sys
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -11,7 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
 from wheelfactory.cache import Cache
-from wheelfactory.environments.packages import index_variables
+from wheelfactory.environments.packages import uv_environment, write_inputs
 from wheelfactory.errors import InputError
 from wheelfactory.planning.source import drafted_recipe, source_version
 from wheelfactory.process import redact, run
@@ -20,6 +19,7 @@ from wheelfactory.sources.resolve import read_file
 from wheelfactory.spec.build import parse_recipe
 from wheelfactory.spec.manifest import Manifest, canonical
 from wheelfactory.spec.provenance import SourceRecord
+from wheelfactory.spec.pyproject import parse_pyproject
 from wheelfactory.spec.recipe import Facts, Recipe, Steps, all_recipes
 from wheelfactory.spec.requirements import as_constraint, read_constraints, read_requirements
 from wheelfactory.spec.settings import Settings
@@ -96,8 +96,9 @@ def _left_out(manifest: Manifest, settings: Settings) -> set[str]:
     """What we compile, whose setup.py uv must not run, and a framework of several versions."""
     names = set(manifest.sources)
     for recipe in all_recipes(settings.project):
-        layers = (recipe, *recipe.variants.values(), *recipe.rules)
-        names |= {name for layer in layers for name in (layer.distribution, layer.sdist) if name}
+        names |= {
+            name for each in recipe.layers for name in (each.distribution, each.sdist) if name
+        }
     for framework in ("torch", "jax"):
         if len(_asked(settings, framework)) > 1:
             names |= {framework, FRAMEWORK_PACKAGES[framework]}
@@ -164,8 +165,8 @@ def _exactly(version: str) -> str:
 
 def _project_requirements(record: SourceRecord, subdirectory: str, cache: Cache) -> list[str]:
     text = read_file(record, os.path.join(subdirectory, "pyproject.toml"), cache)
-    with contextlib.suppress(tomllib.TOMLDecodeError, KeyError, TypeError):
-        return list(map(str, tomllib.loads(text or "")["build-system"]["requires"]))
+    with contextlib.suppress(InputError):  # A patch may mend it; if none does, the build says so.
+        return list(map(str, parse_pyproject(text or "").requires))
     return []
 
 
@@ -177,14 +178,10 @@ def _compile(
     argv = [find_uv_bin(), "pip", "compile", "--universal", "--python-version", python, "--quiet"]
     argv += ["--python", sys.executable, "--no-header", "--no-annotate", "--output-file=lock.txt"]
     argv += ["--offline" if cache.offline else "--refresh"]
-    env = {"UV_CACHE_DIR": str(cache.root / "uv"), **os.environ, **index_variables()}
     with cache.scratch() as folder:
         (folder / "lock.txt").write_text("\n".join(_lines(previous)))
-        for number, (flag, lines) in enumerate(inputs.items()):
-            if lines:
-                (folder / f"{number}.txt").write_text("\n".join(lines))
-                argv += filter(None, [flag, f"{number}.txt"])
-        done = run(argv, cwd=folder, env=env, check=False)
+        argv += write_inputs(inputs, folder)
+        done = run(argv, cwd=folder, env=uv_environment(cache), check=False)
         if done.returncode:
             raise InputError(
                 f"the requirements cannot be locked:\n{redact(done.stderr.strip())}",

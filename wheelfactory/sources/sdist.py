@@ -5,6 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from wheelfactory import files
 from wheelfactory.cache import Cache
 from wheelfactory.environments.packages import index_variables
@@ -30,7 +32,7 @@ def resolve_sdist(
         return _local_record(Path(project).expanduser().resolve(), cache)
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", project):
         raise InputError(f"{project!r} is not a package's name", "Write it as pip would take it.")
-    name = re.sub(r"[-_.]+", "-", project).lower()
+    name = canonicalize_name(project)
     found, sha256 = cache.remember(
         f"the sdist of {name} {version or '(latest release)'}",
         redact(index_url() or ""),

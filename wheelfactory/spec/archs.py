@@ -71,6 +71,10 @@ class Arch:
         """Whether the driver can compile this architecture's PTX for that GPU."""
         return self.runs_on(gpu) if self.suffix else gpu >= self.number
 
+    def serves(self, gpu: int) -> bool:
+        """Whether a wheel that was built for this runs on that GPU, as machine code or as PTX."""
+        return self.runs_on(gpu) or (self.ptx and self.compiles_for(gpu))
+
     def satisfies(self, wanted: "Arch") -> bool:
         """Whether this machine code is what was asked for: `90a` satisfies `90`."""
         return self.number == wanted.number and wanted.suffix in ("", self.suffix)

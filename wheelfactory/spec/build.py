@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
@@ -56,6 +57,7 @@ class Build:
     mirror: str | None = None  # Where to fetch the source, if not where the provenance says.
     constraints: tuple[str, ...] = ()  # The mode's and the user's.
     pinned: bool = False  # Whether `constraints` must pin every build requirement.
+    conda_date: date | None = None  # Compilers and Python are the newest from before that day.
 
     @classmethod
     def from_provenance(cls, provenance: Provenance, builder: str = "auto") -> "Build":

@@ -1,9 +1,11 @@
 """manifest.toml: what each source tracks and is pinned to, its patches, and images by digest."""
 
 import re
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from wheelfactory.errors import InputError
@@ -16,7 +18,7 @@ RUN_BUMP = "Run `wheelfactory bump` to pin it."
 
 
 def canonical(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name.strip()).lower()
+    return canonicalize_name(name.strip())
 
 
 def split_patch(spec: str) -> tuple[str, str] | None:
@@ -153,6 +155,7 @@ class Manifest(Model):
     format: Literal[1] = 1
     requirements: Lines = ()  # To lock, besides the recipes' build requirements.
     requirement_files: Lines = ()
+    conda_date: date | None = None  # Pins the compilers and the Python of builds.
     sources: dict[str, Source] = {}
     dependencies: dict[str, Dependency] = {}
     images: dict[str, Digest] = {}  # Tag to digest.

@@ -272,9 +272,13 @@ class Recipe(Steps):
             chosen[name] = tuple(value for value in option.values if value in words)
         return chosen
 
+    @property
+    def layers(self) -> tuple[Steps, ...]:
+        """Everything that can set a key, whether or not it applies."""
+        return (self, *self.variants.values(), *self.rules)
+
     def all_requirements(self) -> tuple[str, ...]:
-        layers = (self, *self.variants.values(), *self.rules)
-        return tuple(dict.fromkeys(line for layer in layers for line in layer.requires))
+        return tuple(dict.fromkeys(line for layer in self.layers for line in layer.requires))
 
     def names(self) -> set[str]:
         return {canonicalize_name(name) for name in (self.name, *self.aliases)}

@@ -9,7 +9,6 @@ from packaging.utils import canonicalize_name
 
 from wheelfactory.environments import probe
 from wheelfactory.environments.probe import Probe
-from wheelfactory.environments.runtime import current_runtime
 from wheelfactory.spec.documents import Model
 from wheelfactory.spec.provenance import Provenance
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, Target
@@ -19,6 +18,7 @@ from wheelfactory.wheels.binaries import Binary, gpu_code_of, unpack_binaries
 from wheelfactory.wheels.checks import symbols
 from wheelfactory.wheels.fatbin import GpuCode
 from wheelfactory.wheels.loading import Loader
+from wheelfactory.wheels.runtime import current_runtime
 from wheelfactory.wheels.statement import Statement, read_statement
 from wheelfactory.wheels.subject import Subject
 
@@ -152,7 +152,7 @@ def _framework_misfits(subject: Subject, used: dict[str, str | None]) -> Iterato
 
 
 def _ask_loader(subject: Subject, python: Path, folder: Path) -> Verdict:
-    with current_runtime(subject.wheel.path, python) as runtime:
+    with current_runtime(subject.wheel, python) as runtime:
         loading = subject.load(Loader(runtime, folder), run_its_code=False)
     if loading.traces is None:
         return Verdict(answer="unknown", reasons=(loading.death,))

@@ -10,10 +10,10 @@ from typing import Any
 
 from wheelfactory.cache import Cache
 from wheelfactory.environments import conda
-from wheelfactory.environments.runtime import Runtime
 from wheelfactory.errors import CommandError
 from wheelfactory.spec.documents import Model
 from wheelfactory.wheels import inside
+from wheelfactory.wheels.runtime import Runtime
 
 TIME_LIMIT = 600
 STUBS = {"libcuda.so.1": "cuda-driver-dev", "libnvidia-ml.so.1": "cuda-nvml-dev"}

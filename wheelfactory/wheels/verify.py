@@ -11,7 +11,6 @@ from wheelfactory import files
 from wheelfactory.cache import Cache
 from wheelfactory.environments import container, probe
 from wheelfactory.environments.place import Place
-from wheelfactory.environments.runtime import Runtime, clean_runtime, current_runtime
 from wheelfactory.errors import CheckError, InputError
 from wheelfactory.spec.label import Label
 from wheelfactory.wheels.archive import Wheel, read_wheel, refusing_corruption
@@ -28,6 +27,7 @@ from wheelfactory.wheels.infer import Hints, accepts_python
 from wheelfactory.wheels.loading import Loader
 from wheelfactory.wheels.relabel import relabel
 from wheelfactory.wheels.report import CHECKS, SMOKE_TEST, Check, Report, fault, judged
+from wheelfactory.wheels.runtime import Runtime, clean_runtime, current_runtime
 from wheelfactory.wheels.statement import Statement, read_statement, write_statement
 from wheelfactory.wheels.subject import Subject, examine, with_exact_frameworks
 
@@ -102,7 +102,7 @@ def verify_on_gpu(statement: Statement, wheel: Path, python: Path, hints: Hints)
         if not (result := smoke.obstacle(subject, gpus := probe.gpus())):
             if not _is_target(probe.probe(str(python)), subject):
                 return None
-            with current_runtime(wheel, python) as runtime:
+            with current_runtime(subject.wheel, python) as runtime:
                 result = smoke.check(subject, runtime, Path(name), gpus)
     return statement.model_copy(update={"checks": (*others, result)})
 
@@ -160,13 +160,13 @@ def _smoke(bench: _Bench, earlier: Sequence[Check], gpus: Sequence[int]) -> Chec
         return smoke.check(bench.subject, runtime, bench.folder, gpus)
 
 
-def _installable(subject: Subject, folder: Path) -> Path:
+def _installable(subject: Subject, folder: Path) -> Wheel:
     """Without a requirement that contradicts the target, the symbols can still be judged."""
     wheel = subject.wheel
     if not subject.conflicts:
-        return wheel.path
+        return wheel
     kept = [str(each) for each in wheel.requirements if each not in subject.conflicts]
-    return relabel(wheel, folder, Label(wheel.version.local or ""), requirements=kept)
+    return read_wheel(relabel(wheel, folder, Label(wheel.version.local or ""), requirements=kept))
 
 
 def _is_target(environment: probe.Probe, subject: Subject) -> bool:

@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from wheelfactory.downstream.images.profiles import tidy_profiles
 from wheelfactory.downstream.images.request import DEFAULT_CUDA, DEVICES, MODES, Request, Variant
 from wheelfactory.errors import InputError, WheelfactoryError
 from wheelfactory.process import redact
+from wheelfactory.sources.tree import Say
 
 TEMPLATE = Path(__file__).with_name("template")
 SCRIPTS = ("Dockerfile", "setup.sh", "install.py", "check.py", "entrypoint.sh")
@@ -28,7 +29,6 @@ CODE_MOUNTS = (
     "--mount=type=cache,id=uv,target=/root/.cache/uv \\\n"
     "    --mount=type=secret,id=ca-bundle --mount=type=secret,id=environment"
 )
-Say = Callable[[str], None]
 
 
 def write_folder(

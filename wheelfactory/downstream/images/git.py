@@ -1,7 +1,7 @@
 """The manifest's git dependencies, as URLs or as copies that travel in the image's folder."""
 
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from wheelfactory.cache import Cache
 from wheelfactory.process import redact
 from wheelfactory.sources.modes import resolve_entry
 from wheelfactory.sources.resolve import resolve_git
-from wheelfactory.sources.tree import source_tree
+from wheelfactory.sources.tree import Say, source_tree
 from wheelfactory.spec.manifest import Dependency, Entry, Manifest, Source, canonical
 from wheelfactory.spec.provenance import SourceRecord
 
@@ -50,7 +50,7 @@ class GitPins:
             urls[name] = f"file://${{IMAGE_DIR}}/modes/{mode}/vendor/{name}/{inside}".rstrip("/")
         return urls
 
-    def vendor(self, folder: Path, mode: str, cache: Cache, say: Callable[[str], None]) -> None:
+    def vendor(self, folder: Path, mode: str, cache: Cache, say: Say) -> None:
         """Fetched on this machine, so the user's ssh agent and credential helper apply."""
         for name, entry in self.vendored.items():
             tree, record = source_tree(self._resolve(name, entry, mode, cache), cache, say)

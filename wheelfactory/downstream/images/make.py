@@ -13,13 +13,14 @@ from wheelfactory.downstream.catalog import Catalog
 from wheelfactory.downstream.choose import Chooser
 from wheelfactory.downstream.images.components import gather
 from wheelfactory.downstream.images.engine import Engine
-from wheelfactory.downstream.images.folder import Say, write_folder
+from wheelfactory.downstream.images.folder import write_folder
 from wheelfactory.downstream.images.plans import Base, Planner
 from wheelfactory.downstream.images.request import DEFAULT_CUDA, Request, Variant
 from wheelfactory.downstream.images.secrets import build_secrets
 from wheelfactory.environments import container, probe
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import DEFAULT_FOLDER, open_index
+from wheelfactory.sources.tree import Say
 from wheelfactory.spec.manifest import FILE_NAME, RUN_BUMP, Manifest, find_manifest
 from wheelfactory.spec.recipe import all_recipes
 from wheelfactory.spec.settings import Settings

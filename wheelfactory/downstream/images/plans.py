@@ -91,9 +91,8 @@ class Planner:
     def _constraints(self, mode: str, variant: Variant) -> list[str]:
         paths = list(self.request.constraints)
         if mode == "stable":
-            folders = files.data_folders("constraints", self.project)
-            shipped = (folder / f"{variant.device}.txt" for folder in folders)
-            paths += [path for path in shipped if path.is_file()][:1]
+            shipped = files.data_file("constraints", f"{variant.device}.txt", self.project)
+            paths += [shipped] if shipped else []
         elif mode == "pinned" and self.manifest.lock.is_file():
             paths.append(self.manifest.lock)
         return sorted({*read_constraints(paths), *map(as_constraint, self.components.constraints)})

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from wheelfactory.environments.runtime import Runtime
 from wheelfactory.errors import CommandError
 from wheelfactory.wheels.binaries import gpu_code_of
 from wheelfactory.wheels.report import SMOKE_TEST, Check, fault, judged
+from wheelfactory.wheels.runtime import Runtime
 from wheelfactory.wheels.subject import Subject
 
 TIME_LIMIT = 900

@@ -1,9 +1,7 @@
 """An environment with a wheel installed in it, for checks that run its code."""
 
 import contextlib
-import email
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -13,8 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from subprocess import CompletedProcess
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.utils import canonicalize_name
 
 from wheelfactory import process
 from wheelfactory.cache import Cache
@@ -23,6 +20,7 @@ from wheelfactory.environments.packages import Installer
 from wheelfactory.environments.place import Box, Place
 from wheelfactory.process import Argv
 from wheelfactory.spec.target import Target
+from wheelfactory.wheels.archive import Wheel, installed_path
 
 Result = CompletedProcess[str]
 
@@ -48,7 +46,7 @@ class Runtime:
 
 @contextlib.contextmanager
 def clean_runtime(
-    wheel: Path | None,
+    wheel: Wheel | None,
     target: Target,
     requirements: Sequence[str],
     cache: Cache,
@@ -63,7 +61,8 @@ def clean_runtime(
         box = Box(place, cache, folder, gpu)
         for path in share:
             box.share(path)
-        wanted = [*requirements, *(_declared_requirements(wheel) if wheel else ())]
+        declared = wheel.requirements_on(target.python, target.machine) if wheel else []
+        wanted = [*requirements, *map(str, declared)]
         links = _folders_with_others(find_links, wheel, folder / "links")
         installer = Installer(target, cache, place.torch_index, links)
         members = _members(wheel) if wheel else {}
@@ -82,7 +81,7 @@ def clean_runtime(
 
 
 @contextlib.contextmanager
-def current_runtime(wheel: Path, python: str | Path = sys.executable) -> Iterator[Runtime]:
+def current_runtime(wheel: Wheel, python: str | Path = sys.executable) -> Iterator[Runtime]:
     """The wheel over an environment that is already there, which is not changed. No network."""
     with tempfile.TemporaryDirectory(prefix="wheelfactory-") as name:
         site = Path(name, "site")
@@ -98,18 +97,11 @@ def current_runtime(wheel: Path, python: str | Path = sys.executable) -> Iterato
         yield Runtime(Path(python), site, run)
 
 
-def _declared_requirements(wheel: Path) -> list[str]:
-    with zipfile.ZipFile(wheel) as archive:
-        name = min((n for n in archive.namelist() if n.endswith(".dist-info/METADATA")), key=len)
-        declared = email.message_from_bytes(archive.read(name)).get_all("Requires-Dist", [])
-    return [line for line in declared if "extra ==" not in str(Requirement(line).marker)]
-
-
 def _folders_with_others(
-    folders: Sequence[Path], wheel: Path | None, links: Path
+    folders: Sequence[Path], wheel: Wheel | None, links: Path
 ) -> tuple[Path, ...]:
     """Other projects' wheels. Without the project's own, its next build reuses the lock."""
-    own = parse_wheel_filename(wheel.name)[0] if wheel else None
+    own = wheel.name if wheel else None
     for path in (path for folder in folders for path in folder.glob("*.whl")):
         if canonicalize_name(path.name.split("-")[0]) != own and not (links / path.name).exists():
             links.mkdir(exist_ok=True)
@@ -117,17 +109,14 @@ def _folders_with_others(
     return (links,) if links.exists() else ()
 
 
-def _members(wheel: Path) -> dict[str, Path]:
+def _members(wheel: Wheel) -> dict[str, Path]:
     """Each member's path under site-packages."""
-    with zipfile.ZipFile(wheel) as archive:
-        names = [name for name in archive.namelist() if not name.endswith("/")]
-    paths = {name: Path(re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", name)) for name in names}
-    return {name: p for name, p in paths.items() if not p.is_absolute() and ".." not in p.parts}
+    return {name: Path(installed_path(name) or name) for name in wheel.members}
 
 
-def _unpack(wheel: Path, site: Path) -> None:
+def _unpack(wheel: Wheel, site: Path) -> None:
     """Lay the files out as an installer does, without leaving a copy in uv's cache."""
-    with zipfile.ZipFile(wheel) as archive:
+    with zipfile.ZipFile(wheel.path) as archive:
         for name, relative in _members(wheel).items():
             (path := site / relative).parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)  # It may be a hard link into uv's cache.

@@ -8,10 +8,12 @@ import heapq
 import json
 import os
 import re
+import statistics
 import sys
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from benchmarks.measure import Row, Run, Sample, timed
@@ -30,6 +32,7 @@ from wheelfactory.progress import duration
 
 FILES = 16
 WEIGHT = 120  # Kernels in each file, for about five seconds of nvcc.
+ROUNDS = 2
 TARGET = 1.7
 COSTS = Path(__file__).parent.parent / "recipes/flash-attention/costs.json"
 WORDS = ("toy", "--python", "3.11")
@@ -38,19 +41,24 @@ WORDS = ("toy", "--python", "3.11")
 def rows(run: Run, count: int = FILES, weight: int = WEIGHT) -> list[Row]:
     toy = _Toy(run.folder / "cluster", count, weight)
     run.sample("cluster-local", toy.build_locally)
-    one = run.sample("cluster-one-node", lambda log: toy.build_on(1, log))
-    two = run.sample("cluster-two-nodes", lambda log: toy.build_on(2, log))
+    samples = [
+        run.sample(f"cluster-of-{nodes}-round-{number}", partial(toy.build_on, nodes))
+        for number in range(ROUNDS)
+        for nodes in (1, 2)
+    ]
+    one, two = (statistics.mean(each.seconds for each in samples[at::2]) for at in (0, 1))
     killed = run.sample("cluster-killed", lambda log: toy.build_on(2, log, kill=True))
-    same = all(sample.counts["same_bytes"] for sample in (one, two))
+    same = all(sample.counts["same_bytes"] for sample in samples)
     survived = bool(killed.counts["same_bytes"])
     note = (
+        f"mean of {ROUNDS} alternating rounds; "
         f"bytes {'equal' if same else 'DIFFER from'} a local build's; with the build's node killed "
         f"halfway, {'the same' if survived else 'ANOTHER'} wheel, and "
-        f"{killed.counts['compiled'] - two.counts['compiled']} finished files compiled again"
+        f"{killed.counts['compiled'] - samples[-1].counts['compiled']} finished files compiled again"
     )
-    met = one.seconds / two.seconds >= TARGET and same and survived
+    met = one / two >= TARGET and same and survived
     work = f"Compile step of {count} CUDA files, on two one-core Ray nodes"
-    return [Row(work, "one node", one.seconds, two.seconds, f"{TARGET}x", met, note)]
+    return [Row(work, "one node", one, two, f"≥ {TARGET}×", met, note)]
 
 
 @dataclass(frozen=True)

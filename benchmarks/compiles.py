@@ -51,11 +51,13 @@ def faster(
 
 def one_wheel(run: Run) -> list[Row]:
     upstream = peer(run, "causal-pip-upstream", CAUSAL_CONV1D, "3.12", one_arch=False)
-    same = peer(run, "causal-pip-3.12", CAUSAL_CONV1D, "3.12")
     sample = cold(run, "causal-cold", f"{CAUSAL} --python 3.12")
+    # A machine's speed drifts, so each ratio has its own two samples, one after the other.
+    same = peer(run, "causal-same-pip", CAUSAL_CONV1D, "3.12")
+    again = cold(run, "causal-same-cold", f"{CAUSAL} --python 3.12")
     return [
         faster("causal-conv1d, cold", "pip, upstream's 9 architectures", upstream, sample, 4),
-        faster("causal-conv1d, cold, same work", "pip", same, sample, 1 / 1.05),
+        faster("causal-conv1d, cold, same work", "pip", same, again, 1 / 1.05),
     ]
 
 

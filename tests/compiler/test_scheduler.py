@@ -6,6 +6,7 @@ import pytest
 from tests.support.git import write_files
 from wheelfactory.compiler.history import Cost, History
 from wheelfactory.compiler.scheduler import Scheduler, Ticket
+from wheelfactory.compiler.tally import File, Tally
 from wheelfactory.environments import machine
 
 GB = 2**30
@@ -81,3 +82,10 @@ def test_costs_are_learned_and_kept(tmp_path):
     later = History(tmp_path / "costs.json")
     assert later.estimate("a.cu", cuda=True).seconds == 200
     assert later.estimate("new.cu", cuda=True).peak > 5 * GB > later.estimate("b.cpp", False).peak
+
+
+def test_the_time_left_follows_the_pace_of_the_finished_files():
+    files = {name: File(name, cuda=True, expected=60) for name in "abcde"}
+    assert Tally(files).progress(cores=2) == (0, 5, 150)
+    files["a"].took, files["a"].outcome = 6, "miss"
+    assert Tally(files).progress(cores=2) == (1, 5, 12)

@@ -160,7 +160,7 @@ class Cluster:
         argv = [*self.network.enter, *pin, "unshare", "--mount", "sh", "-c", script, "sh"]
         argv += [cache, own, cache.parent, self.hidden or "", RAY, "start", "--block", *flags]
         argv += [f"--node-ip-address={address}", "--object-store-memory=200000000"]
-        argv += [f"--memory={8 * 2**30}"]
+        argv += [f"--memory={8 * 2**30}", "--include-log-monitor=false"]
         argv += [f"--{name}-port={500 * self._started + port}" for name, port in PORTS.items()]
         variables = {"WHEELFACTORY_CACHE_DIR": str(own), "PYTHONUNBUFFERED": "1", **(env or {})}
         with (self.folder / f"{address}.log").open("w") as log:

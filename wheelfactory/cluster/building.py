@@ -29,7 +29,8 @@ from wheelfactory.spec.build import Build
 from wheelfactory.spec.provenance import SourceRecord
 from wheelfactory.wheels.report import Report
 
-REPORT_SECONDS = 0.5
+REPORT_SECONDS = 2  # Each report wakes three processes, on cores that could be compiling.
+LEND_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ def make(kit: Kit, tree: Tree, source: SourceRecord, line: Line, cores: int) -> 
             try:
                 while not wait([made], 0.02).done:
                     if task.waits_for_files() and compiler.scheduler.has_idle_core():
-                        line.lend_core(REPORT_SECONDS)
+                        line.lend_core(LEND_SECONDS)
             finally:
                 compiler.cancelled.set()
                 task.finished.set()

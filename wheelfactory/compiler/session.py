@@ -126,9 +126,11 @@ class Session:
         self._looking_up.discard(job["key"])
         self._last_arrival = time.monotonic()
         cost = self._history.estimate(job["file"], job["cuda"], job["size"])
-        self.tally.files[job["key"]].expected = cost.seconds * job["archs"]
+        file = self.tally.files[job["key"]]
+        file.expected = cost.seconds * job["archs"]
         self._first_miss = min(self._first_miss, time.monotonic())
         result = self._compile_elsewhere(job, cost) or self._compile_here(job, cost, exchange)
+        file.took = result.get("seconds")
         self._history.learn_from(job, result)
         return result
 

@@ -11,6 +11,7 @@ class File:
     cuda: bool
     expected: float
     started: float | None = None
+    took: float | None = None
     outcome: str | None = None  # hit, miss or uncacheable
 
 
@@ -40,5 +41,16 @@ class Tally:
     def progress(self, cores: int) -> tuple[int, int, float]:
         """Files done, files known, and the seconds that the rest should take."""
         now, known = time.monotonic(), list(self.files.values())
-        left = [max(1, f.expected - (now - (f.started or now))) for f in known if not f.outcome]
+        pace = {cuda: _pace([f for f in known if f.cuda == cuda]) for cuda in (True, False)}
+        left = [
+            max(1, f.expected * pace[f.cuda] - (now - (f.started or now)))
+            for f in known
+            if not f.outcome
+        ]
         return len(known) - len(left), len(known), max([sum(left) / cores, *left])
+
+
+def _pace(files: list[File]) -> float:
+    """How long the finished files took, against what was expected of them."""
+    expected = sum(file.expected for file in files if file.took)
+    return sum(file.took or 0 for file in files) / expected if expected else 1

@@ -50,11 +50,12 @@ def rows(run: Run, count: int = FILES, weight: int = WEIGHT) -> list[Row]:
     killed = run.sample("cluster-killed", lambda log: toy.build_on(2, log, kill=True))
     same = all(sample.counts["same_bytes"] for sample in samples)
     survived = bool(killed.counts["same_bytes"])
+    again = killed.counts["compiled"] - samples[-1].counts["compiled"]
     note = (
         f"mean of {ROUNDS} alternating rounds; "
         f"bytes {'equal' if same else 'DIFFER from'} a local build's; with the build's node killed "
         f"halfway, {'the same' if survived else 'ANOTHER'} wheel, and "
-        f"{killed.counts['compiled'] - samples[-1].counts['compiled']} finished files compiled again"
+        f"{again} finished files compiled again"
     )
     met = one / two >= TARGET and same and survived
     work = f"Compile step of {count} CUDA files, on two one-core Ray nodes"

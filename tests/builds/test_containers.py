@@ -22,7 +22,7 @@ from tests.support.projects import (
 )
 from wheelfactory.wheels.archive import read_wheel
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("podman")]  # They remove images.
 CHECKOUT = Path(__file__).parents[2]
 USER = "wheelfactory-test"
 ASK_GIT = "import subprocess; print('HEAD is', subprocess.getoutput('git rev-parse HEAD'))"

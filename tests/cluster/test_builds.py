@@ -11,7 +11,7 @@ from tests.support.projects import cuda_files
 from wheelfactory import __version__
 from wheelfactory.wheels.statement import read_statement
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]  # They share one cluster.
 AGENT = "inside.agent"
 
 

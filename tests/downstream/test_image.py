@@ -26,7 +26,7 @@ from tests.support.machine import need, succeeds
 from tests.support.wheels import make_wheel
 from wheelfactory.downstream.images.secrets import build_secrets
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("podman")]  # They remove images.
 MOUNTS = "--mount=type=secret,id=ca-bundle --mount=type=secret,id=environment"
 EXTENSION = """
 #include <Python.h>

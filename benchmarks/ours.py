@@ -12,11 +12,7 @@ from wheelfactory.spec.settings import load_settings
 
 WHEELFACTORY = (sys.executable, "-m", "wheelfactory")
 KEPT = ("toolchains", "bytecode", "lookups", "sdists", "sites", "uv")
-WARM_UP = """
-from setuptools import setup
-import {framework}
-setup(name="warm-up", version="1", py_modules=[])  # CUDA_HOME
-"""
+WARM_UP = 'from setuptools import setup\nsetup(name="warm-up", version="1", py_modules=[])\n'
 
 
 def cache(run: Run, name: str) -> Path:
@@ -37,7 +33,9 @@ def command(run: Run, name: str, words: str, out: Path) -> list[object]:
 def warm_up(run: Run, framework: str, target: str) -> None:
     """Download the toolchain, the Pythons and the framework, with a project that has no code."""
     project = run.folder / f"warm-up-{framework}"
-    files.write(project / "setup.py", WARM_UP.format(framework=framework))
+    files.write(
+        project / "setup.py", WARM_UP + f"import {framework}  # CUDA_HOME\n" * bool(framework)
+    )
     argv = command(run, "warm-up", f"{project} {target}", run.folder / "wheels/warm-up")
     if timed(argv, log := run.folder / "logs/warm-up.log").exit_code:
         raise SystemExit(f"warming up failed; see {log}")

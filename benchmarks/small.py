@@ -7,6 +7,8 @@ import tarfile
 from dataclasses import replace
 from pathlib import Path
 
+from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
 from benchmarks import ours, plain_pip
 from benchmarks.compiles import CAUSAL, cold, faster, peer
 from benchmarks.measure import Row, Run, Sample, memory_cap, timed
@@ -53,9 +55,12 @@ def serial(run: Run) -> list[Row]:
     path = generate(run, SERIAL, sources, imports="", kind="Extension", more="")
     by_pip = peer(run, "serial-pip", SERIAL, "3.12")
     by_fromager = run.sample("serial-fromager", lambda log: fromager(run, path, log)).seconds
-    sample = run.sample(
-        "serial-cold", lambda log: ours.build(run, "serial", f"{path} --python 3.12", log)
-    )
+
+    def take(log: Path) -> Sample:
+        ours.warm_up(run, "", "--python 3.12")
+        return ours.build(run, "serial", f"{path} --python 3.12", log)
+
+    sample = run.sample("serial-cold", take)
     work = "A small C++ extension, cold"
     return [
         faster(work, "pip", by_pip, sample, 1 / 1.05),
@@ -72,8 +77,11 @@ def fromager(run: Run, sdist: Path, log: Path) -> Sample:
     step = ["env", f"--chdir={folder}", venv / "bin/fromager", "--no-network-isolation", "step"]
     (downloads := folder / "sdists-repo/downloads").mkdir(parents=True)
     (downloads / sdist.name).write_bytes(sdist.read_bytes())
-    for name in ("prepare-source", "prepare-build"):
-        if (sample := timed([*step, name, SERIAL.name, "1.0"], log, env)).exit_code:
+    for words in (
+        ["prepare-source"],
+        ["prepare-build", "--wheel-server-url", PYPI_SIMPLE_ENDPOINT],
+    ):
+        if (sample := timed([*step, *words, SERIAL.name, "1.0"], log, env)).exit_code:
             return sample
     return timed([*step, "build-wheel", SERIAL.name, "1.0"], log, env)
 

@@ -28,7 +28,12 @@ KINDS = {
 
 
 def sizes(cache: Cache) -> dict[str, int]:
-    return {kind: _size(cache.root / kind) for kind in KINDS}
+    """A file with hard links counts once, for the first kind that has it."""
+    found: dict[tuple[int, int], tuple[str, int]] = {}
+    for kind in KINDS:
+        for stat in _stats(cache.root / kind):
+            found.setdefault((stat.st_dev, stat.st_ino), (kind, stat.st_size))
+    return {kind: sum(size for each, size in found.values() if each == kind) for kind in KINDS}
 
 
 def prune(store: Store, days: float, shared: Path | None = None) -> None:
@@ -52,11 +57,6 @@ def _discard(entry: Path) -> None:
     """By rename first, so that no run ever finds half an entry."""
     with contextlib.suppress(FileNotFoundError):
         files.remove(entry.rename(entry.with_name(f".{os.urandom(6).hex()}.partial")))
-
-
-def _size(folder: Path) -> int:
-    """Hard links count once."""
-    return sum({stat.st_ino: stat.st_size for stat in _stats(folder)}.values())
 
 
 def _stats(folder: Path) -> Iterator[os.stat_result]:

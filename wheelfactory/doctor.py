@@ -93,7 +93,8 @@ def _conda_compilers(settings: Settings) -> str:
 
 
 def _sandbox(settings: Settings) -> Verdict:
-    engine = settings.builder != "local" and container.find_engine(settings.builder)
+    in_container = settings.base_image or settings.builder in ("podman", "docker")
+    engine = in_container and container.find_engine(settings.builder)
     if Place(engine or None, sandbox=settings.sandbox).isolates(settings.cache):
         return "ok", f"{engine or 'bubblewrap'} cuts the network while compiling"
     return "warning", "builds can reach the network\nAllow user namespaces, or install podman."

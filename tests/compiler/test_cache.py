@@ -26,7 +26,8 @@ from tests.support.projects import (
     toy_torch,
     write_recipe,
 )
-from wheelfactory import files
+from wheelfactory import cache_upkeep, files
+from wheelfactory.cache import Cache
 from wheelfactory.environments import conda
 
 pytestmark = pytest.mark.slow
@@ -210,3 +211,11 @@ def test_a_warm_cache_builds_with_no_network_and_can_be_pruned(cli, cache, tmp_p
         os.utime(path, (0, 0))
     cli("cache", "prune", "--days", "3650")
     assert not entries()
+
+
+def test_a_file_that_two_kinds_share_counts_once_in_the_caches_size(tmp_path):
+    files.write(tmp_path / "uv/torch.so", "x" * 1000)
+    files.write(tmp_path / "sites/own.txt", "x" * 10)
+    (tmp_path / "sites/torch.so").hardlink_to(tmp_path / "uv/torch.so")
+    sizes = cache_upkeep.sizes(Cache(tmp_path))
+    assert (sizes["uv"], sizes["sites"], sum(sizes.values())) == (1000, 10, 1010)

@@ -42,8 +42,8 @@ class Tally:
         """Files done, files known, and the seconds that the rest should take."""
         now, known = time.monotonic(), list(self.files.values())
         pace = {cuda: _pace([f for f in known if f.cuda == cuda]) for cuda in (True, False)}
-        left = [
-            max(1, f.expected * pace[f.cuda] - (now - (f.started or now)))
+        left = [  # A file that is overdue is given as long again as it has overrun.
+            max(1, abs(f.expected * pace[f.cuda] - (now - (f.started or now))))
             for f in known
             if not f.outcome
         ]

@@ -173,10 +173,6 @@ class Manifest(Model):
         """The entry under any of these names, however it is spelled."""
         return next((self.sources[key] for key in self.sources if _among(key, names)), None)
 
-    def dependency(self, *names: str) -> Dependency | None:
-        keys = (key for key in self.dependencies if _among(key, names))
-        return next((self.dependencies[key] for key in keys), None)
-
     def image(self, tag: str) -> str | None:
         """`repository@sha256:...`, if that image is pinned."""
         if "@sha256:" in tag:

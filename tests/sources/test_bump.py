@@ -168,7 +168,7 @@ def test_a_git_dependency_is_pinned_and_its_requirements_locked(path, move, pack
     helper = make_repo(tmp_path / "helper", {"pyproject.toml": project})
     path.write_text('[dependencies.helper]\nurl = "../helper"\n')
     move(relock=True)
-    assert load_manifest(path).dependency("helper").commit == head(helper)
+    assert load_manifest(path).dependencies["helper"].commit == head(helper)
     assert lock_of(path) == ["needed==1.0"]
 
 

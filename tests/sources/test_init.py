@@ -114,7 +114,7 @@ def test_a_toolbox_manifest_is_imported(cli, folder, encoding):
         "container/patches/ours.patch",
     )
     assert trainer.live_patches[0] == "pull/12/head"
-    assert manifest.dependency("configs").commit == COMMIT
+    assert manifest.dependencies["configs"].commit == COMMIT
     assert manifest.requirements == ("checker==2.10",)
     assert "left out unset" in said and "no container/patches/absent.patch" in said
 

@@ -28,7 +28,7 @@ subdirectory = "python"
 def test_entries_are_found_by_any_spelling_however_the_file_was_saved(tmp_path, encoding):
     (path := tmp_path / "manifest.toml").write_bytes(TEXT.replace("\n", "\r\n").encode(encoding))
     manifest = load_manifest(path)
-    toy, helper = manifest.source("toy-kernels"), manifest.dependency("Helper")
+    toy, helper = manifest.source("toy-kernels"), manifest.dependencies["helper"]
     assert (toy.url, toy.commit) == (str(tmp_path.parent / "toy"), COMMIT)
     assert toy.patches == ("local.patch", "https://host.invalid/mirror.git#fix", "frozen.patch")
     assert toy.live_patches[2] == "pull/7/head"

@@ -13,7 +13,7 @@ from wheelfactory import files
 PYTHONS = ("3.10", "3.11", "3.12", "3.13")
 TORCH = "--torch 2.11.0 --arch 90"
 CAUSAL = f"causal-conv1d --version {CAUSAL_CONV1D.version} {TORCH}"
-FLASH = f"flash-attention --version 2.8.3 {TORCH} --option head-dims=128 --option dtypes=bf16"
+FLASH = f"flash-attention --version 2.8.3 {TORCH} --option head-dims=64 --option dtypes=bf16"
 
 
 def peer(run: Run, name: str, project: Project, python: str, one_arch: bool = True) -> float:

@@ -117,13 +117,13 @@ def under_a_cap(run: Run) -> list[Row]:
 
 
 def start_up(run: Run) -> list[Row]:
-    cold(run, "causal-cold", words := f"{CAUSAL} --python 3.12")
+    cold(run, "causal-same-cold", words := f"{CAUSAL} --python 3.12")
 
     def median(argv: list[object], log: Path) -> Sample:
         samples = [timed(argv, log) for _ in range(REPEATS)]
         return replace(samples[-1], seconds=statistics.median(each.seconds for each in samples))
 
-    again = ours.command(run, "causal-cold", words, ours.wheelhouse(run, "causal-cold"))
+    again = ours.command(run, "causal-same-cold", words, ours.wheelhouse(run, "causal-same-cold"))
     subprocess.run([*map(str, again), "--dry-run"], capture_output=True, check=True)
     rows = []
     for name, work, argv, limit in (

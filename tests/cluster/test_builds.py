@@ -43,6 +43,8 @@ def test_two_nodes_make_the_local_wheel_and_compile_each_kernel_once(toy, cluste
 def test_a_header_that_changes_between_files_reaches_each_compile(driver):
     files = cuda_files(flags=[])
     generate = 'open("include/value.h", "w").write(f"#define VALUE {len(source)}\\n")\n'
+    # Work ahead could send a file before its header is written, and then compile it at home.
+    generate = f'assert "WHEELFACTORY_DRY_PASS" not in os.environ; {generate}'
     files["setup.py"] = files["setup.py"].replace("made = ", f"{generate}{' ' * 12}made = ", 1)
     files["a.cu"] = '#include "value.h"\nstatic_assert(VALUE == 4);\n'
     files["kernel.cu"] += "static_assert(VALUE == 9);\n"

@@ -33,6 +33,17 @@ def test_a_dry_pass_that_goes_wrong_only_costs_time(cli, tmp_path):
     assert answer_of(tmp_path / row["wheel"]) == 42
 
 
+def test_work_ahead_is_dropped_if_a_header_changes_under_it(cli, tmp_path):
+    # The header changes once answer.cpp, compiled ahead, has read it. a.cpp waits for that.
+    script = """case "$WHEELFACTORY_AHEAD $*" in
+      1*answer.cpp.o*) echo '#define VALUE 43' > include/value.h; touch /tmp/changed ;;
+      *a.cpp.o*) for i in $(seq 1800); do [ -e /tmp/changed ] && break; sleep 0.1; done ;;
+    esac"""
+    repo = make_repo(tmp_path / "toy", {**with_assembler(script), "a.cpp": ""})
+    [row] = built(cli, repo, "--jobs", "2", "--memory", "16G")
+    assert answer_of(tmp_path / row["wheel"]) == 43
+
+
 def test_a_killed_compile_is_retried(cli, tmp_path):
     repo = make_repo(tmp_path / "toy", with_assembler("mkdir /tmp/once 2>&- && kill -9 $$"))
     [row] = built(cli, repo)

@@ -8,10 +8,11 @@ import os
 import re
 import subprocess
 import sys
+import time
 
 from . import arguments
 from .channel import Channel, load_config
-from .launcher import JOB, digest
+from .launcher import AHEAD, JOB, digest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,13 +30,24 @@ def main(command: list[str]) -> int:
     config = load_config()
     if not os.environ.get(JOB) or "-E" in command:
         return subprocess.call(command)
-    job = json.loads(os.environ[JOB])
-    if (
-        command[command.index("-include") + 1 if "-include" in command else 0]
-        in config["precompile"]
-    ):
-        return with_precompiled_header(command, job, config)
-    return admitted(command, job, config)
+    job, started = json.loads(os.environ[JOB]), time.time()
+    first = command[command.index("-include") + 1] if "-include" in command else None
+    run = with_precompiled_header if first in config["precompile"] else admitted
+    code = run(command, job, config)
+    # The real build may rewrite a header meanwhile. ccache would file the object under the new one.
+    return code or int(bool(os.environ.get(AHEAD)) and _inputs_changed(command, started, config))
+
+
+def _inputs_changed(command: list[str], since: float, config: Config) -> bool:
+    words = [word for path in arguments.take(command, "-MF")[0] for word in _dependencies(path)]
+    paths = (os.path.abspath(word.replace("\\ ", " ")) for word in words)
+    own = (path for path in paths if path.startswith(config["source"] + "/"))
+    return any(not os.path.exists(path) or os.stat(path).st_ctime >= since for path in own)
+
+
+def _dependencies(depfile: str) -> list[str]:
+    with open(depfile) as file:
+        return re.findall(r"(?:\\ |[^\s\\])+", file.read().partition(":")[2])
 
 
 def admitted(command: list[str], job: dict[str, Any], config: Config) -> int:
@@ -131,9 +143,9 @@ def with_precompiled_header(command: list[str], job: dict[str, Any], config: Con
 
 def _merge_dependencies(depfile: str, of_header: str, folder: str) -> None:
     """The cache must know every header inside the precompiled one."""
-    with open(depfile) as own, open(of_header) as other:
-        target, _, listed = own.read().partition(":")
-        words = re.findall(r"(?:\\ |[^\s\\])+", listed + other.read().partition(":")[2])
+    words = _dependencies(depfile) + _dependencies(of_header)
+    with open(depfile) as file:
+        target = file.read().partition(":")[0]
     with open(depfile, "w") as file:
         file.write(f"{target}: {' '.join(w for w in words if not w.startswith(folder))}\n")
 

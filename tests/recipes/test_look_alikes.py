@@ -15,6 +15,7 @@ from wheelfactory.wheels.statement import read_statement
 
 pytestmark = pytest.mark.slow
 CORE = "transformer_engine/libtransformer_engine.so"
+CORE_ONLY = ("--framework", "core")
 THIS_PYTHON = "{}.{}".format(*sys.version_info)
 
 
@@ -41,11 +42,18 @@ def machine_code(wheel):
 
 def test_transformer_engine_core_finds_nvidias_libraries_without_a_framework(build, tmp_path):
     repo = look_alikes.engine_project(tmp_path)
-    wheel, _ = build("te", repo, "--githash", head(repo), "--framework", "core", "--arch", "80,89")
+    wheel, _ = build("te", repo, "--githash", head(repo), *CORE_ONLY, "--arch", "80,89+PTX")
     assert wheel.version.public == "2.21.0.dev0"
     assert wheel.version.local.startswith(f"cu130.20260114093000.g{head(repo)[:7]}.")
     assert [name for name in wheel.members if name.endswith(".so")] == [CORE]
     assert machine_code(wheel) == {"80", "89", "90a"}  # The project's choice for each file stands.
+
+
+@pytest.mark.parametrize("version", ["2.14.1", "2.15.0"])
+def test_transformer_engine_builds_for_blackwell_alone(build, tmp_path, version):
+    repo = look_alikes.engine_project(tmp_path, version)
+    wheel, _ = build("te", repo, "--githash", head(repo), *CORE_ONLY, "--arch", "b200")
+    assert machine_code(wheel) == {"90a", "100"}
 
 
 def test_transformer_engine_compiles_no_kernel_again_for_another_python_and_commit(build, tmp_path):

@@ -76,6 +76,8 @@ def test_cxx17_gives_way_to_cxx20_from_torch_2_14(name):
         ("te", {"frameworks": "torch jax"}, {"frameworks": "jax paddle"}, "one wheel"),
         ("te", {"frameworks": "core"}, {"frameworks": "core pytorch"}, "no framework"),
         ("te", {"options": {"features": "nccl-ep"}, "version": "2.17"}, {"version": "2.16"}, "ep"),
+        ("te", {"version": "2.21", "archs": (100, 110)}, {"archs": (100, 103)}, "pass 100"),
+        ("te", {"version": "2.21", "archs": (121,), "source": "sdist"}, {"source": "git"}, "120"),
         ("flash-attn", {"version": "2.8.3"}, {"options": HEADS_160}, "no head-dims 160"),
         ("flash-attn", {"options": HEADS_160, "version": "2.7.4"}, {"version": "2.8"}, "160"),
         ("flash-attn", {"options": HEADS_224, "version": "2.6.1"}, {"version": "2.6.2"}, "224"),
@@ -118,6 +120,21 @@ def test_a_release_extension_has_no_label_and_takes_only_nvidias_own_set(framewo
 def test_transformer_engine_follows_its_build_system(version, mode, frontend):
     found = steps("te", "pytorch", version=version)
     assert (found.arch_mode, "nvidia-cudnn-frontend" in found.requires) == (mode, frontend)
+
+
+def test_the_commits_that_need_mathdx_get_it():
+    versions = ["2.7", "2.8", "2.10.0.dev0", "2.11.0.dev0"]
+    needs = ["nvidia-mathdx==25.1.1" in steps("te", version=each).requires for each in versions]
+    assert needs == [False, True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("version", "cuda", "added"),
+    [("2.7", "12.9", ""), ("2.8", "12.8", ";100a"), ("2.8", "12.9", ";100a;103a")],
+)
+def test_transformer_engine_2_8_gets_the_forms_that_fp4_needs(version, cuda, added):
+    found = steps("te", archs=(90, 100), version=version, cuda=cuda)
+    assert found.env["NVTE_CUDA_ARCHS"] == "{archs-plain}" + added
 
 
 @pytest.mark.parametrize(("cuda", "cudnn"), [("12.8", "cu12"), ("13.0", "cu13")])

@@ -101,15 +101,23 @@ find_library(NCCL nccl REQUIRED)
 list(GET CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES 0 headers)
 file(READ ${headers}/cuda_runtime.h unused)
 file(WRITE ${CMAKE_BINARY_DIR}/made/made.h "#define MADE 0\\n")
+
+set(by_hand ${CMAKE_CUDA_ARCHITECTURES})
+file(STRINGS ../../build_tools/VERSION.txt version)
+if(version VERSION_LESS 2.15)  # These leave all before Blackwell to CMake.
+  list(FILTER by_hand INCLUDE REGEX "^1")
+  list(FILTER CMAKE_CUDA_ARCHITECTURES EXCLUDE REGEX "^1")
+else()
+  set(CMAKE_CUDA_ARCHITECTURES OFF)
+endif()
+list(TRANSFORM by_hand REPLACE ".+" "--generate-code=arch=compute_\\\\0,code=sm_\\\\0")
+set_property(SOURCE everywhere.cu PROPERTY COMPILE_OPTIONS ${by_hand})
+
 add_library(transformer_engine SHARED everywhere.cu hopper.cu libraries.cpp)
 target_include_directories(transformer_engine PRIVATE
     ../../3rdparty/cutlass/include ${CMAKE_BINARY_DIR}/made ${CUDNN_HEADERS})
 target_link_libraries(transformer_engine CUDA::cublas CUDA::cudart ${CUDNN} ${NCCL})
 
-set_target_properties(transformer_engine PROPERTIES CUDA_ARCHITECTURES OFF)
-list(TRANSFORM CMAKE_CUDA_ARCHITECTURES
-    REPLACE ".+" "--generate-code=arch=compute_\\\\0,code=sm_\\\\0")
-set_property(SOURCE everywhere.cu PROPERTY COMPILE_OPTIONS ${CMAKE_CUDA_ARCHITECTURES})
 set_property(SOURCE hopper.cu PROPERTY
     COMPILE_OPTIONS "--generate-code=arch=compute_90a,code=sm_90a;-g0;-dopt=on")
 set(CMAKE_CUDA_FLAGS "${CMAKE_CUDA_FLAGS} --expt-relaxed-constexpr --threads 1")

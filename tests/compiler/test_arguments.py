@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 from wheelfactory.compiler.inside import arguments
@@ -20,7 +22,9 @@ def gencode(*pairs):
         (THEIRS, ["80", "90"], "filter", "-O3 " + gencode((80, "sm_80"))),
         (HOPPER, ["80", "90"], "filter", "-O3 " + gencode(("90a", "sm_90a"))),
         (HOPPER, ["80"], "filter", HOPPER),
-        (THEIRS, ["90"], "project", THEIRS),
+        (THEIRS, ["90+PTX"], "project", THEIRS),
+        (THEIRS, ["53", "80+PTX"], "project", f"{THEIRS} " + gencode((80, "compute_80"))),
+        (THEIRS, [], "replace", THEIRS),
         ("-Xptxas -arch=sm_1", ["90"], "replace", "-Xptxas -arch=sm_1 " + gencode((90, "sm_90"))),
     ],
 )
@@ -59,3 +63,15 @@ def test_the_first_real_error_is_found(tmp_path, error):
         f"{noise}\n{error}\nb.cpp:9:1: error: later\nRuntimeError: ninja\n"
     )
     assert first_error(tmp_path / "log") == error
+
+
+def test_a_depfile_gives_back_names_that_make_needs_escaped(tmp_path):
+    headers = ["a b.h", "c#d.h", "e$f.h", "long" * 30 + ".h"]
+    for name in headers:
+        (tmp_path / name).touch()
+    (tmp_path / "main.c").write_text("".join(f'#include "{name}"\n' for name in headers))
+    text = subprocess.check_output(["gcc", "-MM", "main.c"], cwd=tmp_path, text=True)
+    assert arguments.dependencies(text) == ["main.c", *headers]
+    assert arguments.depfile("main.o", ["main.c", *headers]).split() == [
+        word for word in text.split() if word != "\\"
+    ]

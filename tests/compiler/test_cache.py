@@ -28,6 +28,7 @@ from tests.support.projects import (
 )
 from wheelfactory import cache_upkeep, files
 from wheelfactory.cache import Cache
+from wheelfactory.compiler.remote import TeamServer
 from wheelfactory.environments import conda
 
 pytestmark = pytest.mark.slow
@@ -152,6 +153,22 @@ def test_a_team_shares_objects(cli, cache, tmp_path, kind):
         server.shutdown()
     assert (row["compiler_cache"]["hits"], row["compiler_cache"]["misses"]) == (2, 0)
     assert "hunter2" not in row["stderr"] + (tmp_path / row["log"]).read_text()
+
+
+@pytest.mark.parametrize(("status", "warnings"), [(404, 0), (403, 1), (503, 1)])
+def test_a_team_store_that_fails_costs_one_warning(status, warnings):
+    class Store(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(status)
+
+    said = []
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Store) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        client = TeamServer(f"http://127.0.0.1:{server.server_port}", said.append)
+        assert [client.get("0123abcd"), client.get("4567abcd")] == [None, None]
+        client.close()
+        server.shutdown()
+    assert said == [f"the remote cache was not used: it answered {status}"] * warnings
 
 
 def test_after_kill_9_only_the_running_file_is_lost(cli, cache, tmp_path):

@@ -3,13 +3,13 @@
 import contextlib
 import hashlib
 import os
-import re
 import threading
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from wheelfactory import files
+from wheelfactory.compiler.inside.arguments import dependencies
 from wheelfactory.environments.place import Box
 
 Changes = dict[str, bytes | str | None]
@@ -96,8 +96,7 @@ def on_host(path: str, box: Box) -> Path | None:
 
 def inputs(depfile: str, cwd: str, box: Box) -> list[Path]:
     """The files that a compile read, less those that the build's pins already vouch for."""
-    words = re.findall(r"(?:\\ |[^\s\\])+", depfile.partition(":")[2])
-    names = dict.fromkeys(os.path.join(cwd, word.replace("\\ ", " ")) for word in words)
+    names = dict.fromkeys(os.path.join(cwd, path) for path in dependencies(depfile))
     pinned = [box.folder / name for name in ("site", "toolchain", "cuda", "include", "python")]
     paths = filter(None, (on_host(name, box) for name in names))
     return [path for path in paths if not any(map(path.is_relative_to, pinned))]

@@ -52,7 +52,8 @@ class TeamServer:
         except httpx.HTTPError as error:
             self._give_up(f"it did not answer ({error})")
             return None
-        if method == "GET" and reply.status_code in (401, 403):  # It may well be read-only.
+        # A refused PUT is no fault: the store may well be read-only.
+        if method == "GET" and (reply.status_code in (401, 403) or reply.is_server_error):
             self._give_up(f"it answered {reply.status_code}")
         return reply.content if reply.status_code == 200 else None
 

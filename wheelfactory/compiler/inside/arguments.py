@@ -91,10 +91,11 @@ def _for_nvcc(args: list[str], config: Config) -> list[str]:
 
 def set_archs(args: list[str], wanted: Sequence[str], mode: str) -> list[str]:
     """`wanted` is like ["80", "90+PTX"]. A file that the project compiles for 90a stays 90a."""
-    if mode == "project" or not wanted:
-        return args
     values, rest = take(args, *GENCODE, *ARCH, *CODE)
     theirs = set(re.findall(r"(?:sm|compute)_(\d+[af]?)", " ".join(values)))
+    if mode == "project":  # Its own variable may have no way to ask for PTX.
+        names = [each[:-4] for each in wanted if each.endswith("+PTX") and each[:-4] in theirs]
+        return args + [f"-gencode=arch=compute_{name},code=compute_{name}" for name in names]
     flags = []
     for each in wanted:
         name = each.replace("+PTX", "")
@@ -139,3 +140,14 @@ def as_compile(args: Sequence[str]) -> Compile | None:
     if any(word.startswith(side_files) or re.match(r"-o[/.\w]+\.o$", word) for word in args):
         return None
     return Compile(args, found[0])
+
+
+def dependencies(text: str) -> list[str]:
+    """The paths in the text of a depfile, which a compiler writes as a rule of make."""
+    words = re.findall(r"(?:\\.|[^\s\\])+", text.partition(":")[2])
+    return [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words]
+
+
+def depfile(target: str, paths: Sequence[str]) -> str:
+    words = (re.sub(r"([ #])", r"\\\1", path).replace("$", "$$") for path in paths)
+    return f"{target}: {' '.join(words)}\n"

@@ -39,15 +39,14 @@ def main(command: list[str]) -> int:
 
 
 def _inputs_changed(command: list[str], since: float, config: Config) -> bool:
-    words = [word for path in arguments.take(command, "-MF")[0] for word in _dependencies(path)]
-    paths = (os.path.abspath(word.replace("\\ ", " ")) for word in words)
-    own = (path for path in paths if path.startswith(config["source"] + "/"))
+    read = [path for each in arguments.take(command, "-MF")[0] for path in _dependencies(each)]
+    own = (path for path in map(os.path.abspath, read) if path.startswith(config["source"] + "/"))
     return any(not os.path.exists(path) or os.stat(path).st_ctime >= since for path in own)
 
 
 def _dependencies(depfile: str) -> list[str]:
     with open(depfile) as file:
-        return re.findall(r"(?:\\ |[^\s\\])+", file.read().partition(":")[2])
+        return arguments.dependencies(file.read())
 
 
 def admitted(command: list[str], job: dict[str, Any], config: Config) -> int:
@@ -143,11 +142,11 @@ def with_precompiled_header(command: list[str], job: dict[str, Any], config: Con
 
 def _merge_dependencies(depfile: str, of_header: str, folder: str) -> None:
     """The cache must know every header inside the precompiled one."""
-    words = _dependencies(depfile) + _dependencies(of_header)
+    paths = _dependencies(depfile) + _dependencies(of_header)
     with open(depfile) as file:
         target = file.read().partition(":")[0]
     with open(depfile, "w") as file:
-        file.write(f"{target}: {' '.join(w for w in words if not w.startswith(folder))}\n")
+        file.write(arguments.depfile(target, [p for p in paths if not p.startswith(folder)]))
 
 
 def entry() -> None:

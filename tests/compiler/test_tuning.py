@@ -95,3 +95,14 @@ def test_new_libstdcxx_functions_do_not_raise_the_floor(cli, tmp_path):
     repo = make_repo(tmp_path / "toy", {**host_files(), "answer.cpp": modern})
     [row] = built(cli, repo, "--glibc", "2.28")
     assert "manylinux_2_28" in row["wheel"] and answer_of(tmp_path / row["wheel"]) == 42
+
+
+@pytest.mark.parametrize(("memory", "asked"), [("16G", True), ("2G", False)])
+def test_nvcc_asks_for_huge_pages_only_with_memory_to_spare(cli, tmp_path, memory, asked):
+    # nvcc starts the assembler as it does cicc.
+    source = cuda_files(["-Xcompiler", "-Btools"])
+    source["setup.py"] = f"import os; os.chmod('tools/as', 0o755)\n{source['setup.py']}"
+    source["tools/as"] = '#!/bin/sh\ngrep huge_pages.so /proc/$$/maps >&2\nexec as "$@"\n'
+    repo = make_repo(tmp_path / "toy", source)
+    [row] = built(cli, repo, "--arch", "90", "--jobs", "1", "--memory", memory)
+    assert ("huge_pages.so" in (tmp_path / row["log"]).read_text()) == asked

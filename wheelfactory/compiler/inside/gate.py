@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 
-from . import arguments
+from . import arguments, preloads
 from .channel import Channel, load_config
 from .launcher import AHEAD, JOB, digest
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 # gcc then collects its garbage less often, which saves about a tenth of its time.
 LARGE_HEAP = "--param=ggc-min-heapsize=1048576"
-LINE_TABLES = {"-lineinfo", "--generate-line-info", "-G", "--device-debug"}
 KILLED = re.compile(r"(?m)^Killed|Killed signal|due to signal 9|out of memory|std::bad_alloc")
 
 
@@ -56,7 +55,8 @@ def admitted(command: list[str], job: dict[str, Any], config: Config) -> int:
     call = {"command": command, "cwd": os.getcwd(), "env": dict(os.environ)}
     grant = channel.ask("room", **job, **call, archs=archs, size=size)
     while "code" not in grant:  # With a code, it has run elsewhere or cannot run.
-        grant = channel.ask("ran", **measure([*command, *_speed_flags(job["cuda"], **grant)]))
+        tuned = [*command, *_speed_flags(job["cuda"], **grant)]
+        grant = channel.ask("ran", **measure(tuned, huge_pages=job["cuda"] and grant["roomy"]))
     channel.close()
     sys.stderr.write(grant["output"])
     return int(grant["code"])
@@ -69,13 +69,13 @@ def _speed_flags(cuda: bool, threads: int, roomy: bool) -> list[str]:
     return ["--threads", str(threads + roomy), *[f"-Xcompiler={LARGE_HEAP}"] * roomy]
 
 
-def measure(command: list[str]) -> dict[str, Any]:
+def measure(command: list[str], huge_pages: bool = False) -> dict[str, Any]:
     process = subprocess.Popen(
         command,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         preexec_fn=_die_first,
-        env=_environment(command),
+        env=preloads.environment(command, huge_pages),
     )
     assert process.stdout
     output = process.stdout.read().decode(errors="replace")
@@ -88,21 +88,6 @@ def measure(command: list[str]) -> dict[str, Any]:
         "seconds": usage.ru_utime + usage.ru_stime,  # Not the clock's: the machine may be busy.
         "peak": usage.ru_maxrss * 1024,
     }
-
-
-def _environment(command: list[str]) -> dict[str, str]:
-    if LINE_TABLES.isdisjoint(command):
-        return dict(os.environ)
-    config = load_config()
-    library = f"{config['root']}/timeless.so"
-    with open(f"{library}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not os.path.exists(library):
-            source = os.path.join(os.path.dirname(__file__), "timeless.c")
-            subprocess.check_call(
-                [config["tools"]["cc"], "-shared", "-fPIC", source, "-o", library]
-            )
-    return {**os.environ, "LD_PRELOAD": f"{library} {os.environ.get('LD_PRELOAD', '')}".strip()}
 
 
 def _die_first() -> None:

@@ -28,11 +28,19 @@ def plan(cli, tmp_path):
         (page / "index.html").write_text(f'<a href="{wheel.name}">{wheel.name}</a>')
     env["WHEELFACTORY_TORCH_INDEX"] = tmp_path.as_uri() + "/{cuda}"
 
-    def run(*words, code=0):
-        done = cli("plan", "toy", *words, "--format", "json", code=code, env=env)
+    def run(*words, code=0, **more):
+        done = cli("plan", "toy", *words, "--format", "json", code=code, env=env | more)
         return done.stderr if code else json.loads(done.stdout)["builds"]
 
     return run
+
+
+def test_an_index_that_cannot_be_reached_is_not_blamed_on_the_versions(plan):
+    closed = "http://me:hunter2@127.0.0.1:9/{cuda}"
+    words = ["--torch", "2.99", "--cuda", "12.8"]
+    said = plan(*words, code=2, WHEELFACTORY_TORCH_INDEX=closed, UV_HTTP_RETRIES="0")
+    assert "cannot read http://" in said and "127.0.0.1:9/cu128/torch/: Connection refused" in said
+    assert "`torch-index`" in said and "other versions" not in said and "hunter2" not in said
 
 
 def test_cuda_is_the_frameworks_and_another_comes_from_its_own_index(plan):

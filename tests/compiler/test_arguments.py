@@ -53,6 +53,8 @@ def test_what_is_not_one_compile(line):
     "error",
     [
         "/src/a.cu(12): error: identifier x is undefined",
+        'At end of source: error: expected a ")"',
+        "<command-line>: fatal error: b.h: No such file or directory",
         "a.cpp:3:10: fatal error: b.h: No such file or directory",
         "nvcc fatal   : Unsupported gpu architecture 'compute_53'",
     ],

@@ -17,11 +17,12 @@ from tests.support.publishing import (
     version_of,
     whole_pages,
 )
-from tests.support.wheels import make_wheel, read_zip
+from tests.support.wheels import make_provenance, make_wheel, read_zip
 from wheelfactory import files
 from wheelfactory.errors import InputError, PublishError
 from wheelfactory.indexes import pages
 from wheelfactory.indexes.publish import publish
+from wheelfactory.spec.provenance import PatchRecord
 from wheelfactory.wheels.statement import read_statement
 
 CHANNEL = "cu130-torch2.11"
@@ -62,6 +63,22 @@ def test_pages_follow_the_simple_api(tmp_path, folder, cache):
     [stored] = folder.rglob("*.metadata")
     assert stored.read_bytes() in read_zip(wheel).values()
     assert 'href="toy-kernels/"' in (folder / "simple/index.html").read_text()
+
+
+def test_list_tells_a_patched_wheel_from_a_plain_one(cli, tmp_path, folder, cache):
+    plain = make_provenance()
+    patch = PatchRecord(name="fix.patch", sha256="0" * 64, text="")
+    source = plain.source.model_copy(update={"patches": (patch,)})
+    wheels = [
+        make_wheel(tmp_path, version="1.0", provenance=plain),
+        make_wheel(tmp_path, version="2.0", provenance=make_provenance(source=source)),
+    ]
+    publish(wheels, index_at(folder), cache)
+    rows = cli("list", "--index", folder).stdout.splitlines()[1:]
+    assert {row.split()[0]: "patched" in row for row in rows} == {
+        "toy==1.0": False,
+        "toy==2.0": True,
+    }
 
 
 def test_the_index_knows_how_a_wheel_was_made_without_the_wheel(tmp_path, folder, cache):

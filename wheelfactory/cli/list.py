@@ -41,6 +41,7 @@ def _row(file: "IndexFile") -> list[str]:
     reason = "".join(filter(str.isprintable, file.yank_reason))
     notes = {
         f"yanked: {reason}" if reason else "yanked": file.yanked,
+        "patched": file.patched,
         "reduced": file.reduced,
         "channel only": file.channel_only,
         "passed on a GPU": file.gpu_passed,

@@ -43,11 +43,10 @@ def run(args: argparse.Namespace) -> int:
     for file in thinning.doomed:
         print(f"remove  {file.filename}", flush=True)
     size = human_size(sum(file.size or 0 for file in thinning.doomed))
-    what = f"{len(thinning.doomed)} wheels ({size}) from {holder}"
-    if not args.yes and (args.dry_run or not thinning.doomed or not _agrees(what)):
-        say(
-            f"nothing was removed; --yes removes {what}" if thinning.doomed else "nothing to remove"
-        )
+    count = len(thinning.doomed)
+    what = f"{count} wheel{'s' * (count != 1)} ({size}) from {holder}"
+    if not args.yes and (args.dry_run or not count or not _agrees(what)):
+        say(f"nothing was removed; --yes removes {what}" if count else "nothing to remove")
         return 0
     prune.carry_out(holder, thinning)
     say(f"removed {what}")

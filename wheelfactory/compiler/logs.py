@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 COMPILER = re.compile(
-    r"^\S.*?(:\d+|\(\d+\)): (fatal |catastrophic )?error\b"
+    r"^(\S.*?(:\d+|\(\d+\))|At end of source|<command-line>): (fatal |catastrophic )?error\b"
     r"|^(nvcc|ptxas|nvlink)\b.*\b(fatal|error)\s+:"
     r"|undefined reference to|: cannot find -l|^CMake Error|^[\w+./-]+: (fatal )?error: "
 )

@@ -6,6 +6,7 @@ as they are, and no credential enters a sandbox. Only wheels are installed: noth
 
 import configparser
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -102,6 +103,11 @@ class Installer:
         with self.cache.scratch() as folder:
             argv = ["compile", "--no-header", "--no-annotate", *["--offline"] * self.cache.offline]
             done = self._uv([*argv, *write_inputs(inputs, folder)], folder)
+        if unreachable := re.search(r"Failed to fetch: `?([^\s`]+)", done.stderr):
+            fix = "Check the network, the proxy and the index's login."
+            fix += " `torch-index` names a mirror of PyTorch's." * bool(self._torch_backend())
+            why = done.stderr.strip().splitlines()[-1].split(": ", 1)[-1]
+            raise InputError(redact(f"cannot read {unreachable[1]}: {why}"), fix)
         if done.returncode:
             raise InputError(
                 f"no wheels satisfy the requirements on Python {self.target.python}:\n"

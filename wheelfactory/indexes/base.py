@@ -58,6 +58,7 @@ class IndexFile(NamedTuple):
     commit: str | None = None
     commit_time: int = 0
     ref: str | None = None
+    patched: bool = False
     variant: str | None = None
     options: Mapping[str, str] = {}
     reduced: bool | None = None  # None: not known.

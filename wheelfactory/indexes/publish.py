@@ -81,6 +81,7 @@ def describe(wheel: Wheel, statement: Statement | None) -> IndexFile:
         return file
     return file._replace(
         channel=made.target.channel,
+        patched=bool(made.source.patches),
         target_fields=made.target.model_dump(mode="json", exclude_defaults=True),
         **made.model_dump(include={"package", "digest", "revision"}, by_alias=False),
         **made.model_dump(include={"variant", "options", "reduced"}, by_alias=False),

@@ -85,7 +85,7 @@ def _pin_patches(draft: Draft, name: str, old: Source, patches: Sequence[PatchRe
         array.extend(patch_table(*each) for each in wanted)
         draft.set("sources", name, patches=array.multiline(True) if wanted else None)
         listed = tuple(file for _, file in wanted)
-        draft.changes.append(Change("patch", name, None, None, f"{len(listed)} patches", listed))
+        draft.changes.append(Change("patch", name, None, None, "patched with", listed))
 
 
 def _place(draft: Draft, name: str, old: Source, patch: PatchRecord) -> tuple[str | None, str]:

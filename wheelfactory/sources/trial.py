@@ -45,6 +45,7 @@ class Trial:
         self._advance(branch)
         _keep_wheels(out, self.settings.out)
         say(f"the trial passed, and your branch has moved to {commit[:7]}")
+        say(f"its wheels are now in {self.settings.out}")
 
     def _commit(self, draft: Draft, clone: Path) -> str:
         written = draft.save(self._inside(clone, self.manifest).parent)

@@ -84,6 +84,17 @@ def test_costs_are_learned_and_kept(tmp_path):
     assert later.estimate("new.cu", cuda=True).peak > 5 * GB > later.estimate("b.cpp", False).peak
 
 
+def test_the_time_left_counts_files_that_the_build_has_yet_to_start(tmp_path):
+    history = History(tmp_path / "costs.json")
+    for name in ("k/started.cu", "k/later.cu", "k/later.cpp", "k/left_out.cu", "k/removed.cu"):
+        history.learn(name, Cost(100, GB))
+        write_files(tmp_path, {name: ""})
+    (tmp_path / "k/removed.cu").unlink()
+    started = {"key": File("k/started.cu", cuda=True, expected=200)}
+    tally = Tally(started, history.foresee(tmp_path, ["left_*.cu"], archs=2))
+    assert tally.progress(cores=1) == (0, 3, 200 + 200 + 100)
+
+
 def test_the_time_left_follows_the_pace_of_the_finished_files():
     files = {name: File(name, cuda=True, expected=60) for name in "abcde"}
     assert Tally(files).progress(cores=2) == (0, 5, 150)

@@ -74,6 +74,8 @@ class Compiler:
             session = Session(
                 self.scheduler, history, lambda *said: _confirm(build, *said), elsewhere
             )
+            source, archs = bench.box.folder / "src", len(build.target.gpu_archs)
+            session.tally.foreseen = history.foresee(source, build.left_out(), archs)
             stack.enter_context(session.listening(bench.sockets / "scheduler"))
             stack.enter_context(self.store.relay(bench.sockets / "remote", task.warn))
             yield session

@@ -74,11 +74,7 @@ def launcher_config(
         "debug_info": build.provenance.expect.debug_info,
         "seeded": tools.seeded,
         "precompile": [build.fill(header, source=root / "src") for header in steps.precompile],
-        "leave_out": [
-            pattern.replace("{value}", value)
-            for option, value in build.omitted()
-            for pattern in option.leaves_out
-        ],
+        "leave_out": build.left_out(),
         "left_out_functions": steps.left_out_functions,
         "left_out_message": f"this {build.recipe.name} wheel was built with {options}, which left "
         "out the kernel {function}. Install a wheel built with that option widened or without it.",

@@ -3,12 +3,14 @@
 import contextlib
 import json
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
+from wheelfactory.compiler.tally import File
 from wheelfactory.spec.build import Build
 
 MB = 2**20
@@ -43,6 +45,17 @@ class History:
             alike = [cost for name, cost in self._costs.items() if name.endswith(".cu") == cuda]
         seconds, peak = map(max, zip(*alike or [UNKNOWN[cuda]], strict=True))
         return Cost(seconds + size / 1e4, int(peak * HEADROOM))
+
+    def foresee(self, source: Path, left_out: Sequence[str], archs: int) -> list[File]:
+        """The files that were compiled before, and that this source has too."""
+        with self._lock:
+            costs = dict(self._costs)
+        return [
+            File(name, cuda := name.endswith(".cu"), cost.seconds * (archs if cuda else 1))
+            for name, cost in costs.items()
+            if (source / name).is_file()
+            and not any(fnmatch(Path(name).name, pattern) for pattern in left_out)
+        ]
 
     def learn_from(self, job: Mapping[str, Any], measured: Mapping[str, Any]) -> None:
         """`job` is a gate's message. A file outside the source is a temporary probe."""

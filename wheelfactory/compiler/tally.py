@@ -18,6 +18,7 @@ class File:
 @dataclass
 class Tally:
     files: dict[str, File] = field(default_factory=dict)  # By the key of its command line.
+    foreseen: list[File] = field(default_factory=list)  # A build tool starts only so many at once.
 
     def finish(self, key: str, outcome: str) -> None:
         """A file compiled ahead of the real build is a miss, though the build then hits."""
@@ -41,6 +42,8 @@ class Tally:
     def progress(self, cores: int) -> tuple[int, int, float]:
         """Files done, files known, and the seconds that the rest should take."""
         now, known = time.monotonic(), list(self.files.values())
+        seen = {file.name for file in known}
+        known += [file for file in self.foreseen if file.name not in seen]
         pace = {cuda: _pace([f for f in known if f.cuda == cuda]) for cuda in (True, False)}
         left = [  # A file that is overdue is given as long again as it has overrun.
             max(1, abs(f.expected * pace[f.cuda] - (now - (f.started or now))))

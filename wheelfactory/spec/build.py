@@ -147,6 +147,14 @@ class Build:
         for name, option in self.recipe.options.items():
             yield from ((option, each) for each in option.values if each not in self.options[name])
 
+    def left_out(self) -> list[str]:
+        """Globs over the names of the source files that the options leave out."""
+        return [
+            pattern.replace("{value}", value)
+            for option, value in self.omitted()
+            for pattern in option.leaves_out
+        ]
+
     def is_made_by(self, filename: str | Path) -> bool:
         """Whether a wheel of that name has these inputs, and installs on this Python."""
         try:

@@ -15,10 +15,10 @@ def reference(q, k, v, causal):
 torch.manual_seed(0)
 compared = 0
 sizes, types = (32, 64, 96, 128, 160, 192, 224, 256), (torch.float16, torch.bfloat16)
-for size, dtype, causal in itertools.product(sizes, types, (False, True)):
-    inputs = [
-        torch.randn(2, 300, 4, size, device="cuda", dtype=dtype, requires_grad=True) for _ in "qkv"
-    ]
+batches = (2, 32)  # A batch that cannot fill the GPU goes to the split kernels.
+for size, dtype, causal, batch in itertools.product(sizes, types, (False, True), batches):
+    shape = (batch, 300, 4, size)
+    inputs = [torch.randn(shape, device="cuda", dtype=dtype, requires_grad=True) for _ in "qkv"]
     try:
         ours, expected = flash_attn_func(*inputs, causal=causal), reference(*inputs, causal)
         torch.testing.assert_close(ours.float(), expected, rtol=2e-2, atol=2e-2)

@@ -103,18 +103,20 @@ class Installer:
         with self.cache.scratch() as folder:
             argv = ["compile", "--no-header", "--no-annotate", *["--offline"] * self.cache.offline]
             done = self._uv([*argv, *write_inputs(inputs, folder)], folder)
-        if unreachable := re.search(r"Failed to fetch: `?([^\s`]+)", done.stderr):
+        if done.returncode:
+            raise self._unresolved(done.stderr.strip())
+        return done.stdout.splitlines()
+
+    def _unresolved(self, said: str) -> InputError:
+        if unreachable := re.search(r"Failed to fetch: `?([^\s`]+)", said):
             fix = "Check the network, the proxy and the index's login."
             fix += " `torch-index` names a mirror of PyTorch's." * bool(self._torch_backend())
-            why = done.stderr.strip().splitlines()[-1].split(": ", 1)[-1]
-            raise InputError(redact(f"cannot read {unreachable[1]}: {why}"), fix)
-        if done.returncode:
-            raise InputError(
-                f"no wheels satisfy the requirements on Python {self.target.python}:\n"
-                + redact(done.stderr.strip()),
-                "Choose other versions, loosen the constraints, or build the missing wheel first.",
-            )
-        return done.stdout.splitlines()
+            why = said.splitlines()[-1].split(": ", 1)[-1]
+            return InputError(redact(f"cannot read {unreachable[1]}: {why}"), fix)
+        return InputError(
+            f"no wheels satisfy the requirements on Python {self.target.python}:\n{redact(said)}",
+            "Choose other versions, loosen the constraints, or build the missing wheel first.",
+        )
 
     def _uv(self, argv: Argv, cwd: Path, stdin: str = "") -> CompletedProcess[str]:
         from uv import find_uv_bin

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelfactory import failures, files
+from wheelfactory import files
 from wheelfactory.ci.summary import ci_run_id
-from wheelfactory.compiler import workbench
+from wheelfactory.compiler import build_environment, failures
 from wheelfactory.compiler.compile import Compiler, UnmetRequirements
 from wheelfactory.environments import builders
-from wheelfactory.environments.place import Place
+from wheelfactory.environments.sandbox import Executor
 from wheelfactory.errors import BuildError, CheckError, WheelfactoryError
 from wheelfactory.progress import Task
 from wheelfactory.sources.tree import source_tree
@@ -55,7 +55,7 @@ class Pipeline:
 
     def source(self, build: Build, task: Task) -> tuple[Path, SourceRecord]:
         """The pristine tree, and its record with the submodules filled in."""
-        record, skip = build.provenance.source, build.steps.skip_submodules
+        record, skip = build.provenance.source, build.config.skip_submodules
         where = record.model_copy(update={"location": build.mirror or record.location})
         tree, found = source_tree(where, self.settings.cache, task.say, skip_submodules=skip)
         return tree, found.model_copy(update={"location": record.location})
@@ -65,29 +65,31 @@ class Pipeline:
     ) -> Path:
         """The labelled wheel, in `folder`. On a cluster, this and `check` run on nodes."""
         task.step("environment")
-        place, clean_place = builders.choose(build, self.settings, task.say)
-        if first := [build.fill(line) for line in build.steps.check_first]:
-            preflight(first, build.target, self.settings.cache, clean_place)
-        with self._compiled(build, tree, place, task) as (raw, bench):
+        executor, clean_executor = builders.choose(build, self.settings, task.say)
+        if first := [build.fill(line) for line in build.config.check_first]:
+            preflight(first, build.target, self.settings.cache, clean_executor)
+        with self._compiled(build, tree, executor, task) as (raw, environment):
             task.step("label")
-            made = {"source": source, "builder": bench.record}
+            made = {"source": source, "builder": environment.record}
             provenance = build.provenance.model_copy(update=made)
             with failures.keeping(build, self.settings.out, wheel=raw):
-                return finish(raw, folder, build.label, provenance, library_path=bench.libraries)
+                return finish(
+                    raw, folder, build.label, provenance, library_path=environment.libraries
+                )
 
     def check(
         self, build: Build, wheel: Path, links: Sequence[Path], task: Task, gpu: bool = True
     ) -> Report:
-        _, place = builders.choose(build, self.settings, lambda _: None)
-        return verify(wheel, self.settings.cache, place=place, find_links=links, gpu=gpu)
+        _, executor = builders.choose(build, self.settings, lambda _: None)
+        return verify(wheel, self.settings.cache, executor=executor, find_links=links, gpu=gpu)
 
     def log(self, build: Build) -> Path:
         return failures.log_path(build, self.settings.out)
 
     @contextlib.contextmanager
     def _compiled(
-        self, build: Build, tree: Path, place: Place, task: Task
-    ) -> Iterator[tuple[Path, workbench.Workbench]]:
+        self, build: Build, tree: Path, executor: Executor, task: Task
+    ) -> Iterator[tuple[Path, build_environment.BuildEnvironment]]:
         """If the backend asks for more build requirements, start again with them, and remember."""
         compiler, out = self.compiler, self.settings.out
         known = (
@@ -96,22 +98,22 @@ class Pipeline:
         )
         more = known.read_text().splitlines() if known.exists() else []
         while not compiler.cancelled.is_set():
-            with workbench.prepare(
-                build, tree, place, compiler.store, compiler.cores, more
-            ) as bench:
+            with build_environment.prepare(
+                build, tree, executor, compiler.store, compiler.cores, more
+            ) as environment:
                 task.step("compile")
                 self.log(build).parent.mkdir(parents=True, exist_ok=True)
                 try:
-                    raw = compiler.compile(build, bench, self.log(build), task)
+                    raw = compiler.compile(build, environment, self.log(build), task)
                 except WheelfactoryError as error:
                     if isinstance(error, UnmetRequirements) and {*error.requirements} - {*more}:
                         task.say(error.cause)
                         more += error.requirements
                         files.write(known, "\n".join(more))
                         continue
-                    with failures.keeping(build, out, bench=bench):
+                    with failures.keeping(build, out, environment=environment):
                         raise
-                yield raw, bench
+                yield raw, environment
                 return
         raise BuildError("interrupted")
 

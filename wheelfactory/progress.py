@@ -1,120 +1,128 @@
-"""Progress on stderr: a live table on a terminal, and plain lines anywhere else."""
+"""What running builds are doing. Messages go to the log, and progress to a callback."""
 
 import contextlib
-import sys
+import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
-from wheelfactory.compiler.tally import Tally
-from wheelfactory.process import redact
+log = logging.getLogger(__name__)
 
-PLAIN_SECONDS = 5
-QUIET_SECONDS = 120
+TICK_SECONDS = 0.5
 
 
 def duration(seconds: float) -> str:
     minutes, whole = divmod(round(seconds), 60)
     if minutes >= 60:
         return f"{minutes // 60}h{minutes % 60:02}m"
-    return f"{minutes}m{whole:02}s" if minutes else f"{whole}s"
+    if minutes:
+        return f"{minutes}m{whole:02}s"
+    return f"{whole}s"
+
+
+@dataclass(frozen=True)
+class BuildProgress:
+    """One running build, at one moment."""
+
+    title: str
+    step: str  # waiting, source, environment, compile, label or verify.
+    seconds: float
+    files_done: int = 0
+    files_total: int = 0  # It can grow, since a build tool shows its files a few at a time.
+    seconds_left: float = 0
+
+
+OnProgress = Callable[[Sequence[BuildProgress]], None]
+"""Is given every running build, at each new step and twice a second. Any thread may call it."""
+
+
+class CompileCounter(Protocol):
+    """What a task needs of `compiler.stats.CompileStats`, which is in a higher layer."""
+
+    def counts(self) -> dict[str, int]: ...
+
+    def progress(self, cores: int) -> tuple[int, int, float]: ...
 
 
 @dataclass
 class Task:
-    """One build's line. Whatever it says carries the build's name."""
+    """One running build. Its messages carry its title."""
 
     title: str
-    write: Callable[[str], None]
-    quiet_steps: bool = False
+    write: Callable[[str], None] | None = None  # Takes the messages in place of the log.
+    on_step: Callable[[], None] = lambda: None
     current: str = "waiting"
-    tally: Tally | None = None
+    stats: CompileCounter | None = None
     cores: int = 1
     started: float = field(default_factory=time.monotonic)
 
     def say(self, text: str) -> None:
-        self.write(redact(f"[{self.title}] {text}"))
+        if self.write:
+            self.write(f"[{self.title}] {text}")
+        else:
+            log.info("[%s] %s", self.title, text)
 
     def warn(self, text: str) -> None:
-        self.say(f"warning: {text}")
+        if self.write:
+            self.say(f"warning: {text}")
+        else:
+            log.warning("[%s] %s", self.title, text)
 
     def step(self, name: str) -> None:
         self.current = name
-        if not self.quiet_steps:
-            self.say(f"{name} (at {duration(self.seconds)})")
+        self.on_step()
 
-    def watch(self, tally: Tally, cores: int) -> None:
-        self.tally, self.cores = tally, cores
+    def watch(self, stats: CompileCounter, cores: int) -> None:
+        self.stats = stats
+        self.cores = cores
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self.started
 
-    def status(self) -> tuple[str, str]:
-        """What it is doing, and for how much longer."""
-        if self.current != "compile" or not self.tally or not self.tally.files:
-            return self.current, ""
-        done, total, left = self.tally.progress(self.cores)
-        return f"compile {done} of {total} files", f", about {duration(left)} left" * (done < total)
+    def snapshot(self) -> BuildProgress:
+        if self.current != "compile" or not self.stats:
+            return BuildProgress(self.title, self.current, self.seconds)
+        done, total, left = self.stats.progress(self.cores)
+        return BuildProgress(self.title, self.current, self.seconds, done, total, left)
 
 
 class Progress:
-    def __init__(self) -> None:
+    """The tasks of one run."""
+
+    def __init__(self, callback: OnProgress | None = None) -> None:
+        self._callback = callback
         self._tasks: list[Task] = []
-        self._terminal = sys.stderr.isatty()
-        self._write: Callable[[str], None] = self._print
+        self._lock = threading.Lock()
 
     @contextlib.contextmanager
     def task(self, title: str) -> Iterator[Task]:
-        task = Task(title, lambda line: self._write(line), quiet_steps=self._terminal)
+        task = Task(title, on_step=self._report)
         self._tasks.append(task)
         try:
             yield task
         finally:
             self._tasks.remove(task)
-
-    def shown(self) -> contextlib.AbstractContextManager[None]:
-        return self._live() if self._terminal else self._plain()
-
-    @staticmethod
-    def _print(line: str) -> None:
-        sys.stderr.write(f"{line}\n")
+            self._report()
 
     @contextlib.contextmanager
-    def _live(self) -> Iterator[None]:
-        from rich.console import Console
-        from rich.live import Live
-        from rich.table import Table
-        from rich.text import Text
+    def shown(self) -> Iterator[None]:
+        """Report at each tick, for as long as the block lasts."""
+        finished = threading.Event()
 
-        def table() -> Table:
-            grid = Table.grid(padding=(0, 2))
-            for task in list(self._tasks):
-                cells = Text(task.title, "bold"), Text("".join(task.status()), "cyan")
-                grid.add_row(*cells, Text(duration(task.seconds), "dim"))
-            return grid
+        def tick() -> None:
+            while not finished.wait(TICK_SECONDS):
+                self._report()
 
-        console = Console(stderr=True)
-        self._write = lambda line: console.print(Text(line), soft_wrap=True)
-        with Live(console=console, get_renderable=table, transient=True, redirect_stdout=False):
-            yield
-
-    @contextlib.contextmanager
-    def _plain(self) -> Iterator[None]:
-        """A line when a count has changed, and now and then anyway: CI stops a silent job."""
-        finished, last = threading.Event(), dict[str, tuple[str, float]]()
-
-        def report() -> None:
-            while not finished.wait(PLAIN_SECONDS):
-                for task in list(self._tasks):
-                    (doing, left), (before, when) = task.status(), last.get(task.title, ("", 0))
-                    if left and (doing != before or task.seconds > when + QUIET_SECONDS):
-                        last[task.title] = doing, task.seconds
-                        task.say(doing + left)
-
-        threading.Thread(target=report, daemon=True).start()
+        threading.Thread(target=tick, daemon=True).start()
         try:
             yield
         finally:
             finished.set()
+
+    def _report(self) -> None:
+        if self._callback:
+            with self._lock:  # So that a callback needs no lock of its own.
+                self._callback([task.snapshot() for task in list(self._tasks)])

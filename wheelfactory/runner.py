@@ -1,5 +1,6 @@
 """Run the builds of a plan side by side, on one budget. One that fails does not stop the rest."""
 
+import logging
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -15,9 +16,11 @@ from wheelfactory.errors import BuildError, WheelfactoryError
 from wheelfactory.indexes import open_index
 from wheelfactory.pipeline import Pipeline
 from wheelfactory.planning.plan import Item, in_order, in_wheelhouse
-from wheelfactory.progress import Progress, Task, duration
+from wheelfactory.progress import OnProgress, Progress, Task, duration
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.settings import Settings
+
+log = logging.getLogger(__name__)
 
 BUILD_OVERHEAD = 2**29  # What a build holds outside its compiles: setup.py with torch imported.
 
@@ -37,12 +40,16 @@ def local_pipeline(settings: Settings, builds: int = 1) -> Pipeline:
 
 
 def run(
-    items: list[Item], settings: Settings, pipeline: Pipeline | None = None, at_once: int = 0
+    items: list[Item],
+    settings: Settings,
+    pipeline: Pipeline | None = None,
+    at_once: int = 0,
+    on_progress: OnProgress | None = None,
 ) -> list[Item]:
     """The items again, in their order, with what became of each."""
     todo = in_order(items)
     files.output_folder(settings.out)
-    runner = _Runner(items, settings, pipeline or local_pipeline(settings, len(todo)))
+    runner = _Runner(items, settings, pipeline or local_pipeline(settings, len(todo)), on_progress)
     with runner.progress.shown(), ThreadPoolExecutor(at_once or builds_at_once(settings)) as pool:
         try:
             for item in todo:
@@ -55,9 +62,15 @@ def run(
 
 
 class _Runner:
-    def __init__(self, items: list[Item], settings: Settings, pipeline: Pipeline) -> None:
+    def __init__(
+        self,
+        items: list[Item],
+        settings: Settings,
+        pipeline: Pipeline,
+        on_progress: OnProgress | None,
+    ) -> None:
         self.items, self.settings, self.pipeline = items, settings, pipeline
-        self.progress = Progress()
+        self.progress = Progress(on_progress)
         self.futures: dict[int, Future[Item]] = {}
 
     def result(self, item: Item) -> Item:
@@ -75,17 +88,23 @@ class _Runner:
             except (WheelfactoryError, OSError) as error:
                 code = getattr(error, "exit_code", 1)
                 item = replace(item, status="failed", reason=str(error), exit_code=code)
-            counts = task.tally.counts() if task.tally else None
+            counts = task.stats.counts() if task.stats else None
             if not self.pipeline.compiler.cancelled.is_set():
-                task.say(f"error: {item.reason}" if item.reason else _summary(task, counts))
-            log = self.pipeline.log(build)
+                if item.reason:
+                    log.error("[%s] %s", task.title, item.reason)
+                else:
+                    task.say(_summary(task, counts))
+            log_file = self.pipeline.log(build)
             return replace(
-                item, seconds=task.seconds, counts=counts, log=log if log.exists() else None
+                item,
+                seconds=task.seconds,
+                counts=counts,
+                log=log_file if log_file.exists() else None,
             )
 
     def _shared_wheel(self, build: Build) -> Path | None:
         """An abi3 wheel is built once, for the oldest Python."""
-        if build.steps.abi3:
+        if build.config.abi3:
             oldest = next(
                 i for i in in_order(self.items) if i.build and i.build.family == build.family
             )
@@ -99,7 +118,7 @@ class _Runner:
         for item in self.items:
             other = item.build
             if not other or other.recipe.names().isdisjoint(
-                map(canonicalize_name, build.steps.needs)
+                map(canonicalize_name, build.config.needs)
             ):
                 continue
             if (other.target.python, other.target.channel) != (

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.git import write_files
 from wheelfactory.cluster import snapshots
-from wheelfactory.environments.place import Box, Place
+from wheelfactory.environments.sandbox import Executor, Sandbox
 
 
 @pytest.fixture
@@ -14,11 +14,13 @@ def boxes(tmp_path, cache):
     write_files(tmp_path / "tree", {"a.cu": "a", "old.h": "old", "same.h": "same"})
     for name in ("build", "node"):
         shutil.copytree(tmp_path / "tree", tmp_path / name / "src")
-    return [Box(Place(engine="podman"), cache, tmp_path / name) for name in ("build", "node")]
+    return [
+        Sandbox(Executor(engine="podman"), cache, tmp_path / name) for name in ("build", "node")
+    ]
 
 
 def test_only_changed_sources_travel(tmp_path, boxes):
-    build, node = (box.folder for box in boxes)
+    build, node = (sandbox.folder for sandbox in boxes)
     watcher = snapshots.Watcher(tmp_path / "tree", build)
     assert watcher.changes() == {}
     made = {"src/a.cu": "edited", "src/gen/new.h": "new", "tmp/cmake/config.h": "config"}
@@ -39,9 +41,9 @@ def test_a_link_does_not_lead_a_change_out_of_the_folder(tmp_path, boxes):
 
 def test_a_compile_that_read_another_header_is_told_apart(boxes):
     depfile = "a.o: a.cu \\\n /wheelfactory/src/two\\ words.h /usr/include/stdio.h\n"
-    for box in boxes:
-        (box.folder / "src/two words.h").write_text("1")
-    here, there = (snapshots.inputs(depfile, "/wheelfactory/src", box) for box in boxes)
+    for sandbox in boxes:
+        (sandbox.folder / "src/two words.h").write_text("1")
+    here, there = (snapshots.inputs(depfile, "/wheelfactory/src", sandbox) for sandbox in boxes)
     assert [path.name for path in here] == ["a.cu", "two words.h"]
     assert snapshots.fingerprint(here) == snapshots.fingerprint(there, time.time() + 1)
     assert snapshots.fingerprint(there, time.time() - 600) is None  # Written while it compiled.

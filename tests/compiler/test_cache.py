@@ -26,10 +26,11 @@ from tests.support.projects import (
     toy_torch,
     write_recipe,
 )
-from wheelfactory import cache_upkeep, files
+from wheelfactory import files
 from wheelfactory.cache import Cache
 from wheelfactory.compiler.remote import TeamServer
 from wheelfactory.environments import conda
+from wheelfactory.maintenance import cache_upkeep
 
 pytestmark = pytest.mark.slow
 NVCC = "cuda-version=13.0 cuda-nvcc-impl cuda-cudart-dev cuda-cuobjdump gxx_impl_linux-64=12"

@@ -6,7 +6,7 @@ import pytest
 from tests.support.git import write_files
 from wheelfactory.compiler.history import Cost, History
 from wheelfactory.compiler.scheduler import Scheduler, Ticket
-from wheelfactory.compiler.tally import File, Tally
+from wheelfactory.compiler.stats import CompileStats, File
 from wheelfactory.environments import machine
 
 GB = 2**30
@@ -91,12 +91,12 @@ def test_the_time_left_counts_files_that_the_build_has_yet_to_start(tmp_path):
         write_files(tmp_path, {name: ""})
     (tmp_path / "k/removed.cu").unlink()
     started = {"key": File("k/started.cu", cuda=True, expected=200)}
-    tally = Tally(started, history.foresee(tmp_path, ["left_*.cu"], archs=2))
-    assert tally.progress(cores=1) == (0, 3, 200 + 200 + 100)
+    stats = CompileStats(started, history.foresee(tmp_path, ["left_*.cu"], archs=2))
+    assert stats.progress(cores=1) == (0, 3, 200 + 200 + 100)
 
 
 def test_the_time_left_follows_the_pace_of_the_finished_files():
     files = {name: File(name, cuda=True, expected=60) for name in "abcde"}
-    assert Tally(files).progress(cores=2) == (0, 5, 150)
+    assert CompileStats(files).progress(cores=2) == (0, 5, 150)
     files["a"].took, files["a"].outcome = 6, "miss"
-    assert Tally(files).progress(cores=2) == (1, 5, 12)
+    assert CompileStats(files).progress(cores=2) == (1, 5, 12)

@@ -74,7 +74,7 @@ def test_a_draft_of_a_torch_extension_knows_the_usual_traps(cli, tmp_path):
     assert (recipe.git, recipe.frameworks) == (repo.as_uri(), ("torch",))
     assert (recipe.version_file, recipe.binaries) == (("fast_op/__init__.py",), ("fast_op/_C.*so",))
     assert recipe.env == {"FAST_OP_FORCE_BUILD": "TRUE"}
-    assert recipe.steps(Facts(versions={"torch": "2.14.0"})).replace_flags
+    assert recipe.config(Facts(versions={"torch": "2.14.0"})).replace_flags
 
 
 @pytest.mark.parametrize(

@@ -32,9 +32,9 @@ def test_lists_add_up_tables_merge_and_the_last_value_wins(load):
         when = { variant = ["one", "two"] }
         gcc = 14
     """)
-    one = recipe.steps(Facts(("one",), versions={"version": "2.0.0.dev0"}))
+    one = recipe.config(Facts(("one",), versions={"version": "2.0.0.dev0"}))
     assert (one.requires, one.gcc, one.env) == (("a", "b"), "13", {"A": "1", "B": "2"})
-    both = recipe.steps(Facts(("one", "two")))  # The version is not known.
+    both = recipe.config(Facts(("one", "two")))  # The version is not known.
     assert (both.requires, both.gcc, both.env["B"]) == (("a", "b", "c"), "14", "1")
 
 

@@ -28,11 +28,11 @@ CXX20 = {"-std=c++17": "-std=c++20"}
 HEADS_160, HEADS_224 = {"head-dims": "160"}, {"head-dims": "128,224"}
 
 
-def steps(name, frameworks="", source="git", archs=(90,), options=None, **versions):
+def config(name, frameworks="", source="git", archs=(90,), options=None, **versions):
     recipe = find_recipe(name, ROOT)
     variants = recipe.choose_variants(frameworks.split())
     chosen = recipe.choose_options(options or {})
-    return recipe.steps(Facts(variants, chosen, source, "x86_64", versions, archs))
+    return recipe.config(Facts(variants, chosen, source, "x86_64", versions, archs))
 
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
@@ -44,7 +44,7 @@ def test_a_shipped_recipe_is_whole(recipe):
     for path in recipe.folder.glob("*.py"):
         ast.parse(path.read_text(), feature_version=(3, 8))
     for variant in recipe.variants or [""]:
-        found = steps(recipe.name, variant, version="1.13" if variant == "paddle" else "2.21")
+        found = config(recipe.name, variant, version="1.13" if variant == "paddle" else "2.21")
         assert found.binaries and found.imports and found.smoke_test and not found.refuse
     assert f"`{recipe.name}`" in (ROOT / "docs/guides/recipes.md").read_text()
 
@@ -56,13 +56,13 @@ def test_no_name_or_alias_means_two_recipes():
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
 def test_a_torch_and_a_cuda_of_the_future_are_not_refused(recipe):
     variant = next(iter(recipe.variants), "")
-    assert not steps(recipe.name, variant, version="9", torch="3.7", cuda="14.1").refuse
+    assert not config(recipe.name, variant, version="9", torch="3.7", cuda="14.1").refuse
 
 
 @pytest.mark.parametrize("name", ["flash-attention", "flash-attn-3", "mamba-ssm", "grouped-gemm"])
 def test_cxx17_gives_way_to_cxx20_from_torch_2_14(name):
-    assert steps(name, torch="2.13.0").replace_flags == {}
-    assert steps(name, torch="2.14.0a0+abc").replace_flags == CXX20
+    assert config(name, torch="2.13.0").replace_flags == {}
+    assert config(name, torch="2.14.0a0+abc").replace_flags == CXX20
 
 
 @pytest.mark.parametrize(
@@ -90,12 +90,12 @@ def test_cxx17_gives_way_to_cxx20_from_torch_2_14(name):
     ],
 )
 def test_one_change_makes_a_build_impossible(name, facts, change, reason):
-    assert steps(name, **facts).refuse is None
-    assert reason in steps(name, **{**facts, **change}).refuse
+    assert config(name, **facts).refuse is None
+    assert reason in config(name, **{**facts, **change}).refuse
 
 
 def test_transformer_engine_from_git_is_one_labelled_wheel():
-    found = steps("te", "pytorch jax", version="2.21.0.dev0", cuda="13.0")
+    found = config("te", "pytorch jax", version="2.21.0.dev0", cuda="13.0")
     assert (found.distribution, found.labelled) == ("transformer-engine", True)
     assert found.frameworks == ("torch", "jax") and len(found.binaries) == 3
     assert found.imports == ("transformer_engine.pytorch", "transformer_engine.jax")
@@ -104,7 +104,7 @@ def test_transformer_engine_from_git_is_one_labelled_wheel():
 
 @pytest.mark.parametrize(("framework", "name"), [("pytorch", "torch"), ("jax", "jax")])
 def test_a_release_extension_has_no_label_and_takes_only_nvidias_own_set(framework, name):
-    found = steps("te", framework, "sdist", version="2.21.0", cuda="13.0")
+    found = config("te", framework, "sdist", version="2.21.0", cuda="13.0")
     assert found.sdist == found.distribution == f"transformer-engine-{name}"
     assert not found.labelled and not found.gpu_code
     assert found.check_first == ("transformer-engine-cu{cuda-major}=={version}",)
@@ -118,13 +118,13 @@ def test_a_release_extension_has_no_label_and_takes_only_nvidias_own_set(framewo
     [("1.13", "replace", False), ("2.17", "project", False), ("2.18.0.dev0", "project", True)],
 )
 def test_transformer_engine_follows_its_build_system(version, mode, frontend):
-    found = steps("te", "pytorch", version=version)
+    found = config("te", "pytorch", version=version)
     assert (found.arch_mode, "nvidia-cudnn-frontend" in found.requires) == (mode, frontend)
 
 
 def test_the_commits_that_need_mathdx_get_it():
     versions = ["2.7", "2.8", "2.10.0.dev0", "2.11.0.dev0"]
-    needs = ["nvidia-mathdx==25.1.1" in steps("te", version=each).requires for each in versions]
+    needs = ["nvidia-mathdx==25.1.1" in config("te", version=each).requires for each in versions]
     assert needs == [False, True, True, False]
 
 
@@ -133,25 +133,25 @@ def test_the_commits_that_need_mathdx_get_it():
     [("2.7", "12.9", ""), ("2.8", "12.8", ";100a"), ("2.8", "12.9", ";100a;103a")],
 )
 def test_transformer_engine_2_8_gets_the_forms_that_fp4_needs(version, cuda, added):
-    found = steps("te", archs=(90, 100), version=version, cuda=cuda)
+    found = config("te", archs=(90, 100), version=version, cuda=cuda)
     assert found.env["NVTE_CUDA_ARCHS"] == "{archs-plain}" + added
 
 
 @pytest.mark.parametrize(("cuda", "cudnn"), [("12.8", "cu12"), ("13.0", "cu13")])
 def test_the_core_alone_brings_the_libraries_of_its_cuda(cuda, cudnn):
-    found = steps("te", "core", version="2.21", cuda=cuda)
+    found = config("te", "core", version="2.21", cuda=cuda)
     for listed in (found.requires, found.run_requires):
         assert [name for name in listed if "cudnn-cu" in name] == [f"nvidia-cudnn-{cudnn}"]
 
 
 @pytest.mark.parametrize("framework", ["pytorch", "jax", "core"])
 def test_transformer_engine_brings_curand_since_torch_2_15_does_not(framework):
-    assert "nvidia-curand" in steps("te", framework, version="2.21", cuda="13.2").run_requires
+    assert "nvidia-curand" in config("te", framework, version="2.21", cuda="13.2").run_requires
 
 
 def test_only_2_8_and_2_9_need_their_download_patched_out():
     def patched(version):
-        return bool(steps("te", "pytorch", "sdist", version=version).patches)
+        return bool(config("te", "pytorch", "sdist", version=version).patches)
 
     assert list(map(patched, ["2.7.0", "2.8.0", "2.9.0", "2.10.0"])) == [False, True, True, False]
 
@@ -182,7 +182,7 @@ def test_a_mixed_transformer_engine_set_is_named():
 
 def test_flash_attention_3_compiles_for_ampere_only_when_asked():
     def disabled(*archs):
-        return steps("flash-attention-3", archs=archs).env["FLASH_ATTENTION_DISABLE_SM80"]
+        return config("flash-attention-3", archs=archs).env["FLASH_ATTENTION_DISABLE_SM80"]
 
     assert (disabled(90), disabled(86, 90)) == ("TRUE", "FALSE")
 

@@ -106,7 +106,7 @@ def test_a_hash_that_was_seen_runs_no_git_and_imports_nothing_heavy(repo, cache)
     assert read_file(record, "kernel.cu", cache) == TEXT
     script = (
         "import json, pathlib, sys; from wheelfactory.cache import Cache;"
-        "from wheelfactory.sources import modes, resolve, tree;"
+        "from wheelfactory.planning import modes; from wheelfactory.sources import resolve, tree;"
         "cache = Cache(pathlib.Path(sys.argv[1]));"
         "record = resolve.resolve_git(sys.argv[2], cache, githash=sys.argv[3]);"
         "print(json.dumps([resolve.read_file(record, 'kernel.cu', cache), list(sys.modules)]))"

@@ -10,7 +10,7 @@ from tests.support.machine import need
 from tests.support.wheels import make_wheel, read_zip
 from tests.wheels import toys
 from tests.wheels.toys import EXTENSION, built, calls, errors, extension, named, torch_extension
-from wheelfactory.environments.place import Place
+from wheelfactory.environments.sandbox import Executor
 from wheelfactory.errors import CheckError
 from wheelfactory.spec.label import Label
 from wheelfactory.spec.target import Target
@@ -106,7 +106,7 @@ def test_undeclared_requirement_is_refused(tmp_path, cache):
 
 
 def test_import_that_needs_a_file_of_the_builder_is_refused(tmp_path, cache):
-    need(Place().isolates(cache), "user namespaces, for the sandbox")
+    need(Executor().isolates(cache), "user namespaces, for the sandbox")
     (tmp_path / "table").touch()
     files = {"toy/__init__.py": f"open({str(tmp_path / 'table')!r})"}
     assert "FileNotFoundError" in errors(verify(built(tmp_path, files=files), cache), "import")
@@ -150,14 +150,16 @@ def test_a_framework_that_lives_in_an_image_is_the_one_judged(tmp_path, cache, b
     argv = ["podman", "build", "--quiet", "--pull=never", tmp_path]
     image = subprocess.check_output(argv, text=True).split()[-1]
     try:
-        place = Place("podman", image, supplies_framework=True)
+        executor = Executor("podman", image, supplies_framework=True)
         target = Target(
-            python=place.supplier.python, machine=toys.MACHINE, frameworks=place.supplier.frameworks
+            python=executor.supplier.python,
+            machine=toys.MACHINE,
+            frameworks=executor.supplier.frameworks,
         )
         files = {"toy/_ext.abi3.so": torch_extension()}
         raw = make_wheel(tmp_path, files=files, tag=f"cp39-abi3-linux_{toys.MACHINE}")
         stated = toys.provenance().model_copy(update={"target": target})
-        report = verify(finish(raw, tmp_path / "out", Label("x"), stated), cache, place=place)
+        report = verify(finish(raw, tmp_path / "out", Label("x"), stated), cache, executor=executor)
     finally:
         subprocess.run(["podman", "rmi", image], capture_output=True)
     assert report.passed, report.failures

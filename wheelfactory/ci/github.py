@@ -87,7 +87,7 @@ def _source(settings: Settings, build: Build, manifest: Manifest | None) -> dict
         return {}
     if settings.version:
         return {"version": settings.version}
-    if source.kind == "sdist" and source.location == build.steps.sdist:
+    if source.kind == "sdist" and source.location == build.config.sdist:
         return {"version": source.version}
     return {"githash": None if source.dirty else source.commit}
 

@@ -15,6 +15,7 @@ import sys
 from collections.abc import Sequence
 
 from wheelfactory import __version__
+from wheelfactory.cli.log import add_verbosity_flags, show_log
 from wheelfactory.errors import InputError, WheelfactoryError
 
 COMMANDS = {
@@ -73,7 +74,10 @@ def dispatch(words: Sequence[str]) -> int:
         f"wheelfactory {name}", description=SUMMARIES[name], allow_abbrev=False
     )
     command.configure(parser)
-    return int(command.run(parser.parse_intermixed_args(words[1:])))
+    add_verbosity_flags(parser)
+    args = parser.parse_intermixed_args(words[1:])
+    show_log(args)
+    return int(command.run(args))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

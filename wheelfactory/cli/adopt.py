@@ -28,11 +28,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory.environments.place import Place
+    from wheelfactory.environments.sandbox import Executor
     from wheelfactory.wheels.adopt import adopt
 
     settings = settings_from(args)
-    hints, place = verify.target_from(args, settings)
+    hints, executor = verify.target_from(args, settings)
     results, worst = [], 0
     for wheel in args.wheels:
         say(f"adopting {wheel.name}")
@@ -44,7 +44,8 @@ def run(args: argparse.Namespace) -> int:
                 hints,
                 template=settings.label,
                 revision=settings.revision,
-                place=place or Place(sandbox=settings.sandbox, torch_index=settings.torch_index),
+                executor=executor
+                or Executor(sandbox=settings.sandbox, torch_index=settings.torch_index),
                 find_links=args.find_links,
                 library_path=args.library_path,
             )

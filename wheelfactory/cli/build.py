@@ -55,11 +55,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _build(items: "list[Item]", settings: "Settings") -> "list[Item]":
-    if settings.ray:
-        from wheelfactory.cluster import run
-    else:
-        from wheelfactory.runner import run
-    return run(items, settings)
+    from wheelfactory import cluster, runner
+    from wheelfactory.cli.build_progress import build_progress
+
+    with build_progress() as on_progress:
+        if settings.ray:
+            return cluster.run(items, settings, on_progress=on_progress)
+        return runner.run(items, settings, on_progress=on_progress)
 
 
 def _check_publishable(items: "list[Item]", index: "Index") -> None:

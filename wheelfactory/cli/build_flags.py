@@ -24,6 +24,7 @@ def add_selection_flags(parser: argparse.ArgumentParser) -> None:
         metavar="TARGET",
         help="a recipe's name or file, a git URL or a path (default: wheelfactory.toml's matrix)",
     )
+    add_project_flags(parser)
     flag = parser.add_argument_group("source").add_argument
     flag("--githash", metavar="H", help="a commit, short or full")
     flag("--ref", metavar="R", help="a branch, a tag or pull/N/head")
@@ -49,6 +50,9 @@ def add_selection_flags(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument_group("inputs").add_argument
     flag("--option", action="append", metavar="K=V", help="a recipe option")
     flag("--env", action="append", metavar="K=V", help="a build variable; recorded in the wheel")
+    flag("--with", dest="with_", action="append", metavar="REQUIREMENT", help="for the build")
+    flag("--conda", action="append", metavar="PACKAGE", help="from conda-forge, for the build")
+    flag("--for-model", action="append", metavar="CONFIG", help="choose options for this model")
     flag("-c", "--constraints", action="append", metavar="FILE", help="for build requirements")
     flag("--revision", metavar="N", help="supersede a published wheel")
     flag("--label", metavar="TEMPLATE", help="the local version's template, or none")
@@ -59,11 +63,25 @@ def add_selection_flags(parser: argparse.ArgumentParser) -> None:
     add_builder_flags(parser)
 
 
+def add_project_flags(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument_group("a whole project").add_argument
+    flag(
+        "-r",
+        "--requirements",
+        action="append",
+        metavar="FILE",
+        help="a requirements file, pyproject.toml, uv.lock, pylock.toml or poetry.lock",
+    )
+    flag("--extra", action=Joined, metavar=LIST, help="the project's extras")
+    flag("--group", action=Joined, metavar=LIST, help="the project's dependency groups")
+
+
 def add_builder_flags(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument_group("builder").add_argument
     flag("--builder", metavar="auto|podman|docker|local")
     flag("--jobs", metavar="N", help="cores for the whole run (default: all)")
     flag("--memory", metavar="SIZE", help="memory for the whole run (default: what is available)")
+    flag("--plain", action="store_true", default=None, help="turn every speed-up off")
     flag("--out", metavar="DIR", help="default: ./wheelhouse")
     flag("--cache-remote", metavar="DIR_OR_URL", help="a compiler cache that a team shares")
     add_settings_flags(parser)

@@ -26,9 +26,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory.sources.bump import bump
-    from wheelfactory.sources.capture import capture
-    from wheelfactory.sources.trial import prepare_trial
+    from wheelfactory.pinning.bump import bump
+    from wheelfactory.pinning.capture import capture
+    from wheelfactory.pinning.trial import prepare_trial
     from wheelfactory.spec.manifest import FILE_NAME
     from wheelfactory.spec.settings import find_file
 

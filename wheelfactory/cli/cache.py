@@ -13,10 +13,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory import cache_upkeep
     from wheelfactory.cli.upload_progress import human_size
     from wheelfactory.compiler.store import Store
     from wheelfactory.errors import InputError
+    from wheelfactory.maintenance import cache_upkeep
 
     settings = settings_from(args)
     cache = settings.cache

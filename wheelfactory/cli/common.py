@@ -2,13 +2,16 @@
 
 import argparse
 import json
-import sys
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from wheelfactory.spec.settings import Settings
+
+
+log = logging.getLogger(__name__)
 
 
 def add_settings_flags(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +32,7 @@ def settings_from(args: argparse.Namespace) -> "Settings":
 
 
 def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    log.info("%s", text)
 
 
 def print_json(value: object) -> None:

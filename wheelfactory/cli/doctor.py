@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory.doctor import examine
+    from wheelfactory.maintenance.doctor import examine
 
     findings = []
     for finding in examine(settings_from(args), args.round_trip):

@@ -14,9 +14,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory import revisit
+    from wheelfactory.maintenance.rebuild import rebuild
 
-    wheel, differences = revisit.rebuild(args.wheel, settings_from(args), args.reuse_objects)
+    wheel, differences = rebuild(args.wheel, settings_from(args), args.reuse_objects)
     if args.json:
         print_json({"wheel": wheel, "identical": not differences, "differences": differences})
     elif differences:

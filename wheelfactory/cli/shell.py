@@ -13,7 +13,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory import failures, revisit
+    from wheelfactory.compiler import failures
+    from wheelfactory.maintenance.shell import shell
 
     settings = settings_from(args)
-    return revisit.shell(failures.find(args.name, settings.out), settings, args.command)
+    return shell(failures.find(args.name, settings.out), settings, args.command)

@@ -11,7 +11,7 @@ from wheelfactory.cli.common import add_settings_flags, print_json, say, setting
 from wheelfactory.errors import InputError, WheelfactoryError
 
 if TYPE_CHECKING:
-    from wheelfactory.environments.place import Place
+    from wheelfactory.environments.sandbox import Executor
     from wheelfactory.spec.settings import Settings
     from wheelfactory.wheels.infer import Hints
     from wheelfactory.wheels.report import Report
@@ -57,11 +57,11 @@ def add_target_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     settings = settings_from(args)
-    hints, place = target_from(args, settings)
+    hints, executor = target_from(args, settings)
     results, worst = [], 0
     for wheel in args.wheels:
         try:
-            report = _verify(wheel, args, settings, hints, place)
+            report = _verify(wheel, args, settings, hints, executor)
         except WheelfactoryError as error:
             results.append(failure_as_json(wheel, error))
             worst = max(worst, error.exit_code)
@@ -75,15 +75,17 @@ def run(args: argparse.Namespace) -> int:
     return worst
 
 
-def target_from(args: argparse.Namespace, settings: "Settings") -> tuple["Hints", "Place | None"]:
+def target_from(
+    args: argparse.Namespace, settings: "Settings"
+) -> tuple["Hints", "Executor | None"]:
     from wheelfactory.environments.probe import probe
     from wheelfactory.spec import target
     from wheelfactory.spec.archs import parse_archs
     from wheelfactory.wheels.infer import Hints
 
-    place = _matched(args.for_match, settings) if args.for_match else None
+    executor = _matched(args.for_match, settings) if args.for_match else None
     versions = {"torch": args.for_torch, "jax": args.for_jax}
-    if place and any([args.for_python, *versions.values()]):
+    if executor and any([args.for_python, *versions.values()]):
         raise InputError("--match already names the Python and framework", "Give one or the other.")
     hints = Hints(
         python=args.for_python and target.parse_python(args.for_python),
@@ -98,10 +100,10 @@ def target_from(args: argparse.Namespace, settings: "Settings") -> tuple["Hints"
         imports=tuple(args.imports),
         requires=tuple(map(_requirement, args.requires)),
         smoke_test=args.smoke_test and files.read_text(args.smoke_test),
-        around=place.supplier if place else probe(str(python_of(None))),
-        match=bool(place),
+        around=executor.supplier if executor else probe(str(python_of(None))),
+        match=bool(executor),
     )
-    return hints, place
+    return hints, executor
 
 
 def python_of(name: str | None) -> Path:
@@ -140,7 +142,7 @@ def _verify(
     args: argparse.Namespace,
     settings: "Settings",
     hints: "Hints",
-    place: "Place | None",
+    executor: "Executor | None",
 ) -> "Report":
     from wheelfactory.wheels import verify
     from wheelfactory.wheels.archive import read_wheel
@@ -148,13 +150,17 @@ def _verify(
 
     opened, statement, report = read_wheel(wheel), read_statement(wheel), None
     say(f"verifying {wheel.name}")
-    if args.gpu and statement and not hints.overrides and not (place and place.image):
+    if args.gpu and statement and not hints.overrides and not (executor and executor.image):
         report = verify.verify_on_gpu(statement, wheel, python_of(args.for_match), hints)
     if not report:
         _require_full_install(wheel)
-        place = place or verify.default_place(opened, settings.sandbox, settings.torch_index)
+        executor = executor or verify.default_executor(
+            opened, settings.sandbox, settings.torch_index
+        )
         links = [wheel.parent, *args.find_links]
-        report = verify.verify(wheel, settings.cache, place=place, find_links=links, hints=hints)
+        report = verify.verify(
+            wheel, settings.cache, executor=executor, find_links=links, hints=hints
+        )
     stated = opened.provenance
     if stated and (
         report.target not in (None, stated.target) or hints.overrides or hints.smoke_test
@@ -189,14 +195,14 @@ def _exit_code(report: "Report", need_gpu: bool) -> int:
     return 0 if report.passed else 1
 
 
-def _matched(name: str, settings: "Settings") -> "Place":
+def _matched(name: str, settings: "Settings") -> "Executor":
     from wheelfactory.environments import container, probe
-    from wheelfactory.environments.place import Place
+    from wheelfactory.environments.sandbox import Executor
 
     if venv := probe.local_path(name):
-        return Place(supplies_framework=True, sandbox=settings.sandbox, venv=venv)
+        return Executor(supplies_framework=True, sandbox=settings.sandbox, venv=venv)
     choice = "auto" if settings.builder == "local" else settings.builder
-    return Place(container.require_engine(choice, f"the image {name}"), name, True)
+    return Executor(container.require_engine(choice, f"the image {name}"), name, True)
 
 
 def _requirement(text: str) -> str:

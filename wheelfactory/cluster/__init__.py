@@ -7,11 +7,13 @@ import sys
 from wheelfactory.cluster.connection import connected
 from wheelfactory.errors import InputError
 from wheelfactory.planning.plan import Item
-from wheelfactory.progress import Task
+from wheelfactory.progress import OnProgress, Task
 from wheelfactory.spec.settings import Settings
 
 
-def run(items: list[Item], settings: Settings) -> list[Item]:
+def run(
+    items: list[Item], settings: Settings, *, on_progress: OnProgress | None = None
+) -> list[Item]:
     """As `runner.run`, on the cluster that `settings.ray` names."""
     if not importlib.util.find_spec("ray"):
         raise InputError("--ray needs Ray", "Install it: pip install 'wheelfactory[ray]'.")
@@ -19,4 +21,4 @@ def run(items: list[Item], settings: Settings) -> list[Item]:
     with contextlib.redirect_stdout(sys.stderr), connected(settings):
         from wheelfactory.cluster.driver import drive
 
-        return drive(items, settings, Task("ray", lambda line: print(line, file=sys.stderr)))
+        return drive(items, settings, Task("ray"), on_progress)

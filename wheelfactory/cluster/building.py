@@ -8,21 +8,23 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wheelfactory import failures, files
+from wheelfactory import files
 from wheelfactory.cluster import compiling, snapshots
 from wheelfactory.cluster.compiling import Order
 from wheelfactory.cluster.depot import DriverStore
 from wheelfactory.cluster.kit import Kit, Tree
 from wheelfactory.cluster.line import Line
 from wheelfactory.cluster.nodes import interruptible
+from wheelfactory.compiler import failures
+from wheelfactory.compiler.build_environment import BuildEnvironment
 from wheelfactory.compiler.compile import Compiler
 from wheelfactory.compiler.history import Cost
 from wheelfactory.compiler.scheduler import Scheduler
 from wheelfactory.compiler.session import Elsewhere, Message
-from wheelfactory.compiler.workbench import Workbench
 from wheelfactory.environments import machine
 from wheelfactory.errors import WheelfactoryError
 from wheelfactory.pipeline import Pipeline
+from wheelfactory.compiler.stats import CompileStats
 from wheelfactory.progress import Task
 from wheelfactory.runner import local_pipeline
 from wheelfactory.spec.build import Build
@@ -54,6 +56,9 @@ class _Reporter(Task):
     def say(self, text: str) -> None:
         self.line.call("say", text)
 
+    def warn(self, text: str) -> None:
+        self.line.call("warn", text)
+
     def step(self, name: str) -> None:
         self.current = name
         self.line.call("step", name)
@@ -64,7 +69,7 @@ class _Reporter(Task):
         self._report()
 
     def _report(self) -> None:
-        known = dict(self.tally.files) if self.tally else {}
+        known = dict(self.stats.files) if isinstance(self.stats, CompileStats) else {}
         offset, text = self.sent, None
         with contextlib.suppress(FileNotFoundError), self.log.open("rb") as file:
             offset = file.seek(offset if offset <= self.log.stat().st_size else 0)
@@ -73,7 +78,7 @@ class _Reporter(Task):
         self.line.call("report", copy.deepcopy(known), offset, text)
 
     def waits_for_files(self) -> bool:
-        known = list(self.tally.files.values()) if self.tally else []
+        known = list(self.stats.files.values()) if isinstance(self.stats, CompileStats) else []
         return self.current == "compile" and not all(file.outcome for file in known)
 
 
@@ -122,30 +127,30 @@ class _Farm:
     line: Line
 
     @contextlib.contextmanager
-    def __call__(self, build: Build, bench: Workbench) -> Iterator[Elsewhere]:
-        box = bench.box
+    def __call__(self, build: Build, environment: BuildEnvironment) -> Iterator[Elsewhere]:
+        sandbox = environment.sandbox
         watcher, namespace = (
-            snapshots.Watcher(self.pristine, box.folder),
-            compiling.namespace(bench),
+            snapshots.Watcher(self.pristine, sandbox.folder),
+            compiling.namespace(environment),
         )
 
         def elsewhere(job: Message, cost: Cost) -> Message | None:
             if job.get("urgent"):  # A precompiled header would tie its files to this node.
                 return {"code": 1, "output": ""}
             paths = [Path(path) for path in compiling.outputs(job["command"])]
-            if [path.is_relative_to(box.root / "objects") for path in paths] != [True, True]:
+            if [path.is_relative_to(sandbox.root / "objects") for path in paths] != [True, True]:
                 return None
-            order = Order(job, str(box.root), bench.record, namespace, watcher.changes())
+            order = Order(job, str(sandbox.root), environment.record, namespace, watcher.changes())
             outcome = self.line.call("compile", order)
             # A failure is repeated here, where no file can be missing. And ccache would store the
             # object under this node's headers, so the other node must have read the same.
             if not outcome or outcome.measured["code"]:
                 return None
-            read = snapshots.inputs(outcome.depfile, job["cwd"], box)
+            read = snapshots.inputs(outcome.depfile, job["cwd"], sandbox)
             if outcome.fingerprint != snapshots.fingerprint(read):
                 return None
             for path, content in zip(paths, (outcome.object, outcome.depfile), strict=True):
-                files.write(box.folder / path.relative_to(box.root), content)
+                files.write(sandbox.folder / path.relative_to(sandbox.root), content)
             return dict(outcome.measured)
 
         yield elsewhere

@@ -19,10 +19,10 @@ from wheelfactory.cache import DAY
 from wheelfactory.cluster import snapshots
 from wheelfactory.cluster.kit import Kit, Tree, node_settings
 from wheelfactory.cluster.snapshots import Changes
-from wheelfactory.compiler import workbench
+from wheelfactory.compiler import build_environment
+from wheelfactory.compiler.build_environment import BuildEnvironment
 from wheelfactory.compiler.inside.arguments import take
 from wheelfactory.compiler.store import Store
-from wheelfactory.compiler.workbench import Workbench
 from wheelfactory.environments import builders
 from wheelfactory.errors import BuildError, WheelfactoryError
 from wheelfactory.spec.provenance import BuilderRecord
@@ -62,15 +62,15 @@ def outputs(command: list[str]) -> list[str]:
     return [*take(command, "-o")[0], *take(command, "-MF")[0]]
 
 
-def namespace(bench: Workbench) -> str:
-    return str(json.loads((bench.box.folder / "build.json").read_text())["namespace"])
+def namespace(environment: BuildEnvironment) -> str:
+    return str(json.loads((environment.sandbox.folder / "build.json").read_text())["namespace"])
 
 
 def compile_file(kit: Kit, tree: Tree, token: str, order: Order, threads: int) -> Outcome | Refusal:
     try:
-        bench = _bench(kit, tree, token, order)
-        snapshots.apply(order.changes, bench.box.folder)
-        return _compile(bench, order, threads)
+        environment = _bench(kit, tree, token, order)
+        snapshots.apply(order.changes, environment.sandbox.folder)
+        return _compile(environment, order, threads)
     except (WheelfactoryError, OSError) as error:
         reason = f"{_address()}: {error}"
         return Refusal(ray.get_runtime_context().get_node_id(), reason)
@@ -85,7 +85,7 @@ def clear(token: str) -> None:
                 files.remove(folder)
 
 
-def _bench(kit: Kit, tree: Tree, token: str, order: Order) -> Workbench:
+def _bench(kit: Kit, tree: Tree, token: str, order: Order) -> BuildEnvironment:
     """Made once for each build and node. Tasks share no memory, so it is kept on disk."""
     cache = node_settings().cache
     name = f"{token}-{files.digest([order.record.model_dump(), order.namespace])[:8]}"
@@ -97,14 +97,16 @@ def _bench(kit: Kit, tree: Tree, token: str, order: Order) -> Workbench:
                     kept, pickle.dumps(_prepare(kit, tree, order, settings, folder / "box"))
                 )
         os.utime(folder)
-        bench: Workbench = pickle.loads(kept.read_bytes())
-    return bench
+        environment: BuildEnvironment = pickle.loads(kept.read_bytes())
+    return environment
 
 
-def _prepare(kit: Kit, tree: Tree, order: Order, settings: Settings, folder: Path) -> Workbench:
+def _prepare(
+    kit: Kit, tree: Tree, order: Order, settings: Settings, folder: Path
+) -> BuildEnvironment:
     """The toolchain that this node has is most likely the same. If not, install the exact one."""
     source, store = tree.receive(settings.cache), Store(settings.cache, settings.cache_size)
-    place, _ = builders.choose(kit.build, settings, lambda _: None)
+    executor, _ = builders.choose(kit.build, settings, lambda _: None)
     problem: WheelfactoryError = BuildError("its compilers are not those of the build's node")
     for record in (order.record.model_copy(update={"conda": (), "python": ()}), order.record):
         provenance = kit.build.provenance.model_copy(update={"builder": record})
@@ -112,30 +114,34 @@ def _prepare(kit: Kit, tree: Tree, order: Order, settings: Settings, folder: Pat
         files.remove(folder)
         folder.mkdir(parents=True)
         try:
-            with workbench.prepare(build, source, place, store, 1, keep_in=folder) as bench:
-                bench.box.mounts.pop(bench.box.root / "run", None)  # It ends with the block.
+            with build_environment.prepare(
+                build, source, executor, store, 1, keep_in=folder
+            ) as environment:
+                environment.sandbox.mounts.pop(
+                    environment.sandbox.root / "run", None
+                )  # It ends with the block.
         except WheelfactoryError as error:
             problem = error
             continue
-        if (bench.record, namespace(bench)) == (order.record, order.namespace):
-            return bench
+        if (environment.record, namespace(environment)) == (order.record, order.namespace):
+            return environment
     raise problem
 
 
-def _compile(bench: Workbench, order: Order, threads: int) -> Outcome:
-    box, root = bench.box, str(bench.box.root)
+def _compile(environment: BuildEnvironment, order: Order, threads: int) -> Outcome:
+    sandbox, root = environment.sandbox, str(environment.sandbox.root)
     job = json.loads(json.dumps(order.job).replace(order.root, root))
     job["command"] += ["--threads", str(threads)] * (threads > 1)
-    made, depfile = (box.folder / Path(p).relative_to(root) for p in outputs(job["command"]))
+    made, depfile = (sandbox.folder / Path(p).relative_to(root) for p in outputs(job["command"]))
     made.parent.mkdir(parents=True, exist_ok=True)
     with _held(made.with_name("job.json"), job) as path:
         started = time.time()
-        measured = _run(bench, box.root / path.relative_to(box.folder))
+        measured = _run(environment, sandbox.root / path.relative_to(sandbox.folder))
         if measured["code"]:
             return Outcome(measured)
         listed, content = depfile.read_text(), made.read_bytes()
         made.unlink()
-    fingerprint = snapshots.fingerprint(snapshots.inputs(listed, job["cwd"], box), started)
+    fingerprint = snapshots.fingerprint(snapshots.inputs(listed, job["cwd"], sandbox), started)
     return Outcome(measured, content, listed.replace(root, order.root), fingerprint, _address())
 
 
@@ -152,8 +158,8 @@ def _held(path: Path, job: dict[str, Any]) -> Iterator[Path]:
         yield path
 
 
-def _run(bench: Workbench, job: Path) -> dict[str, Any]:
-    with bench.box.command([*bench.entry("errand"), job], {}) as command:
+def _run(environment: BuildEnvironment, job: Path) -> dict[str, Any]:
+    with environment.sandbox.command([*environment.entry("errand"), job], {}) as command:
         pipes: dict[str, Any] = dict.fromkeys(["stdout", "stderr"], subprocess.PIPE)
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, start_new_session=True, **pipes

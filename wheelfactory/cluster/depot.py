@@ -10,7 +10,7 @@ from wheelfactory import files
 from wheelfactory.cluster.line import Line
 from wheelfactory.compiler import remote
 from wheelfactory.compiler.store import Store
-from wheelfactory.environments.place import Box
+from wheelfactory.environments.sandbox import Sandbox
 from wheelfactory.errors import WheelfactoryError
 
 DEPTHS = (2, 3, 4)  # ccache files an entry under its first letters, deeper as the cache grows.
@@ -74,8 +74,8 @@ class DriverStore(Store):
     def relayed(self) -> bool:
         return True
 
-    def mount(self, box: Box, namespace: str) -> dict[str, str]:
-        return {**super().mount(box, namespace), "CCACHE_REMOTE_ONLY": "1"}
+    def mount(self, sandbox: Sandbox, namespace: str) -> dict[str, str]:
+        return {**super().mount(sandbox, namespace), "CCACHE_REMOTE_ONLY": "1"}
 
     def get(self, key: str) -> bytes | None:
         entry: bytes | None = self.line.call("get", key)

@@ -17,8 +17,8 @@ from wheelfactory.cluster.nodes import Killed, Need, NoRoom
 from wheelfactory.cluster.pool import Pool
 from wheelfactory.compiler.history import History
 from wheelfactory.compiler.scheduler import more_room
+from wheelfactory.compiler.stats import CompileStats, File
 from wheelfactory.compiler.store import HEADERS
-from wheelfactory.compiler.tally import File, Tally
 from wheelfactory.progress import Task
 
 
@@ -38,7 +38,8 @@ class Desk:
         task: Task,
         log: Path,
     ) -> None:
-        self.say, self.step, self.get, self.put = task.say, task.step, depot.get, depot.put
+        self.say, self.warn, self.step = task.say, task.warn, task.step
+        self.get, self.put = depot.get, depot.put
         self._kit, self._tree, self._pool, self._history = kit, tree, pool, history
         self._task, self._log = task, log
         self._token = os.urandom(6).hex()
@@ -54,7 +55,7 @@ class Desk:
             file.expected, file.started = self._timings.get(key, (file.expected, None))
             if file.outcome == "hit" and key in self._timings:  # Before the build started again.
                 file.outcome = "miss"
-        self._task.watch(Tally(known), max(1, self._pool.cores))
+        self._task.watch(CompileStats(known), max(1, self._pool.cores))
         with self._lock:
             stored = [
                 each for each in self._compiles if each[0] in known and known[each[0]].outcome

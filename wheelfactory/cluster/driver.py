@@ -22,7 +22,7 @@ from wheelfactory.compiler.history import History
 from wheelfactory.errors import BuildError
 from wheelfactory.pipeline import Pipeline
 from wheelfactory.planning.plan import Item
-from wheelfactory.progress import Task
+from wheelfactory.progress import OnProgress, Task
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.provenance import SourceRecord
 from wheelfactory.spec.settings import Settings
@@ -32,7 +32,9 @@ from wheelfactory.wheels.report import Report
 WIDEST = 128  # A build offers two files for each core, and every file that waits is a process.
 
 
-def drive(items: list[Item], settings: Settings, notes: Task) -> list[Item]:
+def drive(
+    items: list[Item], settings: Settings, notes: Task, on_progress: OnProgress | None
+) -> list[Item]:
     cluster = Cluster(settings.ray_wait, notes.say)
     wanted = Counter(i.build.target.machine for i in items if i.build and i.status == "to build")
     for machine in wanted:
@@ -46,7 +48,7 @@ def drive(items: list[Item], settings: Settings, notes: Task) -> list[Item]:
         contextlib.closing(Switchboard()) as board,
     ):
         pipeline = ClusterPipeline(settings, compiler, cluster, pools, depot, board)
-        return runner.run(items, settings, pipeline, at_once)
+        return runner.run(items, settings, pipeline, at_once, on_progress)
 
 
 def _builds_at_once(cluster: Cluster, machine: str) -> int:

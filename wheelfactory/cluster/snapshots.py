@@ -10,7 +10,7 @@ from pathlib import Path
 
 from wheelfactory import files
 from wheelfactory.compiler.inside.arguments import dependencies
-from wheelfactory.environments.place import Box
+from wheelfactory.environments.sandbox import Sandbox
 
 Changes = dict[str, bytes | str | None]
 """From a path in the box's folder to a file's content, a link's target, or None if it is gone."""
@@ -84,21 +84,21 @@ def apply(changes: Changes, folder: Path) -> None:
                 new.symlink_to(content) if isinstance(content, str) else new.write_bytes(content)
 
 
-def on_host(path: str, box: Box) -> Path | None:
+def on_host(path: str, sandbox: Sandbox) -> Path | None:
     """Where this machine has a path that a box sees. None if it is an image's."""
-    for inside, outside in ((box.root, box.folder), (Path("/tmp"), box.folder / "tmp")):
+    for inside, outside in ((sandbox.root, sandbox.folder), (Path("/tmp"), sandbox.folder / "tmp")):
         if Path(path).is_relative_to(inside):
             return outside / Path(path).relative_to(inside)
-        if box.root == box.folder:
+        if sandbox.root == sandbox.folder:
             break
-    return None if box.place.engine else Path(path)
+    return None if sandbox.executor.engine else Path(path)
 
 
-def inputs(depfile: str, cwd: str, box: Box) -> list[Path]:
+def inputs(depfile: str, cwd: str, sandbox: Sandbox) -> list[Path]:
     """The files that a compile read, less those that the build's pins already vouch for."""
     names = dict.fromkeys(os.path.join(cwd, path) for path in dependencies(depfile))
-    pinned = [box.folder / name for name in ("site", "toolchain", "cuda", "include", "python")]
-    paths = filter(None, (on_host(name, box) for name in names))
+    pinned = [sandbox.folder / name for name in ("site", "toolchain", "cuda", "include", "python")]
+    paths = filter(None, (on_host(name, sandbox) for name in names))
     return [path for path in paths if not any(map(path.is_relative_to, pinned))]
 
 

@@ -14,16 +14,16 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfactory.compiler import logs
+from wheelfactory.compiler.build_environment import BuildEnvironment
 from wheelfactory.compiler.history import History
 from wheelfactory.compiler.scheduler import Scheduler
 from wheelfactory.compiler.session import Elsewhere, Session
 from wheelfactory.compiler.store import Store
-from wheelfactory.compiler.workbench import Workbench
 from wheelfactory.errors import BuildError, InputError
 from wheelfactory.progress import Task
 from wheelfactory.spec.build import Build
 
-Farm = Callable[[Build, Workbench], contextlib.AbstractContextManager[Elsewhere]]
+Farm = Callable[[Build, BuildEnvironment], contextlib.AbstractContextManager[Elsewhere]]
 """Offers other machines to one build, for as long as the context lasts."""
 
 
@@ -47,37 +47,39 @@ class Compiler:
     def cores(self) -> int:
         return self.farm_cores or self.scheduler.cores
 
-    def compile(self, build: Build, bench: Workbench, log: Path, task: Task) -> Path:
-        with self.session(build, bench, task) as session, log.open("w") as output:
-            task.watch(session.tally, self.cores)
-            with bench.box.command(bench.entry("agent"), bench.env) as command:
+    def compile(self, build: Build, environment: BuildEnvironment, log: Path, task: Task) -> Path:
+        with self.session(build, environment, task) as session, log.open("w") as output:
+            task.watch(session.stats, self.cores)
+            with environment.sandbox.command(
+                environment.entry("agent"), environment.env
+            ) as command:
                 code = self._wait(command, output.fileno(), session)
         if session.error and (code or session.stopped.is_set()):
             raise session.error
-        wheels = list(bench.box.folder.glob("dist/*.whl"))
+        wheels = list(environment.sandbox.folder.glob("dist/*.whl"))
         if code or len(wheels) != 1:
             raise BuildError(f"the build failed:\n{logs.first_error(log)}")
-        if session.tally.nvcc_never_cached():
+        if session.stats.nvcc_never_cached():
             task.warn("no nvcc call could be cached; each build will compile every kernel again")
-        if not bench.box.place.isolates(bench.box.cache):
+        if not environment.sandbox.executor.isolates(environment.sandbox.cache):
             _check_that_it_compiled(build, wheels[0], session)
-        if bench.box.place.engine and build.steps.system_packages:
-            bench.fetch_system_libraries()
+        if environment.sandbox.executor.engine and build.config.system_packages:
+            environment.fetch_system_libraries()
         return wheels[0]
 
     @contextlib.contextmanager
-    def session(self, build: Build, bench: Workbench, task: Task) -> Iterator[Session]:
+    def session(self, build: Build, environment: BuildEnvironment, task: Task) -> Iterator[Session]:
         """Answer the launchers of one build."""
         history = History.of(build, self.store.cache)
         with contextlib.ExitStack() as stack:
-            elsewhere = stack.enter_context(self.farm(build, bench)) if self.farm else None
+            elsewhere = stack.enter_context(self.farm(build, environment)) if self.farm else None
             session = Session(
                 self.scheduler, history, lambda *said: _confirm(build, *said), elsewhere
             )
-            source, archs = bench.box.folder / "src", len(build.target.gpu_archs)
-            session.tally.foreseen = history.foresee(source, build.left_out(), archs)
-            stack.enter_context(session.listening(bench.sockets / "scheduler"))
-            stack.enter_context(self.store.relay(bench.sockets / "remote", task.warn))
+            source, archs = environment.sandbox.folder / "src", len(build.target.gpu_archs)
+            session.stats.foreseen = history.foresee(source, build.left_out(), archs)
+            stack.enter_context(session.listening(environment.sockets / "scheduler"))
+            stack.enter_context(self.store.relay(environment.sockets / "remote", task.warn))
             yield session
 
     def _wait(self, command: list[str], log: int, session: Session) -> int:
@@ -101,7 +103,7 @@ def _confirm(build: Build, text: str, unmet: list[str]) -> None:
         return
     metadata = email.message_from_string(text)
     name, version = canonicalize_name(metadata["Name"]), Version(metadata["Version"]).public
-    if build.steps.distribution and name != build.distribution:
+    if build.config.distribution and name != build.distribution:
         fix = "Check the source, or the recipe's `distribution`."
         raise InputError(f"this source builds {name}, not {build.distribution}", fix)
     if build.version and Version(version) != Version(build.version):
@@ -117,7 +119,7 @@ def _check_that_it_compiled(build: Build, wheel: Path, session: Session) -> None
     """Where the network could not be cut, a setup.py may have fetched a wheel in place of ours."""
     with zipfile.ZipFile(wheel) as archive:
         has_binaries = any(".so" in Path(name).suffixes for name in archive.namelist())
-    seen = [file for file in session.tally.files.values() if file.outcome]
+    seen = [file for file in session.stats.files.values() if file.outcome]
     kernels = any(file.cuda for file in seen) or not build.provenance.expect.gpu_code
     if has_binaries and not (seen and kernels):
         raise BuildError(

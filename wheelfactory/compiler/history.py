@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
-from wheelfactory.compiler.tally import File
+from wheelfactory.compiler.stats import File
 from wheelfactory.spec.build import Build
 
 MB = 2**20

@@ -13,7 +13,7 @@ from typing import Any
 
 from wheelfactory.compiler.history import Cost, History
 from wheelfactory.compiler.scheduler import Scheduler, Ticket, more_room
-from wheelfactory.compiler.tally import File, Tally
+from wheelfactory.compiler.stats import CompileStats, File
 from wheelfactory.errors import BuildError, WheelfactoryError
 
 Message = dict[str, Any]
@@ -37,7 +37,7 @@ class Session:
         elsewhere: Elsewhere | None = None,
     ) -> None:
         """`confirm` gets the wheel's METADATA and unmet requirements, and may raise to stop."""
-        self.tally = Tally()
+        self.stats = CompileStats()
         self.error: WheelfactoryError | None = None
         self.stopped = threading.Event()
         self._scheduler, self._history = scheduler, history
@@ -80,7 +80,7 @@ class Session:
             case "end":
                 self._looking_up.discard(message["key"])
                 if message["code"] == 0:
-                    self.tally.finish(message["key"], message["outcome"])
+                    self.stats.finish(message["key"], message["outcome"])
             case "room":
                 return self._compile(message, exchange)
             case "metadata":
@@ -109,7 +109,7 @@ class Session:
     def _start(self, message: Message) -> None:
         cost = self._history.estimate(message["file"], message["cuda"])
         file = File(message["file"], message["cuda"], cost.seconds)
-        if self.tally.files.setdefault(message["key"], file) is file:
+        if self.stats.files.setdefault(message["key"], file) is file:
             self._looking_up.add(message["key"])
             self._last_arrival = time.monotonic()
 
@@ -126,7 +126,7 @@ class Session:
         self._looking_up.discard(job["key"])
         self._last_arrival = time.monotonic()
         cost = self._history.estimate(job["file"], job["cuda"], job["size"])
-        file = self.tally.files[job["key"]]
+        file = self.stats.files[job["key"]]
         file.expected = cost.seconds * job["archs"]
         self._first_miss = min(self._first_miss, time.monotonic())
         result = self._compile_elsewhere(job, cost) or self._compile_here(job, cost, exchange)
@@ -138,7 +138,7 @@ class Session:
         if not self._elsewhere:
             return None
         self._wait(self._gathered)
-        self.tally.files[job["key"]].started = time.monotonic()
+        self.stats.files[job["key"]].started = time.monotonic()
         try:
             return self._elsewhere(job, cost)
         except WheelfactoryError as error:
@@ -152,7 +152,7 @@ class Session:
             roomy = budget // self._scheduler.cores >= peak + SPARE_MEMORY
             with self._scheduler.queued(Ticket(seconds, peak, width, self._gathered)) as ticket:
                 self._await_turn(ticket)
-                self.tally.files[job["key"]].started = time.monotonic()
+                self.stats.files[job["key"]].started = time.monotonic()
                 result = exchange({"threads": ticket.threads, "roomy": roomy})
             if not result["killed"]:
                 return result

@@ -9,7 +9,7 @@ from pathlib import Path
 from wheelfactory.cache import Cache
 from wheelfactory.compiler import remote
 from wheelfactory.environments import conda
-from wheelfactory.environments.place import Box
+from wheelfactory.environments.sandbox import Sandbox
 from wheelfactory.errors import InputError
 from wheelfactory.process import redact, run
 from wheelfactory.spec.target import host_machine
@@ -41,12 +41,12 @@ class Store:
             return None
         return Path(self.remote.removeprefix("file://").removeprefix("file:")).expanduser()
 
-    def mount(self, box: Box, namespace: str) -> dict[str, str]:
+    def mount(self, sandbox: Sandbox, namespace: str) -> dict[str, str]:
         """Put the cache in a box. `namespace` must change with the compilers and the framework."""
         env = {
-            **self._limits(box.mount("ccache", self.cache.folder("objects"), writable=True)),
-            "CCACHE_TEMPDIR": str(box.root / "tmp"),
-            "CCACHE_PREFIX": str(box.root / "bin/gate"),
+            **self._limits(sandbox.mount("ccache", self.cache.folder("objects"), writable=True)),
+            "CCACHE_TEMPDIR": str(sandbox.root / "tmp"),
+            "CCACHE_PREFIX": str(sandbox.root / "bin/gate"),
             "CCACHE_COMPILERCHECK": f"string:{namespace}",
             # Go by every header that the compiler read. One preprocessor pass, ccache's default,
             # would miss those that only the host pass or one architecture includes.
@@ -57,12 +57,12 @@ class Store:
             "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime",
         }
         if self.recompile:  # An empty cache, which the work ahead of the build still needs.
-            env["CCACHE_DIR"] = str(box.root / "new-cache")
-        if box.root == box.folder:
-            env["CCACHE_BASEDIR"] = str(box.root)
+            env["CCACHE_DIR"] = str(sandbox.root / "new-cache")
+        if sandbox.root == sandbox.folder:
+            env["CCACHE_BASEDIR"] = str(sandbox.root)
         if folder := self.shared_folder:
             folder.mkdir(parents=True, exist_ok=True)
-            shared = box.mount("shared-cache", folder, writable=True)
+            shared = sandbox.mount("shared-cache", folder, writable=True)
             env["CCACHE_REMOTE_STORAGE"] = f"file:{shared}|umask=002|update-mtime=true"
         return env
 

@@ -4,17 +4,19 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from wheelfactory.environments import container
-from wheelfactory.environments.place import Place
+from wheelfactory.environments.sandbox import Executor
 from wheelfactory.errors import InputError
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import host_machine
 
 
-def choose(build: Build, settings: Settings, say: Callable[[str], None]) -> tuple[Place, Place]:
+def choose(
+    build: Build, settings: Settings, say: Callable[[str], None]
+) -> tuple[Executor, Executor]:
     """The place to compile in, and the one to verify in, which has none of its system packages."""
     record, machine, cache = build.provenance.builder, build.target.machine, settings.cache
-    base = Place(
+    base = Executor(
         None, None, record.supplies_framework, settings.sandbox, build.venv, settings.torch_index
     )
     if not container.can_run(machine):
@@ -27,12 +29,12 @@ def choose(build: Build, settings: Settings, say: Callable[[str], None]) -> tupl
         say(f"building locally: {why}")
         if not base.isolates(cache):
             say("warning: no sandbox here, so the network is not cut and paths enter the wheel")
-        if packages := build.steps.system_packages:
+        if packages := build.config.system_packages:
             say(f"system packages are only installed in containers: {', '.join(packages)}")
         return base, base
     image = container.fetch(engine, record.image or container.DEFAULT_BASE, machine, cache)
     say(f"building with {engine}, on {image}")
-    packages = build.steps.system_packages
+    packages = build.config.system_packages
     builder = container.builder_image(engine, image, machine, packages, settings.project, cache)
     return replace(base, engine=engine, image=builder), replace(base, engine=engine, image=image)
 

@@ -10,15 +10,18 @@ from collections.abc import Iterator, Sequence
 
 from wheelfactory import files
 from wheelfactory.environments.packages import Installer
-from wheelfactory.environments.place import Box
+from wheelfactory.environments.sandbox import Sandbox
 
 
 @contextlib.contextmanager
 def borrowed(
-    box: Box, installer: Installer, locked: Sequence[str], adding: frozenset[str] = frozenset()
+    sandbox: Sandbox,
+    installer: Installer,
+    locked: Sequence[str],
+    adding: frozenset[str] = frozenset(),
 ) -> Iterator[None]:
     """Put `locked` in the box's `site` folder. The caller may add the top-level names `adding`."""
-    site, pool = box.folder / "site", box.cache.folder("sites")
+    site, pool = sandbox.folder / "site", sandbox.cache.folder("sites")
     key = files.digest([locked, installer.identity()])[:20]
     for spare in pool.glob(f"{key}-*"):
         with contextlib.suppress(OSError):  # Another run was quicker.
@@ -28,7 +31,11 @@ def borrowed(
         installer.install(locked, site)
     own = set(os.listdir(site))
     yield
-    if box.place.isolates(box.cache) and not installer.find_links and own.isdisjoint(adding):
+    if (
+        sandbox.executor.isolates(sandbox.cache)
+        and not installer.find_links
+        and own.isdisjoint(adding)
+    ):
         for name in set(os.listdir(site)) - own:
             files.remove(site / name)
         os.utime(site)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from wheelfactory import files
 from wheelfactory.environments import conda, libstdcxx
-from wheelfactory.environments.place import ROOT, Box
+from wheelfactory.environments.sandbox import ROOT, Sandbox
 from wheelfactory.errors import InputError
 from wheelfactory.spec.target import Target
 
@@ -43,20 +43,20 @@ def conda_specs(target: Target, gcc: str, extra: Sequence[str]) -> list[str]:
     return specs + ([f"cuda-version={target.cuda}", *CUDA_PACKAGES] if target.cuda else [])
 
 
-def from_conda(box: Box, target: Target, specs: Sequence[str]) -> Toolchain:
+def from_conda(sandbox: Sandbox, target: Target, specs: Sequence[str]) -> Toolchain:
     prefix = conda.prefix(
-        specs, target.machine, box.cache, seen_at=ROOT / "toolchain", adapt=_adapt
+        specs, target.machine, sandbox.cache, seen_at=ROOT / "toolchain", adapt=_adapt
     )
-    inside = box.mount("toolchain", prefix.path)
+    inside = sandbox.mount("toolchain", prefix.path)
     triple = f"{target.machine}-conda-linux-gnu"
-    (box.folder / "bin").mkdir(exist_ok=True)
+    (sandbox.folder / "bin").mkdir(exist_ok=True)
     for name in BINUTILS:
-        (box.folder / "bin" / name).symlink_to(inside / f"bin/{triple}-{name}")
+        (sandbox.folder / "bin" / name).symlink_to(inside / f"bin/{triple}-{name}")
     tools = {"cc": f"{inside}/bin/{triple}-gcc", "c++": f"{inside}/bin/{triple}-g++"}
     toolkit = next(prefix.path.glob("targets/*"), None) if target.cuda else None
     tools |= {"nvcc": f"{inside}/bin/nvcc"} if toolkit else {}
     cuda = inside / toolkit.relative_to(prefix.path) if toolkit else None
-    versions, seeded = _examine(box, tools, target)
+    versions, seeded = _examine(sandbox, tools, target)
     # Tools that were installed beside the compilers do not change what these make.
     compilers = [pin for pin in prefix.pins if re.match("g(cc|xx)|binutils|sysroot|cuda-nv", pin)]
     return Toolchain(
@@ -64,24 +64,26 @@ def from_conda(box: Box, target: Target, specs: Sequence[str]) -> Toolchain:
     )
 
 
-def from_system(box: Box, target: Target) -> Toolchain:
+def from_system(sandbox: Sandbox, target: Target) -> Toolchain:
     env = {}
-    if not box.place.engine and target.cuda:
+    if not sandbox.executor.engine and target.cuda:
         on_path = Path(shutil.which("nvcc") or "/").resolve().parent.parent
         homes = [Path(os.environ.get("CUDA_HOME", "/")), Path("/usr/local/cuda"), on_path]
         if home := next((each.resolve() for each in homes if (each / "bin/nvcc").exists()), None):
             env["CUDA_HOME"] = str(home)
-            box.share(home)
-    cc, cxx, nvcc = [*box.run(["/bin/sh", "-c", FIND_SYSTEM], env).stdout.split("\n"), "", ""][:3]
+            sandbox.share(home)
+    cc, cxx, nvcc = [*sandbox.run(["/bin/sh", "-c", FIND_SYSTEM], env).stdout.split("\n"), "", ""][
+        :3
+    ]
     tools = {"cc": cc, "c++": cxx} | ({"nvcc": nvcc} if target.cuda else {})
     if missing := [name for name, path in tools.items() if not path]:
         raise InputError(
-            f"{box.place.image or 'this machine'} has no {' and no '.join(missing)}",
+            f"{sandbox.executor.image or 'this machine'} has no {' and no '.join(missing)}",
             "Install it, or leave out --toolchain system to use compilers from conda-forge.",
         )
-    versions, seeded = _examine(box, tools, target)
+    versions, seeded = _examine(sandbox, tools, target)
     backends = '"$@" "$("$2" -print-prog-name=cc1plus)" "$(command -v as)"'
-    sums = box.run(["/bin/sh", "-c", f"cksum {backends}", "sh", *tools.values()], {}).stdout
+    sums = sandbox.run(["/bin/sh", "-c", f"cksum {backends}", "sh", *tools.values()], {}).stdout
     cuda = Path(nvcc).parent.parent if target.cuda else None
     return Toolchain(tools, versions, files.digest([versions, sums]), seeded, cuda)
 
@@ -92,13 +94,15 @@ def _adapt(prefix: Path) -> None:
     libstdcxx.lower_floor(prefix)
 
 
-def _examine(box: Box, tools: dict[str, str], target: Target) -> tuple[dict[str, str], bool]:
+def _examine(
+    sandbox: Sandbox, tools: dict[str, str], target: Target
+) -> tuple[dict[str, str], bool]:
     """The compilers' versions. What nvcc cannot do is refused now, not after the first file."""
     script = '"$1" -dumpfullversion; [ -z "$2" ] || { "$2" -V; "$2" --list-gpu-code; "$2" -h; }'
-    done = box.run(["/bin/sh", "-c", script, "sh", tools["c++"], tools.get("nvcc", "")], {})
+    done = sandbox.run(["/bin/sh", "-c", script, "sh", tools["c++"], tools.get("nvcc", "")], {})
     if done.returncode or not done.stdout:
         raise InputError(
-            f"the compilers do not run in {box.place.image or 'the sandbox'}: {done.stderr}",
+            f"the compilers do not run in {sandbox.executor.image or 'the sandbox'}: {done.stderr}",
             "A base image needs /bin/sh and glibc 2.28 or newer.",
         )
     versions = {"gcc": done.stdout.split()[0]}

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from wheelfactory import files
 from wheelfactory.environments import conda
 from wheelfactory.environments.packages import Installer, framework_requirement
-from wheelfactory.environments.place import ROOT, Box, Place
+from wheelfactory.environments.sandbox import ROOT, Executor, Sandbox
 from wheelfactory.spec.target import Target
 
 
@@ -24,10 +24,13 @@ class Venv:
 
 
 def lock(
-    installer: Installer, place: Place, requirements: Sequence[str], constraints: Sequence[str] = ()
+    installer: Installer,
+    executor: Executor,
+    requirements: Sequence[str],
+    constraints: Sequence[str] = (),
 ) -> tuple[str, ...]:
     """Lock `requirements` beside the exact framework. What a supplier has is left out."""
-    target, supplier = installer.target, place.supplier
+    target, supplier = installer.target, executor.supplier
     if not supplier:
         exact = [framework_requirement(each, target.cuda) for each in target.frameworks]
         return installer.lock([*exact, *requirements], constraints)
@@ -45,36 +48,45 @@ def conda_specs(target: Target) -> list[str]:
     return [f"python={target.python}", abi]
 
 
-def create(box: Box, target: Target, pins: Sequence[str] = (), fresh: Collection[str] = ()) -> Venv:
+def create(
+    sandbox: Sandbox, target: Target, pins: Sequence[str] = (), fresh: Collection[str] = ()
+) -> Venv:
     """Around the packages in the box's `site`. `pins` are the interpreter's conda packages.
 
     Packages named in `fresh` get no kept bytecode, which is matched only by time and size.
     """
-    base, pins = _interpreter(box, target, pins)
-    bin_folder, library = box.folder / "env/bin", box.folder / f"env/lib/python{target.python}"
+    base, pins = _interpreter(sandbox, target, pins)
+    bin_folder, library = (
+        sandbox.folder / "env/bin",
+        sandbox.folder / f"env/lib/python{target.python}",
+    )
     library.mkdir(parents=True)
     (library / "site-packages").symlink_to("../../../site")
-    _copy_scripts(box.folder / "site/bin", bin_folder, box.root / "env/bin/python")
+    _copy_scripts(sandbox.folder / "site/bin", bin_folder, sandbox.root / "env/bin/python")
     for name in ("python", "python3", f"python{target.python}"):
         (bin_folder / name).symlink_to(base)
-    (box.folder / "env/pyvenv.cfg").write_text(f"home = {base.parent}\n")
-    if supplier := box.place.supplier:
+    (sandbox.folder / "env/pyvenv.cfg").write_text(f"home = {base.parent}\n")
+    if supplier := sandbox.executor.supplier:
         lines = [f"import site; site.addsitedir({str(site)!r})\n" for site in supplier.sites]
-        (box.folder / "site/supplier.pth").write_text("".join(lines))
-    env = _keep_bytecode(box, target, library.relative_to(box.folder), fresh)
-    site = box.mount("site", box.folder / "site")  # Read-only: these are links into uv's cache.
-    return Venv(box.root / "env/bin/python", site, env, tuple(pins))
+        (sandbox.folder / "site/supplier.pth").write_text("".join(lines))
+    env = _keep_bytecode(sandbox, target, library.relative_to(sandbox.folder), fresh)
+    site = sandbox.mount(
+        "site", sandbox.folder / "site"
+    )  # Read-only: these are links into uv's cache.
+    return Venv(sandbox.root / "env/bin/python", site, env, tuple(pins))
 
 
-def _interpreter(box: Box, target: Target, pins: Sequence[str]) -> tuple[Path, Sequence[str]]:
-    if supplier := box.place.supplier:
-        for path in (supplier.prefix, *supplier.sites) if box.place.venv else ():
-            box.share(path)
+def _interpreter(
+    sandbox: Sandbox, target: Target, pins: Sequence[str]
+) -> tuple[Path, Sequence[str]]:
+    if supplier := sandbox.executor.supplier:
+        for path in (supplier.prefix, *supplier.sites) if sandbox.executor.venv else ():
+            sandbox.share(path)
         return supplier.executable, ()
     specs = pins or conda_specs(target)
-    prefix = conda.prefix(specs, target.machine, box.cache, seen_at=ROOT / "python")
-    box.mount("include", prefix.path / f"include/python{target.python}")
-    return box.mount("python", prefix.path) / f"bin/python{target.python}", prefix.pins
+    prefix = conda.prefix(specs, target.machine, sandbox.cache, seen_at=ROOT / "python")
+    sandbox.mount("include", prefix.path / f"include/python{target.python}")
+    return sandbox.mount("python", prefix.path) / f"bin/python{target.python}", prefix.pins
 
 
 def _copy_scripts(source: Path, destination: Path, python: Path) -> None:
@@ -90,17 +102,17 @@ def _copy_scripts(source: Path, destination: Path, python: Path) -> None:
 
 
 def _keep_bytecode(
-    box: Box, target: Target, library: Path, fresh: Collection[str]
+    sandbox: Sandbox, target: Target, library: Path, fresh: Collection[str]
 ) -> dict[str, str]:
     """Keep the bytecode of installed packages between runs: it is most of a first import."""
     key = files.digest([target.python, [each.version for each in target.frameworks]])[:20]
-    kept = box.cache.folder(f"bytecode/{key}")
-    inside = box.mount("kept-bytecode", kept, writable=True)
-    mirror = box.folder / "bytecode" / box.root.relative_to("/")
-    packages = {path.parent.name for path in box.folder.glob("site/*/__init__.py")} - {*fresh}
+    kept = sandbox.cache.folder(f"bytecode/{key}")
+    inside = sandbox.mount("kept-bytecode", kept, writable=True)
+    mirror = sandbox.folder / "bytecode" / sandbox.root.relative_to("/")
+    packages = {path.parent.name for path in sandbox.folder.glob("site/*/__init__.py")} - {*fresh}
     links = {mirror / library / "site-packages" / name: name for name in packages}
     for link, name in {**links, mirror / "python": "-standard-library"}.items():
         (kept / name).mkdir(exist_ok=True)
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(inside / name)
-    return {"PYTHONPYCACHEPREFIX": str(box.root / "bytecode")}
+    return {"PYTHONPYCACHEPREFIX": str(sandbox.root / "bytecode")}

@@ -83,7 +83,7 @@ def _resolved(
                 raise InputError(
                     f"recipes need one another: {', '.join(path)}", "Break the circle."
                 )
-            for name in build.steps.needs:
+            for name in build.config.needs:
                 yield from _resolved(
                     _sibling(name, request, build), resolver, alone, (*path, build.recipe.name)
                 )

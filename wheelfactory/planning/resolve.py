@@ -20,7 +20,7 @@ from wheelfactory.spec.build import RECIPE_FILE, Build, input_digest
 from wheelfactory.spec.manifest import Manifest, find_manifest
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.provenance import BuilderRecord, Expectations, Provenance, SourceRecord
-from wheelfactory.spec.recipe import Facts, Recipe, Steps
+from wheelfactory.spec.recipe import BuildConfig, Facts, Recipe
 from wheelfactory.spec.requirements import read_constraints
 from wheelfactory.spec.settings import Settings
 
@@ -66,19 +66,19 @@ class Resolver:
         settings, package = request.settings, self.package(request)
         given = self._options(request, package)
         known = Facts(variants, versions={"version": settings.version})
-        early = package.recipe.steps(known) if package.recipe else Steps()
+        early = package.recipe.config(known) if package.recipe else BuildConfig()
         _refuse(early)
         source = self._source(package, early, settings)
         recipe, text = recipe_for(package, source, settings.cache)
         options = recipe.choose_options(given)
         facts = Facts(variants, options, "sdist" if source.kind == "sdist" else "git")
-        version = source_version(source, recipe.steps(facts), settings.cache)
-        steps = recipe.steps(replace(facts, versions={"version": version}))
-        _refuse(steps)
+        version = source_version(source, recipe.config(facts), settings.cache)
+        config = recipe.config(replace(facts, versions={"version": version}))
+        _refuse(config)
 
-        example = targets.find_example(request, steps, self.manifest)
-        request = targets.with_defaults(request, steps, example)
-        supplied = targets.supplied_frameworks(request, steps, example)
+        example = targets.find_example(request, config, self.manifest)
+        request = targets.with_defaults(request, config, example)
+        supplied = targets.supplied_frameworks(request, config, example)
         own = read_constraints(settings.constraints)
         constraints = (*self._mode_constraints(), *own)
         changed = {key: v for key, v in options.items() if v != recipe.options[key].defaults}
@@ -88,7 +88,7 @@ class Resolver:
             label_template=settings.label,
             revision=settings.revision,
             source=source.model_copy(update={"version": version}),
-            target=targets.make_target(request, steps, supplied, constraints),
+            target=targets.make_target(request, config, supplied, constraints),
             variant=",".join(variants) or None,
             options={key: ",".join(values) or "none" for key, values in changed.items()},
             reduced=any(set(recipe.options[key].defaults) - set(v) for key, v in changed.items()),
@@ -124,10 +124,10 @@ class Resolver:
         mine = package.recipe.options if package.recipe else {}
         return {key: value for key, value in given.items() if key in mine or key not in known}
 
-    def _source(self, package: Package, steps: Steps, settings: Settings) -> SourceRecord:
-        key = repr([package.name, steps.sdist, *(getattr(settings, key) for key in SOURCE_KEYS)])
+    def _source(self, package: Package, config: BuildConfig, settings: Settings) -> SourceRecord:
+        key = repr([package.name, config.sdist, *(getattr(settings, key) for key in SOURCE_KEYS)])
         if key not in self._sources:
-            source = find_source(package, steps, settings, self.manifest)
+            source = find_source(package, config, settings, self.manifest)
             from_file = settings.origins.get("patch") != "command line"
             own = resolve_patches(
                 settings.patch,
@@ -153,7 +153,9 @@ def _default_variant(recipe: Recipe, request: Request) -> tuple[str, ...]:
     """The framework that a flag names, else one that the environment has, else the first."""
     names = [name for name in ("torch", "jax") if getattr(request, name)]
     if not names:
-        example = targets.find_example(request, Steps(), None).probe or targets.active_environment()
+        example = (
+            targets.find_example(request, BuildConfig(), None).probe or targets.active_environment()
+        )
         names = [framework.name for framework in example.frameworks][:1]
     fitting = [key for key, each in recipe.variants.items() if set(each.frameworks) & set(names)]
     return tuple(fitting or list(recipe.variants)[:1])
@@ -165,40 +167,40 @@ def _toolchain(settings: Settings, supplied: bool) -> Literal["conda", "system"]
     return "system" if supplied and not chosen else settings.toolchain
 
 
-def _refuse(steps: Steps) -> None:
-    if steps.refuse:
-        raise Impossible(steps.refuse)
+def _refuse(config: BuildConfig) -> None:
+    if config.refuse:
+        raise Impossible(config.refuse)
 
 
 def _sealed(build: Build, settings: Settings) -> Build:
     """Add what depends on the rules that now apply: patches, expectations and the digest."""
-    steps, recipe, provenance = build.steps, build.recipe, build.provenance
-    _refuse(steps)
-    if steps.patches and not recipe.folder:
+    config, recipe, provenance = build.config, build.recipe, build.provenance
+    _refuse(config)
+    if config.patches and not recipe.folder:
         raise InputError(f"the recipe of {recipe.name} has patches but no folder")
     source = provenance.source
     patches = resolve_patches(
-        steps.patches,
+        config.patches,
         source,
         settings.cache,
         base=recipe.folder or settings.project,
         upstream=recipe.git,
     )
     expect = Expectations(
-        binaries=steps.binaries,
-        imports=steps.imports,
-        requires=tuple(map(build.fill, steps.run_requires)),
-        preload=steps.preload,
-        external_libraries=steps.external_libraries,
-        gpu_code=steps.gpu_code and bool(build.target.cuda),
+        binaries=config.binaries,
+        imports=config.imports,
+        requires=tuple(map(build.fill, config.run_requires)),
+        preload=config.preload,
+        external_libraries=config.external_libraries,
+        gpu_code=config.gpu_code and bool(build.target.cuda),
         debug_info=settings.debug_info,
-        smoke_test=recipe.read(steps.smoke_test) if steps.smoke_test else None,
+        smoke_test=recipe.read(config.smoke_test) if config.smoke_test else None,
     )
     update = {
         "source": source.model_copy(update={"patches": patches + source.patches}),
         "expect": expect,
-        "label_template": settings.label if steps.labelled else "",
+        "label_template": settings.label if config.labelled else "",
     }
     provenance = provenance.model_copy(update=update)
-    provenance = provenance.model_copy(update={"digest": input_digest(provenance, steps)})
+    provenance = provenance.model_copy(update={"digest": input_digest(provenance, config)})
     return replace(build, provenance=provenance)

@@ -9,13 +9,13 @@ from packaging.version import InvalidVersion, Version
 from wheelfactory import __version__
 from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError, WheelfactoryError
+from wheelfactory.planning.modes import resolve_entry
 from wheelfactory.sources.git import is_url
-from wheelfactory.sources.modes import resolve_entry
 from wheelfactory.sources.resolve import latest_release_tag, read_file, resolve_git, resolve_sdist
 from wheelfactory.spec.build import parse_recipe
 from wheelfactory.spec.manifest import Manifest
 from wheelfactory.spec.provenance import SourceRecord
-from wheelfactory.spec.recipe import Recipe, Steps, find_recipe, load_recipe
+from wheelfactory.spec.recipe import BuildConfig, Recipe, find_recipe, load_recipe
 from wheelfactory.spec.settings import Settings
 
 
@@ -49,7 +49,7 @@ def find_package(word: str, settings: Settings, manifest: Manifest | None) -> Pa
 
 
 def find_source(
-    package: Package, steps: Steps, settings: Settings, manifest: Manifest | None
+    package: Package, config: BuildConfig, settings: Settings, manifest: Manifest | None
 ) -> SourceRecord:
     """Flags first, then the manifest, then the mode. With none of them, the latest release."""
     cache, recipe = settings.cache, package.recipe
@@ -69,8 +69,8 @@ def find_source(
     given = settings.source or package.location
     floats = not (settings.githash or settings.ref or settings.version)
     release = bool(settings.version) or (floats and not given and settings.mode != "nightly")
-    if release and steps.sdist and not given:
-        return resolve_sdist(steps.sdist, settings.version, cache)
+    if release and config.sdist and not given:
+        return resolve_sdist(config.sdist, settings.version, cache)
     if not (location := given or (entry and entry.url) or upstream):
         raise InputError(f"{package.name} has no git repository", "Pass --source or --version.")
     if settings.version:
@@ -126,17 +126,17 @@ def recipe_for(package: Package, source: SourceRecord, cache: Cache) -> tuple[Re
     return parse_recipe(text, package.name), text
 
 
-def source_version(source: SourceRecord, steps: Steps, cache: Cache) -> str | None:
+def source_version(source: SourceRecord, config: BuildConfig, cache: Cache) -> str | None:
     if source.kind == "sdist" and source.version:
         return source.version
-    if not steps.version_file:
+    if not config.version_file:
         return None
-    texts = (read_file(source, name, cache) for name in steps.version_file)
-    found = re.search(steps.version_pattern, next(filter(None, texts), ""))
+    texts = (read_file(source, name, cache) for name in config.version_file)
+    found = re.search(config.version_pattern, next(filter(None, texts), ""))
     try:
         return Version(found[1] if found else "").public
     except (InvalidVersion, IndexError):
         raise InputError(
-            f"{' or '.join(steps.version_file)} of {source.location} holds no version",
+            f"{' or '.join(config.version_file)} of {source.location} holds no version",
             "Check the source and commit, or the recipe's version-file and version-pattern.",
         ) from None

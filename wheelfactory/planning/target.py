@@ -13,7 +13,7 @@ from wheelfactory.spec import compatibility
 from wheelfactory.spec.archs import Arch, parse_archs
 from wheelfactory.spec.manifest import Manifest
 from wheelfactory.spec.matrix import Request
-from wheelfactory.spec.recipe import Steps
+from wheelfactory.spec.recipe import BuildConfig
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, Target, cuda_tag, host_machine
 
 
@@ -34,7 +34,7 @@ def active_environment() -> Probe:
     return probe.probe(str(probe.active_python()))
 
 
-def find_example(request: Request, steps: Steps, manifest: Manifest | None) -> Example:
+def find_example(request: Request, config: BuildConfig, manifest: Manifest | None) -> Example:
     settings = request.settings
     if settings.match and (venv := probe.local_path(settings.match)):
         if settings.base_image:
@@ -46,7 +46,7 @@ def find_example(request: Request, steps: Steps, manifest: Manifest | None) -> E
         and settings.builder in ("podman", "docker")
         and not (request.torch or request.jax)
     ):
-        image = steps.base_image
+        image = config.base_image
     if not image:
         return Example()
     if settings.builder == "local":
@@ -69,49 +69,51 @@ def find_example(request: Request, steps: Steps, manifest: Manifest | None) -> E
         return Example(image=fixed)  # A base needs no Python of its own.
 
 
-def with_defaults(request: Request, steps: Steps, example: Example) -> Request:
+def with_defaults(request: Request, config: BuildConfig, example: Example) -> Request:
     """Fill in from the example, else the active environment, else the recipe."""
-    open_frameworks = [name for name in steps.frameworks if not getattr(request, name, None)]
+    open_frameworks = [name for name in config.frameworks if not getattr(request, name, None)]
     seen = example.probe
     if not seen and (open_frameworks or not request.python):
         seen = active_environment()
     use_seen = seen and (example.probe or request.settings.mode != "pinned")
     found = {each.name: each.version for each in seen.frameworks} if seen and use_seen else {}
     inherited = [name for name in open_frameworks if name in found]
-    defaults = {} if request.settings.mode in ("pinned", "nightly") else steps.default_versions
+    defaults = {} if request.settings.mode in ("pinned", "nightly") else config.default_versions
 
     def version(name: str) -> str | None:
         given = getattr(request, name)
         default = given or (
             found[name].removesuffix("+cpu") if name in found else defaults.get(name)
         )
-        return str(default) if default and name in steps.frameworks else None
+        return str(default) if default and name in config.frameworks else None
 
     cuda = request.cuda or (seen.cuda if seen and (inherited or example.probe) else None)
     return replace(
         request,
         python=request.python or (seen.python if seen else None),
-        cuda=cuda if steps.uses_cuda else None,
+        cuda=cuda if config.uses_cuda else None,
         torch=version("torch"),
         jax=version("jax"),
         platform=request.platform or (example.probe.machine if example.probe else host_machine()),
     )
 
 
-def supplied_frameworks(request: Request, steps: Steps, example: Example) -> tuple[Framework, ...]:
+def supplied_frameworks(
+    request: Request, config: BuildConfig, example: Example
+) -> tuple[Framework, ...]:
     """The example's own frameworks, if the build is to use them and not an index's."""
     have = {each.name: each for each in example.probe.frameworks} if example.probe else {}
-    if not example.probe or not steps.frameworks or not set(steps.frameworks) <= have.keys():
-        if request.settings.match and steps.frameworks:
-            missing = " or ".join(name for name in steps.frameworks if name not in have)
+    if not example.probe or not config.frameworks or not set(config.frameworks) <= have.keys():
+        if request.settings.match and config.frameworks:
+            missing = " or ".join(name for name in config.frameworks if name not in have)
             raise InputError(f"{request.settings.match} has no {missing}", "Install it there.")
         return ()
     wanted: list[tuple[str | None, str | None]] = [
         (request.python, example.probe.python),
         (request.platform, example.probe.machine),
     ]
-    wanted += [(getattr(request, name, None), have[name].version) for name in steps.frameworks]
-    wanted += [(request.cuda, example.probe.cuda)] if "torch" in steps.frameworks else []
+    wanted += [(getattr(request, name, None), have[name].version) for name in config.frameworks]
+    wanted += [(request.cuda, example.probe.cuda)] if "torch" in config.frameworks else []
     for asked, there in wanted:
         if (
             asked
@@ -120,7 +122,7 @@ def supplied_frameworks(request: Request, steps: Steps, example: Example) -> tup
         ):
             where = example.image or example.venv
             raise Impossible(f"{where} has {there}, not {asked}", "Leave that choice to it.")
-    frameworks = tuple(have[name] for name in steps.frameworks)
+    frameworks = tuple(have[name] for name in config.frameworks)
     return frameworks if example.image or not all(map(_on_an_index, frameworks)) else ()
 
 
@@ -130,20 +132,23 @@ def _on_an_index(framework: Framework) -> bool:
 
 
 def make_target(
-    request: Request, steps: Steps, supplied: tuple[Framework, ...], constraints: tuple[str, ...]
+    request: Request,
+    config: BuildConfig,
+    supplied: tuple[Framework, ...],
+    constraints: tuple[str, ...],
 ) -> Target:
     settings = request.settings
-    if problem := request.problem(steps.frameworks):
+    if problem := request.problem(config.frameworks):
         raise Impossible(problem, "Choose another combination.")
     target = Target(
         python=request.python or "", machine=request.platform or "", glibc=settings.glibc
     )
     frameworks, cuda = list(supplied), request.cuda
-    for name in () if supplied else sorted(steps.frameworks, reverse=True):
-        framework, cuda = _look_up(name, request, target, cuda, steps, constraints)
+    for name in () if supplied else sorted(config.frameworks, reverse=True):
+        framework, cuda = _look_up(name, request, target, cuda, config, constraints)
         frameworks.append(framework)
-    cuda = (cuda or steps.default_cuda) if steps.uses_cuda else None
-    archs = _archs(settings.arch, steps, cuda) if cuda else ()
+    cuda = (cuda or config.default_cuda) if config.uses_cuda else None
+    archs = _archs(settings.arch, config, cuda) if cuda else ()
     values = {"cuda": cuda, "frameworks": tuple(frameworks), "archs": tuple(map(str, archs))}
     return target.model_copy(update=values)
 
@@ -153,7 +158,7 @@ def _look_up(
     request: Request,
     target: Target,
     cuda: str | None,
-    steps: Steps,
+    config: BuildConfig,
     constraints: tuple[str, ...],
 ) -> tuple[Framework, str | None]:
     """The exact version. torch is PyPI's if that has the right CUDA, else PyTorch's own."""
@@ -174,18 +179,18 @@ def _look_up(
         return Framework(name=name, version=lock("")[package]), cuda
     cuda = cuda or (f"{local[2:-1]}.{local[-1]}" if local.startswith("cu") else None)
     locked = lock("")
-    if not steps.uses_cuda:
+    if not config.uses_cuda:
         return Framework(name=name, version=locked[package]), None
     own = probe.cuda_of(locked)
-    cuda = cuda or own or steps.default_cuda
+    cuda = cuda or own or config.default_cuda
     if cuda != own:
         locked = lock(cuda_tag(cuda))
     return Framework(name=name, version=locked[package]), cuda
 
 
-def _archs(asked: tuple[str, ...], steps: Steps, cuda: str) -> tuple[Arch, ...]:
+def _archs(asked: tuple[str, ...], config: BuildConfig, cuda: str) -> tuple[Arch, ...]:
     if not asked:
-        listed = parse_archs(steps.default_archs)
+        listed = parse_archs(config.default_archs)
         return tuple(arch for arch in listed if not compatibility.arch_problem(arch, cuda))
     archs = tuple(map(Arch, probe.gpus())) if asked == ("native",) else parse_archs(asked)
     if not archs:

@@ -13,8 +13,8 @@ from packaging.version import InvalidVersion, Version
 
 from wheelfactory import files
 from wheelfactory.errors import InputError
+from wheelfactory.pinning.draft import patch_table
 from wheelfactory.scaffold.project import MANIFEST_HEAD, without_login
-from wheelfactory.sources.draft import patch_table
 from wheelfactory.spec.documents import suggestion
 from wheelfactory.spec.manifest import FILE_NAME, parse_manifest, split_patch
 

@@ -15,7 +15,7 @@ from wheelfactory import files
 from wheelfactory.spec import documents
 from wheelfactory.spec.label import Label, make_label
 from wheelfactory.spec.provenance import Provenance
-from wheelfactory.spec.recipe import Facts, Option, Recipe, Steps
+from wheelfactory.spec.recipe import BuildConfig, Facts, Option, Recipe
 from wheelfactory.spec.target import Target
 
 RECIPE_FILE = "recipe.toml"
@@ -31,7 +31,7 @@ def parse_recipe(text: str, name: str) -> Recipe:
     return documents.validate(Recipe, data, f"the recipe of {name}")
 
 
-def input_digest(provenance: Provenance, steps: Steps) -> str:
+def input_digest(provenance: Provenance, config: BuildConfig) -> str:
     """Of all that a consumer could notice, but Python and platform: one pin serves them all."""
     source, builder = provenance.source, provenance.builder
     return files.digest(
@@ -42,7 +42,7 @@ def input_digest(provenance: Provenance, steps: Steps) -> str:
             "choices": [provenance.variant, provenance.options, provenance.revision],
             "settings": [provenance.env, provenance.constraints, provenance.expect.debug_info],
             "builder": [builder.toolchain, builder.image],
-            "recipe": {key: getattr(steps, key) for key in steps.model_fields_set - UNNOTICED},
+            "recipe": {key: getattr(config, key) for key in config.model_fields_set - UNNOTICED},
         }
     )
 
@@ -77,13 +77,18 @@ class Build:
         return self.recipe.choose_options(self.provenance.options)
 
     @functools.cached_property
-    def steps(self) -> Steps:
+    def config(self) -> BuildConfig:
         target, kind = self.target, "sdist" if self.provenance.source.kind == "sdist" else "git"
         versions = {"version": self.version, "cuda": target.cuda, "python": target.python}
         versions |= {framework.name: framework.version for framework in target.frameworks}
         archs = tuple(arch.number for arch in target.gpu_archs)
         facts = Facts(self.variants, self.options, kind, target.machine, versions, archs)
-        return self.recipe.steps(facts)
+        return self.recipe.config(facts)
+
+    @property
+    def steps(self) -> BuildConfig:
+        """The released name of `config`."""
+        return self.config
 
     @functools.cached_property
     def label(self) -> Label:
@@ -101,7 +106,7 @@ class Build:
     @property
     def distribution(self) -> str:
         """Without the recipe's word for it, a guess that only look-ups on an index rely on."""
-        return canonicalize_name(self.steps.distribution or self.recipe.name)
+        return canonicalize_name(self.config.distribution or self.recipe.name)
 
     @property
     def title(self) -> str:
@@ -122,7 +127,7 @@ class Build:
     def expected_name(self) -> str:
         """The file's name, with * for what only the compile can tell."""
         version = "+".join(filter(None, [self.version or "*", self.label.local]))
-        tags = "*-abi3" if self.steps.abi3 else f"{self.target.python_tag}-*"
+        tags = "*-abi3" if self.config.abi3 else f"{self.target.python_tag}-*"
         words = [self.distribution.replace("-", "_"), version, self.label.build_tag, tags]
         return f"{'-'.join(filter(None, words))}-*_{self.target.machine}.whl"
 
@@ -163,7 +168,7 @@ class Build:
             return False
         if Label(version.local or "", "".join(map(str, build))) != self.label:
             return False
-        if self.steps.distribution and name != self.distribution:
+        if self.config.distribution and name != self.distribution:
             return False
         return any(self._accepts(tag.interpreter, tag.abi, tag.platform) for tag in tags)
 

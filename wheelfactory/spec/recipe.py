@@ -61,7 +61,7 @@ Pattern = Annotated[str, _parsed_by(re.compile)]
 Requirements = Annotated[tuple[Annotated[str, _parsed_by(Requirement)], ...], One]
 
 
-class Steps(Model):
+class BuildConfig(Model):
     """The keys that a variant or a rule may set too. Lists add up, tables merge, the rest wins."""
 
     # Source
@@ -108,7 +108,7 @@ class Steps(Model):
     smoke_test: str | None = None
 
 
-class Variant(Steps):
+class Variant(BuildConfig):
     aliases: Words = ()
 
 
@@ -125,7 +125,7 @@ class Condition(Model):
     option: dict[str, str] = {}
 
 
-class Rule(Steps):
+class Rule(BuildConfig):
     when: Condition
 
     @model_validator(mode="after")
@@ -197,7 +197,7 @@ class Facts:
         )
 
 
-class Recipe(Steps):
+class Recipe(BuildConfig):
     format: Literal[1] = 1
     name: Annotated[str, _parsed_by(_package_name)]
     description: str = ""
@@ -225,19 +225,19 @@ class Recipe(Steps):
                 _require_known(f"value of {name}", value, self.options[name].values)
         return self
 
-    def steps(self, facts: Facts) -> Steps:
+    def config(self, facts: Facts) -> BuildConfig:
         """The recipe, then the chosen variants, then each rule that applies, in order."""
         chosen = [self.variants[name] for name in facts.variants]
         merged: dict[str, Any] = {}
         for layer in (self, *chosen, *(rule for rule in self.rules if facts.meet(rule.when))):
-            for key in layer.model_fields_set & Steps.model_fields.keys():
+            for key in layer.model_fields_set & BuildConfig.model_fields.keys():
                 value = getattr(layer, key)
                 if isinstance(value, tuple):
                     value = tuple(dict.fromkeys(merged.get(key, ()) + value))
                 merged[key] = {**merged.get(key, {}), **value} if isinstance(value, dict) else value
         if absent := next(self._absent_values(facts), None):
             merged.setdefault("refuse", absent)
-        return Steps.model_construct(**merged)
+        return BuildConfig.model_construct(**merged)
 
     def _absent_values(self, facts: Facts) -> Iterator[str]:
         """What was asked for by name, and this version of the package does not have."""
@@ -273,7 +273,7 @@ class Recipe(Steps):
         return chosen
 
     @property
-    def layers(self) -> tuple[Steps, ...]:
+    def layers(self) -> tuple[BuildConfig, ...]:
         """Everything that can set a key, whether or not it applies."""
         return (self, *self.variants.values(), *self.rules)
 

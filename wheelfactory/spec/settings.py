@@ -25,7 +25,7 @@ from wheelfactory.spec.target import (
 )
 
 FILE_NAME = "wheelfactory.toml"
-PATH_KEYS = ("out", "cache_dir", "manifest", "constraints")
+PATH_KEYS = ("out", "cache_dir", "manifest", "constraints", "requirements", "for_model")
 
 
 def parse_size(value: Any) -> int:
@@ -68,9 +68,9 @@ def _text(value: Any) -> Any:
 Size = Annotated[int, BeforeValidator(parse_size)]
 Pairs = Annotated[dict[str, str], BeforeValidator(_pairs)]
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-Paths = Annotated[
-    tuple[Path, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-]
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
+Paths = Annotated[tuple[Path, ...], OneOrMore]
+Texts = Annotated[tuple[str, ...], OneOrMore]  # Unlike Words, never split at a comma.
 
 
 class Axes(Model):
@@ -102,6 +102,9 @@ class Selection(Axes):
     env: Pairs = {}
     revision: int = Field(default=0, ge=0)
     debug_info: bool = False
+    with_: Texts = Field(default=(), alias="with")  # More build requirements.
+    conda: Texts = ()  # More conda-forge packages.
+    for_model: Paths = ()
 
 
 class Settings(Selection):
@@ -112,7 +115,11 @@ class Settings(Selection):
     manifest: Path | None = None
     constraints: Paths = ()
     label: Annotated[str, AfterValidator(parse_template)] = DEFAULT_TEMPLATE
+    requirements: Paths = ()  # A project's requirements files, pyproject.toml or lock.
+    extra: Words = ()
+    group: Words = ()
     dirty: bool = False
+    plain: bool = False  # Turn every speed-up off.
     builder: Annotated[Literal["auto", "podman", "docker", "local"], Lower] = "auto"
     sandbox: bool = True
     torch_index: str | None = None
@@ -126,6 +133,8 @@ class Settings(Selection):
     cache_remote: str | None = None
     offline: bool = False
     to: str | None = None
+    sign: str | None = None  # A PEM file, or a KMS key's URI.
+    trust: Texts = ()  # Public keys.
     indexes: dict[str, IndexSettings] = {}
     project: Path = Path()  # The folder of wheelfactory.toml, else the current one.
     origins: dict[str, str] = {}
@@ -154,6 +163,7 @@ class Settings(Selection):
         return ", ".join(map(str, value)) if isinstance(value, tuple | dict) else str(value)
 
 
+KEYS = tuple(key for key in Settings.model_fields if key not in ("format", "project", "origins"))
 MATRIX_KEYS = {*Selection.model_fields, "include", "exclude"}
 
 
@@ -167,15 +177,14 @@ def load_settings(flags: Mapping[str, Any] | None = None, path: Path | None = No
     """`flags` has the names of the fields; other names, and None, are ignored."""
     path = path or find_file(Path.cwd())
     project = path.resolve().parent if path else Path.cwd()
-    keys = [key for key in Settings.model_fields if key not in ("format", "project", "origins")]
     layers: list[tuple[str, Mapping[str, Any]]] = []
     if path:
         layers.append((str(path), documents.read_toml(path)))
-    for key in keys:
-        if value := os.environ.get(variable := f"WHEELFACTORY_{key.upper()}"):
+    for key in KEYS:
+        if value := os.environ.get(variable := f"WHEELFACTORY_{key.upper().rstrip('_')}"):
             layers.append((variable, {key: value}))
     given = {key: value for key, value in (flags or {}).items() if value not in (None, [])}
-    layers.append(("command line", {key: given[key] for key in keys if key in given}))
+    layers.append(("command line", {key: given[key] for key in KEYS if key in given}))
 
     values: dict[str, Any] = {}
     origins: dict[str, str] = {}
@@ -183,7 +192,7 @@ def load_settings(flags: Mapping[str, Any] | None = None, path: Path | None = No
         layer = documents.validate(Settings, data, origin)
         from_file = origin == str(path)
         ignored = MATRIX_KEYS if given.get("no_matrix") and origin != "command line" else set()
-        for key in filter((layer.model_fields_set - ignored).__contains__, keys):
+        for key in filter((layer.model_fields_set - ignored).__contains__, KEYS):
             each = getattr(layer, key)
             if key in ("option", "env"):
                 each = {**values.get(key, {}), **each}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
-from wheelfactory.environments.place import Place
+from wheelfactory.environments.sandbox import Executor
 from wheelfactory.errors import InputError
 from wheelfactory.spec.label import make_label
 from wheelfactory.spec.provenance import BuilderRecord, Provenance, SourceRecord
@@ -26,7 +26,7 @@ def adopt(
     *,
     template: str,
     revision: int = 0,
-    place: Place = Place(),  # noqa: B008
+    executor: Executor = Executor(),  # noqa: B008
     find_links: Sequence[Path] = (),
     library_path: Sequence[Path] = (),
 ) -> tuple[Path | None, Report]:
@@ -35,20 +35,20 @@ def adopt(
         raise InputError(f"{wheel.name} already has provenance", "Verify or publish it as it is.")
     with cache.scratch() as folder:
         subject = examine(opened, folder / "binaries", hints)
-        subject = with_exact_frameworks(subject, hints, cache, place)
-        provenance = _provenance(subject, place, template, revision)
+        subject = with_exact_frameworks(subject, hints, cache, executor)
+        provenance = _provenance(subject, executor, template, revision)
         label = make_label(template, subject.target, provenance.digest, revision=revision)
         repaired = finish(wheel, folder / "out", label, provenance, library_path=library_path)
-        report = verify(repaired, cache, place=place, find_links=[wheelhouse, *find_links])
+        report = verify(repaired, cache, executor=executor, find_links=[wheelhouse, *find_links])
         facts = {"adopted-from": wheel.name}
         return admit(repaired, report, wheelhouse, facts) if report.passed else None, report
 
 
-def _provenance(subject: Subject, place: Place, template: str, revision: int) -> Provenance:
+def _provenance(subject: Subject, executor: Executor, template: str, revision: int) -> Provenance:
     wheel = subject.wheel
     source = SourceRecord(kind="wheel", location=wheel.path.name, sha256=files.sha256(wheel.path))
     builder = BuilderRecord(
-        image=place.image, supplies_framework=place.supplies_framework, toolchain="system"
+        image=executor.image, supplies_framework=executor.supplies_framework, toolchain="system"
     )
     inputs = [
         each.model_dump(mode="json") for each in (source, subject.target, subject.expect, builder)

@@ -6,7 +6,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelfactory.cache import Cache
-from wheelfactory.environments.place import Place
+from wheelfactory.environments.sandbox import Executor
 from wheelfactory.errors import CheckError
 from wheelfactory.spec.target import Target
 from wheelfactory.wheels.checks import symbols
@@ -18,7 +18,7 @@ def preflight(
     requirements: Sequence[str],
     target: Target,
     cache: Cache,
-    place: Place = Place(),  # noqa: B008
+    executor: Executor = Executor(),  # noqa: B008
 ) -> None:
     """Raise CheckError if a library of `requirements` needs more than an installed one has.
 
@@ -30,7 +30,9 @@ def preflight(
         return
     with (
         cache.scratch() as folder,
-        clean_runtime(None, target, requirements, cache, place=place, share=[folder]) as runtime,
+        clean_runtime(
+            None, target, requirements, cache, executor=executor, share=[folder]
+        ) as runtime,
     ):
         loading = Loader(runtime, folder).load(distributions=sorted(names))
     traces = loading.traces or ()

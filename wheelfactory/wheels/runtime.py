@@ -17,7 +17,7 @@ from wheelfactory import process
 from wheelfactory.cache import Cache
 from wheelfactory.environments import sites, venv
 from wheelfactory.environments.packages import Installer
-from wheelfactory.environments.place import Box, Place
+from wheelfactory.environments.sandbox import Executor, Sandbox
 from wheelfactory.process import Argv
 from wheelfactory.spec.target import Target
 from wheelfactory.wheels.archive import Wheel, installed_path
@@ -51,24 +51,24 @@ def clean_runtime(
     requirements: Sequence[str],
     cache: Cache,
     *,
-    place: Place = Place(),  # noqa: B008
+    executor: Executor = Executor(),  # noqa: B008
     find_links: Sequence[Path] = (),
     gpu: bool = False,
     share: Sequence[Path] = (),
 ) -> Iterator[Runtime]:
     """The target's Python and exact framework, `requirements`, and the wheel with its own."""
     with cache.scratch() as folder:
-        box = Box(place, cache, folder, gpu)
+        sandbox = Sandbox(executor, cache, folder, gpu)
         for path in share:
-            box.share(path)
+            sandbox.share(path)
         declared = wheel.requirements_on(target.python, target.machine) if wheel else []
         wanted = [*requirements, *map(str, declared)]
         links = _folders_with_others(find_links, wheel, folder / "links")
-        installer = Installer(target, cache, place.torch_index, links)
+        installer = Installer(target, cache, executor.torch_index, links)
         members = _members(wheel) if wheel else {}
         tops = frozenset(path.parts[0] for path in members.values())
-        with sites.borrowed(box, installer, venv.lock(installer, place, wanted), tops):
-            made = venv.create(box, target, fresh=tops)
+        with sites.borrowed(sandbox, installer, venv.lock(installer, executor, wanted), tops):
+            made = venv.create(sandbox, target, fresh=tops)
             if wheel:
                 _unpack(wheel, folder / "site")
             site = made.python.parent.parent / f"lib/python{target.python}/site-packages"
@@ -76,7 +76,7 @@ def clean_runtime(
                 k: v for k, v in os.environ.items() if gpu and k == "CUDA_VISIBLE_DEVICES"
             }
             yield Runtime(
-                made.python, site, lambda argv, env, limit: box.run(argv, base | {**env}, limit)
+                made.python, site, lambda argv, env, limit: sandbox.run(argv, base | {**env}, limit)
             )
 
 

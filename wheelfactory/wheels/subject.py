@@ -9,8 +9,8 @@ from packaging.utils import canonicalize_name
 
 from wheelfactory.cache import Cache
 from wheelfactory.environments.packages import Installer
-from wheelfactory.environments.place import Place
 from wheelfactory.environments.probe import cuda_of
+from wheelfactory.environments.sandbox import Executor
 from wheelfactory.spec.provenance import Expectations
 from wheelfactory.spec.target import Framework, Target, cuda_tag
 from wheelfactory.wheels.archive import Wheel, installed_path
@@ -74,14 +74,16 @@ class Subject:
         return sorted(set(filter(str.isidentifier, names)) - {"setup", "test", "tests"})
 
 
-def with_exact_frameworks(subject: Subject, hints: Hints, cache: Cache, place: Place) -> Subject:
+def with_exact_frameworks(
+    subject: Subject, hints: Hints, cache: Cache, executor: Executor
+) -> Subject:
     """Look up the build that a flag, a label or a requirement names only loosely."""
     wheel, target = subject.wheel, subject.target
     recorded = wheel.provenance.target.frameworks if wheel.provenance else ()
     labelled = None if wheel.provenance else stated_cuda(wheel, subject.binaries)
     found, cuda = [], target.cuda
     for framework in target.frameworks:
-        if not (place.supplies_framework or framework in recorded or "+" in framework.version):
+        if not (executor.supplies_framework or framework in recorded or "+" in framework.version):
             installer = Installer(target.model_copy(update={"frameworks": ()}), cache)
             framework, cuda = _look_up(installer, framework, hints.cuda or labelled or "")
         found.append(framework)

@@ -10,7 +10,7 @@ from pathlib import Path
 from wheelfactory import files
 from wheelfactory.cache import Cache
 from wheelfactory.environments import container, probe
-from wheelfactory.environments.place import Place
+from wheelfactory.environments.sandbox import Executor
 from wheelfactory.errors import CheckError, InputError
 from wheelfactory.spec.label import Label
 from wheelfactory.wheels.archive import Wheel, read_wheel, refusing_corruption
@@ -38,7 +38,7 @@ class _Bench:
 
     subject: Subject
     cache: Cache
-    place: Place
+    executor: Executor
     find_links: Sequence[Path]
     folder: Path
 
@@ -50,7 +50,7 @@ class _Bench:
             subject.target,
             subject.expect.requires,
             self.cache,
-            place=self.place,
+            executor=self.executor,
             find_links=self.find_links,
             gpu=gpu,
             share=[self.folder],
@@ -62,7 +62,7 @@ def verify(
     wheel: Path,
     cache: Cache,
     *,
-    place: Place | None = None,
+    executor: Executor | None = None,
     find_links: Sequence[Path] = (),
     gpu: bool = True,
     hints: Hints = Hints(),  # noqa: B008
@@ -74,14 +74,14 @@ def verify(
     opened = read_wheel(wheel)
     with refusing_corruption(wheel), cache.scratch() as folder, ThreadPoolExecutor(2) as pool:
         sha256 = pool.submit(files.sha256, wheel)
-        place = place or default_place(opened)
+        executor = executor or default_executor(opened)
         subject = examine(opened, folder / "binaries", hints)
-        subject = with_exact_frameworks(subject, hints, cache, place)
+        subject = with_exact_frameworks(subject, hints, cache, executor)
         sound = pool.submit(structure.check, subject, _made(folder / "tools"))
-        bench = _Bench(subject, cache, place, find_links, _made(folder / "shared"))
+        environment = _Bench(subject, cache, executor, find_links, _made(folder / "shared"))
         static = [contents.check(subject), platform.check(subject), gpu_code.check(subject)]
-        checks = [*static, *_load(bench), sound.result()]
-        checks.append(_smoke(bench, checks, probe.gpus() if gpu else ()))
+        checks = [*static, *_load(environment), sound.result()]
+        checks.append(_smoke(environment, checks, probe.gpus() if gpu else ()))
     checks.sort(key=lambda check: CHECKS.index(check.name))
     return Report(
         wheel=wheel.name, sha256=sha256.result(), target=subject.target, checks=tuple(checks)
@@ -122,42 +122,46 @@ def ensure_verified(wheel: Path, cache: Cache, *, need_gpu: bool = False) -> Sta
     return statement
 
 
-def default_place(wheel: Wheel, sandbox: bool = True, torch_index: str | None = None) -> Place:
+def default_executor(
+    wheel: Wheel, sandbox: bool = True, torch_index: str | None = None
+) -> Executor:
     """This machine, unless the wheel was built against the framework of an image."""
     builder = wheel.provenance.builder if wheel.provenance else None
     if not builder or not builder.supplies_framework or not builder.image:
-        return Place(sandbox=sandbox, torch_index=torch_index)
+        return Executor(sandbox=sandbox, torch_index=torch_index)
     engine = container.require_engine("auto", f"a wheel built in {builder.image}")
-    return Place(engine, builder.image, supplies_framework=True)
+    return Executor(engine, builder.image, supplies_framework=True)
 
 
-def _load(bench: _Bench) -> list[Check]:
+def _load(environment: _Bench) -> list[Check]:
     """The two checks that share one process, and one import of the framework."""
-    subject = bench.subject
+    subject = environment.subject
     if any(structure.unreadable_requirements(subject.wheel)):
         return _not_run("its requirements cannot be read")
     if not container.can_run(subject.target.machine):
         return _not_run(f"this machine cannot run {subject.target.machine} code; verify on one")
     try:
-        with bench.runtime() as runtime:
-            loading = subject.load(Loader(runtime, bench.folder, bench.cache, subject.target.cuda))
+        with environment.runtime() as runtime:
+            loading = subject.load(
+                Loader(runtime, environment.folder, environment.cache, subject.target.cuda)
+            )
     except InputError as error:
-        if bench.cache.offline:
+        if environment.cache.offline:
             raise
         cause = "a requirement has no wheel for the target, or contradicts the framework"
         failure = judged("import", [fault(error.cause, cause, error.fix)])
         return [_not_run("the requirements cannot be installed")[0], failure]
-    portable = not bench.place.supplies_framework
+    portable = not environment.executor.supplies_framework
     return [symbols.check(subject, loading, portable=portable), imports.check(subject, loading)]
 
 
-def _smoke(bench: _Bench, earlier: Sequence[Check], gpus: Sequence[int]) -> Check:
-    if obstacle := smoke.obstacle(bench.subject, gpus):
+def _smoke(environment: _Bench, earlier: Sequence[Check], gpus: Sequence[int]) -> Check:
+    if obstacle := smoke.obstacle(environment.subject, gpus):
         return obstacle
     if any(check.status in ("failed", "not run") for check in earlier):
         return smoke.not_run("an earlier check did not pass")
-    with bench.runtime(gpu=True) as runtime:
-        return smoke.check(bench.subject, runtime, bench.folder, gpus)
+    with environment.runtime(gpu=True) as runtime:
+        return smoke.check(environment.subject, runtime, environment.folder, gpus)
 
 
 def _installable(subject: Subject, folder: Path) -> Wheel:

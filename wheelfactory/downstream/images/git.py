@@ -7,8 +7,8 @@ from pathlib import Path
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
+from wheelfactory.planning.modes import resolve_entry
 from wheelfactory.process import redact
-from wheelfactory.sources.modes import resolve_entry
 from wheelfactory.sources.resolve import resolve_git
 from wheelfactory.sources.tree import Say, source_tree
 from wheelfactory.spec.manifest import Dependency, Entry, Manifest, Source, canonical

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from wheelfactory.errors import BuildError, InputError, WheelfactoryError
-from wheelfactory.sources import lock
-from wheelfactory.sources.draft import Change, Draft
+from wheelfactory.pinning import lock
+from wheelfactory.pinning.draft import Change, Draft
 from wheelfactory.sources.mirror import Mirror
 from wheelfactory.sources.patches import MERGED, MissingRef, patch_bytes, resolve_patches
 from wheelfactory.sources.resolve import locate, resolve_git, resolve_sdist
@@ -105,7 +105,7 @@ class _Bump:
         return [tag for tag in dict.fromkeys(tags) if tag and "@" not in tag]
 
     def move_image(self, tag: str) -> None:
-        from wheelfactory.sources.registry import image_digest
+        from wheelfactory.pinning.image_digests import image_digest
 
         self.say(f"looking up {tag}")
         self.draft.set_image(tag, image_digest(tag, self.settings.cache, self.settings.builder))

@@ -14,11 +14,12 @@ from packaging.utils import canonicalize_name
 
 from wheelfactory import files
 from wheelfactory.compiler import inside
-from wheelfactory.compiler.configuration import launcher_config, variables
+from wheelfactory.compiler.launcher_config import launcher_config
 from wheelfactory.compiler.store import Store
+from wheelfactory.compiler.variables import variables
 from wheelfactory.environments import conda, sites, toolchain, venv
 from wheelfactory.environments.packages import Installer
-from wheelfactory.environments.place import Box, Place
+from wheelfactory.environments.sandbox import Executor, Sandbox
 from wheelfactory.environments.toolchain import Toolchain
 from wheelfactory.environments.venv import Venv
 from wheelfactory.errors import InputError
@@ -41,8 +42,8 @@ TOOLKIT_PROGRAMS = ("ptxas", "nvlink", "fatbinary", "cuobjdump", "nvdisasm", "bi
 
 
 @dataclass(frozen=True)
-class Workbench:
-    box: Box
+class BuildEnvironment:
+    sandbox: Sandbox
     python: Path
     env: dict[str, str]
     path: list[str]  # To go before the place's own PATH.
@@ -52,23 +53,23 @@ class Workbench:
 
     def fetch_system_libraries(self) -> None:
         """Copy out of the container what the built binaries use of its system packages."""
-        self.box.run(["/bin/sh", "-c", COPY_LIBRARIES, "sh", self.box.root], {})
+        self.sandbox.run(["/bin/sh", "-c", COPY_LIBRARIES, "sh", self.sandbox.root], {})
 
     def entry(self, module: str) -> list[str]:
         """The command that runs a module of `inside`."""
-        return _entry(self.python, self.box.root, module)
+        return _entry(self.python, self.sandbox.root, module)
 
 
 @contextlib.contextmanager
 def prepare(
     build: Build,
     tree: Path,
-    place: Place,
+    executor: Executor,
     objects: Store,
     jobs: int,
     more: Sequence[str] = (),
     keep_in: Path | None = None,
-) -> Iterator[Workbench]:
+) -> Iterator[BuildEnvironment]:
     """`more` are build requirements that the project's backend asked for.
 
     The folder is removed afterwards, unless it is the caller's own, `keep_in`.
@@ -78,67 +79,73 @@ def prepare(
         folder = keep_in or stack.enter_context(cache.scratch())
         # A socket's path can have only about 100 characters.
         sockets = stack.enter_context(tempfile.TemporaryDirectory(prefix="wf", dir="/tmp"))
-        box = Box(place, cache, folder)
-        tools = _toolchain(build, box)
-        installer = Installer(build.target, cache, place.torch_index)
-        locked = _lock(build, installer, place, [*_declared_requires(build, tree), *more])
+        sandbox = Sandbox(executor, cache, folder)
+        tools = _toolchain(build, sandbox)
+        installer = Installer(build.target, cache, executor.torch_index)
+        locked = _lock(build, installer, executor, [*_declared_requires(build, tree), *more])
         if keep_in:
             installer.install(locked, folder / "site")
         else:
-            stack.enter_context(sites.borrowed(box, installer, locked))
-        python = venv.create(box, build.target, _interpreter(build, box))
+            stack.enter_context(sites.borrowed(sandbox, installer, locked))
+        python = venv.create(sandbox, build.target, _interpreter(build, sandbox))
         for copy in (folder / "src", folder / "trial/src"):
             copy.parent.mkdir(exist_ok=True)
             run(["cp", "-RP", "--preserve=mode,timestamps", "--reflink=auto", tree, copy])
-        box.mount("run", Path(sockets), writable=True)
-        box.mount("locks", cache.folder("locks"), writable=True)
-        box.mount("inside", Path(inside.__file__).parent)
-        _stand_in(box, python, tools)
-        config = launcher_config(build, box, tools, tree, objects.relayed)
-        (folder / "build.json").write_text(json.dumps(config))
-        env = {**python.env, **objects.mount(box, config["namespace"])}
-        env |= variables(build, box, python, jobs)
+        sandbox.mount("run", Path(sockets), writable=True)
+        sandbox.mount("locks", cache.folder("locks"), writable=True)
+        sandbox.mount("inside", Path(inside.__file__).parent)
+        _stand_in(sandbox, python, tools)
+        launcher = launcher_config(build, sandbox, tools, tree, objects.relayed)
+        (folder / "build.json").write_text(json.dumps(launcher))
+        env = {**python.env, **objects.mount(sandbox, launcher["namespace"])}
+        env |= variables(build, sandbox, python, jobs)
         known = {"compilers": tools.versions, "conda": tools.pins, "python": python.pins}
         record = build.provenance.builder.model_copy(update={**known, "requirements": locked})
         libraries = (*([tools.prefix / "lib"] if tools.prefix else []), folder / "libraries")
-        yield Workbench(box, python.python, env, config["path"], Path(sockets), record, libraries)
+        yield BuildEnvironment(
+            sandbox, python.python, env, launcher["path"], Path(sockets), record, libraries
+        )
 
 
-def _toolchain(build: Build, box: Box) -> Toolchain:
-    (box.folder / "bin").mkdir()
-    record, steps = build.provenance.builder, build.steps
+def _toolchain(build: Build, sandbox: Sandbox) -> Toolchain:
+    (sandbox.folder / "bin").mkdir()
+    record, config = build.provenance.builder, build.config
     if record.toolchain == "system":
-        return toolchain.from_system(box, build.target)
-    specs = toolchain.conda_specs(build.target, steps.gcc, steps.conda_packages)
-    return toolchain.from_conda(box, build.target, record.conda or _dated(specs, build, box))
+        return toolchain.from_system(sandbox, build.target)
+    specs = toolchain.conda_specs(build.target, config.gcc, config.conda_packages)
+    return toolchain.from_conda(
+        sandbox, build.target, record.conda or _dated(specs, build, sandbox)
+    )
 
 
-def _interpreter(build: Build, box: Box) -> Sequence[str]:
-    if box.place.supplier:
+def _interpreter(build: Build, sandbox: Sandbox) -> Sequence[str]:
+    if sandbox.executor.supplier:
         return ()
-    return build.provenance.builder.python or _dated(venv.conda_specs(build.target), build, box)
+    return build.provenance.builder.python or _dated(venv.conda_specs(build.target), build, sandbox)
 
 
-def _dated(specs: Sequence[str], build: Build, box: Box) -> Sequence[str]:
-    return conda.as_of(build.conda_date, specs, build.target.machine, box.cache)
+def _dated(specs: Sequence[str], build: Build, sandbox: Sandbox) -> Sequence[str]:
+    return conda.as_of(build.conda_date, specs, build.target.machine, sandbox.cache)
 
 
 def _declared_requires(build: Build, tree: Path) -> list[str]:
     """pyproject.toml's build requirements, but the framework, which the target has chosen."""
-    path = tree / build.steps.subdirectory / "pyproject.toml"
-    if not build.steps.project_requires or not path.is_file():
+    path = tree / build.config.subdirectory / "pyproject.toml"
+    if not build.config.project_requires or not path.is_file():
         return []
     chosen = {name for each in build.target.frameworks for name in (each.name, each.package)}
     requires = parse_pyproject(files.read_text(path)).requires
     return [str(each) for each in requires if canonicalize_name(each.name) not in chosen]
 
 
-def _lock(build: Build, installer: Installer, place: Place, more: Sequence[str]) -> tuple[str, ...]:
+def _lock(
+    build: Build, installer: Installer, executor: Executor, more: Sequence[str]
+) -> tuple[str, ...]:
     if recorded := build.provenance.builder.requirements:
         return recorded
     no_ninja = ["ninja"] * (build.provenance.builder.toolchain == "system")
-    wanted = ["build", *no_ninja, *map(build.fill, build.steps.requires), *more]
-    locked = venv.lock(installer, place, wanted, build.constraints)
+    wanted = ["build", *no_ninja, *map(build.fill, build.config.requires), *more]
+    locked = venv.lock(installer, executor, wanted, build.constraints)
     if build.pinned:
         lines = map(Requirement, build.constraints)
         exact = {
@@ -148,7 +155,8 @@ def _lock(build: Build, installer: Installer, place: Place, more: Sequence[str])
         }
         # One lock cannot hold several frameworks. Each is exact, and brings its own packages.
         exact |= {
-            line.partition("==")[0] for line in venv.lock(installer, place, [], build.constraints)
+            line.partition("==")[0]
+            for line in venv.lock(installer, executor, [], build.constraints)
         }
         if floating := [line for line in locked if line.partition("==")[0] not in exact]:
             raise InputError(
@@ -163,17 +171,17 @@ def _entry(python: Path, root: Path, module: str) -> list[str]:
     return [str(python), *(["-I", "-S", "-B"] if module != "agent" else []), "-c", code]
 
 
-def _stand_in(box: Box, python: Venv, tools: Toolchain) -> None:
+def _stand_in(sandbox: Sandbox, python: Venv, tools: Toolchain) -> None:
     """Our launcher under each compiler's name, and a CUDA_HOME whose nvcc is ours too."""
     scripts = {name: ["launcher", tool] for tool in tools.tools for name in ALIASES[tool]}
     for name, (module, *args) in {**scripts, "gate": ["gate"]}.items():
-        command = shlex.join([*_entry(python.python, box.root, module), *args])
-        (box.folder / "bin" / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-        (box.folder / "bin" / name).chmod(0o755)
+        command = shlex.join([*_entry(python.python, sandbox.root, module), *args])
+        (sandbox.folder / "bin" / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        (sandbox.folder / "bin" / name).chmod(0o755)
     if tools.cuda:
-        home, programs = box.folder / "cuda", Path(tools.tools["nvcc"]).parent
+        home, programs = sandbox.folder / "cuda", Path(tools.tools["nvcc"]).parent
         (home / "bin").mkdir(parents=True)
-        (home / "bin/nvcc").hardlink_to(box.folder / "bin/nvcc")
+        (home / "bin/nvcc").hardlink_to(sandbox.folder / "bin/nvcc")
         library = tools.cuda / ("lib" if tools.prefix else "lib64")
         links = {"include": tools.cuda / "include", "lib": library, "lib64": library}
         links |= {name: programs.parent / name for name in ("nvvm", "targets")}
@@ -181,8 +189,8 @@ def _stand_in(box: Box, python: Venv, tools: Toolchain) -> None:
         for name, path in links.items():
             (home / name).symlink_to(path)
     # NVIDIA's wheels have libnccl.so.2 but no libnccl.so, which -lnccl looks for.
-    (box.folder / "links").mkdir()
-    for path in sorted(box.folder.glob("site/nvidia/*/lib/lib*.so.*")):
+    (sandbox.folder / "links").mkdir()
+    for path in sorted(sandbox.folder.glob("site/nvidia/*/lib/lib*.so.*")):
         with contextlib.suppress(FileExistsError):
-            link = box.folder / "links" / f"{path.name.partition('.so.')[0]}.so"
-            link.symlink_to(box.root / path.relative_to(box.folder))
+            link = sandbox.folder / "links" / f"{path.name.partition('.so.')[0]}.so"
+            link.symlink_to(sandbox.root / path.relative_to(sandbox.folder))

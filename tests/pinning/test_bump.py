@@ -10,9 +10,9 @@ from tests.support.git import commit, commit_on, git, head, make_repo, write_fil
 from tests.support.sources import make_sdist, snapshot, write_page
 from tests.support.wheels import make_provenance, make_wheel
 from wheelfactory.errors import BuildError, InputError
-from wheelfactory.sources.bump import bump
-from wheelfactory.sources.capture import capture
-from wheelfactory.sources.modes import resolve_entry
+from wheelfactory.pinning.bump import bump
+from wheelfactory.pinning.capture import capture
+from wheelfactory.planning.modes import resolve_entry
 from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.manifest import load_manifest
 from wheelfactory.spec.provenance import BuilderRecord

@@ -27,7 +27,7 @@ CLOSED_PORT = "http://127.0.0.1:9"
 
 
 @dataclass(frozen=True)
-class Place:
+class Executor:
     engine: str | None = None  # None: this machine.
     image: str | None = None
     supplies_framework: bool = False  # Use the Python and framework of the image, or of `venv`.
@@ -46,10 +46,10 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Box:
+class Sandbox:
     """A folder of this machine, made ready for commands to run in a place."""
 
-    place: Place
+    executor: Executor
     cache: Cache
     folder: Path
     gpu: bool = False
@@ -58,7 +58,7 @@ class Box:
     @property
     def root(self) -> Path:
         """The folder's path as commands see it."""
-        return ROOT if self.place.isolates(self.cache) else self.folder
+        return ROOT if self.executor.isolates(self.cache) else self.folder
 
     def mount(self, name: str, source: Path, writable: bool = False) -> Path:
         """Make `source` appear as `name` in the root, and return that path."""
@@ -83,7 +83,7 @@ class Box:
         homes = {"HOME": str(self.root / "home"), "TMPDIR": str(self.root / "tmp")}
         env = {**homes, "LANG": "C.UTF-8", "TZ": "UTC", **env}
         words = [os.fspath(word) for word in argv]
-        if not (engine := self.place.engine):
+        if not (engine := self.executor.engine):
             yield self._on_this_machine(words, env, terminal)
             return
         name = f"wheelfactory-{os.urandom(6).hex()}"
@@ -117,7 +117,7 @@ class Box:
             flags += [f"--volume={source}:{to}:{'rw' if writable else 'ro'}"]
         flags += [f"--env={key}={value}" for key, value in env.items()]
         flags += [f"--workdir={ROOT / 'home'}", f"--entrypoint={argv[0]}"]
-        return [engine, "run", *flags, self.place.image or "", *argv[1:]]
+        return [engine, "run", *flags, self.executor.image or "", *argv[1:]]
 
     def _on_this_machine(
         self, argv: list[str], env: Mapping[str, str], terminal: bool

@@ -12,15 +12,15 @@ from packaging.version import Version
 from wheelfactory.cache import Cache
 from wheelfactory.environments.packages import uv_environment, write_inputs
 from wheelfactory.errors import InputError
+from wheelfactory.pinning.draft import Change
 from wheelfactory.planning.source import drafted_recipe, source_version
 from wheelfactory.process import redact, run
-from wheelfactory.sources.draft import Change
 from wheelfactory.sources.resolve import read_file
 from wheelfactory.spec.build import parse_recipe
 from wheelfactory.spec.manifest import Manifest, canonical
 from wheelfactory.spec.provenance import SourceRecord
 from wheelfactory.spec.pyproject import parse_pyproject
-from wheelfactory.spec.recipe import Facts, Recipe, Steps, all_recipes
+from wheelfactory.spec.recipe import BuildConfig, Facts, Recipe, all_recipes
 from wheelfactory.spec.requirements import as_constraint, read_constraints, read_requirements
 from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES
@@ -114,18 +114,18 @@ def _build_requirements(built: Sequence[Built], settings: Settings) -> Iterator[
     used = []
     for given, record in built:
         if recipe := given or _drafted(record, settings.cache):
-            used.append(steps := _steps(recipe, record, settings))
+            used.append(config := _steps(recipe, record, settings))
             yield from (*BASE, *recipe.all_requirements())
-            if steps.project_requires:
-                yield from _project_requirements(record, steps.subdirectory, settings.cache)
-    for name in sorted({name for steps in used for name in steps.frameworks}):
-        yield _framework(name, [steps for steps in used if name in steps.frameworks], settings)
+            if config.project_requires:
+                yield from _project_requirements(record, config.subdirectory, settings.cache)
+    for name in sorted({name for config in used for name in config.frameworks}):
+        yield _framework(name, [config for config in used if name in config.frameworks], settings)
 
 
-def _steps(recipe: Recipe, record: SourceRecord, settings: Settings) -> Steps:
+def _steps(recipe: Recipe, record: SourceRecord, settings: Settings) -> BuildConfig:
     facts = Facts(variants=_variants(recipe, record, settings), source=record.kind)
-    version = source_version(record, recipe.steps(facts), settings.cache)
-    return recipe.steps(replace(facts, versions={"version": version}))
+    version = source_version(record, recipe.config(facts), settings.cache)
+    return recipe.config(replace(facts, versions={"version": version}))
 
 
 def _variants(recipe: Recipe, record: SourceRecord, settings: Settings) -> tuple[str, ...]:
@@ -139,9 +139,9 @@ def _variants(recipe: Recipe, record: SourceRecord, settings: Settings) -> tuple
     )
 
 
-def _framework(name: str, users: Sequence[Steps], settings: Settings) -> str:
+def _framework(name: str, users: Sequence[BuildConfig], settings: Settings) -> str:
     """At the settings' version, else at the newest that a recipe defaults to."""
-    defaults = filter(None, (steps.default_versions.get(name) for steps in users))
+    defaults = filter(None, (config.default_versions.get(name) for config in users))
     version = max(_asked(settings, name) or defaults, key=Version, default=None)
     cudas = [settings.cuda[0] if settings.cuda else s.default_cuda for s in users if s.uses_cuda]
     jax = f"jax[cuda{cudas[0][:2]}]" if cudas else "jax"

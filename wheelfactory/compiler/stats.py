@@ -16,7 +16,7 @@ class File:
 
 
 @dataclass
-class Tally:
+class CompileStats:
     files: dict[str, File] = field(default_factory=dict)  # By the key of its command line.
     foreseen: list[File] = field(default_factory=list)  # A build tool starts only so many at once.
 

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Literal
 
 from wheelfactory.environments import container, machine, toolchain
-from wheelfactory.environments.place import Box, Place
 from wheelfactory.environments.probe import gpus, probe
+from wheelfactory.environments.sandbox import Executor, Sandbox
 from wheelfactory.errors import InputError, WheelfactoryError
 from wheelfactory.indexes import open_index
 from wheelfactory.process import redact, run
-from wheelfactory.spec.recipe import Steps
+from wheelfactory.spec.recipe import BuildConfig
 from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import Target, host_machine
 
@@ -83,19 +83,19 @@ def _toolchain(settings: Settings) -> Verdict:
 
 def _conda_compilers(settings: Settings) -> str:
     """Install and start those that a build would, which then finds them in the cache."""
-    steps = Steps()
-    cuda = settings.cuda[0] if settings.cuda else steps.default_cuda
+    config = BuildConfig()
+    cuda = settings.cuda[0] if settings.cuda else config.default_cuda
     target = Target(python=probe(sys.executable).python, machine=host_machine(), cuda=cuda)
     with settings.cache.scratch() as folder:
-        box = Box(Place(sandbox=settings.sandbox), settings.cache, folder)
-        tools = toolchain.from_conda(box, target, toolchain.conda_specs(target, steps.gcc, ()))
+        sandbox = Sandbox(Executor(sandbox=settings.sandbox), settings.cache, folder)
+        tools = toolchain.from_conda(sandbox, target, toolchain.conda_specs(target, config.gcc, ()))
     return " and ".join(f"{name} {version}" for name, version in tools.versions.items())
 
 
 def _sandbox(settings: Settings) -> Verdict:
     in_container = settings.base_image or settings.builder in ("podman", "docker")
     engine = in_container and container.find_engine(settings.builder)
-    if Place(engine or None, sandbox=settings.sandbox).isolates(settings.cache):
+    if Executor(engine or None, sandbox=settings.sandbox).isolates(settings.cache):
         return "ok", f"{engine or 'bubblewrap'} cuts the network while compiling"
     return "warning", "builds can reach the network\nAllow user namespaces, or install podman."
 

@@ -10,10 +10,10 @@ from wheelfactory import files
 from wheelfactory.environments import conda
 from wheelfactory.environments.container import DEFAULT_BASE
 from wheelfactory.errors import InputError
-from wheelfactory.sources import lock
-from wheelfactory.sources.bump import recipe_for
-from wheelfactory.sources.draft import Change, Draft, patch_table
-from wheelfactory.sources.registry import full_name
+from wheelfactory.pinning import lock
+from wheelfactory.pinning.bump import recipe_for
+from wheelfactory.pinning.draft import Change, Draft, patch_table
+from wheelfactory.pinning.image_digests import full_name
 from wheelfactory.sources.resolve import locate
 from wheelfactory.spec.build import RECIPE_FILE, parse_recipe
 from wheelfactory.spec.manifest import Source, canonical, split_patch

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
-from wheelfactory.compiler.workbench import Workbench
+from wheelfactory.compiler.build_environment import BuildEnvironment
 from wheelfactory.errors import InputError, WheelfactoryError
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.documents import Model, suggestion
@@ -28,7 +28,11 @@ def log_path(build: Build, out: Path) -> Path:
 
 @contextlib.contextmanager
 def keeping(
-    build: Build, out: Path, *, wheel: Path | None = None, bench: Workbench | None = None
+    build: Build,
+    out: Path,
+    *,
+    wheel: Path | None = None,
+    environment: BuildEnvironment | None = None,
 ) -> Iterator[None]:
     """If the block fails, keep the evidence and add to the error where it is."""
     try:
@@ -39,10 +43,10 @@ def keeping(
         folder.mkdir(parents=True)
         shutil.copyfile(log_path(build, out), folder / "build.log")
         provenance = build.provenance
-        if bench:
-            provenance = provenance.model_copy(update={"builder": bench.record})
-            files.remove(kept := tree_path(build, bench.box.cache))
-            shutil.move(bench.box.folder / "src", kept)
+        if environment:
+            provenance = provenance.model_copy(update={"builder": environment.record})
+            files.remove(kept := tree_path(build, environment.sandbox.cache))
+            shutil.move(environment.sandbox.folder / "src", kept)
         failure = Failure(provenance=provenance, builder=build.builder, venv=build.venv)
         files.write(folder / "build.json", failure.model_dump_json())
         notes = [error.fix, f"Log: {folder / 'build.log'}"]

@@ -1,12 +1,9 @@
-"""Go back to an earlier build: into a failed one's environment, or to make a wheel again."""
+"""Build a wheel again from its provenance, and compare the two."""
 
-import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-from wheelfactory import failures, files
-from wheelfactory.compiler import workbench
-from wheelfactory.environments import builders
+from wheelfactory import files
 from wheelfactory.errors import InputError
 from wheelfactory.progress import Progress
 from wheelfactory.runner import local_pipeline
@@ -15,33 +12,6 @@ from wheelfactory.spec.build import Build
 from wheelfactory.spec.settings import Settings
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.compare import differences
-
-# Sourcing the user's profile would put other compilers first on PATH.
-ENTER = 'cd "$1"; export PATH="$2:$PATH" PS1="(build) \\w \\$ "; shift 2; exec bash --norc "$@"'
-
-
-def shell(build: Build, settings: Settings, command: str | None = None) -> int:
-    """The same compilers, packages and variables, in a copy of the tree as the build left it."""
-    pipeline = local_pipeline(settings)
-    compiler = pipeline.compiler
-    with Progress().task(build.title) as task:
-        tree = failures.tree_path(build, settings.cache)
-        if not tree.exists():
-            tree, _ = pipeline.source(build, task)
-        place, _ = builders.choose(build, settings, task.say)
-        with (
-            workbench.prepare(
-                build, tree, place, compiler.store, compiler.scheduler.cores
-            ) as bench,
-            compiler.session(build, bench, task) as session,
-        ):
-            session.confirmed.set()
-            task.say("to build: python -m build --wheel --no-isolation --skip-dependency-check")
-            folder = bench.box.root / "src" / build.steps.subdirectory
-            argv = ["/bin/sh", "-c", ENTER, "sh", str(folder), ":".join(bench.path)]
-            argv += ["-c", command] if command else []
-            with bench.box.command(argv, bench.env, terminal=True) as words:
-                return subprocess.call(words)
 
 
 def rebuild(path: Path, settings: Settings, reuse_objects: bool = False) -> tuple[Path, list[str]]:

@@ -11,7 +11,7 @@ import pytest
 from tests.support.machine import need
 from tests.support.sources import LOGIN, PASSWORD, USER, Files, serve
 from wheelfactory.errors import BuildError
-from wheelfactory.sources.registry import MANIFEST_TYPES, full_name, image_digest
+from wheelfactory.pinning.image_digests import MANIFEST_TYPES, full_name, image_digest
 from wheelfactory.spec.manifest import load_manifest
 
 INDEX, _, IMAGE, _ = MANIFEST_TYPES

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from wheelfactory import files
 from wheelfactory.errors import BuildError, InputError
+from wheelfactory.pinning.draft import Draft
 from wheelfactory.sources import git
-from wheelfactory.sources.draft import Draft
 from wheelfactory.sources.mirror import Mirror, commit_of
 from wheelfactory.sources.tree import Say
 from wheelfactory.spec.manifest import LOCK, load_manifest

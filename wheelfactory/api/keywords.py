@@ -1,0 +1,28 @@
+"""Keyword arguments are the keys of wheelfactory.toml, with underscores."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from wheelfactory.errors import InputError
+from wheelfactory.spec.documents import suggestion
+from wheelfactory.spec.settings import KEYS, Settings, load_settings
+
+
+def settings_for(settings: Settings | None, keywords: Mapping[str, Any]) -> Settings:
+    """`settings` as they are, or else those that a command would load, given `keywords` as flags.
+
+    `config` names the settings file, and `no_matrix` ignores the matrix in it.
+    """
+    given = {key: value for key, value in keywords.items() if value not in (None, (), [])}
+    if settings:
+        if given:
+            cause = f"both `settings` and {', '.join(given)} were given"
+            raise InputError(cause, "Give only keyword arguments, or only `settings`.")
+        return settings
+    known = {*KEYS, "config", "no_matrix"}
+    for key in keywords:
+        if key not in known:
+            raise InputError(f"there is no setting {key!r}", suggestion(key, known))
+    config = given.pop("config", None)
+    return load_settings(given, Path(config) if config else None)

@@ -1,0 +1,1 @@
+"""Looking after a machine and its builds: doctor, the cache, shell and rebuild."""

@@ -1,0 +1,37 @@
+"""Enter the environment of a failed build."""
+
+import subprocess
+
+from wheelfactory.compiler import build_environment, failures
+from wheelfactory.environments import builders
+from wheelfactory.progress import Progress
+from wheelfactory.runner import local_pipeline
+from wheelfactory.spec.build import Build
+from wheelfactory.spec.settings import Settings
+
+# Sourcing the user's profile would put other compilers first on PATH.
+ENTER = 'cd "$1"; export PATH="$2:$PATH" PS1="(build) \\w \\$ "; shift 2; exec bash --norc "$@"'
+
+
+def shell(build: Build, settings: Settings, command: str | None = None) -> int:
+    """The same compilers, packages and variables, in a copy of the tree as the build left it."""
+    pipeline = local_pipeline(settings)
+    compiler = pipeline.compiler
+    with Progress().task(build.title) as task:
+        tree = failures.tree_path(build, settings.cache)
+        if not tree.exists():
+            tree, _ = pipeline.source(build, task)
+        executor, _ = builders.choose(build, settings, task.say)
+        with (
+            build_environment.prepare(
+                build, tree, executor, compiler.store, compiler.scheduler.cores
+            ) as environment,
+            compiler.session(build, environment, task) as session,
+        ):
+            session.confirmed.set()
+            task.say("to build: python -m build --wheel --no-isolation --skip-dependency-check")
+            folder = environment.sandbox.root / "src" / build.config.subdirectory
+            argv = ["/bin/sh", "-c", ENTER, "sh", str(folder), ":".join(environment.path)]
+            argv += ["-c", command] if command else []
+            with environment.sandbox.command(argv, environment.env, terminal=True) as words:
+                return subprocess.call(words)

@@ -1,19 +1,16 @@
 """The one way to run another program: an argument list, never a shell string."""
 
 import os
-import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from wheelfactory.errors import CommandError
+from wheelfactory.urls import redact
+
+__all__ = ["Argv", "redact", "run"]
 
 Argv = Sequence[str | os.PathLike[str]]
-
-
-def redact(text: str) -> str:
-    """Remove the credentials from every URL in a text."""
-    return re.sub(r"(https?://)[^/\s]+@", r"\1", text)
 
 
 def run(

@@ -1,0 +1,262 @@
+"""HTTP for the whole program: one client, one certificate policy, one way to retry.
+
+httpx takes a tenth of a second to import, so it is loaded by the first request. A run that finds
+everything in the cache never pays for it.
+"""
+
+from __future__ import annotations
+
+import configparser
+import functools
+import os
+import random
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from wheelfactory import __version__, files, urls
+from wheelfactory.errors import BuildError, InputError, WheelfactoryError
+
+if TYPE_CHECKING:
+    import ssl
+
+    import httpx
+
+STALL_SECONDS = 60.0  # How long a remote may send nothing. A slow transfer is no stall.
+CONNECT_SECONDS = 15.0
+ATTEMPTS = 6
+CONNECT_ATTEMPTS = 3  # The likely cause is a wrong address, which the user should hear of soon.
+FIRST_PAUSE = 0.5
+LONGEST_PAUSE = 60.0
+BUSY = frozenset({408, 429, 500, 502, 503, 504})
+CA_VARIABLES = ("TWINE_CERT", "PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
+
+
+def client(timeout: float | None = None, **options: Any) -> httpx.Client:
+    """A client that gives up after `timeout` seconds of silence. `options` are httpx's."""
+    import httpx
+
+    stall = timeout or STALL_SECONDS
+    headers = {"User-Agent": f"wheelfactory/{__version__}", **options.pop("headers", {})}
+    return httpx.Client(
+        headers=headers,
+        timeout=httpx.Timeout(stall, connect=min(stall, CONNECT_SECONDS)),
+        verify=_ssl_context(tuple(ca_bundles().items())),
+        **options,
+    )
+
+
+def ca_bundles() -> dict[str, str]:
+    """The CA bundles that the user has named for twine, pip or uv, by where each is named.
+
+    All of them are trusted, and so are the system's unless SSL_CERT_FILE replaces those.
+    """
+    named = {name: os.environ.get(name, "") for name in CA_VARIABLES}
+    named["pip's `cert`"] = pip_setting("cert")
+    return {where: os.path.expanduser(path) for where, path in named.items() if path}
+
+
+def pip_config_files() -> list[Path]:
+    """Where pip's settings may be. A later file overrides an earlier one."""
+    chosen = os.environ.get("PIP_CONFIG_FILE")
+    if chosen == os.devnull:
+        return []
+    system_folders = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
+    user_folder = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+    paths = [f"{folder}/pip/pip.conf" for folder in system_folders]
+    paths += ["/etc/pip.conf", "~/.pip/pip.conf", f"{user_folder}/pip/pip.conf"]
+    if chosen:
+        paths.append(chosen)
+    return [Path(os.path.expanduser(path)) for path in paths]
+
+
+def pip_setting(key: str) -> str:
+    """What `pip install` would take for a key such as `index-url`. Empty if it is not set."""
+    if value := os.environ.get("PIP_" + key.upper().replace("-", "_")):
+        return value
+    config = configparser.RawConfigParser(strict=False)
+    for path in pip_config_files():
+        if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+            continue
+        try:
+            config.read_string(files.read_text(path))
+        except configparser.Error:  # Its message quotes the line, which may hold a password.
+            raise InputError(f"{path} is not a valid INI file", "Correct it.") from None
+    for section in ("install", "global"):
+        for spelling in (key, key.replace("-", "_")):
+            if value := config.get(section, spelling, fallback=""):
+                return value
+    return ""
+
+
+@dataclass
+class Attempt:
+    number: int  # From 0.
+    is_last: bool
+    reply: httpx.Response | None = None  # Set it, and its Retry-After is obeyed.
+
+
+def attempts(count: int | None = None, first_pause: float | None = None) -> Iterator[Attempt]:
+    """The one retry loop: `for attempt in attempts()`, and leave it on success.
+
+    Between two attempts it waits as long as the server asks, else twice as long each time.
+    """
+    count = count or ATTEMPTS
+    for number in range(count):
+        attempt = Attempt(number, is_last=number == count - 1)
+        yield attempt
+        if attempt.is_last:
+            return
+        # The random part keeps rivals that collided from colliding again.
+        seconds = (first_pause or FIRST_PAUSE) * 2**number * random.uniform(0.5, 1)
+        if attempt.reply is not None:
+            asked = attempt.reply.headers.get("Retry-After", "")
+            if asked.isdecimal():
+                seconds = float(asked)
+        time.sleep(min(seconds, LONGEST_PAUSE))
+
+
+def retry(request: Callable[[], httpx.Response]) -> httpx.Response:
+    """Repeat a request while the server is busy or the network fails.
+
+    Returns the last reply, whatever its status. Raises the last `httpx.RequestError`.
+    """
+    import httpx
+
+    for attempt in attempts():
+        try:
+            reply = attempt.reply = request()
+        except (httpx.ConnectError, httpx.TimeoutException):
+            if attempt.is_last or attempt.number + 1 >= CONNECT_ATTEMPTS:
+                raise
+        except (httpx.NetworkError, httpx.RemoteProtocolError):
+            if attempt.is_last:
+                raise
+        else:
+            if reply.status_code not in BUSY:
+                break
+    return reply
+
+
+def unreachable(
+    url: str, error: Exception, kind: type[WheelfactoryError] = BuildError
+) -> WheelfactoryError:
+    """The error to raise when a request got no reply."""
+    import httpx
+
+    url = urls.redact(url)
+    if isinstance(error, httpx.TimeoutException):
+        return kind(f"{url} stalled: it sent nothing for too long", "Run the same command again.")
+    cause = urls.redact(f"cannot reach {url}: {str(error) or type(error).__name__}")
+    if _is_untrusted(error):
+        return kind(cause, "Name your CA bundle in SSL_CERT_FILE.")
+    return kind(cause, "Check the URL and network.")
+
+
+def get(
+    url: str,
+    *,
+    headers: Mapping[str, str] | None = None,
+    to: Path | None = None,
+    max_bytes: int | None = None,
+) -> httpx.Response:
+    """GET with retries, redirects and the login that was given for the host, or ~/.netrc's.
+
+    With `to`, a successful reply's body goes to that file. Returns the reply, whatever its
+    status. Raises BuildError if none came, and InputError for a file of over `max_bytes`.
+    """
+    import httpx
+
+    public = urls.redact(url)
+    headers = dict(headers or {})
+    if to:
+        headers["Accept-Encoding"] = "identity"
+
+    def request() -> httpx.Response:
+        with http.stream("GET", public, headers=headers) as reply:
+            if to and reply.is_success:
+                _save(reply, to, max_bytes)
+            else:
+                reply.read()
+        return reply
+
+    try:
+        with client(follow_redirects=True, auth=_auth(url)) as http:
+            return retry(request)
+    except (httpx.RequestError, httpx.InvalidURL) as error:
+        raise unreachable(url, error) from None
+
+
+def download(url: str, path: Path, max_bytes: int | None = None) -> None:
+    """Like `get`, but any reply other than the file is a BuildError."""
+    reply = get(url, to=path, max_bytes=max_bytes)
+    if not reply.is_success:
+        raise refusal(url, reply)
+
+
+def refusal(url: str, reply: httpx.Response) -> BuildError:
+    """The error to raise for a reply that is no success."""
+    cause = f"cannot read {urls.redact(url)}: {reply.status_code} {reply.reason_phrase}"
+    if reply.status_code in (401, 403):
+        return BuildError(cause, "Check the login, in the URL or in ~/.netrc.")
+    if reply.status_code in BUSY:
+        return BuildError(cause, "Run the same command again when the server has recovered.")
+    return BuildError(cause, "Check the URL.")
+
+
+def _save(reply: httpx.Response, path: Path, max_bytes: int | None) -> None:
+    with path.open("wb") as file:
+        # Undecoded: some servers call a .tar.gz "gzip-encoded", and its hash is of the file.
+        for chunk in reply.iter_raw():
+            file.write(chunk)
+            if max_bytes is not None and file.tell() > max_bytes:
+                raise InputError(f"{reply.url} is over {max_bytes:,} bytes", "Check the URL.")
+
+
+def _auth(url: str) -> httpx.Auth | None:
+    """httpx drops the header when a redirect leads to another host."""
+    import netrc
+
+    import httpx
+
+    if login := urls.login_for(url):
+        return httpx.BasicAuth(login.username, login.password)
+    try:
+        return httpx.NetRCAuth(os.path.expanduser(os.environ.get("NETRC") or "~/.netrc"))
+    except (OSError, netrc.NetrcParseError, UnicodeDecodeError):
+        return None  # pip passes over such a file too.
+
+
+def _is_untrusted(error: BaseException | None) -> bool:
+    import ssl
+
+    while error is not None:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
+@functools.cache
+def _ssl_context(bundles: tuple[tuple[str, str], ...]) -> ssl.SSLContext:
+    import ssl
+
+    import httpx
+
+    if "SSL_CERT_FILE" in dict(bundles):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    else:
+        context = httpx.create_ssl_context()  # The public roots, for a system that has none.
+        context.load_default_certs()
+    for where, path in bundles:
+        try:
+            if os.path.isdir(path):
+                context.load_verify_locations(capath=path)
+            else:
+                context.load_verify_locations(cafile=path)
+        except OSError as error:
+            cause = f"{where} is not a CA bundle: {path}: {error.strerror}"
+            raise InputError(cause, "Correct it.") from None
+    return context

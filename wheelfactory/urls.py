@@ -1,0 +1,117 @@
+"""The one place that takes logins out of URLs.
+
+A value goes through `take_login` when it is first read. The rest of the program sees only the
+public URL, so it cannot print or store the secret. Whoever contacts the host asks `login_for`.
+"""
+
+import re
+from dataclasses import dataclass, field
+from urllib.parse import quote, unquote
+
+# People paste passwords without escaping them, so urlsplit would take a part of one for the host.
+_LOGIN = r"""
+    (?<![a-z0-9+.-]) (?P<scheme> [a-z0-9+.-]+ :// )
+    (?P<login>
+        [^/\s]+                   # All that precedes the last @ of the host's part, or else
+      | [^/\s:@\[]* :             # a name, and then
+        (?! \s | \d+\b )          # no port, but
+        [^@\n]{1,4096}            # a password that holds a slash or a space.
+    )
+    @ (?! sha256: )               # That would be an image's digest.
+"""
+_URL_WITH_LOGIN = re.compile(_LOGIN, re.IGNORECASE | re.VERBOSE)
+_ADDRESS = re.compile(r"(?:git\+)?(?P<origin>[^/]*//[^/?#\s]*)(?P<path>[^?#\s]*)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class UrlLogin:
+    """Unescaped. A token that stood alone before the @ is the `username`."""
+
+    username: str
+    password: str = field(default="", repr=False)
+
+
+_logins: dict[tuple[str, str], UrlLogin] = {}  # By origin and path.
+
+
+def redact(text: str) -> str:
+    """Remove the login from every URL in a text, and forget it. For what programs print."""
+    return _URL_WITH_LOGIN.sub(_public_start, text)
+
+
+def take_login(text: str) -> str:
+    """Remove the login from every URL in a value, and keep it in memory for `login_for`."""
+    for match in _URL_WITH_LOGIN.finditer(text):
+        if _public_start(match) != match[0]:
+            _logins[_address(match["scheme"] + text[match.end() :])] = _login(match)
+    return redact(text)
+
+
+def split_login(url: str) -> tuple[str, UrlLogin | None]:
+    """The public URL and its own login, which is not remembered."""
+    public = redact(url)
+    match = _URL_WITH_LOGIN.search(url)
+    if match is None or public == url:
+        return url, None
+    return public, _login(match)
+
+
+def login_for(url: str) -> UrlLogin | None:
+    """The login that was given for this scheme, host and port: that of the closest path."""
+    public, own = split_login(url)
+    if own:
+        return own
+    origin, path = _address(public)
+    paths = [known for host, known in list(_logins) if host == origin]
+    if not paths:
+        return None
+    closest = max(paths, key=lambda known: (path.startswith(known), len(known)))
+    return _logins[origin, closest]
+
+
+def with_login(url: str) -> str:
+    """The URL with its login, escaped. Only for another program's environment, never its argv."""
+    login = login_for(url)
+    if login is None:
+        return url
+    scheme, _, rest = redact(url).partition("://")
+    if _is_ssh(scheme):
+        return f"{scheme}://{rest}"
+    userinfo = quote(login.username, safe="")
+    if login.password:
+        userinfo += ":" + quote(login.password, safe="")
+    return f"{scheme}://{userinfo}@{rest}"
+
+
+def origin(url: str) -> str:
+    """`scheme://host:port` in lower case, without `git+` or a login. Empty for a path."""
+    return _address(redact(url))[0]
+
+
+def forget_logins() -> None:
+    """For a long-lived program whose next call must not use the logins of its last."""
+    _logins.clear()
+
+
+def _address(public_url: str) -> tuple[str, str]:
+    match = _ADDRESS.match(public_url)
+    if match is None:
+        return "", public_url
+    repository = match["path"].partition("@")[0]  # A requirement adds @REF.
+    return match["origin"].lower(), repository.rstrip("/") + "/"
+
+
+def _login(match: re.Match[str]) -> UrlLogin:
+    username, _, password = match["login"].partition(":")
+    return UrlLogin(unquote(username), unquote(password))
+
+
+def _is_ssh(scheme: str) -> bool:
+    return "ssh" in scheme.lower()
+
+
+def _public_start(match: re.Match[str]) -> str:
+    """ssh's user name is part of the address. Anywhere else, a name alone may be a token."""
+    if _is_ssh(match["scheme"]):
+        return f"{match['scheme']}{match['login'].partition(':')[0]}@"
+    return match["scheme"]

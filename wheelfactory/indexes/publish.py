@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache as memoised
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
@@ -31,6 +31,16 @@ class Result:
     status: Status
     error: str = ""
 
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "filename": self.file.filename,
+            "path": str(self.path),
+            "sha256": self.file.sha256,
+            "channel": self.file.channel,
+            "status": self.status,
+            "error": self.error or None,
+        }
+
 
 def find_wheels(paths: Sequence[Path]) -> list[Path]:
     """The wheels that are named, and those directly inside the folders that are."""
@@ -49,7 +59,7 @@ def publish(
     cache: Cache,
     *,
     dry_run: bool = False,
-    progress: Progress = lambda file, sent: None,
+    progress: Progress | None = None,
 ) -> list[Result]:
     """A wheel that is refused raises before any is sent. One that fails on the way is a result."""
     opened = [read_wheel(path) for path in wheels]
@@ -124,7 +134,7 @@ def _foreseen(upload: Upload, listed: Sequence[IndexFile]) -> Result:
     return Result(upload.wheel.path, upload.file, status)
 
 
-def _send_all(uploads: Sequence[Upload], index: Index, progress: Progress) -> list[Result]:
+def _send_all(uploads: Sequence[Upload], index: Index, progress: Progress | None) -> list[Result]:
     """In daemon threads, so that Ctrl-C does not wait for a server that has stalled."""
     slots, stopping = threading.Semaphore(AT_ONCE), threading.Event()
     futures: list[Future[Result]] = [Future() for _ in uploads]
@@ -133,7 +143,8 @@ def _send_all(uploads: Sequence[Upload], index: Index, progress: Progress) -> li
         def advance(sent: int) -> None:
             if stopping.is_set():
                 raise KeyboardInterrupt  # Ctrl-C itself reaches only the main thread.
-            progress(upload.file, sent)
+            if progress:
+                progress(upload.file, sent)
 
         try:
             future.set_result(_send(upload, index, advance))

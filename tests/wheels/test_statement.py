@@ -1,12 +1,20 @@
 import json
+import os
+import time
 
 import pytest
 
 from tests.support.wheels import make_wheel, passing_report
 from wheelfactory.errors import CheckError
 from wheelfactory.files import sha256
+from wheelfactory.wheels import statement
 from wheelfactory.wheels.report import Check, fault, judged
-from wheelfactory.wheels.statement import read_statement, statement_path, write_statement
+from wheelfactory.wheels.statement import (
+    is_verified,
+    read_statement,
+    statement_path,
+    write_statement,
+)
 from wheelfactory.wheels.verify import ensure_verified
 from wheelfactory.wheels.wheelhouse import admit
 
@@ -83,3 +91,34 @@ def test_the_wheelhouse_takes_only_the_bytes_that_passed(tmp_path):
     with pytest.raises(CheckError, match="changed after"):
         admit(make_wheel(tmp_path, files={"toy.py": ""}), report, tmp_path / "house", {})
     assert not (tmp_path / "house").exists()
+
+
+def test_a_wheel_is_hashed_once_and_again_after_any_write(tmp_path, cache, monkeypatch):
+    monkeypatch.setattr(statement, "CLOCK_TICK", 0.02)
+    path = make_wheel(tmp_path)
+    time.sleep(0.05)
+    assert is_verified(path, cache)
+    with monkeypatch.context() as patch:
+        patch.delattr("wheelfactory.files.sha256")
+        assert is_verified(path, cache)
+    before = path.stat()
+    path.write_bytes(path.read_bytes()[::-1])
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert not is_verified(path, cache)
+
+
+@pytest.mark.parametrize("harm", ["cut", "failed", "no statement"])
+def test_a_spoiled_wheel_does_not_count_and_is_replaced(tmp_path, cache, harm):
+    kept = make_wheel(tmp_path / "house")
+    if harm == "cut":
+        os.truncate(kept, kept.stat().st_size // 2)
+    elif harm == "failed":
+        failure = judged("import", [fault("no such module", "", "")])
+        write_statement(kept, with_check(passing_report(kept), failure))
+    else:
+        statement_path(kept).unlink()
+    assert not is_verified(kept, cache)
+    new = make_wheel(tmp_path, files={"toy.py": ""})
+    assert admit(new, passing_report(new), kept.parent, {}) == kept
+    assert is_verified(kept, cache)
+    assert sha256(kept) == sha256(new)

@@ -1,17 +1,22 @@
 """The in-toto statement beside a wheel: what differs between runs, bound to the wheel's hash."""
 
+import contextlib
 import json
+import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from wheelfactory import __version__, files
+from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError
 from wheelfactory.wheels.report import SMOKE_TEST, Report
 
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "urn:wheelfactory:verification"
+CLOCK_TICK = 2
+"""Seconds within which a file system may give two writes the same time."""
 
 
 class Statement(Report):
@@ -27,17 +32,45 @@ def statement_path(wheel_path: Path) -> Path:
     return wheel_path.with_name(f"{wheel_path.name}.intoto.json")
 
 
-def read_statement(wheel_path: Path) -> Statement | None:
-    """The statement beside a wheel, if it can be read and is about this name and these bytes."""
+def read_statement(wheel_path: Path, cache: Cache | None = None) -> Statement | None:
+    """The statement beside a wheel, if it can be read and is about this name and these bytes.
+
+    With a `cache`, a wheel that has not changed since it was last hashed is not read again.
+    """
     try:
         document = json.loads(statement_path(wheel_path).read_bytes())
         (subject,) = document["subject"]
         about = {"wheel": subject["name"], "sha256": subject["digest"]["sha256"]}
         statement = Statement.model_validate({**document["predicate"], **about})
-        ours = document["predicateType"] == PREDICATE_TYPE and statement.wheel == wheel_path.name
-        return statement if ours and statement.sha256 == files.sha256(wheel_path) else None
-    except (OSError, ValueError, LookupError, TypeError, InputError):
+        if document["predicateType"] != PREDICATE_TYPE or statement.wheel != wheel_path.name:
+            return None
+        return statement if _has_hash(wheel_path, statement.sha256, cache) else None
+    except (OSError, ValueError, LookupError, TypeError, RecursionError, InputError):
         return None
+
+
+def is_verified(wheel_path: Path, cache: Cache) -> bool:
+    """Whether a wheel is whole and passed its checks. Quick, however large the wheel is."""
+    statement = read_statement(wheel_path, cache)
+    return bool(statement and statement.passed)
+
+
+def _has_hash(path: Path, sha256: str, cache: Cache | None) -> bool:
+    if not cache:
+        return files.sha256(path) == sha256
+    # Any write moves the change time, which no program can set back.
+    stat = path.stat()
+    identity = [sha256, stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+    marker = cache.folder("lookups") / f"hashed-{files.digest(identity)[:32]}"
+    if marker.exists():
+        return True
+    is_settled = time.time() - stat.st_ctime > CLOCK_TICK
+    if files.sha256(path) != sha256:
+        return False
+    if is_settled:
+        with contextlib.suppress(OSError):  # A full disk only costs the next run this hash.
+            marker.touch()
+    return True
 
 
 def write_statement(

@@ -10,16 +10,22 @@ from typing import Any
 from wheelfactory import files
 from wheelfactory.errors import CheckError
 from wheelfactory.wheels.report import Report
-from wheelfactory.wheels.statement import write_statement
+from wheelfactory.wheels.statement import read_statement, statement_path, write_statement
 
 
 def admit(wheel: Path, report: Report, folder: Path, run_facts: Mapping[str, Any]) -> Path:
-    """Copy a wheel that passed into `folder`, with its statement. Other bytes are not replaced."""
+    """Copy a wheel that passed into `folder`, with its statement.
+
+    A verified wheel of that name is never replaced. One that is damaged or failed is.
+    """
     if not report.passed:
         raise CheckError(f"{wheel.name} did not pass verification", report.failures)
     if (report.wheel, report.sha256) != (wheel.name, files.sha256(wheel)):
         raise CheckError(f"{wheel} changed after it was verified", "Verify it again.")
     destination = folder / wheel.name
+    if destination.exists() and _is_spoiled(destination):
+        destination.unlink(missing_ok=True)
+        statement_path(destination).unlink(missing_ok=True)
     if not destination.exists():
         # The statement goes first, so that a killed run leaves no wheel without one.
         write_statement(destination, report, run_facts)
@@ -31,6 +37,11 @@ def admit(wheel: Path, report: Report, folder: Path, run_facts: Mapping[str, Any
         )
     write_statement(destination, report, run_facts)
     return destination
+
+
+def _is_spoiled(wheel: Path) -> bool:
+    statement = read_statement(wheel)
+    return not (statement and statement.passed)
 
 
 def _copy_unless_taken(wheel: Path, destination: Path) -> None:

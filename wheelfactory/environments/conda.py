@@ -14,11 +14,12 @@ from typing import Any
 from wheelfactory import files
 from wheelfactory.cache import Cache
 from wheelfactory.errors import BuildError, InputError
-from wheelfactory.spec.target import host_machine
+from wheelfactory.spec.target import Target, host_machine
 
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 PIN = re.compile(r"^([\w.-]+)=([\w.!+]+)=([\w.+]+)$")
 LOCK = "wheelfactory-lock.json"
+PYTHON_SEEN_AT = Path("/wheelfactory/python")
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,15 @@ def prefix(
 def tool(spec: str, cache: Cache) -> Path:
     """The prefix of a program for this machine. `spec` may hold several, split by spaces."""
     return prefix(spec.split(), host_machine(), cache).path
+
+
+def python_specs(target: Target) -> list[str]:
+    abi = f"python_abi {target.python_version}.* *_{target.python_tag}"  # Not PyPy's.
+    return [f"python={target.python_version}", abi]
+
+
+def python(specs: Sequence[str], machine: str, cache: Cache) -> Prefix:
+    return prefix(specs, machine, cache, seen_at=PYTHON_SEEN_AT)
 
 
 def as_of(day: date | None, specs: Sequence[str], machine: str, cache: Cache) -> Sequence[str]:

@@ -4,55 +4,105 @@ uv always runs on this machine, whatever the target. The user's index, proxy and
 as they are, and no credential enters a sandbox. Only wheels are installed: nothing is compiled.
 """
 
-import configparser
 import os
 import re
 import sys
+import sysconfig
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import CompletedProcess
 
+from wheelfactory import files, network, urls
 from wheelfactory.cache import DAY, Cache
+from wheelfactory.environments import conda
 from wheelfactory.errors import BuildError, InputError
-from wheelfactory.process import Argv, redact, run
-from wheelfactory.spec.target import Framework, Target
+from wheelfactory.process import Argv, run
+from wheelfactory.spec.target import Framework, Target, host_machine
 
-PIP_CONFIGS = ("/etc/pip.conf", "~/.pip/pip.conf", "~/.config/pip/pip.conf")
+UNREACHABLE_SECONDS = 60
+"""An index that did not answer is not asked again for this long, so a matrix waits only once."""
+
+
+class Unresolvable(InputError):
+    """The indexes answered, and have no wheels that satisfy the requirements."""
+
+
+class IndexUnreachable(InputError):
+    """An index did not answer, so nothing is known of what it has."""
+
+
+_unreachable: dict[str, tuple[float, IndexUnreachable]] = {}  # By the indexes that were asked.
 
 
 def framework_requirement(framework: Framework, cuda: str | None) -> str:
-    if framework.name == "jax":
-        return f"jax{f'[cuda{cuda[:2]}]' if cuda else ''}=={framework.version}"
-    return f"{framework.package}=={framework.version}"
+    """What installs a framework, whether its version is exact or a series."""
+    if framework.name != "jax":
+        return framework.package + framework.specifier
+    plugin = f"[cuda{cuda[:2]}]" if cuda else ""
+    return f"jax{plugin}{framework.specifier}"
 
 
 def index_variables() -> dict[str, str]:
     """pip's index settings under uv's names, for those that the user has not given to uv."""
-    config = configparser.RawConfigParser(strict=False)
-    config.read([*map(os.path.expanduser, PIP_CONFIGS), os.environ.get("PIP_CONFIG_FILE", "")])
-
-    def pip(key: str) -> str:
-        variable = "PIP_" + key.upper().replace("-", "_")
-        return os.environ.get(variable) or config.get("global", key, fallback="")
-
-    wanted = {"UV_INDEX_URL": pip("index-url"), "SSL_CERT_FILE": pip("cert")}
-    if extra := " ".join(url for url in pip("extra-index-url").split() if url.startswith("http")):
-        wanted |= {"UV_EXTRA_INDEX_URL": extra, "UV_INDEX_STRATEGY": "unsafe-best-match"}
+    wanted = {
+        "UV_INDEX_URL": network.pip_setting("index-url"),
+        "SSL_CERT_FILE": network.pip_setting("cert"),
+    }
+    extra = network.pip_setting("extra-index-url").split()
+    if remote := [url for url in extra if url.lower().startswith("http")]:
+        wanted["UV_EXTRA_INDEX_URL"] = " ".join(remote)
+        wanted["UV_INDEX_STRATEGY"] = "unsafe-best-match"  # As pip chooses.
     return {name: value for name, value in wanted.items() if value and name not in os.environ}
 
 
 def uv_environment(cache: Cache) -> dict[str, str]:
-    return {"UV_CACHE_DIR": str(cache.root / "uv"), **os.environ, **index_variables()}
+    defaults = {
+        "UV_CACHE_DIR": str(cache.root / "uv"),
+        "UV_HTTP_TIMEOUT": str(round(network.STALL_SECONDS)),  # For each read, not each download.
+    }
+    return {**defaults, **os.environ, **index_variables()}
+
+
+def with_torch_index(env: Mapping[str, str], variant: str, mirror: str | None) -> dict[str, str]:
+    """uv's environment, with the index that has torch's `variant`, such as `cu128`.
+
+    That is PyTorch's own, or the user's `torch-index`. No variant is the default index's build.
+    """
+    if not variant:
+        return dict(env)
+    if not mirror:
+        return {**env, "UV_TORCH_BACKEND": variant}
+    url = urls.with_login(mirror.replace("{cuda}", variant))
+    indexes = f"{url} {env.get('UV_INDEX', '')}".strip()
+    return {**env, "UV_INDEX": indexes, "UV_INDEX_STRATEGY": "unsafe-first-match"}
+
+
+def uv_target_flags(target: Target, cache: Cache) -> list[str]:
+    """Make `uv pip` choose wheels for `target`, and not for this machine and this Python."""
+    python = Path(sys.executable)
+    # uv has no flag for free-threading: it asks the interpreter.
+    if target.free_threaded != bool(sysconfig.get_config_var("Py_GIL_DISABLED")):
+        python = conda.python(conda.python_specs(target), host_machine(), cache).path / "bin/python"
+    return ["--python", str(python), *_platform_flags(target)]
+
+
+def _platform_flags(target: Target) -> list[str]:
+    platform = f"{target.machine}-manylinux_2_39"
+    return ["--python-version", target.python_version, "--python-platform", platform]
 
 
 def write_inputs(inputs: Mapping[str, Sequence[str]], folder: Path) -> list[str]:
     """Put the lines for each flag of `uv pip compile` in a file. Returns the arguments."""
-    argv: list[str] = []
+    argv = []
     for number, (flag, lines) in enumerate(inputs.items()):
-        if lines:
-            (folder / f"{number}.txt").write_text("\n".join(lines))
-            argv += filter(None, [flag, f"{number}.txt"])
+        if not lines:
+            continue
+        (folder / f"{number}.txt").write_text("\n".join(lines))
+        if flag:
+            argv.append(flag)
+        argv.append(f"{number}.txt")
     return argv
 
 
@@ -70,7 +120,10 @@ class Installer:
         exclude: Sequence[str] = (),
         max_age: float = DAY,
     ) -> tuple[str, ...]:
-        """Every package that `requirements` needs, as name==version, but those in `exclude`."""
+        """Every package that `requirements` needs, as name==version, but those in `exclude`.
+
+        Raises Unresolvable or IndexUnreachable.
+        """
         if not requirements:
             return ()
         inputs = {"": requirements, "--constraints": constraints, "--excludes": exclude}
@@ -83,8 +136,17 @@ class Installer:
 
     def identity(self) -> tuple[list[str], dict[str, str]]:
         """What decides, beside its name and version, which file a package comes from."""
-        indexes = {k: redact(v) for k, v in self._env().items() if "INDEX" in k and "PASS" not in k}
-        return self._target_flags(), indexes
+        flags = _platform_flags(self.target)
+        if self._variant and not self.torch_index:
+            flags += ["--torch-backend", self._variant]
+        if self.target.free_threaded:
+            flags.append("free-threaded")
+        indexes = {
+            name: urls.redact(value)
+            for name, value in self._env().items()
+            if "INDEX" in name and "PASS" not in name
+        }
+        return flags, indexes
 
     def install(self, locked: Sequence[str], site: Path) -> None:
         """Hard links from uv's cache, so a warm torch takes about a second."""
@@ -97,24 +159,42 @@ class Installer:
             done = self._uv(argv, site, "\n".join(locked))
         if done.returncode:
             fix = "Run once without --offline." if self.cache.offline else "Check the index."
-            raise BuildError(f"cannot install packages:\n{redact(done.stderr.strip())}", fix)
+            raise BuildError(f"cannot install packages:\n{urls.redact(done.stderr.strip())}", fix)
+
+    @property
+    def _variant(self) -> str:
+        torch = self.target.framework("torch")
+        return torch.variant if torch else ""
 
     def _compile(self, inputs: dict[str, Sequence[str]]) -> list[str]:
+        indexes = files.digest([str(self.cache.root), self._variant, self.identity()[1]])
+        if indexes in _unreachable:
+            since, earlier = _unreachable[indexes]
+            if time.monotonic() - since < UNREACHABLE_SECONDS:
+                raise earlier
+        argv = ["compile", "--no-header", "--no-annotate"]
+        if self.cache.offline:
+            argv.append("--offline")
         with self.cache.scratch() as folder:
-            argv = ["compile", "--no-header", "--no-annotate", *["--offline"] * self.cache.offline]
             done = self._uv([*argv, *write_inputs(inputs, folder)], folder)
-        if done.returncode:
-            raise self._unresolved(done.stderr.strip())
-        return done.stdout.splitlines()
+        if not done.returncode:
+            return done.stdout.splitlines()
+        error = self._explain(urls.redact(done.stderr.strip()))
+        if isinstance(error, IndexUnreachable):
+            _unreachable[indexes] = time.monotonic(), error
+        raise error
 
-    def _unresolved(self, said: str) -> InputError:
+    def _explain(self, said: str) -> InputError:
+        """uv's exit code does not tell a dead index from a missing wheel. Only its text does."""
         if unreachable := re.search(r"Failed to fetch: `?([^\s`]+)", said):
             fix = "Check the network, the proxy and the index's login."
-            fix += " `torch-index` names a mirror of PyTorch's." * bool(self._torch_backend())
+            if self._variant:
+                fix += " `torch-index` names a mirror of PyTorch's."
             why = said.splitlines()[-1].split(": ", 1)[-1]
-            return InputError(redact(f"cannot read {unreachable[1]}: {why}"), fix)
-        return InputError(
-            f"no wheels satisfy the requirements on Python {self.target.python}:\n{redact(said)}",
+            return IndexUnreachable(f"cannot read {unreachable[1]}: {why}", fix)
+        where = f"Python {self.target.python} on {self.target.machine}"
+        return Unresolvable(
+            f"no wheels satisfy the requirements for {where}:\n{said}",
             "Choose other versions, loosen the constraints, or build the missing wheel first.",
         )
 
@@ -122,26 +202,9 @@ class Installer:
         from uv import find_uv_bin
 
         links = [f"--find-links={folder.resolve()}" for folder in self.find_links]
-        flags = ["--quiet", "--no-build", "--python", sys.executable, *self._target_flags(), *links]
+        flags = ["--quiet", "--no-build", *uv_target_flags(self.target, self.cache), *links]
         command = [find_uv_bin(), "pip", *argv, *flags]
         return run(command, cwd=cwd, env=self._env(), stdin=stdin, check=False)
 
-    def _target_flags(self) -> list[str]:
-        platform = f"{self.target.machine}-manylinux_2_39"
-        flags = ["--python-version", self.target.python, "--python-platform", platform]
-        backend = self._torch_backend()
-        return flags + (["--torch-backend", backend] if backend and not self.torch_index else [])
-
-    def _torch_backend(self) -> str:
-        """`cu128` for torch 2.11.0+cu128. PyPI's own variant has no such suffix."""
-        torch = self.target.framework("torch")
-        local = torch.version.partition("+")[2] if torch else ""
-        return local if local.startswith(("cu", "cpu")) else ""
-
     def _env(self) -> dict[str, str]:
-        env = uv_environment(self.cache)
-        if self.torch_index and (backend := self._torch_backend()):
-            url = self.torch_index.replace("{cuda}", backend)
-            env["UV_INDEX"] = f"{url} {env.get('UV_INDEX', '')}".strip()
-            env["UV_INDEX_STRATEGY"] = "unsafe-first-match"
-        return env
+        return with_torch_index(uv_environment(self.cache), self._variant, self.torch_index)

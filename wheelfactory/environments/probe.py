@@ -14,10 +14,10 @@ from packaging.utils import canonicalize_name
 from wheelfactory.environments import container
 from wheelfactory.errors import InputError
 from wheelfactory.process import run
-from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, parse_machine
+from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, Target
 
 SCRIPT = """
-import importlib.metadata as metadata, glob, json, os, platform, re, sys
+import importlib.metadata as metadata, glob, json, os, platform, re, sys, sysconfig
 found, cuda = {}, None
 for each in metadata.distributions():
     found.setdefault(each.metadata["Name"] or "", each.version)
@@ -28,8 +28,9 @@ for site in reversed(sites):
         cuda = (re.findall(r"(?m)^cuda\\b.*?([0-9]+\\.[0-9]+)", open(path).read()) or [None])[0]
 headers = [path for site in sites for path in sorted(glob.glob(site + "/nvidia/*/include"))]
 headers += glob.glob(os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/include")
+suffix = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
 print(json.dumps(dict(
-    python="%d.%d" % sys.version_info[:2], machine=platform.machine(), cuda=cuda,
+    python="%d.%d" % sys.version_info[:2] + suffix, machine=platform.machine(), cuda=cuda,
     glibc=os.confstr("CS_GNU_LIBC_VERSION").split()[1], distributions=found, sites=sites,
     executable=os.path.realpath(sys.executable), prefix=sys.base_prefix,
     headers=headers, toolkit=os.environ.get("CUDA_VERSION", ""),
@@ -39,16 +40,35 @@ print(json.dumps(dict(
 
 @dataclass(frozen=True)
 class Probe:
-    python: str
-    machine: str
-    glibc: str
-    cuda: str | None
-    frameworks: tuple[Framework, ...]
+    """An environment that exists. Its target has no GPU architectures: see `gpus`."""
+
+    target: Target
     distributions: dict[str, str]  # By normalised name.
     executable: Path
     prefix: Path
     headers: tuple[Path, ...]  # Of NVIDIA's libraries.
     sites: tuple[Path, ...]
+    torch_cuda: str | None = None  # What torch itself was built with. None for a CPU build.
+
+    @property
+    def python(self) -> str:
+        return self.target.python
+
+    @property
+    def machine(self) -> str:
+        return self.target.machine
+
+    @property
+    def glibc(self) -> str:
+        return self.target.glibc or ""
+
+    @property
+    def cuda(self) -> str | None:
+        return self.target.cuda
+
+    @property
+    def frameworks(self) -> tuple[Framework, ...]:
+        return self.target.frameworks
 
 
 def interpreter(name: str) -> Path | None:
@@ -97,16 +117,21 @@ def probe(python_or_venv_or_image: str, engine: str | None = None) -> Probe:
 def _parse(line: str) -> Probe:
     facts = json.loads(line)
     found = {str(canonicalize_name(name)): each for name, each in facts["distributions"].items()}
-    return Probe(
+    frameworks = tuple(
+        Framework(name=name, version=found[package])
+        for name, package in FRAMEWORK_PACKAGES.items()
+        if package in found
+    )
+    target = Target(
         python=facts["python"],
-        machine=parse_machine(facts["machine"]),
+        machine=facts["machine"],
         glibc=facts["glibc"],
         cuda=facts["cuda"] or cuda_of(found) or _major_minor(facts["toolkit"]),
-        frameworks=tuple(
-            Framework(name=name, version=found[package])
-            for name, package in FRAMEWORK_PACKAGES.items()
-            if package in found
-        ),
+        frameworks=frameworks,
+    )
+    return Probe(
+        target=target,
+        torch_cuda=facts["cuda"],
         distributions=found,
         executable=Path(facts["executable"]),
         prefix=Path(facts["prefix"]),
@@ -122,7 +147,7 @@ def cuda_of(distributions: dict[str, str]) -> str | None:
 
 
 def _major_minor(version: str) -> str | None:
-    match = re.match(r"\d+\.\d+", version)
+    match = re.match(r"1\d\.\d", version)
     return match[0] if match else None
 
 

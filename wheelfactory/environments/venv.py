@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from wheelfactory import files
 from wheelfactory.environments import conda
 from wheelfactory.environments.packages import Installer, framework_requirement
-from wheelfactory.environments.sandbox import ROOT, Executor, Sandbox
+from wheelfactory.environments.sandbox import Executor, Sandbox
 from wheelfactory.spec.target import Target
 
 
@@ -44,8 +44,7 @@ def lock(
 
 
 def conda_specs(target: Target) -> list[str]:
-    abi = f"python_abi {target.python}.* *_{target.python_tag}"  # Not PyPy or free-threaded.
-    return [f"python={target.python}", abi]
+    return conda.python_specs(target)
 
 
 def create(
@@ -84,7 +83,7 @@ def _interpreter(
             sandbox.share(path)
         return supplier.executable, ()
     specs = pins or conda_specs(target)
-    prefix = conda.prefix(specs, target.machine, sandbox.cache, seen_at=ROOT / "python")
+    prefix = conda.python(specs, target.machine, sandbox.cache)
     sandbox.mount("include", prefix.path / f"include/python{target.python}")
     return sandbox.mount("python", prefix.path) / f"bin/python{target.python}", prefix.pins
 

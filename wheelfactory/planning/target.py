@@ -2,11 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from packaging.version import Version
-
-from wheelfactory.cache import DAY
 from wheelfactory.environments import container, probe
-from wheelfactory.environments.packages import Installer
+from wheelfactory.environments.frameworks import FrameworkFinder, Impossible
 from wheelfactory.environments.probe import Probe
 from wheelfactory.errors import InputError
 from wheelfactory.spec import compatibility
@@ -14,11 +11,10 @@ from wheelfactory.spec.archs import Arch, parse_archs
 from wheelfactory.spec.manifest import Manifest
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.recipe import BuildConfig
-from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, Target, cuda_tag, host_machine
+from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.target import Framework, Target, host_machine
 
-
-class Impossible(InputError):
-    """A combination that does not exist: skipped in a matrix, refused when asked for alone."""
+__all__ = ["Impossible"]
 
 
 @dataclass(frozen=True)
@@ -40,27 +36,14 @@ def find_example(request: Request, config: BuildConfig, manifest: Manifest | Non
         if settings.base_image:
             raise InputError("--match and --base-image both name an environment", "Give only one.")
         return Example(probe.probe(settings.match), venv=venv)
-    image = settings.base_image or settings.match
-    if (
-        not image
-        and settings.builder in ("podman", "docker")
-        and not (request.torch or request.jax)
-    ):
-        image = config.base_image
+    image = settings.base_image or settings.match or _recipes_image(request, config)
     if not image:
         return Example()
     if settings.builder == "local":
         raise InputError(f"the image {image} needs a container", "Leave out --builder local.")
     engine = container.require_engine(settings.builder, f"the image {image}")
-    pinned = (
-        image if "@" in image else manifest and settings.mode != "nightly" and manifest.image(image)
-    )
-    if settings.mode == "pinned" and not pinned and not image.startswith("localhost/"):
-        fix = "List it in manifest.toml and run `wheelfactory bump`, or name it by digest."
-        raise InputError(f"--mode pinned: the image {image} floats", fix)
-    fixed = container.fetch(
-        engine, pinned or image, request.platform or host_machine(), settings.cache
-    )
+    machine = request.platform or host_machine()
+    fixed = container.fetch(engine, _pinned(image, settings, manifest), machine, settings.cache)
     try:
         return Example(probe.probe(fixed, engine), image=fixed)
     except InputError:
@@ -69,66 +52,109 @@ def find_example(request: Request, config: BuildConfig, manifest: Manifest | Non
         return Example(image=fixed)  # A base needs no Python of its own.
 
 
+def _recipes_image(request: Request, config: BuildConfig) -> str | None:
+    """It brings its own framework, so it is for those who ask for a container and no version."""
+    in_container = request.settings.builder in ("podman", "docker")
+    if in_container and not request.torch and not request.jax:
+        return config.base_image
+    return None
+
+
+def _pinned(image: str, settings: Settings, manifest: Manifest | None) -> str:
+    """The image by digest, if its name or the manifest gives one."""
+    if "@" in image:
+        return image
+    if manifest and settings.mode != "nightly" and (pinned := manifest.image(image)):
+        return pinned
+    if settings.mode == "pinned" and not image.startswith("localhost/"):
+        fix = "List it in manifest.toml and run `wheelfactory bump`, or name it by digest."
+        raise InputError(f"--mode pinned: the image {image} floats", fix)
+    return image
+
+
 def with_defaults(request: Request, config: BuildConfig, example: Example) -> Request:
     """Fill in from the example, else the active environment, else the recipe."""
-    open_frameworks = [name for name in config.frameworks if not getattr(request, name, None)]
-    seen = example.probe
-    if not seen and (open_frameworks or not request.python):
-        seen = active_environment()
-    use_seen = seen and (example.probe or request.settings.mode != "pinned")
-    found = {each.name: each.version for each in seen.frameworks} if seen and use_seen else {}
-    inherited = [name for name in open_frameworks if name in found]
-    defaults = {} if request.settings.mode in ("pinned", "nightly") else config.default_versions
+    _refuse_two_cudas(request)
+    mode = request.settings.mode
+    unnamed = [name for name in config.frameworks if not getattr(request, name, None)]
+    seen = example.probe.target if example.probe else None
+    if not seen and (unnamed or not request.python):
+        seen = active_environment().target
+
+    versions = {} if mode in ("pinned", "nightly") else dict(config.default_versions)
+    inherits_cuda = bool(example.probe)
+    # A pinned build must not depend on what happens to be installed.
+    if seen and (example.probe or mode != "pinned"):
+        for framework in seen.frameworks:
+            versions[framework.name] = framework.version.removesuffix("+cpu")
+            inherits_cuda = inherits_cuda or framework.name in unnamed
 
     def version(name: str) -> str | None:
-        given = getattr(request, name)
-        default = given or (
-            found[name].removesuffix("+cpu") if name in found else defaults.get(name)
-        )
-        return str(default) if default and name in config.frameworks else None
+        if name not in config.frameworks:
+            return None
+        return getattr(request, name) or versions.get(name)
 
-    cuda = request.cuda or (seen.cuda if seen and (inherited or example.probe) else None)
+    python, cuda, machine = request.python, request.cuda, request.platform
+    if seen:
+        python = python or seen.python
+    if seen and inherits_cuda:
+        cuda = cuda or seen.cuda
+    if example.probe:
+        machine = machine or example.probe.target.machine
     return replace(
         request,
-        python=request.python or (seen.python if seen else None),
+        python=python,
         cuda=cuda if config.uses_cuda else None,
         torch=version("torch"),
         jax=version("jax"),
-        platform=request.platform or (example.probe.machine if example.probe else host_machine()),
+        platform=machine or host_machine(),
     )
+
+
+def _refuse_two_cudas(request: Request) -> None:
+    own = Framework(name="torch", version=request.torch or "").variant_cuda
+    if own and request.cuda and own != request.cuda:
+        cause = f"torch {request.torch} is for CUDA {own}, not {request.cuda}"
+        raise Impossible(cause, "Leave out --cuda, or the part of --torch after the +.")
 
 
 def supplied_frameworks(
     request: Request, config: BuildConfig, example: Example
 ) -> tuple[Framework, ...]:
     """The example's own frameworks, if the build is to use them and not an index's."""
-    have = {each.name: each for each in example.probe.frameworks} if example.probe else {}
-    if not example.probe or not config.frameworks or not set(config.frameworks) <= have.keys():
-        if request.settings.match and config.frameworks:
-            missing = " or ".join(name for name in config.frameworks if name not in have)
-            raise InputError(f"{request.settings.match} has no {missing}", "Install it there.")
+    if not example.probe or not config.frameworks:
         return ()
-    wanted: list[tuple[str | None, str | None]] = [
-        (request.python, example.probe.python),
-        (request.platform, example.probe.machine),
-    ]
-    wanted += [(getattr(request, name, None), have[name].version) for name in config.frameworks]
-    wanted += [(request.cuda, example.probe.cuda)] if "torch" in config.frameworks else []
-    for asked, there in wanted:
-        if (
-            asked
-            and there
-            and not f"{there}.".replace("+", ".").startswith(f"{asked}.".replace("+", "."))
-        ):
-            where = example.image or example.venv
-            raise Impossible(f"{where} has {there}, not {asked}", "Leave that choice to it.")
+    there, where = example.probe.target, example.image or example.venv
+    have = {each.name: each for each in there.frameworks}
+    if missing := [name for name in config.frameworks if name not in have]:
+        if request.settings.match:
+            cause = f"{request.settings.match} has no {' or '.join(missing)}"
+            raise InputError(cause, "Install it there.")
+        return ()
     frameworks = tuple(have[name] for name in config.frameworks)
-    return frameworks if example.image or not all(map(_on_an_index, frameworks)) else ()
+
+    pairs: list[tuple[str | None, str | None]] = [
+        (request.python, there.python),
+        (request.platform, there.machine),
+    ]
+    pairs += [(getattr(request, each.name, None), each.version) for each in frameworks]
+    if "torch" in config.frameworks:
+        pairs.append((request.cuda, there.cuda))
+    for asked, found in pairs:
+        if asked and found and not _starts_with(found, asked):
+            raise Impossible(f"{where} has {found}, not {asked}", "Leave that choice to it.")
+
+    if not example.image and not any(each.is_vendor_build for each in frameworks):
+        return ()  # An index has the same builds, and a wheel made from those serves everybody.
+    if config.uses_cuda and "torch" in config.frameworks and not example.probe.torch_cuda:
+        cause = f"the torch of {where} has no CUDA"
+        raise Impossible(cause, "Name an environment that has a CUDA build of torch.")
+    return frameworks
 
 
-def _on_an_index(framework: Framework) -> bool:
-    version = Version(framework.version)
-    return not version.is_prerelease and (version.local or "cu").startswith(("cu", "cpu"))
+def _starts_with(version: str, start: str) -> bool:
+    """By whole parts: 2.11.0+cu130 starts with 2.11 and with 2.11.0, but not with 2.1."""
+    return f"{version}.".replace("+", ".").startswith(f"{start}.".replace("+", "."))
 
 
 def make_target(
@@ -138,54 +164,27 @@ def make_target(
     constraints: tuple[str, ...],
 ) -> Target:
     settings = request.settings
-    if problem := request.problem(config.frameworks):
+    if problem := request.problem(()):
         raise Impossible(problem, "Choose another combination.")
-    target = Target(
-        python=request.python or "", machine=request.platform or "", glibc=settings.glibc
+    loose = tuple(
+        Framework(name=name, version=getattr(request, name, None) or "")
+        for name in sorted(config.frameworks, reverse=True)  # The label's order: torch, then jax.
     )
-    frameworks, cuda = list(supplied), request.cuda
-    for name in () if supplied else sorted(config.frameworks, reverse=True):
-        framework, cuda = _look_up(name, request, target, cuda, config, constraints)
-        frameworks.append(framework)
-    cuda = (cuda or config.default_cuda) if config.uses_cuda else None
-    archs = _archs(settings.arch, config, cuda) if cuda else ()
-    values = {"cuda": cuda, "frameworks": tuple(frameworks), "archs": tuple(map(str, archs))}
-    return target.model_copy(update=values)
-
-
-def _look_up(
-    name: str,
-    request: Request,
-    target: Target,
-    cuda: str | None,
-    config: BuildConfig,
-    constraints: tuple[str, ...],
-) -> tuple[Framework, str | None]:
-    """The exact version. torch is PyPI's if that has the right CUDA, else PyTorch's own."""
-    settings, package = request.settings, FRAMEWORK_PACKAGES[name]
-    wanted, _, local = (getattr(request, name, None) or "").partition("+")
-    exact = wanted.count(".") >= 2
-    requirement = package + (f"=={wanted}{'' if exact else '.*'}" if wanted else "")
-
-    def lock(variant: str) -> dict[str, str]:
-        asked = (Framework(name=name, version=f"0+{variant}"),) if variant else ()
-        installer = Installer(
-            target.model_copy(update={"frameworks": asked}), settings.cache, settings.torch_index
-        )
-        lines = installer.lock([requirement], constraints, max_age=float("inf") if exact else DAY)
-        return dict(line.split("==") for line in lines)
-
-    if name != "torch":
-        return Framework(name=name, version=lock("")[package]), cuda
-    cuda = cuda or (f"{local[2:-1]}.{local[-1]}" if local.startswith("cu") else None)
-    locked = lock("")
-    if not config.uses_cuda:
-        return Framework(name=name, version=locked[package]), None
-    own = probe.cuda_of(locked)
-    cuda = cuda or own or config.default_cuda
-    if cuda != own:
-        locked = lock(cuda_tag(cuda))
-    return Framework(name=name, version=locked[package]), cuda
+    target = Target(
+        python=request.python or "",
+        machine=request.platform or "",
+        cuda=request.cuda,
+        frameworks=supplied or loose,
+        glibc=settings.glibc,
+    )
+    default_cuda = config.default_cuda if config.uses_cuda else None
+    if supplied:
+        target = target.model_copy(update={"cuda": target.cuda or default_cuda})
+    else:
+        finder = FrameworkFinder(settings.cache, settings.torch_index, constraints)
+        target = finder.exact(target, default_cuda=default_cuda)
+    archs = _archs(settings.arch, config, target.cuda) if target.cuda else ()
+    return target.model_copy(update={"archs": tuple(map(str, archs))})
 
 
 def _archs(asked: tuple[str, ...], config: BuildConfig, cuda: str) -> tuple[Arch, ...]:

@@ -1,18 +1,17 @@
-"""Combinations that are known not to exist. A version that is not listed is never refused."""
+"""What is known of CUDA's and the frameworks' releases. What is not listed is never refused."""
 
 from packaging.version import Version
 
 from wheelfactory.spec.archs import Arch
-from wheelfactory.spec.target import series
+from wheelfactory.spec.target import Framework, series
 
-TORCH = {  # Series: its oldest and newest Python, and its CUDA variants if they are all known.
-    "2.4": ("3.8", "3.12", ("11.8", "12.1", "12.4")),
-    "2.5": ("3.9", "3.13", ("11.8", "12.1", "12.4")),
-    "2.6": ("3.9", "3.13", ("11.8", "12.4", "12.6")),
-    "2.7": ("3.9", "3.13", ("11.8", "12.6", "12.8")),
-    "2.8": ("3.9", "3.13", ("12.6", "12.8", "12.9")),
-    **dict.fromkeys(["2.9", "2.10", "2.11"], ("3.10", "3.14", ("12.6", "12.8", "13.0"))),
-    **dict.fromkeys(["2.12", "2.13", "2.14"], ("3.10", "3.14", ("12.6", "13.0", "13.2"))),
+TORCH = {  # Series: its oldest and newest Python, and the major CUDA versions of its releases.
+    "2.4": ("3.8", "3.12", ("11", "12")),
+    **dict.fromkeys(["2.5", "2.6", "2.7"], ("3.9", "3.13", ("11", "12"))),
+    "2.8": ("3.9", "3.13", ("12",)),
+    **dict.fromkeys(
+        ["2.9", "2.10", "2.11", "2.12", "2.13", "2.14"], ("3.10", "3.14", ("12", "13"))
+    ),
     **dict.fromkeys(["2.15", "2.16"], ("3.11", "3.15", ())),
 }
 JAX_OLDEST_PYTHON = {"0.11": "3.12", "0.7": "3.11", "0.5": "3.10"}  # From that jax on.
@@ -27,20 +26,24 @@ FIRST_CUDA = {
 }
 
 
-def framework_problem(name: str, version: str, python: str, cuda: str | None) -> str | None:
-    if name == "torch" and series(version) in TORCH:
-        oldest, newest, variants = TORCH[series(version)]
+def known_gap(framework: Framework, python: str, cuda: str | None) -> str | None:
+    """Why a look-up found no such build. Ask only after one has failed: vendors build others."""
+    if framework.name == "torch" and series(framework.version) in TORCH:
+        name = f"torch {series(framework.version)}"
+        oldest, newest, majors = TORCH[series(framework.version)]
         if not Version(oldest) <= Version(python) <= Version(newest):
-            return f"torch {series(version)} is for Python {oldest} to {newest}, not {python}"
-        if cuda and variants and cuda not in variants:
-            return f"torch {series(version)} is for CUDA {', '.join(variants)}, not {cuda}"
-    if name == "jax":
+            return f"{name} is for Python {oldest} to {newest}, not {python}"
+        if cuda and majors and cuda[:2] not in majors:
+            return f"{name} is for CUDA {' and '.join(majors)}, not {cuda}"
+    if framework.name == "jax":
         for first, oldest in JAX_OLDEST_PYTHON.items():
-            if Version(version) >= Version(first) and Version(python) < Version(oldest):
-                return f"jax {version} needs Python {oldest} or newer, not {python}"
-        if cuda and Version(cuda).major >= 13 and Version(version) < Version("0.7"):
-            return f"jax {version} has no CUDA 13 plugin"
+            if Version(framework.version) >= Version(first) and Version(python) < Version(oldest):
+                return f"jax {framework.version} needs Python {oldest} or newer, not {python}"
     return None
+
+
+def framework_problem(name: str, version: str, python: str, cuda: str | None) -> str | None:
+    return known_gap(Framework(name=name, version=version), python.removesuffix("t"), cuda)
 
 
 def arch_problem(arch: Arch, cuda: str) -> str | None:

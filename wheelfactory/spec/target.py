@@ -2,7 +2,8 @@
 
 import platform
 import re
-from typing import Annotated
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
 
 from packaging.version import InvalidVersion, Version
 from pydantic import AfterValidator
@@ -11,16 +12,31 @@ from wheelfactory.errors import InputError
 from wheelfactory.spec.archs import Arch, parse_archs
 from wheelfactory.spec.documents import Model
 
+if TYPE_CHECKING:
+    from packaging.tags import Tag
+
 MACHINES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 FRAMEWORK_PACKAGES = {"torch": "torch", "jax": "jaxlib", "paddle": "paddlepaddle-gpu"}
 """The distribution that holds each framework's binary interface."""
+FIRST_FREE_THREADED = 13
 
 
 def parse_python(text: str) -> str:
-    match = re.fullmatch(r"(?:cp|py|python)?3\.?(\d\d?)(?:\.\d+)?", text.strip().lower())
+    """`3.12`, or `3.14t` for a free-threaded Python."""
+    match = re.fullmatch(r"(?:cp|py|python)?3\.?(\d\d?)(?:\.\d+)?(t?)", text.strip().lower())
     if not match or int(match[1]) < 8:
-        raise InputError(f"{text!r} is not a Python from 3.8 on", "Write it like 3.12 or cp312.")
-    return f"3.{match[1]}"
+        fix = "Write it like 3.12 or cp312, or 3.14t for a free-threaded one."
+        raise InputError(f"{text!r} is not a Python from 3.8 on", fix)
+    minor, suffix = match.groups()
+    if suffix and int(minor) < FIRST_FREE_THREADED:
+        fix = f"Write 3.{minor}, or a free-threaded Python such as 3.14t."
+        raise InputError(f"{text!r}: free-threading starts with 3.{FIRST_FREE_THREADED}", fix)
+    return f"3.{minor}{suffix}"
+
+
+def python_version(python: str) -> str:
+    """`3.14` for `3.14t` too: the form for markers, specifiers and sorting."""
+    return python.removesuffix("t")
 
 
 def parse_cuda(text: str) -> str:
@@ -67,7 +83,9 @@ def cuda_tag(cuda: str) -> str:
 
 class Framework(Model):
     name: str  # A key of FRAMEWORK_PACKAGES.
-    version: str  # The exact build, such as 2.6.0+cu124 or 2.10.0a0+b4e4ee81d3.
+    # An exact build, such as 2.6.0+cu124 or 2.10.0a0+b4e4ee81d3. Until it has been looked up, it
+    # may be a series, such as 2.6, or empty for the newest.
+    version: str
 
     @property
     def package(self) -> str:
@@ -87,9 +105,41 @@ class Framework(Model):
         """What a wheel declares. Unlike `>=`, this form accepts a vendor's pre-release."""
         return f"{self.package}=={self.compatible}.*"
 
+    @property
+    def is_release(self) -> bool:
+        """Whether the version names one release, and not a series or the newest."""
+        if not self.version:
+            return False
+        version = Version(self.version)
+        return len(version.release) > 2 or version.is_prerelease
+
+    @property
+    def specifier(self) -> str:
+        """`==2.11.*` for a series, `==2.11.0` for a release, nothing for the newest."""
+        if self.is_release:
+            return f"=={self.version}"
+        return f"=={Version(self.version).public}.*" if self.version else ""
+
+    @property
+    def variant(self) -> str:
+        """`cu128` for 2.11.0+cu128, or `cpu`: the part of PyTorch's own index that has it."""
+        local = self.version.partition("+")[2]
+        return local if re.fullmatch(r"cu\d+|cpu", local) else ""
+
+    @property
+    def variant_cuda(self) -> str | None:
+        """`12.8` for 2.11.0+cu128."""
+        return parse_cuda(self.variant) if self.variant.startswith("cu") else None
+
+    @property
+    def is_vendor_build(self) -> bool:
+        """A nightly or a vendor's build. No index has it, and no other shares its interface."""
+        version = Version(self.version)
+        return version.is_prerelease or bool(version.local and not self.variant)
+
 
 class Target(Model):
-    python: Annotated[str, AfterValidator(parse_python)]
+    python: Annotated[str, AfterValidator(parse_python)]  # Such as 3.12 or 3.14t.
     machine: Annotated[str, AfterValidator(parse_machine)] = "x86_64"
     cuda: Annotated[str, AfterValidator(parse_cuda)] | None = None
     frameworks: tuple[Framework, ...] = ()
@@ -101,8 +151,28 @@ class Target(Model):
         return parse_archs(self.archs)
 
     @property
+    def python_version(self) -> str:
+        """Without the `t` of a free-threaded Python."""
+        return python_version(self.python)
+
+    @property
+    def free_threaded(self) -> bool:
+        return self.python.endswith("t")
+
+    @property
     def python_tag(self) -> str:
+        """`cp312`, or `cp314t`: the ABI part of a wheel's name."""
         return "cp" + self.python.replace(".", "")
+
+    @property
+    def interpreter_tag(self) -> str:
+        """`cp314`, free-threaded or not: the Python part of a wheel's name."""
+        return self.python_tag.removesuffix("t")
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether this machine needs an emulator to run the target's programs."""
+        return self.machine != host_machine()
 
     @property
     def channel(self) -> str:
@@ -112,3 +182,31 @@ class Target(Model):
 
     def framework(self, name: str) -> Framework | None:
         return next((each for each in self.frameworks if each.name == name), None)
+
+    def python_accepts(self, tags: Iterable["Tag"]) -> bool:
+        """Whether this Python installs a wheel with these tags, platform aside.
+
+        `packaging` knows the rules, such as that no abi3 wheel serves a free-threaded Python.
+        """
+        from packaging.tags import compatible_tags, cpython_tags  # Slow to import.
+
+        version = Version(self.python_version).release
+        supported = [
+            *cpython_tags(version, [self.python_tag], ["any"]),
+            *compatible_tags(version, self.interpreter_tag, ["any"]),
+        ]
+        pairs = {(tag.interpreter, tag.abi) for tag in supported}
+        return any((tag.interpreter, tag.abi) in pairs for tag in tags)
+
+    def updated(self, changes: "Target") -> "Target":
+        """With whatever `changes` states in place of our own. Frameworks are matched by name."""
+        stated = {name: value for name, value in changes if value}
+        frameworks = {each.name: each for each in (*self.frameworks, *changes.frameworks)}
+        return self.model_copy(update={**stated, "frameworks": tuple(frameworks.values())})
+
+
+class PartialTarget(Target):
+    """What flags say about a target. Any field may be left empty: see `Target.updated`."""
+
+    python: Annotated[str, AfterValidator(lambda text: text and parse_python(text))] = ""
+    machine: Annotated[str, AfterValidator(lambda text: text and parse_machine(text))] = ""

@@ -2,10 +2,13 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from wheelfactory.cli import verify
-from wheelfactory.cli.common import add_settings_flags, print_json, say, settings_from
-from wheelfactory.errors import WheelfactoryError
+from wheelfactory.cli.common import add_settings_flags, print_json, settings_from
+
+if TYPE_CHECKING:
+    from wheelfactory.api.verifying import VerifyResult
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,36 +31,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory.environments.sandbox import Executor
-    from wheelfactory.wheels.adopt import adopt
+    from wheelfactory.api.verifying import adopt  # Not at the top, so that --help is quick.
 
-    settings = settings_from(args)
-    hints, executor = verify.target_from(args, settings)
-    results, worst = [], 0
-    for wheel in args.wheels:
-        say(f"adopting {wheel.name}")
-        try:
-            kept, report = adopt(
-                wheel,
-                settings.out,
-                settings.cache,
-                hints,
-                template=settings.label,
-                revision=settings.revision,
-                executor=executor
-                or Executor(sandbox=settings.sandbox, torch_index=settings.torch_index),
-                find_links=args.find_links,
-                library_path=args.library_path,
-            )
-        except WheelfactoryError as error:
-            results.append(verify.failure_as_json(wheel, error))
-            worst = max(worst, error.exit_code)
-            continue
-        results.append({**verify.as_json(report), "path": kept})
-        worst = max(worst, 0 if kept else 1)
-        if not args.json:
-            verify.print_report(report)
-            print(kept or f"{wheel.name} was not adopted")
+    results = adopt(
+        *args.wheels,
+        settings=settings_from(args),
+        library_path=args.library_path,
+        keep_going=True,
+        on_result=lambda result: _show(result, args.json),
+        **verify.target_keywords(args),
+    )
     if args.json:
-        print_json(results)
-    return worst
+        print_json([_as_json(result) for result in results])
+    return verify.exit_code(results)
+
+
+def _show(result: "VerifyResult", json: bool) -> None:
+    verify.show(result, json)
+    if result.report and not json:
+        print(result.wheel if result.passed else f"{result.wheel.name} was not adopted")
+
+
+def _as_json(result: "VerifyResult") -> dict[str, Any]:
+    found = verify.as_json(result)
+    if result.report:
+        found["path"] = result.wheel if result.passed else None
+    return found

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wheelfactory.cli.common import print_json
-from wheelfactory.cli.verify import python_of
 
 if TYPE_CHECKING:
     from wheelfactory.spec.provenance import Provenance
@@ -24,9 +23,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory.wheels.explain import explain
+    from wheelfactory.api.verifying import inspect  # Not at the top, so that --help is quick.
 
-    explanation = explain(args.wheel, python_of(args.match))
+    explanation = inspect(args.wheel, match=args.match)
     if args.json:
         print_json(explanation.model_dump(mode="json"))
         return 0

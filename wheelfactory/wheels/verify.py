@@ -13,6 +13,7 @@ from wheelfactory.environments import container, probe
 from wheelfactory.environments.sandbox import Executor
 from wheelfactory.errors import CheckError, InputError
 from wheelfactory.spec.label import Label
+from wheelfactory.spec.settings import Settings
 from wheelfactory.wheels.archive import Wheel, read_wheel, refusing_corruption
 from wheelfactory.wheels.checks import (
     contents,
@@ -25,6 +26,7 @@ from wheelfactory.wheels.checks import (
 )
 from wheelfactory.wheels.infer import Hints, accepts_python
 from wheelfactory.wheels.loading import Loader
+from wheelfactory.wheels.overrides import image_executor
 from wheelfactory.wheels.relabel import relabel
 from wheelfactory.wheels.report import CHECKS, SMOKE_TEST, Check, Report, fault, judged
 from wheelfactory.wheels.runtime import Runtime, clean_runtime, current_runtime
@@ -66,15 +68,17 @@ def verify(
     find_links: Sequence[Path] = (),
     gpu: bool = True,
     hints: Hints = Hints(),  # noqa: B008
+    place: Executor | None = None,
 ) -> Report:
     """Run every check. Nothing is written beside the wheel.
 
     The smoke test runs if this machine has a GPU that the wheel is for, unless `gpu` is false.
+    `place` is an older name of `executor`.
     """
     opened = read_wheel(wheel)
     with refusing_corruption(wheel), cache.scratch() as folder, ThreadPoolExecutor(2) as pool:
         sha256 = pool.submit(files.sha256, wheel)
-        executor = executor or default_executor(opened)
+        executor = executor or place or default_executor(opened, Settings())
         subject = examine(opened, folder / "binaries", hints)
         subject = with_exact_frameworks(subject, hints, cache, executor)
         sound = pool.submit(structure.check, subject, _made(folder / "tools"))
@@ -107,11 +111,15 @@ def verify_on_gpu(statement: Statement, wheel: Path, python: Path, hints: Hints)
     return statement.model_copy(update={"checks": (*others, result)})
 
 
-def ensure_verified(wheel: Path, cache: Cache, *, need_gpu: bool = False) -> Statement:
+def ensure_verified(
+    wheel: Path, cache: Cache, *, need_gpu: bool = False, settings: Settings | None = None
+) -> Statement:
     """The wheel's passing statement. If it has none, the checks are run and recorded."""
     statement = read_statement(wheel)
     if not statement or not statement.passed:
-        statement = write_statement(wheel, verify(wheel, cache, find_links=[wheel.parent]))
+        executor = default_executor(read_wheel(wheel), settings or Settings())
+        report = verify(wheel, cache, executor=executor, find_links=[wheel.parent])
+        statement = write_statement(wheel, report)
     if not statement.passed:
         raise CheckError(f"{wheel.name} did not pass verification", statement.failures)
     if need_gpu and (test := statement.check(SMOKE_TEST)).status == "not run":
@@ -122,15 +130,12 @@ def ensure_verified(wheel: Path, cache: Cache, *, need_gpu: bool = False) -> Sta
     return statement
 
 
-def default_executor(
-    wheel: Wheel, sandbox: bool = True, torch_index: str | None = None
-) -> Executor:
+def default_executor(wheel: Wheel, settings: Settings) -> Executor:
     """This machine, unless the wheel was built against the framework of an image."""
     builder = wheel.provenance.builder if wheel.provenance else None
-    if not builder or not builder.supplies_framework or not builder.image:
-        return Executor(sandbox=sandbox, torch_index=torch_index)
-    engine = container.require_engine("auto", f"a wheel built in {builder.image}")
-    return Executor(engine, builder.image, supplies_framework=True)
+    if builder and builder.supplies_framework and builder.image:
+        return image_executor(builder.image, settings.builder)
+    return Executor(sandbox=settings.sandbox, torch_index=settings.torch_index)
 
 
 def _load(environment: _Bench) -> list[Check]:

@@ -1,0 +1,215 @@
+"""Verify, adopt and inspect wheels."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from wheelfactory.api.keywords import settings_for
+from wheelfactory.environments import probe
+from wheelfactory.environments.sandbox import Executor
+from wheelfactory.errors import InputError, WheelfactoryError
+from wheelfactory.spec.settings import Settings
+from wheelfactory.wheels import adopt as adopting
+from wheelfactory.wheels import verify as checking
+from wheelfactory.wheels.archive import Wheel, read_wheel
+from wheelfactory.wheels.explain import Explanation, explain
+from wheelfactory.wheels.overrides import Overrides, take_overrides
+from wheelfactory.wheels.report import SMOKE_TEST, Report
+from wheelfactory.wheels.statement import read_statement, write_statement
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class VerifyResult:
+    """What the checks found in one wheel."""
+
+    wheel: Path  # For a wheel that was adopted, the new file in the wheelhouse.
+    report: Report | None = None  # None if the checks could not start; `error` says why.
+    recorded: bool = False  # Whether the statement beside `wheel` holds this result.
+    needs_gpu: bool = False  # Whether a smoke test that was not run counts as a failure.
+    error: WheelfactoryError | None = None
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.report and self.report.passed and not self.gpu_test_is_missing)
+
+    @property
+    def gpu_passed(self) -> bool:
+        return bool(self.report and self.report.gpu_passed)
+
+    @property
+    def gpu_test_is_missing(self) -> bool:
+        if not self.report or not self.needs_gpu:
+            return False
+        return self.report.check(SMOKE_TEST).status == "not run"
+
+
+def verify(
+    *wheels: str | Path,
+    settings: Settings | None = None,
+    gpu: bool = False,
+    keep_going: bool = False,
+    on_result: Callable[[VerifyResult], object] | None = None,
+    **keywords: Any,
+) -> list[VerifyResult]:
+    """Run the checks on each wheel, and write the statement beside it. This runs the wheel's code.
+
+    A wheel that fails a check is a result, not an error.
+
+    Args:
+        gpu: Fail unless the smoke test passes here. After an earlier pass, run only that test.
+        keep_going: Make an error with one wheel that wheel's result, and go on to the next.
+        on_result: Called with each result as soon as it is known.
+        keywords: `python`, `cuda`, `torch`, `jax`, `arch`, `glibc`, `match`, `imports`, `with_`,
+            `find_links` and `smoke_test` mean what the command's flags do. Others are settings.
+
+    Raises:
+        InputError: An argument cannot be used, or a file is no wheel that can be checked.
+    """
+    overrides, settings = _read_keywords(settings, keywords)
+    return _each(
+        wheels, lambda path: _verify(path, settings, overrides, gpu), keep_going, on_result
+    )
+
+
+def adopt(
+    *wheels: str | Path,
+    settings: Settings | None = None,
+    library_path: Sequence[str | Path] = (),
+    keep_going: bool = False,
+    on_result: Callable[[VerifyResult], object] | None = None,
+    **keywords: Any,
+) -> list[VerifyResult]:
+    """Repair and verify wheels that were built elsewhere. Those that pass enter the wheelhouse.
+
+    Args:
+        library_path: Folders with the ordinary libraries to bundle.
+        keep_going, on_result, keywords: As for `verify`.
+
+    Raises:
+        InputError: An argument cannot be used, or a wheel is unreadable or has provenance.
+        CheckError: The wheelhouse has another wheel of the same name.
+    """
+    overrides, settings = _read_keywords(settings, keywords)
+
+    def adopt_one(path: Path) -> VerifyResult:
+        log.info("adopting %s", path.name)
+        kept, report = adopting.adopt(
+            path,
+            settings.out,
+            settings.cache,
+            overrides.hints,
+            template=settings.label,
+            revision=settings.revision,
+            executor=overrides.executor or checking.default_executor(read_wheel(path), settings),
+            find_links=overrides.find_links,
+            library_path=[Path(folder) for folder in library_path],
+        )
+        return VerifyResult(kept or path, report, recorded=bool(kept))
+
+    return _each(wheels, adopt_one, keep_going, on_result)
+
+
+def inspect(wheel: str | Path, *, match: str | Path | None = None) -> Explanation:
+    """Say what a wheel was built for, and whether it will load. The wheel is not imported.
+
+    Args:
+        match: The virtual environment to judge. Default: the active one.
+
+    Raises:
+        InputError: The file is no wheel, or `match` is no environment.
+    """
+    return explain(Path(wheel), _python_of(str(match) if match else None))
+
+
+def _read_keywords(
+    settings: Settings | None, keywords: dict[str, Any]
+) -> tuple[Overrides, Settings]:
+    flags, others = take_overrides(keywords)
+    settings = settings_for(settings, others)
+    return flags.resolve(settings), settings
+
+
+def _each(
+    wheels: Iterable[str | Path],
+    work: Callable[[Path], VerifyResult],
+    keep_going: bool,
+    on_result: Callable[[VerifyResult], object] | None,
+) -> list[VerifyResult]:
+    results = []
+    for path in map(Path, wheels):
+        try:
+            result = work(path)
+        except WheelfactoryError as error:
+            if not keep_going:
+                raise
+            result = VerifyResult(path, error=error)
+        if on_result:
+            on_result(result)
+        results.append(result)
+    return results
+
+
+def _verify(path: Path, settings: Settings, overrides: Overrides, gpu: bool) -> VerifyResult:
+    wheel = read_wheel(path)
+    log.info("verifying %s", path.name)
+    report = _smoke_test_alone(path, overrides) if gpu else None
+    executor = None
+    if not report:
+        _require_full_install(path)
+        executor = overrides.executor or checking.default_executor(wheel, settings)
+        links = [path.parent, *overrides.find_links]
+        report = checking.verify(
+            path, settings.cache, executor=executor, find_links=links, hints=overrides.hints
+        )
+    if _is_what_if(wheel, report, overrides, executor):
+        log.info("not recorded: the flags hold the wheel to something other than its provenance")
+        return VerifyResult(path, report, needs_gpu=gpu)
+    try:
+        statement = write_statement(path, report)
+    except OSError as error:
+        log.warning("the result cannot be recorded beside %s: %s", path, error.strerror)
+        return VerifyResult(path, report, needs_gpu=gpu)
+    # The statement keeps an earlier result from a GPU, which must not answer for this machine's.
+    return VerifyResult(path, report if gpu else statement, recorded=True, needs_gpu=gpu)
+
+
+def _smoke_test_alone(path: Path, overrides: Overrides) -> Report | None:
+    """None if the other checks have to be run too."""
+    statement, executor = read_statement(path), overrides.executor
+    if not statement or overrides.hints.overrides or (executor and executor.image):
+        return None
+    python = _python_of(executor.venv if executor else None)
+    return checking.verify_on_gpu(statement, path, python, overrides.hints)
+
+
+def _is_what_if(
+    wheel: Wheel, report: Report, overrides: Overrides, executor: Executor | None
+) -> bool:
+    """Whether the result says nothing of the wheel as its provenance describes it."""
+    if not wheel.provenance:
+        return False
+    if overrides.hints.overrides or overrides.hints.smoke_test:
+        return True
+    if executor and executor.supplies_framework and not wheel.provenance.builder.supplies_framework:
+        return True  # That environment's other packages may hide a requirement that is not stated.
+    return report.target not in (None, wheel.provenance.target)
+
+
+def _python_of(environment: str | None) -> Path:
+    return probe.named_python(environment) if environment else probe.active_python()
+
+
+def _require_full_install(wheel: Path) -> None:
+    """A GPU machine may have been given only what the smoke test needs."""
+    tools = ("abi3info", "auditwheel", "pip", "rattler", "twine")
+    if missing := [name for name in tools if not find_spec(name)]:
+        raise InputError(
+            f"{wheel.name} needs all the checks, and this Python lacks {', '.join(missing)}",
+            "To run only the smoke test, keep its passing statement beside it, and use --gpu in an "
+            "environment with its Python and framework. Otherwise install all of wheelfactory.",
+        )

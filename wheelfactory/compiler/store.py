@@ -25,6 +25,7 @@ class Store:
     size: int
     remote: str | None = None  # A folder, or an HTTP(S) URL that takes GET and PUT.
     recompile: bool = False
+    plain: bool = False
 
     def __post_init__(self) -> None:
         if self.remote and "://" in self.remote and not self.remote.startswith(("http", "file")):

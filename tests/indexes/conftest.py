@@ -4,8 +4,8 @@ import pytest
 from tests.conftest import DOWNLOADS
 from tests.support import index_servers
 from tests.support.registry import USER, stand_in
+from wheelfactory import network, urls
 from wheelfactory.cache import Cache
-from wheelfactory.indexes import client
 
 
 @pytest.fixture(autouse=True)
@@ -14,7 +14,8 @@ def no_real_logins(monkeypatch, tmp_path, downloads):
     (tmp_path / "home").mkdir()
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.delenv("NETRC", raising=False)
-    monkeypatch.setattr(client, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(network, "FIRST_PAUSE", 0.001)
+    urls.forget_logins()
 
 
 @pytest.fixture(scope="session")

@@ -5,12 +5,14 @@ import multiprocessing
 import os
 import random
 import signal
+import socket
 
 import pytest
 
 from tests.support.publishing import built, index_at, whole_pages
 from tests.support.saboteur import PRELOAD, publish_until
 from wheelfactory import files
+from wheelfactory.errors import PublishError
 from wheelfactory.indexes.publish import publish
 
 pytestmark = pytest.mark.slow
@@ -57,6 +59,15 @@ def test_a_static_index_stays_whole(request, tmp_path, cache, kind, count):
     for root in ("", CHANNEL):
         assert whole_pages(index.store.read, "toy", root) == [{each.name for each in wheels}] * 2
     assert index.projects() == ["toy"]
+
+
+def test_a_bucket_that_stops_answering_is_given_up_on(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        store = index_at("s3://wheels/index", timeout=0.3).store
+        for request in (store.read, store.delete):
+            with pytest.raises(PublishError, match=r"stalled: nothing moved for 0\.3 s"):
+                request("catalog.json")
 
 
 def test_a_registry_and_its_companion_stay_whole(registry, logged_in, tmp_path, cache):

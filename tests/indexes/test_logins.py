@@ -14,6 +14,7 @@ from tests.support.publishing import built, index_at
 from tests.support.registry import USER, stand_in
 from wheelfactory.errors import InputError, PublishError
 from wheelfactory.indexes import client, logins
+from wheelfactory.indexes.install_lines import lines_for_published
 from wheelfactory.indexes.publish import publish
 
 TOKEN = "s3cret-token"
@@ -83,6 +84,21 @@ def test_a_secret_stays_out_of_the_output_even_if_the_server_repeats_it(registry
     url = registry.url.replace("//", f"//{USER}:hunter2@")
     done = cli("publish", built(tmp_path), "--to", url, code=1)
     assert "Bad token ****" in done.stderr and "hunter2" not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("password", ["hunter/2", "hunter 2", "hunter@2", "hunter#2"])
+def test_a_password_works_as_it_was_pasted_and_is_never_shown(registry, tmp_path, cache, password):
+    registry.writers = {password}
+    url = registry.url.replace("http://", f"HTTP://{USER}:{password}@")
+    index = index_at(url, install_url=f"{url}simple/", channels={"cpu": url})
+    [result] = publish([built(tmp_path)], index, cache)
+    assert result.status == "published"
+    assert "hunter" not in f"{index} {index.config} {lines_for_published(index, [result.file])}"
+
+
+def test_a_login_in_a_folders_install_url_is_not_printed(tmp_path):
+    index = index_at(tmp_path, install_url="https://me:hunter2@example.invalid/")
+    assert index.simple_url() == "https://example.invalid/simple/"
 
 
 def test_a_login_goes_to_no_other_host(registry, logged_in, tmp_path, cache, monkeypatch):

@@ -14,8 +14,8 @@ def nightlies(tmp_path):
 
 
 def doomed(folder, keep, *constraints):
-    thinning = prune.plan(prune.Wheelhouse(folder), keep, read_requirements(constraints))
-    return {file.filename for file in thinning.doomed}
+    planned = prune.plan(prune.Wheelhouse(folder), keep, read_requirements(constraints))
+    return {file.filename for file in planned.to_remove}
 
 
 def test_prune_shows_first_and_removes_only_when_told(cli, nightlies, tmp_path, cache):
@@ -69,7 +69,9 @@ def test_a_yanked_nightly_does_not_count_as_kept(nightlies, tmp_path, cache):
     index = index_at(tmp_path / "index")
     results = publish(nightlies, index, cache)
     index.yank([results[-1].file])
-    assert {f.filename for f in prune.plan(index, 1, []).doomed} == {w.name for w in nightlies[:3]}
+    assert {f.filename for f in prune.plan(index, 1, []).to_remove} == {
+        w.name for w in nightlies[:3]
+    }
 
 
 def test_an_interrupted_prune_is_finished_by_the_next(cli, nightlies, tmp_path, cache):

@@ -81,6 +81,15 @@ def test_a_400_for_a_duplicate_with_other_bytes_is_a_conflict(registry, send, tm
     assert files.sha256(wheel) not in registry.files.values()
 
 
+def test_a_409_is_a_duplicate_only_if_the_page_agrees(registry, send, tmp_path):
+    wheel = built(tmp_path)
+    registry.faults = [(409, "Publishing is blocked by the package's origin controls")]
+    assert "origin controls" in send(wheel).error
+    registry.faults, registry.listing_delay = [(409, "The feed contains this file")], 2
+    registry.store(wheel.name, wheel.read_bytes())
+    assert not send(wheel).error and registry.upload_count == 2
+
+
 def test_an_unrelated_400_shows_the_body_and_is_not_retried(registry, cli, tmp_path):
     registry.accepts_labels = False
     done = cli("publish", built(tmp_path), "--to", registry.url, code=1)
@@ -201,7 +210,9 @@ def test_ctrl_c_ends_a_stalled_upload_and_the_same_command_carries_on(registry, 
     registry.faults = ["stall"]
     words = ["publish", built(tmp_path), "--to", registry.url]
     with subprocess.Popen([sys.executable, "-m", "wheelfactory", *words]) as publisher:
-        while not registry.upload_count and publisher.poll() is None:
+        deadline = time.monotonic() + 100
+        while not registry.upload_count:
+            assert publisher.poll() is None and time.monotonic() < deadline
             time.sleep(0.05)
         publisher.terminate()
         assert publisher.wait(100) == 130  # The stall itself would be noticed after 120 s.

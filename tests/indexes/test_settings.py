@@ -9,6 +9,7 @@ from wheelfactory.spec.settings import load_settings
 
 # Only parsed. The settings are offline, so nothing here can send a request.
 BASE = "https://us-central1-python.pkg.dev/acme-ml/wheels"
+AZURE = "https://pkgs.dev.azure.com/acme/ml/_packaging/wheels/pypi"
 
 
 @pytest.fixture
@@ -69,6 +70,8 @@ def test_channels_map_to_repositories_beside_the_main_one(configured):
         ("http://host/simple/", "http://host/", "http://host/simple/"),
         ("http://host/u/dev/+simple/", "http://host/u/dev/", "http://host/u/dev/+simple/"),
         ("http://host/legacy/", "http://host/legacy/", "http://host/simple/"),
+        (f"{AZURE}/upload", f"{AZURE}/upload/", f"{AZURE}/simple/"),
+        (f"{AZURE}/simple/", f"{AZURE}/upload/", f"{AZURE}/simple/"),
     ],
 )
 def test_either_url_of_a_registry_gives_both(url, upload, simple):
@@ -96,7 +99,7 @@ def test_paths_in_the_file_start_beside_it_and_others_here(configured, tmp_path)
         ("", "https://us-docker.pkg.dev/acme/images", "Python repository"),
         ("", "ftp://host/wheels", "cannot keep an index"),
         ("", "s3://", "no bucket"),
-        ("", "http://me:hunter/2@host/", "not a valid URL"),
+        ("", "http://me:hunter/2@host:x/", "not a valid URL"),
         ("", "../wheelfactory.toml", "is a file"),
     ],
 )

@@ -8,8 +8,8 @@ import sys
 import threading
 
 from tests.support.publishing import index_at
+from wheelfactory import network
 from wheelfactory.errors import WheelfactoryError
-from wheelfactory.indexes import client
 from wheelfactory.indexes.publish import publish
 
 PRELOAD = [__name__, "wheelfactory.indexes.web", "pypi_simple", "filelock", "httpcore", "pytest"]
@@ -20,7 +20,7 @@ WATCHED = ("stores.py", "bucket.py", "client.py", "upload_form.py")
 def publish_until(wheels, url, table, cache, env, harm, step):
     """Exit 0 if all went well and 1 after a clean error. A crash exits 3."""
     os.environ.update(env)
-    client.FIRST_PAUSE = 0.001
+    network.FIRST_PAUSE = 0.001
     steps = itertools.count()
 
     def kill(frame, event, argument):

@@ -37,18 +37,18 @@ def run(args: argparse.Namespace) -> int:
     args.to = args.where or args.to
     settings = settings_from(args)
     holder = prune.open_holder(settings)
-    thinning = prune.plan(holder, args.keep, read_requirements(settings.constraints))
-    for file, line in thinning.spared:
+    planned = prune.plan(holder, args.keep, read_requirements(settings.constraints))
+    for file, line in planned.spared:
         print(f"spare   {file.filename}  (pinned in {line.where})")
-    for file in thinning.doomed:
+    for file in planned.to_remove:
         print(f"remove  {file.filename}", flush=True)
-    size = human_size(sum(file.size or 0 for file in thinning.doomed))
-    count = len(thinning.doomed)
+    size = human_size(sum(file.size or 0 for file in planned.to_remove))
+    count = len(planned.to_remove)
     what = f"{count} wheel{'s' * (count != 1)} ({size}) from {holder}"
     if not args.yes and (args.dry_run or not count or not _agrees(what)):
         say(f"nothing was removed; --yes removes {what}" if count else "nothing to remove")
         return 0
-    prune.carry_out(holder, thinning)
+    prune.carry_out(holder, planned)
     say(f"removed {what}")
     return 0
 

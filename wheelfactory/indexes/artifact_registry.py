@@ -6,8 +6,8 @@ import shlex
 from typing import NamedTuple
 
 from wheelfactory.errors import InputError
-from wheelfactory.process import redact
 from wheelfactory.spec.index import IndexSettings
+from wheelfactory.urls import redact
 
 TOKEN_USER = "oauth2accesstoken"
 KEY_USER = "_json_key_base64"
@@ -80,8 +80,11 @@ def configured_url(config: IndexSettings) -> str | None:
     if not config.url:
         return named(config.project or "", config.location or "", config.repository or "").url
     repository = parse_repository(config.url)
-    login = re.match(r"(?:https?://)?([^/]*@)?", config.url.strip())
-    return repository and repository.url.replace("//", f"//{(login and login[1]) or ''}", 1)
+    if not repository:
+        return None
+    # The settings take a login out of a URL, but not out of an address with no scheme.
+    login = re.match(r"[^/]*@", config.url.strip())
+    return repository.url.replace("//", f"//{login[0]}", 1) if login else repository.url
 
 
 def setup(

@@ -1,30 +1,33 @@
 """What every kind of index offers, and what it knows of a wheel."""
 
+import functools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from packaging.tags import Tag
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from wheelfactory import files
 from wheelfactory.errors import InputError, PublishError
 from wheelfactory.spec.index import IndexSettings
+from wheelfactory.spec.provenance import Provenance
+from wheelfactory.spec.target import Target
+from wheelfactory.wheels.archive import Wheel
+from wheelfactory.wheels.statement import statement_path
 
-if TYPE_CHECKING:
-    from packaging.tags import Tag
-
+if TYPE_CHECKING:  # A look-up in a folder does not wait for httpx.
     from wheelfactory.indexes.client import Client
-    from wheelfactory.spec.provenance import Provenance
-    from wheelfactory.spec.target import Target
-    from wheelfactory.wheels.archive import Wheel
 
 CHANNEL = re.compile(r"(cpu|cu\d+)(-[a-z]+[\d.]+)*")
 Advance = Callable[[int], object]
 """Told how many bytes of a wheel have been sent so far."""
+_targets: dict[str, Target] = {}  # Thousands of wheels share a few, and each is slow to validate.
 
 
+@functools.cache
 def project_name(name: str) -> str:
     """The normalised name, which is safe in a path and in a URL."""
     if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?", name):
@@ -73,14 +76,17 @@ class IndexFile(NamedTuple):
         return self.filename.split("-")[1]
 
     @property
-    def tags(self) -> "frozenset[Tag]":
+    def tags(self) -> frozenset[Tag]:
         return parse_wheel_filename(self.filename)[3]
 
     @property
-    def target(self) -> "Target | None":
-        from wheelfactory.spec.target import Target
-
-        return Target.model_validate(self.target_fields) if self.target_fields else None
+    def target(self) -> Target | None:
+        if not self.target_fields:
+            return None
+        key = repr(self.target_fields)
+        if key not in _targets:
+            _targets[key] = Target.model_validate(self.target_fields)
+        return _targets[key]
 
     @property
     def build(self) -> tuple[int, str] | None:
@@ -104,7 +110,7 @@ class IndexFile(NamedTuple):
 class Upload(NamedTuple):
     """A wheel on its way to an index, and the entry that it will have there."""
 
-    wheel: "Wheel"
+    wheel: Wheel
     file: IndexFile
 
 
@@ -137,7 +143,7 @@ class Index(ABC):
         """The wheels of the root and of every channel."""
 
     @abstractmethod
-    def provenance(self, file: IndexFile) -> "Provenance | None":
+    def provenance(self, file: IndexFile) -> Provenance | None:
         """The whole record, without downloading the wheel. None where the index has none."""
 
     @abstractmethod
@@ -167,8 +173,6 @@ class Index(ABC):
 
     def download(self, file: IndexFile, folder: Path) -> Path:
         """Fetch a wheel and check its hash. Its statement comes too, if the index has it."""
-        from wheelfactory.wheels.statement import statement_path
-
         path = folder / Path(file.filename).name
         if not (path.is_file() and files.sha256(path) == file.sha256):
             with files.atomic(path) as partial:

@@ -1,33 +1,35 @@
-"""A static index's files in S3 or Google Cloud Storage. Conditional writes stand in for a lock."""
+"""A static index's files in S3 or Google Cloud Storage. Conditional writes stand in for a lock.
+
+The cloud libraries are optional, so each is imported where it is used.
+"""
 
 import contextlib
 import os
-import random
-import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from wheelfactory import network
 from wheelfactory.errors import InputError, PublishError, WheelfactoryError
 from wheelfactory.indexes.base import Advance
 from wheelfactory.indexes.stores import CHUNK, CONTENT_TYPES, Change, Store
 
-ATTEMPTS = 40
+UPDATE_ATTEMPTS = 13
 PART_SIZE = 8 * 2**20
-RETRY: Any = {"max_retries": 6, "retry_timeout": timedelta(minutes=3)}
-CLIENT: Any = {"timeout": timedelta(minutes=10)}
+NO_LIMIT = timedelta(days=7)  # The library insists on a limit for a whole transfer.
 
 
 class BucketStore(Store):
-    def __init__(self, url: str, offline: bool = False) -> None:
+    def __init__(self, url: str, stall_seconds: float, offline: bool = False) -> None:
         scheme, _, rest = url.partition("://")
         self.scheme = scheme.lower()
         self.bucket, _, self.prefix = rest.strip("/").partition("/")
         if not self.bucket:
             raise InputError(f"{url} names no bucket", f"Write it like {scheme}://BUCKET/FOLDER.")
         self.location = f"{self.scheme}://{rest.strip('/')}"
+        self.stall_seconds = stall_seconds
         self.offline = offline
         self.endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
         self.url = f"{self._bucket_url()}/{self.prefix}".rstrip("/") + "/"
@@ -53,10 +55,9 @@ class BucketStore(Store):
 
     def update(self, key: str, change: Change) -> None:
         with self._explained("write to"):
-            for attempt in range(ATTEMPTS):
+            for _ in network.attempts(UPDATE_ATTEMPTS, first_pause=0.05):
                 if self._try_update(key, change):
                     return
-                time.sleep(random.uniform(0, min(0.05 * 2**attempt, 2)))
         raise PublishError(f"{self.location}/{key} keeps changing", "Run the command again.")
 
     def delete(self, key: str) -> None:
@@ -130,21 +131,32 @@ class BucketStore(Store):
                 f"Run: pip install 'wheelfactory[{extra}]'",
             ) from None
 
+    def _options(self) -> dict[str, Any]:
+        """The library has an HTTP client of its own. Give it our timeout and certificates."""
+        stall = timedelta(seconds=self.stall_seconds)
+        client: dict[str, Any] = {"read_timeout": stall, "timeout": NO_LIMIT}
+        bundles = [Path(each) for each in network.ca_bundles().values() if os.path.isfile(each)]
+        if bundles:
+            client["root_certificate"] = b"\n".join(map(Path.read_bytes, bundles))
+        # A request that stalled gets one more try, and one that was refused gets them all.
+        retry = {"max_retries": network.ATTEMPTS, "retry_timeout": stall * 1.5}
+        return {"client_options": client, "retry_config": retry}
+
     def _open_s3(self) -> Any:
         import boto3
         from obstore.auth.boto3 import Boto3CredentialProvider
         from obstore.store import S3Store
 
         session = boto3.Session()
-        options: dict[str, Any] = {"client_options": CLIENT}
+        options = self._options()
         if session.get_credentials():
             options["credential_provider"] = Boto3CredentialProvider(session)
         else:
             options["skip_signature"] = True  # A public bucket can still be read.
         if self.endpoint:
-            options["client_options"] = {**CLIENT, "allow_http": True}
+            options["client_options"]["allow_http"] = True
             options["endpoint"] = self.endpoint
-        return S3Store(self.bucket, prefix=self.prefix or None, retry_config=RETRY, **options)
+        return S3Store(self.bucket, prefix=self.prefix or None, **options)
 
     def _open_gcs(self) -> Any:
         import google.auth
@@ -152,13 +164,13 @@ class BucketStore(Store):
         from obstore.auth.google import GoogleCredentialProvider
         from obstore.store import GCSStore
 
-        options: dict[str, Any] = {"client_options": CLIENT}
+        options = self._options()
         try:
             login, _ = google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])
             options["credential_provider"] = GoogleCredentialProvider(login)
         except DefaultCredentialsError:
             options["skip_signature"] = True
-        return GCSStore(self.bucket, prefix=self.prefix or None, retry_config=RETRY, **options)
+        return GCSStore(self.bucket, prefix=self.prefix or None, **options)
 
     @contextlib.contextmanager
     def _explained(self, verb: str) -> Iterator[None]:
@@ -167,6 +179,11 @@ class BucketStore(Store):
         except WheelfactoryError:
             raise
         except Exception as error:  # Three libraries, whose errors have no common base.
+            if _is_stall(error):
+                raise PublishError(
+                    f"{self.location} stalled: nothing moved for {self.stall_seconds:g} s",
+                    "Run the same command again, or raise the index's `timeout`.",
+                ) from None
             login = (
                 "gcloud auth application-default login" if self.scheme == "gs" else "aws configure"
             )
@@ -183,10 +200,15 @@ def _gets_through(request: Callable[[], object]) -> bool:
     try:
         request()
     except GenericError as error:
-        if "HTTP error" not in str(error):
+        if "HTTP error" not in str(error) or _is_stall(error):
             raise
         return False
     return True
+
+
+def _is_stall(error: Exception) -> bool:
+    """The library has one type for every failure on the wire, and names the kind in its text."""
+    return "TimedOut" in str(error) or "kind: Timeout" in str(error)
 
 
 def _attributes(key: str) -> dict[str, str]:

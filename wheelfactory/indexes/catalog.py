@@ -8,14 +8,14 @@ import copy
 import json
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from wheelfactory.errors import InputError, PublishError
 from wheelfactory.indexes.base import IndexFile, Upload, project_name
 from wheelfactory.indexes.stores import Store
-
-if TYPE_CHECKING:
-    from wheelfactory.spec.provenance import Provenance
+from wheelfactory.spec.documents import validate
+from wheelfactory.spec.provenance import Provenance
+from wheelfactory.wheels.statement import statement_path
 
 FORMAT = 1
 OVERVIEW = "catalog.json"
@@ -184,8 +184,6 @@ class Catalog:
 
     def store_papers(self, upload: Upload) -> None:
         """Put the wheel's metadata, provenance and statement where the wheel's key says."""
-        from wheelfactory.wheels.statement import statement_path
-
         key, wheel = key_of(upload.file), upload.wheel
         self.store.write(key + METADATA, wheel.metadata_bytes)
         if wheel.provenance:
@@ -193,10 +191,7 @@ class Catalog:
         if (statement := statement_path(wheel.path)).is_file():
             self.store.write(key + STATEMENT, statement.read_bytes())
 
-    def provenance(self, file: IndexFile) -> "Provenance | None":
-        from wheelfactory.spec.documents import validate
-        from wheelfactory.spec.provenance import Provenance
-
+    def provenance(self, file: IndexFile) -> Provenance | None:
         key = key_of(file) + PROVENANCE
         content = self.store.read(key)
         return validate(Provenance, self._json(key, content), key) if content else None

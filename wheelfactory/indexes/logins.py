@@ -9,12 +9,11 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
-from wheelfactory import files
+from wheelfactory import files, urls
 from wheelfactory.errors import InputError
 from wheelfactory.indexes.artifact_registry import KEY_USER
-from wheelfactory.process import redact
 
 KEYRING_SECONDS = 30.0
 VARIABLES, KEYRING, NETRC = "TWINE_USERNAME and TWINE_PASSWORD", "the keyring", "~/.netrc"
@@ -37,17 +36,17 @@ class Login:
 
 def find_login(url: str, username: str | None = None, key_file: Path | None = None) -> Login:
     """The first that is found, from the most specific source to the least."""
-    parts = urlsplit(url)
-    user = unquote(parts.username or "") or username or ""
-    if parts.password:
-        return Login(user, unquote(parts.password), "the URL")
+    given = urls.login_for(url) or urls.UrlLogin("")
+    user = given.username or username or ""
+    if given.password:
+        return Login(user, given.password, "the URL")
     if key_file:
         return _from_key(key_file)
-    for login in _stored(redact(url), user):
+    for login in _stored(url, user):
         if login:
             return login
         user = user or login.username
-    return _from_keyring(redact(url), user)
+    return _from_keyring(url, user)
 
 
 def _stored(url: str, user: str) -> Iterator[Login]:
@@ -120,7 +119,7 @@ def _from_keyring(url: str, user: str) -> Login:
 
 
 def _ask_keyring(url: str, user: str) -> Login:
-    import keyring
+    import keyring  # It scans every installed package for backends.
     from keyring.errors import NoKeyringError
 
     for service in (url, _host(url)):

@@ -7,8 +7,8 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from wheelfactory import files
-from wheelfactory.indexes import open_index
 from wheelfactory.indexes.base import IndexFile
+from wheelfactory.indexes.opening import open_index
 from wheelfactory.indexes.publish import describe
 from wheelfactory.indexes.static import StaticIndex, existing_static
 from wheelfactory.spec.requirements import Line
@@ -20,8 +20,8 @@ RELEASE_TAG = re.compile(r"(refs/tags/.+|v?\d+(\.\d+)+([.-]?(a|b|rc|post)\.?\d+)
 
 
 @dataclass(frozen=True)
-class Thinning:
-    doomed: list[IndexFile]
+class PrunePlan:
+    to_remove: list[IndexFile]
     spared: list[tuple[IndexFile, Line]]  # Old enough to go, but pinned by that line.
 
 
@@ -55,24 +55,24 @@ def open_holder(settings: Settings) -> StaticIndex | Wheelhouse:
     return existing_static(index, "prune", "Use the registry's own cleanup policies.")
 
 
-def plan(holder: StaticIndex | Wheelhouse, keep: int, pins: Iterable[Line]) -> Thinning:
+def plan(holder: StaticIndex | Wheelhouse, keep: int, pins: Iterable[Line]) -> PrunePlan:
     """Keep the newest `keep` commits of each package and target, and whatever is pinned."""
     lines = list(pins)
-    thinning = Thinning([], [])
+    planned = PrunePlan([], [])
     for project in holder.projects():
         own = [each for each in lines if not each.requirement or each.requirement.name == project]
         for group in _groups(filter(is_nightly, holder.all_files(project))):
             for file in _beyond(keep, group):
                 if pin := next((line for line in own if _pins(line, file)), None):
-                    thinning.spared.append((file, pin))
+                    planned.spared.append((file, pin))
                 else:
-                    thinning.doomed.append(file)
-    return thinning
+                    planned.to_remove.append(file)
+    return planned
 
 
-def carry_out(holder: StaticIndex | Wheelhouse, thinning: Thinning) -> None:
+def carry_out(holder: StaticIndex | Wheelhouse, planned: PrunePlan) -> None:
     for project in holder.projects():
-        holder.remove(project, [file for file in thinning.doomed if file.project == project])
+        holder.remove(project, [file for file in planned.to_remove if file.project == project])
 
 
 def is_nightly(file: IndexFile) -> bool:

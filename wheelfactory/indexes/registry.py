@@ -2,23 +2,21 @@
 
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urljoin
 
 import httpx
 
-from wheelfactory import files
+from wheelfactory import files, network
 from wheelfactory.errors import InputError, PublishError
 from wheelfactory.indexes import artifact_registry, rules, simple_api
 from wheelfactory.indexes.base import Advance, Index, IndexFile, Upload, check_channel, project_name
 from wheelfactory.indexes.catalog import Catalog, Record
-from wheelfactory.indexes.client import ATTEMPTS, BUSY, Client, pause
+from wheelfactory.indexes.client import Client
 from wheelfactory.indexes.upload_form import WatchedFile, form_fields
-from wheelfactory.process import redact
 from wheelfactory.spec.index import IndexSettings
-
-if TYPE_CHECKING:
-    from wheelfactory.spec.provenance import Provenance
+from wheelfactory.spec.provenance import Provenance
+from wheelfactory.urls import redact
 
 
 class Addresses(NamedTuple):
@@ -30,11 +28,17 @@ def addresses(url: str, pages: str = "simple") -> Addresses:
     """Both URLs of a repository, from either one."""
     url = url.strip().rstrip("/")
     base, _, last = url.rpartition("/")
-    if base.endswith("/") or last not in ("simple", "+simple", "legacy"):
+    if base.endswith("/"):  # `last` is the host's name.
         return Addresses(f"{url}/", f"{url}/{pages}/")
+    if "/_packaging/" in base and last in ("upload", "simple"):  # Azure Artifacts.
+        return Addresses(f"{base}/upload/", f"{base}/simple/")
     if last == "legacy":
         return Addresses(f"{url}/", f"{base}/simple/")
-    return Addresses(f"{base}/", f"{base}/{pages if last == 'simple' else last}/")
+    if last == "simple":
+        return Addresses(f"{base}/", f"{base}/{pages}/")
+    if last == "+simple":
+        return Addresses(f"{base}/", f"{url}/")
+    return Addresses(f"{url}/", f"{url}/{pages}/")
 
 
 class Registry(Index):
@@ -53,7 +57,7 @@ class Registry(Index):
         self.main = main
         super().__init__(name, config, self.main.upload)
         if config.install_url:
-            self.main = self.main._replace(simple=redact(config.install_url).rstrip("/") + "/")
+            self.main = self.main._replace(simple=config.install_url.rstrip("/") + "/")
         self.client = client
         self.companion = companion
         self.channels = {key: self._mapped(key, value) for key, value in config.channels.items()}
@@ -75,7 +79,7 @@ class Registry(Index):
         listed = [file for each in self._repositories() for file in self._listed(project, each)]
         return self._with_provenance(project, listed)
 
-    def provenance(self, file: IndexFile) -> "Provenance | None":
+    def provenance(self, file: IndexFile) -> Provenance | None:
         return self.companion.provenance(file) if self.companion else None
 
     def check_accepts(self, file: IndexFile) -> None:
@@ -107,7 +111,7 @@ class Registry(Index):
         """Post until the index has it. After any unclear reply, its page decides."""
         file, url = upload.file, self._repository(upload.file.channel).upload
         fields = form_fields(upload)
-        for attempt in range(ATTEMPTS):
+        for attempt in network.attempts():
             reply = None
             try:
                 with WatchedFile(upload.wheel.path, advance) as content:
@@ -116,33 +120,33 @@ class Registry(Index):
             except httpx.RequestError as error:
                 failure = self.client.unreachable(url, error)
                 self.client.login(rejected=self.client.login())  # A 401 can look like this too.
-                is_final = isinstance(error, httpx.TimeoutException) and attempt > 0
+                is_final = isinstance(error, httpx.TimeoutException) and attempt.number > 0
             else:
                 if reply.is_success or self._is_duplicate(reply):
                     return
-                failure, is_final = self._rejection(reply, file), reply.status_code not in BUSY
-            if not (reply and reply.status_code in (401, 403, 413)) and self._arrived(file):
+                attempt.reply = reply
+                failure = self._rejection(reply, file)
+                is_final = reply.status_code not in network.BUSY
+            was_turned_away = reply is not None and reply.status_code in (401, 403, 413)
+            if not was_turned_away and self._arrived(file):
                 return
-            if is_final or attempt == ATTEMPTS - 1:
+            if is_final or attempt.is_last:
                 raise failure
-            pause(attempt, reply)
 
     def _arrived(self, file: IndexFile) -> bool:
         """A server that has not answered yet may list the part that it has stored so far."""
-        for attempt in range(ATTEMPTS):
+        for _ in network.attempts():
             try:
                 return self._holds(file)
             except rules.ConflictError as error:
                 conflict = error
-            pause(attempt)
         fix = f"It may still be storing this upload, so run the command again first. {conflict.fix}"
         raise PublishError(conflict.cause, fix)
 
     def _confirm(self, file: IndexFile) -> None:
-        for attempt in range(ATTEMPTS):
+        for _ in network.attempts():
             if self._holds(file):
                 return
-            pause(attempt)
         raise PublishError(
             f"{self} accepted {file.filename}, or has a file of that name, but "
             f"{self.simple_url(file.channel)}{file.project}/ does not list it",
@@ -162,8 +166,9 @@ class Registry(Index):
         return same is not None
 
     def _is_duplicate(self, reply: httpx.Response) -> bool:
+        """The status does not tell: CodeArtifact's 409 can also mean that it forbids the name."""
         said = f"{reply.reason_phrase} {reply.text}".lower()
-        return reply.status_code == 409 or (reply.status_code == 400 and "already exist" in said)
+        return reply.status_code in (400, 409) and "already exist" in said
 
     def _rejection(self, reply: httpx.Response, file: IndexFile) -> PublishError:
         if reply.status_code == 413:
@@ -235,5 +240,5 @@ class Registry(Index):
         check_channel(channel)
         repository = artifact_registry.parse_repository(value)
         url = repository.url if repository else urljoin(self.main.upload.rstrip("/"), value)
-        found = addresses(redact(url), "+simple" if "/+simple/" in self.main.simple else "simple")
+        found = addresses(url, "+simple" if "/+simple/" in self.main.simple else "simple")
         return self.main if found.upload == self.main.upload else found

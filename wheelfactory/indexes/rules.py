@@ -1,15 +1,13 @@
 """What may be published: one name is one input set, and a split package goes out as one."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from wheelfactory.errors import InputError, PublishError
 from wheelfactory.indexes.base import IndexFile
-
-if TYPE_CHECKING:
-    from packaging.version import Version
-
-    from wheelfactory.wheels.archive import Wheel
+from wheelfactory.wheels.archive import Wheel
 
 
 class ConflictError(PublishError):
@@ -53,7 +51,7 @@ def with_checks(known: IndexFile, file: IndexFile) -> IndexFile:
     return known._replace(checks=file.checks, gpu_passed=file.gpu_passed)
 
 
-def check_committed(wheels: Iterable["Wheel"]) -> None:
+def check_committed(wheels: Iterable[Wheel]) -> None:
     for wheel in wheels:
         source = wheel.provenance and wheel.provenance.source
         if (source and source.dirty) or "dirty" in (wheel.version.local or "").split("."):
@@ -63,9 +61,7 @@ def check_committed(wheels: Iterable["Wheel"]) -> None:
             )
 
 
-def check_split_sets(
-    wheels: Sequence["Wheel"], listed: Callable[[str], Sequence[IndexFile]]
-) -> None:
+def check_split_sets(wheels: Sequence[Wheel], listed: Callable[[str], Sequence[IndexFile]]) -> None:
     """The wheels of a split package compare version strings on import, so `==` is not enough."""
     for wheel in wheels:
         for name, pinned in _exact_requirements(wheel):
@@ -85,10 +81,7 @@ def check_split_sets(
                 )
 
 
-def _exact_requirements(wheel: "Wheel") -> Iterator[tuple[str, "Version"]]:
-    from packaging.utils import canonicalize_name
-    from packaging.version import Version
-
+def _exact_requirements(wheel: Wheel) -> Iterator[tuple[str, Version]]:
     for requirement in wheel.requirements:
         name = canonicalize_name(requirement.name)
         for clause in requirement.specifier:

@@ -10,6 +10,7 @@ from packaging.version import InvalidVersion, Version
 from wheelfactory.errors import InputError
 from wheelfactory.indexes.base import Index, IndexFile, check_channel
 from wheelfactory.indexes.static import StaticIndex, existing_static
+from wheelfactory.spec.recipe import find_recipe
 
 
 def select(index: Index, word: str) -> list[IndexFile]:
@@ -45,8 +46,6 @@ def holdings(
 
 
 def _distribution(name: str, project: Path) -> str:
-    from wheelfactory.spec.recipe import find_recipe
-
     try:
         return find_recipe(name, project).distribution or name
     except InputError:

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import catalog, pages, rules
@@ -11,9 +10,7 @@ from wheelfactory.indexes.base import Advance, Index, IndexFile, Upload, project
 from wheelfactory.indexes.catalog import Catalog, Record, key_of, roots_of
 from wheelfactory.indexes.stores import Store
 from wheelfactory.spec.index import IndexSettings
-
-if TYPE_CHECKING:
-    from wheelfactory.spec.provenance import Provenance
+from wheelfactory.spec.provenance import Provenance
 
 
 class StaticIndex(Index):
@@ -55,7 +52,7 @@ class StaticIndex(Index):
     def taken(self, project: str) -> Sequence[IndexFile]:
         return self.catalog.record(project).files
 
-    def provenance(self, file: IndexFile) -> "Provenance | None":
+    def provenance(self, file: IndexFile) -> Provenance | None:
         return self.catalog.provenance(file)
 
     def check_upload_access(self) -> None:

@@ -1,7 +1,6 @@
 """Where a static index keeps its files. A key is a relative path with forward slashes."""
 
 import os
-import re
 import shutil
 import tempfile
 import time
@@ -9,11 +8,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote
 
 from wheelfactory.errors import InputError, PublishError
 from wheelfactory.indexes.base import Advance
-from wheelfactory.process import redact
 
 Change = Callable[[bytes | None], bytes | None]
 """From a file's content, or None if it is missing, to its new content, or None to leave it."""
@@ -86,7 +84,7 @@ class FolderStore(Store):
                 advance(source.tell())
 
     def update(self, key: str, change: Change) -> None:
-        from filelock import FileLock
+        from filelock import FileLock  # It loads asyncio, which readers need not wait for.
 
         self.root.mkdir(parents=True, exist_ok=True)
         with FileLock(self.root / ".lock", mode=0o666):
@@ -130,21 +128,3 @@ class FolderStore(Store):
             with suppress(OSError):
                 if time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
                     path.unlink()
-
-
-def open_store(where: str, base: Path, offline: bool = False) -> Store:
-    """A bucket, or a folder. A path to the index's `simple` folder means the index."""
-    scheme = match[1].lower() if (match := re.match(r"([A-Za-z0-9+]+)://", where)) else ""
-    if scheme in ("gs", "s3"):
-        from wheelfactory.indexes.bucket import BucketStore
-
-        return BucketStore(where, offline)
-    if scheme not in ("", "file"):
-        raise InputError(
-            f"cannot keep an index at {redact(where)}", "Name a folder, gs://BUCKET or s3://BUCKET."
-        )
-    path = base / Path(unquote(urlsplit(where).path) if scheme else where).expanduser()
-    if path.name == "simple":
-        roots = (each for each in path.parents[:2] if (each / "catalog.json").is_file())
-        path = next(roots, path)
-    return FolderStore(path)

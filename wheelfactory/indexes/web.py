@@ -3,7 +3,7 @@
 import re
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 from urllib.parse import quote, urlsplit
 
 import httpx
@@ -14,12 +14,9 @@ from wheelfactory.indexes.base import CHANNEL, Advance, Index
 from wheelfactory.indexes.client import Client
 from wheelfactory.indexes.registry import Registry, addresses
 from wheelfactory.indexes.static import StaticIndex
-from wheelfactory.indexes.stores import Change, Store, open_store
-from wheelfactory.process import redact
+from wheelfactory.indexes.stores import Change, Store
 from wheelfactory.spec.index import IndexSettings
-
-if TYPE_CHECKING:
-    from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.settings import Settings
 
 
 class WebStore(Store):
@@ -58,20 +55,27 @@ class WebStore(Store):
         )
 
 
-def open_web_index(name: str, url: str, config: IndexSettings, settings: "Settings") -> Index:
+def open_web_index(
+    name: str,
+    url: str,
+    config: IndexSettings,
+    settings: Settings,
+    companion: catalog.Catalog | None,
+) -> Index:
+    """Asks the server what it is, unless the URL tells."""
     _check_url(url)
     client = Client(addresses(url).upload, config, settings.project, settings.offline)
-    is_known = settings.offline or artifact_registry.parse_repository(url)
-    replies = {} if is_known else {root: _ask_for_catalog(client, root) for root in _roots(client)}
-    for root, reply in replies.items():
-        if reply.is_success and catalog.is_ours(reply.content):
-            index = StaticIndex(name, config, WebStore(root, client))
-            index.client = client
-            return index
-    is_devpi = any("X-Devpi-Server-Version" in reply.headers for reply in replies.values())
-    store = config.provenance and open_store(config.provenance, settings.project, settings.offline)
-    main = addresses(redact(url), "+simple" if is_devpi else "simple")
-    return Registry(name, config, main, client, catalog.Catalog(store) if store else None)
+    pages = "simple"
+    if not settings.offline and not artifact_registry.parse_repository(url):
+        for root in _roots(client):
+            reply = _ask_for_catalog(client, root)
+            if reply.is_success and catalog.is_ours(reply.content):
+                index = StaticIndex(name, config, WebStore(root, client))
+                index.client = client
+                return index
+            if "X-Devpi-Server-Version" in reply.headers:
+                pages = "+simple"
+    return Registry(name, config, addresses(url, pages), client, companion)
 
 
 def _check_url(url: str) -> None:

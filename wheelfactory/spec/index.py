@@ -1,31 +1,36 @@
 """An `[indexes.NAME]` table of wheelfactory.toml."""
 
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from wheelfactory.errors import InputError
 from wheelfactory.spec.documents import Model
+from wheelfactory.urls import take_login
+
+Url = Annotated[str, AfterValidator(take_login)]
 
 
 class IndexSettings(Model):
-    url: str | None = None  # A registry's URL, a folder, or a gs:// or s3:// bucket.
+    url: Url | None = None  # A registry's URL, a folder, or a gs:// or s3:// bucket.
     project: str | None = None  # These three name an Artifact Registry repository.
     location: str | None = None
     repository: str | None = None
-    install_url: str | None = None  # Where installers read, if `url` does not tell.
+    install_url: Url | None = None  # Where installers read, if `url` does not tell.
     public: bool | None = None  # Whether reading needs no login. None: ask the index.
     username: str | None = None
     key_file: str | None = None  # A Google service-account key.
-    channels: dict[str, str] = {}  # A registry's: channel to repository or URL.
-    provenance: str | None = None  # A registry's companion folder or bucket.
+    channels: dict[str, Url] = {}  # A registry's: channel to repository or URL.
+    provenance: Url | None = None  # A registry's companion folder or bucket.
     require_gpu_test: bool = False
     timeout: float = Field(default=120, gt=0)  # Seconds without progress.
 
     @model_validator(mode="after")
     def _names_one_place(self) -> Self:
         parts = [self.project, self.location, self.repository]
-        if any(parts) if self.url else not all(parts):
+        is_by_url = self.url and not any(parts)
+        is_by_parts = all(parts) and not self.url
+        if not is_by_url and not is_by_parts:
             raise InputError(
                 "an index needs either url, or all of project, location and repository",
                 "Correct its [indexes.NAME] table.",

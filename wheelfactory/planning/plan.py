@@ -137,5 +137,7 @@ def in_order(items: list[Item]) -> list[Item]:
     """Those to build: requirements first, and of a family the oldest Python first."""
     builds = [(item, item.build) for item in items if item.build and item.status == "to build"]
     families = list(dict.fromkeys(build.family for _, build in builds))
-    builds.sort(key=lambda pair: (families.index(pair[1].family), Version(pair[1].target.python)))
+    builds.sort(
+        key=lambda pair: (families.index(pair[1].family), Version(pair[1].target.python_version))
+    )
     return [item for item, _ in builds]

@@ -16,7 +16,8 @@ from wheelfactory.planning.source import (
 )
 from wheelfactory.planning.target import Impossible
 from wheelfactory.sources.patches import resolve_patches
-from wheelfactory.spec.build import RECIPE_FILE, Build, input_digest
+from wheelfactory.spec.build import RECIPE_FILE, Build
+from wheelfactory.spec.digest import input_digest
 from wheelfactory.spec.manifest import Manifest, find_manifest
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.provenance import BuilderRecord, Expectations, Provenance, SourceRecord
@@ -201,6 +202,5 @@ def _sealed(build: Build, settings: Settings) -> Build:
         "expect": expect,
         "label_template": settings.label if config.labelled else "",
     }
-    provenance = provenance.model_copy(update=update)
-    provenance = provenance.model_copy(update={"digest": input_digest(provenance, config)})
-    return replace(build, provenance=provenance)
+    build = build.updated(**update)
+    return build.updated(digest=input_digest(build))

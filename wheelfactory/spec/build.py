@@ -4,47 +4,26 @@ import functools
 import re
 import tomllib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
-from packaging.version import InvalidVersion, Version
+from packaging.version import InvalidVersion
 
-from wheelfactory import files
 from wheelfactory.spec import documents
+from wheelfactory.spec.archs import Arch
 from wheelfactory.spec.label import Label, make_label
 from wheelfactory.spec.provenance import Provenance
 from wheelfactory.spec.recipe import BuildConfig, Facts, Option, Recipe
 from wheelfactory.spec.target import Target
 
 RECIPE_FILE = "recipe.toml"
-UNNOTICED = {
-    *("default_versions", "default_cuda", "default_archs", "base_image", "patches", "precompile"),
-    *("version_file", "version_pattern", "smoke_test", "check_first", "imports", "preload"),
-}
-"""Recipe keys that leave no trace in a wheel's code, or that the digest covers in another way."""
 
 
 def parse_recipe(text: str, name: str) -> Recipe:
     data = {"name": name, **tomllib.loads(text, parse_float=str)}
     return documents.validate(Recipe, data, f"the recipe of {name}")
-
-
-def input_digest(provenance: Provenance, config: BuildConfig) -> str:
-    """Of all that a consumer could notice, but Python and platform: one pin serves them all."""
-    source, builder = provenance.source, provenance.builder
-    return files.digest(
-        {
-            "source": [source.commit, source.sha256, source.tag],
-            "patches": [patch.sha256 for patch in source.patches],
-            "target": provenance.target.model_dump(mode="json", exclude={"python", "machine"}),
-            "choices": [provenance.variant, provenance.options, provenance.revision],
-            "settings": [provenance.env, provenance.constraints, provenance.expect.debug_info],
-            "builder": [builder.toolchain, builder.image],
-            "recipe": {key: getattr(config, key) for key in config.model_fields_set - UNNOTICED},
-        }
-    )
 
 
 @dataclass(frozen=True)
@@ -58,11 +37,17 @@ class Build:
     constraints: tuple[str, ...] = ()  # The mode's and the user's.
     pinned: bool = False  # Whether `constraints` must pin every build requirement.
     conda_date: date | None = None  # Compilers and Python are the newest from before that day.
+    find_links: tuple[Path, ...] = ()  # Folders with the wheels of ours that it is built against.
+    locked: tuple[str, ...] = ()  # A project's versions, beside which the wheel is verified.
 
     @classmethod
     def from_provenance(cls, provenance: Provenance, builder: str = "auto") -> "Build":
         recipe = parse_recipe(provenance.recipe_files[RECIPE_FILE], provenance.package)
         return cls(provenance, recipe, provenance.source.version, builder)
+
+    def updated(self, **fields: object) -> "Build":
+        """The same build, with these fields of its provenance replaced."""
+        return replace(self, provenance=self.provenance.model_copy(update=fields))
 
     @property
     def target(self) -> Target:
@@ -78,12 +63,23 @@ class Build:
 
     @functools.cached_property
     def config(self) -> BuildConfig:
-        target, kind = self.target, "sdist" if self.provenance.source.kind == "sdist" else "git"
-        versions = {"version": self.version, "cuda": target.cuda, "python": target.python}
+        """The recipe's keys as they apply to this build, with what the user added to them."""
+        target, provenance = self.target, self.provenance
+        versions = {"version": self.version, "cuda": target.cuda, "python": target.python_version}
         versions |= {framework.name: framework.version for framework in target.frameworks}
         archs = tuple(arch.number for arch in target.gpu_archs)
+        kind = "sdist" if provenance.source.kind == "sdist" else "git"
         facts = Facts(self.variants, self.options, kind, target.machine, versions, archs)
-        return self.recipe.config(facts)
+        config = self.recipe.config(facts)
+
+        changes: dict[str, object] = {}
+        if provenance.subdirectory:
+            changes["subdirectory"] = provenance.subdirectory
+        if provenance.added.requires:
+            changes["requires"] = config.requires + provenance.added.requires
+        if provenance.added.conda:
+            changes["conda_packages"] = config.conda_packages + provenance.added.conda
+        return config.model_copy(update=changes)
 
     @property
     def steps(self) -> BuildConfig:
@@ -111,8 +107,10 @@ class Build:
     @property
     def title(self) -> str:
         target = self.target
-        machine = [target.machine] * (target.machine != "x86_64")
-        return " ".join([self.recipe.name, target.channel, target.python_tag, *machine])
+        words = [self.recipe.name, target.channel, target.python_tag]
+        if target.machine != "x86_64":
+            words.append(target.machine)
+        return " ".join(words)
 
     @property
     def slug(self) -> str:
@@ -127,7 +125,11 @@ class Build:
     def expected_name(self) -> str:
         """The file's name, with * for what only the compile can tell."""
         version = "+".join(filter(None, [self.version or "*", self.label.local]))
-        tags = "*-abi3" if self.config.abi3 else f"{self.target.python_tag}-*"
+        tags = f"{self.target.interpreter_tag}-*"
+        if self.target.free_threaded:
+            tags = f"{self.target.interpreter_tag}-{self.target.python_tag}"
+        elif self.config.abi3:
+            tags = "*-abi3"
         words = [self.distribution.replace("-", "_"), version, self.label.build_tag, tags]
         return f"{'-'.join(filter(None, words))}-*_{self.target.machine}.whl"
 
@@ -141,7 +143,7 @@ class Build:
             "cuda-major": (target.cuda or "")[:2],
             "archs": ";".join(dict.fromkeys(arch.name for arch in archs)),
             "archs-plain": ";".join(dict.fromkeys(str(arch.number) for arch in archs)),
-            "archs-dotted": ";".join(arch.dotted + "+PTX" * arch.ptx for arch in archs),
+            "archs-dotted": ";".join(map(_dotted, archs)),
             **{f"option.{name}": ",".join(chosen) for name, chosen in self.options.items()},
             **paths,
         }
@@ -150,7 +152,9 @@ class Build:
     def omitted(self) -> Iterator[tuple[Option, str]]:
         """Each value of an option that was not chosen."""
         for name, option in self.recipe.options.items():
-            yield from ((option, each) for each in option.values if each not in self.options[name])
+            for value in option.values:
+                if value not in self.options[name]:
+                    yield option, value
 
     def left_out(self) -> list[str]:
         """Globs over the names of the source files that the options leave out."""
@@ -170,9 +174,10 @@ class Build:
             return False
         if self.config.distribution and name != self.distribution:
             return False
-        return any(self._accepts(tag.interpreter, tag.abi, tag.platform) for tag in tags)
+        machine = self.target.machine
+        fitting = [tag for tag in tags if tag.platform == "any" or tag.platform.endswith(machine)]
+        return self.target.python_accepts(fitting)
 
-    def _accepts(self, interpreter: str, abi: str, platform: str) -> bool:
-        older = abi == "abi3" and int(interpreter[3:] or 0) <= Version(self.target.python).minor
-        python = older or interpreter in (self.target.python_tag, "py3")
-        return python and (platform == "any" or platform.endswith(self.target.machine))
+
+def _dotted(arch: Arch) -> str:
+    return f"{arch.dotted}+PTX" if arch.ptx else arch.dotted

@@ -56,6 +56,11 @@ def make_label(
         revision=revision or "",
         digest=f"x{digest[:6]}",
     )
-    words = re.findall(r"[a-z0-9]+", text.lower()) + ["dirty"] * (dirty and bool(template))
+    words = re.findall(r"[a-z0-9]+", text.lower())
+    if dirty and template:
+        words.append("dirty")
+    # PEP 440's normal form, which installers compare, has no leading zeros.
     local = ".".join(str(int(word)) if word.isdigit() else word for word in words)
-    return Label(local, "" if "{digest}" in template else f"{revision}x{digest[:6]}")
+    if "{digest}" in template:
+        return Label(local)
+    return Label(local, build_tag=f"{revision}x{digest[:6]}")

@@ -1,9 +1,15 @@
 """What a wheel records of its own making. It holds nothing that differs between two runs."""
 
-from typing import Literal
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import Field
 
 from wheelfactory.spec.documents import Model
 from wheelfactory.spec.target import Target
+
+T = TypeVar("T")
+IfPresent = Annotated[T, Field(exclude_if=lambda value: not value)]
+"""A key that is written only when it has a value, so that earlier releases read most wheels."""
 
 
 class PatchRecord(Model):
@@ -17,7 +23,7 @@ class SourceRecord(Model):
     location: str  # A URL without credentials, or an sdist's project name.
     commit: str | None = None
     commit_time: int = 0
-    ref: str | None = None  # What floated, if the commit came from a branch or a tag.
+    ref: str | None = None  # The branch or tag that was asked for. See `Provenance.for_wheel`.
     tag: str | None = None  # The nearest one, if the version comes from `git describe`.
     version: str | None = None  # An sdist's.
     sha256: str | None = None  # Of the sdist, the adopted wheel, or the uncommitted content.
@@ -49,6 +55,22 @@ class Expectations(Model):
     smoke_test: str | None = None  # A Python script that exits 0 if a kernel is right.
 
 
+class Additions(Model):
+    """Packages for a build, beyond those that its recipe and its project name."""
+
+    requires: tuple[str, ...] = ()
+    conda: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.requires or self.conda)
+
+    def plus(self, other: "Additions") -> "Additions":
+        return Additions(
+            requires=tuple(dict.fromkeys(self.requires + other.requires)),
+            conda=tuple(dict.fromkeys(self.conda + other.conda)),
+        )
+
+
 class Provenance(Model):
     format: Literal[1] = 1
     package: str  # The recipe's name.
@@ -65,7 +87,20 @@ class Provenance(Model):
     recipe_files: dict[str, str] = {}  # Path in the recipe's folder to text.
     builder: BuilderRecord = BuilderRecord()
     expect: Expectations = Expectations()
+    subdirectory: IfPresent[str] = ""  # A requirement's, which beats the recipe's.
+    added: IfPresent[Additions] = Additions()  # With --with and --conda.
+    supplied: IfPresent[Additions] = Additions()  # By us, when the build stopped for want of them.
+    outside_files: IfPresent[dict[str, str]] = {}  # What the build reads beside its source: hashes.
+    built_against: IfPresent[dict[str, str]] = {}  # Build requirements that we built: digests.
+    drafted: IfPresent[bool] = False  # Whether the recipe is our guess.
 
     @property
     def adopted(self) -> bool:
         return self.source.kind == "wheel"
+
+    def for_wheel(self) -> "Provenance":
+        """Without the ref: a commit gives the same bytes however it was named.
+
+        The ref is a fact about the run, and is in the statement beside the wheel.
+        """
+        return self.model_copy(update={"source": self.source.model_copy(update={"ref": None})})

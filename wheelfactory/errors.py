@@ -1,5 +1,17 @@
 """Every failure that a user can cause or cure. `cli` turns them into output and an exit code."""
 
+from wheelfactory.urls import redact
+
+LONGEST_LINE = 2000
+
+
+def shorten(text: str, length: int = 200) -> str:
+    """A user's value, fit for a message. Logins go first: half a URL would hide one from us."""
+    text = redact(text)
+    if len(text) <= length:
+        return text
+    return f"{text[: length * 3 // 4]} ... {text[-length // 4 :]}"
+
 
 class WheelfactoryError(Exception):
     """A cause and, where one is known, the next step."""
@@ -7,6 +19,8 @@ class WheelfactoryError(Exception):
     exit_code = 1
 
     def __init__(self, cause: str, fix: str = "") -> None:
+        # A cause often quotes input, which may hold a login or be megabytes long.
+        cause = "\n".join(shorten(line, LONGEST_LINE) for line in cause.split("\n"))
         super().__init__(cause, fix)
         self.cause = cause
         self.fix = fix
@@ -21,12 +35,28 @@ class InputError(WheelfactoryError):
     exit_code = 2
 
 
+class NotFound(InputError):
+    """An index or a repository has no such package, version, branch, tag or commit."""
+
+
+class NotCached(InputError):
+    """Something needs the network, and the run is offline."""
+
+
 class CommandError(WheelfactoryError):
     """A program that we ran is missing or failed."""
 
 
 class BuildError(WheelfactoryError):
     """A source could not be fetched, patched or compiled."""
+
+
+class Unreachable(BuildError):
+    """A server did not answer."""
+
+
+class Stalled(Unreachable):
+    """A transfer stopped moving."""
 
 
 class CheckError(WheelfactoryError):

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wheelfactory import __version__, files, urls
-from wheelfactory.errors import BuildError, InputError, WheelfactoryError
+from wheelfactory.errors import BuildError, InputError, Unreachable, WheelfactoryError
 
 if TYPE_CHECKING:
     import ssl
@@ -141,7 +141,7 @@ def retry(request: Callable[[], httpx.Response]) -> httpx.Response:
 
 
 def unreachable(
-    url: str, error: Exception, kind: type[WheelfactoryError] = BuildError
+    url: str, error: Exception, kind: type[WheelfactoryError] = Unreachable
 ) -> WheelfactoryError:
     """The error to raise when a request got no reply."""
     import httpx
@@ -165,7 +165,7 @@ def get(
     """GET with retries, redirects and the login that was given for the host, or ~/.netrc's.
 
     With `to`, a successful reply's body goes to that file. Returns the reply, whatever its
-    status. Raises BuildError if none came, and InputError for a file of over `max_bytes`.
+    status. Raises Unreachable if none came, and InputError for a file of over `max_bytes`.
     """
     import httpx
 
@@ -207,7 +207,7 @@ def refusal(url: str, reply: httpx.Response) -> BuildError:
 
 
 def _save(reply: httpx.Response, path: Path, max_bytes: int | None) -> None:
-    with path.open("wb") as file:
+    with files.naming(path), path.open("wb") as file:
         # Undecoded: some servers call a .tar.gz "gzip-encoded", and its hash is of the file.
         for chunk in reply.iter_raw():
             file.write(chunk)

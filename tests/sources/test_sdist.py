@@ -17,7 +17,8 @@ from tests.support.sources import (
     with_login,
     write_page,
 )
-from wheelfactory.errors import BuildError, InputError
+from wheelfactory.errors import BuildError, InputError, NotFound
+from wheelfactory.files import sha256
 from wheelfactory.sources import unpack
 from wheelfactory.sources.resolve import read_file, resolve_git, resolve_sdist
 from wheelfactory.sources.tree import source_tree
@@ -157,3 +158,41 @@ def test_damage_is_refused_or_changes_nothing(tmp_path, kind):
         else:
             assert {name: (tree / name).read_text() for name in files} == files
     assert refused > 250
+
+
+def test_a_specifier_takes_the_newest_sdist_that_fits(project, cache):
+    def version(specifier, **more):
+        return resolve_sdist("toy", None, cache, specifier=specifier, **more).version
+
+    page = project / "index.html"
+    page.write_text(page.read_text().replace(">toy-1.10", ' data-requires-python=">=3.13">toy'))
+    page.write_text(page.read_text().replace(">toy.tar.gz", ">toy-1.10.tar.gz"))
+    assert version("<1.10") == "1.9"
+    assert version(">=1") == version(">=1", python="3.13") == "1.10"  # 2.0 is yanked.
+    assert version(">=1", python="3.12") == "1.9"
+    assert version("==2.0") == "2.0"
+    assert version(">=3.0rc1") == "3.0rc1"
+    with pytest.raises(NotFound, match="no sdist of toy >4"):
+        version(">4")
+
+
+def test_hashes_choose_the_sdist_or_refuse_it(project, cache):
+    old = sha256(project / "toy-1.9.tar.gz")
+    assert resolve_sdist("toy", None, cache, hashes=[f"sha256:{old.upper()}"]).version == "1.9"
+    with pytest.raises(InputError, match=f"1.10 has sha256 .* allows only {old}"):
+        resolve_sdist("toy", "1.10", cache, hashes=[old])
+    with pytest.raises(InputError, match="no hash of toy is a sha256"):
+        resolve_sdist("toy", "1.10", cache, hashes=["md5:00"])
+
+
+def test_an_sdist_comes_from_a_url_and_is_held_to_its_hash(project, cache, empty_cache, offline):
+    digest = sha256(project / "toy-1.9.tar.gz")
+    with serve(Files, project, private=True) as server:
+        url = f"{server}/toy-1.9.tar.gz"
+        record = resolve_git(with_login(url), cache)
+        assert (record.location, record.version, record.sha256) == (url, "1.9", digest)
+        assert (source_tree(record, empty_cache)[0] / "setup.py").is_file()
+        with pytest.raises(BuildError, match=f"not {'0' * 64}"):
+            resolve_sdist(f"{url}#sha256={'0' * 64}", None, cache)
+    assert resolve_sdist(f"{url}#sha256={digest}", None, offline) == record
+    assert resolve_sdist((project / "toy-1.9.tar.gz").as_uri(), None, cache).sha256 == digest

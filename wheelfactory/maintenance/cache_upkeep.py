@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheelfactory import files
 from wheelfactory.cache import DAY, Cache
 from wheelfactory.compiler.store import Store
 
@@ -37,26 +36,39 @@ def sizes(cache: Cache) -> dict[str, int]:
 
 
 def prune(store: Store, days: float, shared: Path | None = None) -> None:
-    """Remove what has not been used for `days`, then the oldest objects until they fit."""
-    cache, limit = store.cache, time.time() - days * DAY
-    with cache.scratch():  # Which also clears away what killed runs have left.
-        for kind in KINDS.keys() - {"objects", "uv", "work"}:
-            for entry in (cache.root / kind).glob("*"):
-                recent = entry.name.startswith(".") and entry.lstat().st_mtime > time.time() - DAY
-                if entry.lstat().st_mtime < limit and not recent:
-                    _discard(entry)
-    if not (cache.root / "objects").exists() and not shared:
+    """Remove what has not been used for `days`, then the oldest objects until they fit.
+
+    What a running build uses stays. Nothing is written until space has been freed.
+    """
+    cache = store.cache
+    if not cache.root.is_dir() and not shared:
         return
-    store.maintain(f"--evict-older-than={round(days * DAY)}s", "--cleanup")
+    limit = time.time() - days * DAY
+    cache.clear_abandoned_work()
+    for kind in KINDS.keys() - {"objects", "uv", "work", "toolchains"}:
+        _prune_folder(cache, kind, limit)
+    try:
+        _prune_objects(store, days, shared)
+    finally:  # Last, because ccache itself is among them.
+        _prune_folder(cache, "toolchains", limit)
+
+
+def _prune_folder(cache: Cache, kind: str, limit: float) -> None:
+    folder = (cache.root / kind).resolve()
+    for entry in list(folder.glob("*")):
+        # Hidden names are locks and unfinished entries, which any user of the folder may need.
+        used_with = folder if entry.name.startswith(".") else None
+        with contextlib.suppress(FileNotFoundError):
+            if entry.lstat().st_mtime < limit:
+                cache.discard_unused(entry, used_with)
+
+
+def _prune_objects(store: Store, days: float, shared: Path | None) -> None:
+    if shared or (store.cache.root / "objects").exists():
+        store.maintain(f"--evict-older-than={round(days * DAY)}s", "--cleanup")
     if shared:  # ccache never cleans a shared folder by itself.
         size = f"--trim-max-size={store.size // 1024}Ki"
         store.maintain(size, "--trim-method=mtime", f"--trim-dir={shared}")
-
-
-def _discard(entry: Path) -> None:
-    """By rename first, so that no run ever finds half an entry."""
-    with contextlib.suppress(FileNotFoundError):
-        files.remove(entry.rename(entry.with_name(f".{os.urandom(6).hex()}.partial")))
 
 
 def _stats(folder: Path) -> Iterator[os.stat_result]:

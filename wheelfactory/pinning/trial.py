@@ -104,7 +104,7 @@ class Trial:
         self._change("branch", "--delete", branch)
 
     def _change(self, *words: git.Word) -> None:
-        done = git.remote(self.root, "", *words)
+        done = git.change(self.root, *words)
         if done.returncode:
             raise BuildError(f"git {words[0]} failed in {self.root}:\n{git.complaint(done)}")
 

@@ -1,13 +1,14 @@
-"""Three ways to run git: on our own repositories, on a user's clone, and against a remote."""
+"""The ways to run git: on our own repositories, on a user's clone, and against a remote."""
 
 import os
 import re
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
-from wheelfactory import process
+from wheelfactory import process, urls
+from wheelfactory.errors import InputError, Stalled
 
 Done = subprocess.CompletedProcess[str]
 Word = str | Path
@@ -25,19 +26,27 @@ _SETTINGS = (
     ("safe.bareRepository", "all"),
     ("fetch.unpackLimit", "1"),  # A pack appears whole, so a killed fetch leaves no half commit.
 )
+STALL_SECONDS = 120.0  # A server may think for long before it sends a large pack.
+_PROGRESS = re.compile(r"(remote: )?(\w+ing [\w ]+: +\d|Total \d)")
 _HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$WF_GIT_USER" "$WF_GIT_PASSWORD"; }; f'
-_logins: dict[str, tuple[str, str]] = {}
+
+
+def locate(location: str, base: Path = Path()) -> str:
+    """A URL without its login and pip's `git+`, or an absolute path."""
+    location = re.sub(r"(?i)^git\+", "", location.strip())
+    if not is_url(location):
+        return str((base / Path(location).expanduser()).resolve())
+    url = public_url(location)
+    try:
+        urlsplit(url)
+    except ValueError as error:
+        raise InputError(f"a source's URL is malformed: {error}", "Correct it.") from None
+    return url
 
 
 def public_url(url: str) -> str:
-    """The URL without its login, which this process goes on using for that host."""
-    if not re.match(r"https?://", url, re.IGNORECASE):
-        return re.sub(r"^(\w+://[^/:@]+):[^/@]*@", r"\1@", url)
-    parts = urlsplit(url)
-    public = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-    if parts.username is not None:
-        _logins[_origin(public)] = (unquote(parts.username), unquote(parts.password or ""))
-    return public
+    """Without its login, which `remote` goes on using. git takes a scheme in lower case only."""
+    return re.sub(r"^[\w+.-]+://", lambda scheme: scheme[0].lower(), urls.take_login(url))
 
 
 def is_url(location: str) -> bool:
@@ -70,17 +79,27 @@ def look(clone: Path, *words: Word, check: bool = True) -> Done:
     return _run(clone, words, env, [("safe.directory", "*")], "", check)
 
 
+def change(clone: Path, *words: Word) -> Done:
+    """Write to a user's clone, with their settings. Unchecked."""
+    return _run(clone, words, environment(), [("safe.directory", "*")], "", False)
+
+
 def remote(repo: Path, url: str, *words: Word) -> Done:
-    """With the user's credential helpers, ssh agent, proxies and URL rewrites. Unchecked."""
-    env = {**environment(), "GIT_TERMINAL_PROMPT": "0"}
-    env.setdefault("GIT_HTTP_LOW_SPEED_LIMIT", "1")
-    env.setdefault("GIT_HTTP_LOW_SPEED_TIME", "120")
+    """With the user's credential helpers, ssh agent, proxies and URL rewrites. Unchecked.
+
+    A long command must print its progress, because silence counts as a stall.
+    """
+    env = {**environment(), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
     settings = [("safe.directory", "*")]
-    if login := _logins.get(_origin(url)):
-        env["WF_GIT_USER"], env["WF_GIT_PASSWORD"] = login
+    if login := urls.login_for(url):
+        env["WF_GIT_USER"], env["WF_GIT_PASSWORD"] = login.username, login.password
         # The empty value turns off the user's helpers, which would store this login.
-        settings += [(f"credential.{_origin(url)}.helper", value) for value in ("", _HELPER)]
-    return _run(repo, words, env, settings, "", False)
+        settings += [(f"credential.{urls.origin(url)}.helper", value) for value in ("", _HELPER)]
+    env["GIT_LFS_FORCE_PROGRESS"] = "1"
+    try:
+        return process.run_watched(_argv(repo, words, settings), STALL_SECONDS, env=env)
+    except Stalled as error:
+        raise Stalled(f"cannot fetch {url}: {error.cause}", error.fix) from None
 
 
 def fields(done: Done) -> list[str]:
@@ -89,11 +108,16 @@ def fields(done: Done) -> list[str]:
 
 
 def complaint(done: Done) -> str:
-    return process.redact("\n".join(done.stderr.strip().splitlines()[-8:]))
+    """The end of what git said, without its progress meters."""
+    lines = [line for line in done.stderr.splitlines() if line and not _PROGRESS.match(line)]
+    return urls.redact("\n".join(lines[-8:]))
 
 
-def _origin(url: str) -> str:
-    return "/".join(url.split("/")[:3]).lower()
+def _argv(repo: Path, words: tuple[Word, ...], settings: list[tuple[str, str]]) -> list[Word]:
+    argv: list[Word] = ["git", "-C", repo]
+    for key, value in (*_SETTINGS, *settings):
+        argv += ["-c", f"{key}={value}"]
+    return [*argv, *words]
 
 
 def _run(
@@ -104,6 +128,5 @@ def _run(
     stdin: str,
     check: bool,
 ) -> Done:
-    flags = [word for key, value in (*_SETTINGS, *settings) for word in ("-c", f"{key}={value}")]
-    argv = ["git", "-C", repo, *flags, *words]
+    argv = _argv(repo, words, settings)
     return process.run(argv, env={**env, "LC_ALL": "C"}, stdin=stdin, check=check)

@@ -55,7 +55,7 @@ def changed_files(clone: Path, cache: Cache, commit: str = "HEAD") -> list[str]:
 
 
 def content_hash(folder: Path, names: Sequence[str]) -> str:
-    return files.digest([[name, _state(folder / name)] for name in names])
+    return files.digest([[name, files.file_state(folder / name)] for name in names])
 
 
 def copy_files(folder: Path, names: Sequence[str], tree: Path, expected: str | None) -> None:
@@ -65,7 +65,7 @@ def copy_files(folder: Path, names: Sequence[str], tree: Path, expected: str | N
         if os.path.lexists(path) and path.parent.resolve().is_relative_to(tree.resolve()):
             files.remove(path)
     for name in names:
-        if _state(folder / name):
+        if files.file_state(folder / name):
             (tree / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(folder / name, tree / name, follow_symlinks=False)
     if content_hash(tree, names) != expected:
@@ -94,11 +94,3 @@ def _is_output(root: Path, name: str, cache: Cache) -> bool:
     if ignore.is_file() and ignore.read_bytes().strip() == b"*":
         return True
     return any((folder / mark).exists() for mark in _OUTPUT_MARKS)
-
-
-def _state(path: Path) -> str | None:
-    if path.is_symlink():
-        return f"link {os.readlink(path)}"
-    if not path.is_file():
-        return None
-    return f"{'program' if path.stat().st_mode & 0o100 else 'file'} {files.sha256(path)}"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
-from wheelfactory.errors import BuildError, InputError
+from wheelfactory.errors import BuildError, InputError, Unreachable
 from wheelfactory.sources import git
 
 BRANCHES = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
@@ -81,13 +81,10 @@ class Mirror:
         url, path = url or self.url, self.path
         if not self._reachable(url):
             self.cache.require_network(f"{refspecs[0].strip('+').partition(':')[0]} of {url}")
-        flags = [
-            "--quiet",
-            "--no-tags",
-            "--no-recurse-submodules",
-            *["--prune"] * ("*" in refspecs[0]),
-        ]
-        flags += ["--depth=1" if self.shallow else "--update-shallow", *_transport(url)]
+        flags = ["--progress", "--no-tags", "--no-recurse-submodules", *_transport(url)]
+        flags.append("--depth=1" if self.shallow else "--update-shallow")
+        if "*" in refspecs[0]:
+            flags.append("--prune")
         with self.cache.lock(["fetch", self._key]):
             _clear_leftovers(path)
             done = git.remote(path, url, "fetch", *flags, "--", url, *refspecs)
@@ -170,8 +167,8 @@ def _clear_leftovers(path: Path) -> None:
             leftover.unlink(missing_ok=True)
 
 
-def _unreachable(url: str, done: git.Done) -> BuildError:
-    return BuildError(
+def _unreachable(url: str, done: git.Done) -> Unreachable:
+    return Unreachable(
         f"cannot fetch {url}:\n{git.complaint(done)}",
         "Check the URL. A private repository needs your ssh agent or a git credential helper.",
     )

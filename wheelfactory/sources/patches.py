@@ -12,8 +12,8 @@ from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError
 from wheelfactory.process import redact
 from wheelfactory.sources import git
+from wheelfactory.sources.git import locate
 from wheelfactory.sources.mirror import Mirror
-from wheelfactory.sources.resolve import locate
 from wheelfactory.spec.manifest import split_patch
 from wheelfactory.spec.provenance import PatchRecord, SourceRecord
 

@@ -1,26 +1,21 @@
-"""Find and download an sdist on a package index. Imported only when the cache has no answer."""
+"""Find an sdist on a package index. Imported only when the cache has no answer."""
 
 import contextlib
-import os
-import shutil
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
-from urllib.request import url2pathname
 
 import pypi_simple
-import requests
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
-from requests.adapters import HTTPAdapter, Retry
 
-from wheelfactory.errors import BuildError, InputError
-from wheelfactory.process import redact
-from wheelfactory.sources.unpack import MAX_BYTES
+from wheelfactory import network
+from wheelfactory.errors import BuildError, NotFound
 from wheelfactory.spec.target import parse_version
 
-TIMEOUT = 60
 Package = pypi_simple.DistributionPackage
+Offers = dict[Version, list[Package]]
 
 
 @dataclass(frozen=True)
@@ -30,46 +25,77 @@ class Release:
     sha256: str | None
 
 
-def find(index: str | None, name: str, version: str | None, sha256: str | None = None) -> Release:
-    """As with pip, a yanked release or a pre-release is taken only when it is asked for."""
+def find(
+    index: str | None,
+    name: str,
+    version: str | None,
+    *,
+    specifier: str = "",
+    hashes: Sequence[str] = (),
+    python: str | None = None,
+) -> Release:
+    """The sdist of `version`, else the newest that fits `specifier`, else of the latest release.
+
+    As with pip, a yanked release or a pre-release is taken only when it is asked for. A file
+    with one of `hashes` comes first, and the caller checks that it has one.
+    """
     offered = _by_version(_packages(index or pypi_simple.PYPI_SIMPLE_ENDPOINT, name))
-    sdists = {v: [p for p in offered[v] if p.package_type == "sdist"] for v in offered}
-    live = [v for v in offered if not all(package.is_yanked for package in offered[v])]
-    latest = max(live, key=lambda each: (not each.is_prerelease, each), default=None)
-    wanted = Version(parse_version(version)) if version else latest
-    if wanted is None or not sdists.get(wanted):
-        known = ", ".join(str(v) for v in sorted(sdists, reverse=True) if sdists[v])
-        raise InputError(
-            f"the index has no sdist of {name} {wanted or ''}".rstrip(),
-            f"Choose a --version from: {known[:200]}." if known else "Build it from git instead.",
+    sdists: Offers = {}
+    for each, packages in offered.items():
+        if found := [package for package in packages if package.package_type == "sdist"]:
+            sdists[each] = found
+    wanted: Version | None
+    if version:
+        wanted = Version(parse_version(version))
+    elif specifier or hashes:
+        wanted = _newest_fitting(sdists, SpecifierSet(specifier), hashes, python)
+    else:  # If the latest release has no sdist, an old one in its place would be a surprise.
+        live = [each for each in offered if not _is_yanked(offered[each])]
+        wanted = max(live, key=lambda each: (not each.is_prerelease, each), default=None)
+    if wanted is None or wanted not in sdists:
+        known = ", ".join(map(str, sorted(sdists, reverse=True)))
+        raise NotFound(
+            f"the index has no sdist of {name} {wanted or specifier}".rstrip(),
+            f"Choose a version from: {known[:200]}." if known else "Build it from git instead.",
         )
-    best = min(sdists[wanted], key=lambda each: _rank(each, sha256))
+    best = max(sdists[wanted], key=lambda each: _rank(each, hashes))
     return Release(str(Version(str(best.version))), best.url, best.digests.get("sha256"))
 
 
-def download(index: str | None, url: str, path: Path) -> None:
-    if url.startswith("file:") and index and not index.startswith("http"):
-        shutil.copyfile(url2pathname(urlsplit(url).path), path)
-        return
-    with (
-        _session(index or "", url) as session,
-        session.get(redact(url), stream=True, timeout=TIMEOUT) as response,
-        path.open("wb") as file,
-    ):
-        response.raise_for_status()
-        # Undecoded: some servers call a .tar.gz "gzip-encoded", and the hash is of the file.
-        for chunk in response.raw.stream(2**20, decode_content=False):
-            if file.write(chunk) and file.tell() > MAX_BYTES:
-                raise InputError(f"{redact(url)} is over {MAX_BYTES >> 30} GiB", "Check the index.")
+def _newest_fitting(
+    sdists: Offers, specifier: SpecifierSet, hashes: Sequence[str], python: str | None
+) -> Version | None:
+    is_exact = any(each.operator in ("==", "===") and "*" not in each.version for each in specifier)
+    usable = [version for version in sdists if is_exact or not _is_yanked(sdists[version])]
+
+    def preference(version: Version) -> tuple[bool, bool, Version]:
+        has_hash = any(each.digests.get("sha256") in hashes for each in sdists[version])
+        return has_hash, any(_runs_on(each, python) for each in sdists[version]), version
+
+    return max(specifier.filter(usable), key=preference, default=None)
 
 
-def _rank(package: Package, sha256: str | None) -> tuple[bool, ...]:
-    other = bool(sha256) and package.digests.get("sha256") != sha256
-    return other, package.is_yanked, not package.filename.endswith(".tar.gz")
+def _runs_on(package: Package, python: str | None) -> bool:
+    if not python or not package.requires_python:
+        return True
+    try:
+        allowed = SpecifierSet(package.requires_python)
+    except InvalidSpecifier:
+        return True  # pip ignores it too.
+    return any(f"{python.removesuffix('t')}.{patch}" in allowed for patch in (0, 99))
 
 
-def _by_version(packages: list[Package]) -> dict[Version, list[Package]]:
-    found: dict[Version, list[Package]] = {}
+def _is_yanked(packages: Sequence[Package]) -> bool:
+    return all(package.is_yanked for package in packages)
+
+
+def _rank(package: Package, hashes: Sequence[str]) -> tuple[bool, ...]:
+    has_hash = package.digests.get("sha256") in hashes
+    return has_hash, not package.is_yanked, package.filename.endswith(".tar.gz")
+
+
+def _by_version(packages: list[Package]) -> Offers:
+    found: Offers = {}
     for package in packages:
         with contextlib.suppress(InvalidVersion):
             found.setdefault(Version(package.version or ""), []).append(package)
@@ -77,38 +103,25 @@ def _by_version(packages: list[Package]) -> dict[Version, list[Package]]:
 
 
 def _packages(index: str, name: str) -> list[Package]:
-    try:
-        if index.startswith(("http:", "https:")):
-            with _session(index, index) as session:
-                client = pypi_simple.PyPISimple(redact(index), session=session)
-                return client.get_project_page(name, timeout=TIMEOUT).packages
-        page = Path(url2pathname(urlsplit(index).path), name, "index.html").resolve()
+    missing = NotFound(
+        f"there is no package {name} on {index}",
+        "Check the name, and PIP_INDEX_URL or UV_DEFAULT_INDEX.",
+    )
+    if not index.lower().startswith(("http:", "https:")):
+        page = Path(unquote(urlsplit(index).path), name, "index.html").resolve()
+        if not page.is_file():
+            raise missing
         return pypi_simple.ProjectPage.from_html(name, page.read_bytes(), page.as_uri()).packages
-    except (pypi_simple.NoSuchProjectError, FileNotFoundError):
-        raise InputError(
-            f"there is no package {name} on {redact(index)}",
-            "Check the name, and PIP_INDEX_URL or UV_DEFAULT_INDEX.",
-        ) from None
-
-
-@contextlib.contextmanager
-def _session(index: str, url: str) -> Iterator[requests.Session]:
-    """The index's login goes to the index's own host and to no other."""
-    from urllib3.exceptions import HTTPError
-
-    login, target = urlsplit(index), urlsplit(redact(url))
-    with requests.Session() as session:
-        retry = Retry(total=3, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504))
-        for scheme in ("http://", "https://"):
-            session.mount(scheme, HTTPAdapter(max_retries=retry))
-        session.headers["Accept-Encoding"] = "identity"
-        session.verify = os.environ.get("PIP_CERT") or os.environ.get("SSL_CERT_FILE") or True
-        if login.username and urlsplit(redact(index))[:2] == target[:2]:
-            session.auth = (unquote(login.username), unquote(login.password or ""))
-        try:
-            yield session
-        except (requests.RequestException, HTTPError, ValueError) as error:
-            raise BuildError(
-                redact(f"cannot read {url}: {error}"),
-                "Check the network, and the index and login that pip or uv is given.",
-            ) from None
+    url = f"{index.rstrip('/')}/{name}/"
+    reply = network.get(url, headers={"Accept": pypi_simple.ACCEPT_JSON_PREFERRED})
+    if reply.status_code == 404:
+        raise missing
+    if not reply.is_success:
+        raise network.refusal(url, reply)
+    try:
+        if "json" in reply.headers.get("Content-Type", ""):
+            return pypi_simple.ProjectPage.from_json_data(reply.json(), str(reply.url)).packages
+        return pypi_simple.ProjectPage.from_html(name, reply.text, str(reply.url)).packages
+    except (ValueError, pypi_simple.UnsupportedRepoVersionError):
+        fix = "Check PIP_INDEX_URL or UV_DEFAULT_INDEX."
+        raise BuildError(f"{url} is not a page of a package index", fix) from None

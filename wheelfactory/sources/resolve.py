@@ -2,14 +2,19 @@
 
 import contextlib
 import re
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from packaging.version import InvalidVersion, Version
+
+from wheelfactory import files
 from wheelfactory.cache import Cache
-from wheelfactory.errors import InputError
+from wheelfactory.errors import InputError, NotCached, NotFound
 from wheelfactory.sources import git, local, sdist
+from wheelfactory.sources.git import locate
 from wheelfactory.sources.mirror import BRANCHES, Mirror, check_ref, commit_of, expand
-from wheelfactory.sources.sdist import resolve_sdist
+from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.documents import suggestion
 from wheelfactory.spec.provenance import SourceRecord
 
@@ -22,15 +27,34 @@ _TAG_READERS = (
 )
 
 
-def locate(location: str, base: Path = Path()) -> str:
-    """A URL without its login and pip's `git+`, or an absolute path."""
-    location = location.strip().removeprefix("git+")
-    if not git.is_url(location):
-        return str((base / Path(location).expanduser()).resolve())
-    try:
-        return git.public_url(location)
-    except ValueError as error:
-        raise InputError(f"a source's URL is malformed: {error}", "Correct it.") from None
+def resolve_sdist(
+    project: str,
+    version: str | None,
+    cache: Cache,
+    *,
+    specifier: str = "",
+    hashes: Sequence[str] = (),
+    python: str | None = None,
+    max_age: float = 600,
+) -> SourceRecord:
+    """`project` is a name on the index, or the URL or path of an archive.
+
+    With no `version`: the newest release that fits `specifier` and, if one does, `python`.
+    The file must have one of `hashes`, if there are any.
+    """
+    if "://" not in project and not sdist.is_archive(project):
+        return sdist.from_index(
+            project,
+            version,
+            cache,
+            specifier=specifier,
+            hashes=hashes,
+            python=python,
+            max_age=max_age,
+        )
+    record = sdist.from_archive(project, cache, hashes=hashes, max_age=max_age)
+    stated = re.search(r"^Version: *(\S+)", read_file(record, "PKG-INFO", cache) or "", re.M)
+    return record.model_copy(update={"version": stated and stated[1]})
 
 
 def resolve_git(
@@ -46,14 +70,18 @@ def resolve_git(
     if githash and ref:
         raise InputError("both a commit and a ref were given", "Use --githash or --ref.")
     where, name = locate(location), (githash or ref or "").strip()
+    if git.is_url(where) and sdist.is_archive(where):
+        if name:
+            raise InputError(f"{where} is an sdist, so it has no {name}", "Leave that out.")
+        return resolve_sdist(where, None, cache)
     if not git.is_url(where) and not local.is_clone(Path(where)) and not local.is_bare(Path(where)):
         return _without_git(Path(where), name, cache)
     places = list(dict.fromkeys([where, *([locate(upstream)] if upstream and name else [])]))
     for place in places:
         try:
             record = _find(place, name or "HEAD", cache, hash_first=not ref)
-        except InputError as error:
-            if not cache.offline or place == places[-1] or "ambiguous" in error.cause:
+        except NotCached:
+            if place == places[-1]:
                 raise
             continue
         if record:
@@ -63,8 +91,6 @@ def resolve_git(
 
 def latest_release_tag(url: str, cache: Cache) -> str:
     """The tag of the highest version that is not a pre-release."""
-    from packaging.version import InvalidVersion, Version
-
     mirror = Mirror(locate(url), cache)
     tags = cache.remember(f"the tags of {mirror.url}", None, lambda: mirror.refs("--tags"), 0)
     releases = {}
@@ -76,7 +102,7 @@ def latest_release_tag(url: str, cache: Cache) -> str:
                 plain = bool(re.match(r"[vV]?\d+\.\d", tag))
                 releases[tag] = (plain, version)
     if not releases:
-        raise InputError(f"{mirror.url} has no release tag", "Give --ref, or use --mode nightly.")
+        raise NotFound(f"{mirror.url} has no release tag", "Give --ref, or use --mode nightly.")
     return max(releases, key=releases.__getitem__)
 
 
@@ -94,8 +120,6 @@ def read_file(record: SourceRecord, path: str, cache: Cache) -> str | None:
 
 def _read(record: SourceRecord, name: str, cache: Cache) -> str | None:
     if record.commit is None:
-        from wheelfactory.sources.tree import source_tree
-
         return _text(source_tree(record.model_copy(update={"patches": ()}), cache)[0] / name)
     mirror = Mirror(record.location, cache).require(record.commit)
     request = f"{record.commit}:{name}\n"
@@ -105,7 +129,7 @@ def _read(record: SourceRecord, name: str, cache: Cache) -> str | None:
 
 
 def _text(path: Path) -> str | None:
-    return path.read_text("utf-8-sig", errors="replace") if path.is_file() else None
+    return files.decode(path.read_bytes(), errors="replace") if path.is_file() else None
 
 
 def _without_git(path: Path, name: str, cache: Cache) -> SourceRecord:
@@ -119,7 +143,7 @@ def _without_git(path: Path, name: str, cache: Cache) -> SourceRecord:
     if path.is_dir():
         content = local.content_hash(path, local.folder_files(path, cache))
         return SourceRecord(kind="folder", location=str(path), sha256=content)
-    if not path.name.endswith(sdist.SUFFIXES):
+    if not sdist.is_archive(path.name):
         raise InputError(f"{path} is not an sdist", "Give a folder, or a .tar.gz or .zip file.")
     return resolve_sdist(str(path), None, cache)
 
@@ -195,15 +219,15 @@ def _with_changes(record: SourceRecord, allowed: bool, cache: Cache) -> SourceRe
     return record.model_copy(update={"dirty": True, "sha256": local.content_hash(clone, changed)})
 
 
-def _not_found(where: str, name: str, cache: Cache) -> InputError:
+def _not_found(where: str, name: str, cache: Cache) -> NotFound:
     if not name:
-        return InputError(f"{where} has no commit on its default branch", "Give --ref.")
+        return NotFound(f"{where} has no commit on its default branch", "Give --ref.")
     if re.fullmatch(r"[0-9a-fA-F]{4,40}", name):
-        return InputError(
+        return NotFound(
             f"{where} has no commit {name} on any branch, tag or pull request",
             "If it is on a fork, name the fork with --source.",
         )
     known = Mirror(where, cache).refs("--heads", "--tags")
     fix = suggestion(name, known) if known else ""
     short = fix if 0 < len(fix) < 200 else "`git ls-remote` lists those that it has."
-    return InputError(f"{where} has no branch or tag {name!r}", short)
+    return NotFound(f"{where} has no branch or tag {name!r}", short)

@@ -1,6 +1,7 @@
 """TOML files that users write, read into frozen models that refuse unknown keys."""
 
 import difflib
+import re
 import tomllib
 import typing
 from collections.abc import Iterable, Mapping
@@ -10,7 +11,14 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from wheelfactory import files
-from wheelfactory.errors import InputError
+from wheelfactory.errors import InputError, shorten
+
+MAX_BYTES = 2**20  # Of settings, a recipe or a manifest.
+MAX_DEPTH = 64
+# tomllib's time and memory grow with the square of the number of parts in a key.
+_LONG_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}"""
+)
 
 
 class Model(BaseModel):
@@ -43,21 +51,50 @@ Words = Annotated[tuple[str, ...], BeforeValidator(_split)]
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The fix for a name that is not among `known`."""
     choices = sorted(known)
-    nearest = difflib.get_close_matches(word.lower(), choices, n=1)
+    nearest = difflib.get_close_matches(word[:100].lower(), choices, n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
 
 
 def read_toml(path: Path, newest_format: int = 1) -> dict[str, Any]:
-    """Read a versioned file. Decimals stay text, so that Python 3.10 is not read as 3.1."""
-    try:
-        data = tomllib.loads(files.read_text(path), parse_float=str)
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}", "Correct that line.") from None
-    if str(version := data.get("format", "")).isdecimal():
-        data["format"] = version = int(version)  # Also when it is in quotes.
+    """Read one of our own versioned files."""
+    data = parse_toml(files.read_text(path, MAX_BYTES), path)
+    version = data.get("format")
+    if isinstance(version, str) and re.fullmatch(r"[0-9]{1,9}", version):
+        data["format"] = version = int(version)  # It was in quotes.
     if isinstance(version, int) and version > newest_format:
         raise InputError(f"{path} has format {version}", "Upgrade wheelfactory to read it.")
     return data
+
+
+def parse_toml(text: str, origin: object) -> dict[str, Any]:
+    """Any TOML, within limits. Decimals stay text, so that Python 3.10 is not read as 3.1."""
+    too_deep = InputError(f"{origin} is nested over {MAX_DEPTH} levels deep", "Flatten it.")
+    too_large = InputError(f"{origin} has a number of over 64 bits", "Put it in quotes.")
+    if _LONG_KEY.search(text):
+        raise too_deep
+    try:
+        data = tomllib.loads(text, parse_float=str)
+    except tomllib.TOMLDecodeError as error:
+        cause = f"{origin} is not valid TOML: {shorten(str(error))}"
+        raise InputError(cause, "Correct that line.") from None
+    except RecursionError:
+        raise too_deep from None
+    except ValueError:  # Python's own limit on the digits of a number.
+        raise too_large from None
+    level: list[Any] = [data]
+    for _ in range(MAX_DEPTH):
+        if any(isinstance(value, int) and value.bit_length() > 64 for value in level):
+            raise too_large
+        level = [child for value in level for child in _children(value)]
+    if level:
+        raise too_deep
+    return data
+
+
+def _children(value: Any) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list) else ()
 
 
 def validate(model: type[M], data: Mapping[str, Any], origin: object) -> M:
@@ -67,15 +104,15 @@ def validate(model: type[M], data: Mapping[str, Any], origin: object) -> M:
         problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
     except InputError as error:
         raise InputError(f"{origin}: {error.cause}", error.fix) from None
-    where = ".".join(map(str, problem["loc"]))
+    where = shorten(".".join(map(str, problem["loc"])))
     if problem["type"] == "extra_forbidden":
         known = _keys_at(model, problem["loc"][:-1])
         fix = suggestion(str(problem["loc"][-1]), known)
         raise InputError(f"{origin}: unknown key {where!r}", fix)
     if problem["type"] == "missing":
         raise InputError(f"{origin}: the key {where!r} is missing", "Add it.")
-    message = problem["msg"].removeprefix("Value error, ")
-    raise InputError(f"{origin}: {where} = {problem['input']!r}", f"{message}.")
+    message = shorten(problem["msg"].removeprefix("Value error, "), 600)
+    raise InputError(f"{origin}: {where} = {shorten(repr(problem['input']))}", f"{message}.")
 
 
 def load(model: type[M], path: Path) -> M:

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 
 from tests.support.downstream import PYTHON, built, plain_index, published, web_server
@@ -7,13 +5,13 @@ from tests.support.git import write_files
 from tests.support.wheels import make_wheel
 from wheelfactory.downstream.catalog import Catalog
 from wheelfactory.downstream.choose import Chooser, NothingFitsError
-from wheelfactory.downstream.consumer import Consumer
-from wheelfactory.downstream.wishes import parse_wishes
+from wheelfactory.downstream.environment import Environment
+from wheelfactory.downstream.wanted import parse_wanted
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import open_index
 from wheelfactory.spec.recipe import load_recipe
 from wheelfactory.spec.settings import Settings
-from wheelfactory.spec.target import Framework
+from wheelfactory.spec.target import Framework, Target, host_machine
 
 NGC = "2.11.0a0+b4e4ee81d3"
 RECIPE = """
@@ -23,10 +21,11 @@ options.dims = { values = "64,128,256", leaves-out = "k{value}.cu" }
 """
 
 
-def having(torch="2.11.0", **facts):
-    known = {"python": PYTHON, "glibc": "2.31", "cuda": "13.0", "gpus": (90,), **facts}
+def having(torch="2.11.0", no_cuda=False, **facts):
+    known = {"python": PYTHON, "glibc": "2.31", "cuda": "13.0", "archs": ("90",), **facts}
     frameworks = (Framework(name="torch", version=torch),)
-    return Consumer(**known, frameworks=frameworks, may_add_framework=False)
+    target = Target(**{"machine": host_machine(), **known}, frameworks=frameworks)
+    return Environment(target, no_cuda, may_add_framework=False)
 
 
 @pytest.fixture(params=["static index", "registry without provenance"])
@@ -36,15 +35,15 @@ def choose(request, tmp_path, cache):
     recipes = [load_recipe(tmp_path / "toy-recipe")]
     with web_server(tmp_path / "index") as (url, asked):
 
-        def run(wheels, consumer, *names, guess=True, **wanted):
+        def run(wheels, environment, *names, guess=True, **wanted):
             (published if request.param == "static index" else plain_index)(
                 tmp_path / "index", *wheels
             )
             chooser = Chooser(Catalog(open_index(url, Settings()), cache), recipes)
-            wishes = parse_wishes(names or ["toy"], recipes, **wanted)
+            packages = parse_wanted(names or ["toy"], recipes, **wanted)
             if not guess:
-                chooser.refuse_guessing(wishes, consumer)
-            return [choice.wheel.file.filename for choice in chooser.choose(wishes, consumer)]
+                chooser.refuse_guessing(packages, environment)
+            return [choice.wheel.file.filename for choice in chooser.choose(packages, environment)]
 
         run.asked = asked
         yield run
@@ -128,24 +127,24 @@ def test_a_vendor_torch_gets_only_its_own_wheel_and_a_cpu_torch_none(tmp_path, c
 
 def test_ptx_serves_a_newer_gpu(tmp_path, choose):
     ptx = built(tmp_path, torch="2.11.0", archs=("90+PTX",))
-    assert choose([ptx, built(tmp_path, torch="2.11.0", day=1)], having(gpus=(120,))) == [ptx.name]
+    assert choose([ptx, built(tmp_path, torch="2.11.0", day=1)], having(archs=("120",))) == [ptx.name]
 
 
 def test_an_empty_environment_gets_wheels_that_agree_and_no_guess_at_cuda(tmp_path, choose):
     toys = [built(tmp_path, torch=torch) for torch in ("2.11.0", "2.12.0")]
-    other, empty = built(tmp_path, "other", torch="2.11.0"), Consumer(PYTHON)
+    other, empty = built(tmp_path, "other", torch="2.11.0"), Environment(Target(python=PYTHON, machine=host_machine()))
     assert choose([*toys, other], empty, guess=False) == [toys[1].name]
     assert choose([], empty, "toy", "other") == [toys[0].name, other.name]
     with pytest.raises(InputError, match=r"CUDA 12\.8 with torch or CUDA 13\.0 with torch"):
         choose([built(tmp_path, torch="2.11.0+cu128", cuda="12.8")], empty, guess=False)
-    assert choose([], replace(empty, cuda="13.0"), guess=False) == [toys[1].name]
+    assert choose([], empty.with_target(cuda="13.0"), guess=False) == [toys[1].name]
 
 
 def test_a_yanked_wheel_is_passed_over(tmp_path, cache):
     good, bad = built(tmp_path), built(tmp_path, day=1)
     index = published(tmp_path / "index", good, bad)
     index.yank([file for file in index.all_files("toy") if file.filename == bad.name])
-    [choice] = Chooser(Catalog(index, cache), []).choose(parse_wishes(["toy"], []), having())
+    [choice] = Chooser(Catalog(index, cache), []).choose(parse_wanted(["toy"], []), having())
     assert choice.wheel.file.filename == good.name
 
 
@@ -156,5 +155,5 @@ def test_public_wheels_behind_the_same_url_are_passed_over(tmp_path, cache):
         _,
     ):
         chooser = Chooser(Catalog(open_index(url, Settings()), cache), [])
-        [choice] = chooser.choose(parse_wishes(["toy"], []), having())
+        [choice] = chooser.choose(parse_wanted(["toy"], []), having())
     assert choice.wheel.file.filename == ours.name

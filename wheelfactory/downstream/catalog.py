@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from packaging.tags import Tag
 from packaging.version import Version
 
 from wheelfactory import files
@@ -34,9 +33,10 @@ class Candidate:
     def version(self) -> Version:
         return Version(self.file.version)
 
-    @cached_property
-    def tags(self) -> frozenset[Tag]:
-        return self.file.tags
+    @property
+    def tag(self) -> str:
+        """Such as `cp312-cp312-manylinux_2_28_x86_64`."""
+        return "-".join(self.file.filename.removesuffix(".whl").rsplit("-", 3)[1:])
 
     @cached_property
     def target(self) -> Target | None:

@@ -1,9 +1,10 @@
 """Choose, for each package asked for, the best wheel that fits; or say what is missing."""
 
+import heapq
 import itertools
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,15 +12,16 @@ from packaging.version import Version
 
 from wheelfactory.downstream import conflicts
 from wheelfactory.downstream.catalog import Candidate, Catalog
-from wheelfactory.downstream.consumer import Consumer
-from wheelfactory.downstream.fit import misfits
-from wheelfactory.downstream.wishes import Wish
+from wheelfactory.downstream.environment import Environment
+from wheelfactory.downstream.fit import fits, misfits
+from wheelfactory.downstream.wanted import WantedPackage
 from wheelfactory.environments.packages import framework_requirement
 from wheelfactory.errors import InputError, WheelfactoryError
 from wheelfactory.spec.recipe import Recipe
 from wheelfactory.spec.target import Framework
 
 NEAREST = 5
+DEFAULT_GLIBC = Version("2.28")  # What a build aims at, unless it is told otherwise.
 
 
 @dataclass(frozen=True)
@@ -33,27 +35,37 @@ class Choice:
         """The extras, as a requirement of their own beside the pin."""
         return [f"{self.wheel.name}[{','.join(self.extras)}]"] if self.extras else []
 
-    def framework_pins(self, consumer: Consumer) -> list[str]:
+    def framework_pins(self, environment: Environment) -> list[str]:
         """The very builds that the wheel was verified with, where the constraints allow them."""
-        allowed = (f for f in self.brings if consumer.allowed(f).contains(f.version))
-        return [framework_requirement(f, self.wheel.cuda) for f in allowed if self.wheel.target]
+        if not self.wheel.target:
+            return []
+        return [
+            framework_requirement(each, self.wheel.cuda)
+            for each in self.brings
+            if environment.allowed(each).contains(each.version)
+        ]
 
     @property
     def torch_backend(self) -> str | None:
         """Such as `cu128`, if the wheel brings a torch that only PyTorch's own index has."""
-        return next((Version(f.version).local for f in self.brings if f.name == "torch"), None)
+        return next((each.variant for each in self.brings if each.variant), None)
 
 
 class NothingFitsError(WheelfactoryError):
-    """`build` holds the arguments of the command that would make the wheel, if that is known."""
+    """The index has no wheel for this environment.
 
-    def __init__(self, cause: str, wish: Wish, build: list[str] | None) -> None:
-        command = build and shlex.join(["wheelfactory", "build", *build, "--publish"])
-        super().__init__(
-            cause,
-            f"Make it with: {command}" if command else "Check the name, or build and publish it.",
-        )
-        self.wish, self.build = wish, build
+    `build` holds the keywords for `api.build` that would make one, if that is known.
+    """
+
+    def __init__(
+        self, cause: str, wanted: WantedPackage | None, build: Mapping[str, Any] | None
+    ) -> None:
+        fix = "Check the name, or build and publish it."
+        if build:
+            fix = f"Make it with: {build_command(build)}"
+        super().__init__(cause, fix)
+        self.wanted = wanted
+        self.build = build
 
 
 @dataclass(frozen=True)
@@ -61,143 +73,192 @@ class Chooser:
     catalog: Catalog
     recipes: Sequence[Recipe]
 
-    def choose(self, wishes: Sequence[Wish], consumer: Consumer) -> list[Choice]:
-        """Wheels that fit the consumer and each other. The first settles what was left open."""
-        if not wishes:
+    def choose(self, wanted: Sequence[WantedPackage], environment: Environment) -> list[Choice]:
+        """Wheels that fit the environment and each other. The first settles what was left open."""
+        if not wanted:
             return []
-        wish, *rest = sorted(wishes, key=lambda wish: not self._has_pairings(wish))
+        # A package that limits the versions of others is chosen before them.
+        first, *rest = sorted(wanted, key=lambda each: not self._has_pairings(each))
         failure = None
-        tried: list[Consumer] = []
-        for wheel in self._fitting(wish, consumer):
-            settled = settle(consumer, wheel)
-            if (setting := replace(settled, distributions={})) in tried:
+        tried = set()
+        for wheel in self.fitting(first, environment):
+            settled = _with_installed(environment, wheel)
+            if settled.target in tried:
                 continue
-            tried.append(setting)
+            tried.add(settled.target)
+            brings = settled.frameworks[len(environment.frameworks) :]
             try:
-                brings = settled.frameworks[len(consumer.frameworks) :]
-                return [Choice(wheel, wish.extras, brings), *self.choose(rest, settled)]
+                return [Choice(wheel, first.extras, brings), *self.choose(rest, settled)]
             except NothingFitsError as error:
                 failure = failure or error
-        raise failure or self._nothing_fits(wish, consumer)
+        raise failure or self._nothing_fits(first, environment)
 
-    def refuse_guessing(self, wishes: Sequence[Wish], consumer: Consumer) -> None:
+    def fitting(self, wanted: WantedPackage, environment: Environment) -> Iterator[Candidate]:
+        """Best first. Provenance is fetched only for a wheel that is about to win."""
+        ranked = [
+            (self._rank(wheel, wanted, environment), wheel)
+            for wheel in self._listed(wanted)
+            if fits(wheel, wanted, environment)
+        ]
+        ranked.sort(key=lambda pair: pair[0], reverse=True)
+        for _, equals in itertools.groupby(ranked, key=lambda pair: pair[0]):
+            known = [self.catalog.with_provenance(wheel) for _, wheel in equals]
+            known.sort(key=lambda wheel: _tie_break(wheel, environment), reverse=True)
+            yield from (wheel for wheel in known if fits(wheel, wanted, environment))
+
+    def refuse_guessing(self, wanted: Sequence[WantedPackage], environment: Environment) -> None:
         """An empty environment does not say which CUDA or which framework the user has in mind."""
-        for wish in wishes:
-            wheels = [w for w in self._listed(wish, consumer) if not misfits(w, wish, consumer)]
-            wheels = [w for w in wheels if _is_welcome(w, consumer)] or wheels
-            kinds = {_left_open(wheel, consumer) for wheel in wheels} - {""}
+        if environment.target.cuda and not environment.may_add_framework:
+            return
+        for package in wanted:
+            wheels = [each for each in self._listed(package) if fits(each, package, environment)]
+            wheels = [each for each in wheels if _is_welcome(each, environment)] or wheels
+            kinds = {_left_open(wheel, environment) for wheel in wheels} - {""}
             if len(kinds) > 1:
                 raise InputError(
-                    f"{wish.name} comes for {' or '.join(sorted(kinds))}, and the environment "
+                    f"{package.name} comes for {' or '.join(sorted(kinds))}, and the environment "
                     "does not say which",
                     "Install the framework first, or give --cuda and --torch or --jax.",
                 )
 
-    def _has_pairings(self, wish: Wish) -> bool:
-        return any(recipe.pairings for recipe in self.recipes if recipe.name == wish.name)
+    def _has_pairings(self, wanted: WantedPackage) -> bool:
+        return any(recipe.pairings for recipe in self.recipes if recipe.name == wanted.name)
 
-    def _listed(self, wish: Wish, consumer: Consumer) -> list[Candidate]:
-        wheels = [wheel for name in wish.projects for wheel in self.catalog.wheels(name)]
-        return sorted(wheels, key=lambda wheel: self._rank(wheel, wish, consumer), reverse=True)
+    def _listed(self, wanted: WantedPackage) -> list[Candidate]:
+        return [wheel for name in wanted.projects for wheel in self.catalog.wheels(name)]
 
-    def _fitting(self, wish: Wish, consumer: Consumer) -> Iterator[Candidate]:
-        """Best first. Provenance is fetched only for a wheel that is about to win."""
-        wheels = (w for w in self._listed(wish, consumer) if not misfits(w, wish, consumer))
-        for _, equals in itertools.groupby(wheels, lambda w: self._rank(w, wish, consumer)):
-            known = map(self.catalog.with_provenance, equals)
-            fitting = (wheel for wheel in known if not misfits(wheel, wish, consumer))
-            yield from sorted(fitting, key=lambda wheel: _tie_break(wheel, consumer), reverse=True)
-
-    def _rank(self, wheel: Candidate, wish: Wish, consumer: Consumer) -> tuple[Any, ...]:
-        beside = {**consumer.distributions, wheel.name: str(wheel.version)}
+    def _rank(
+        self, wheel: Candidate, wanted: WantedPackage, environment: Environment
+    ) -> tuple[Any, ...]:
+        beside = {**environment.distributions, wheel.name: str(wheel.version)}
         return (
-            _is_welcome(wheel, consumer),
+            _is_welcome(wheel, environment),
             bool(wheel.cuda),
-            wish.releases_first and not wheel.version.is_prerelease,
+            wanted.releases_first and not wheel.version.is_prerelease,
             Version(wheel.version.public),
             -len(list(conflicts.mispairings(beside, self.recipes))),
-            wish.releases_first and not wheel.commit,
+            wanted.releases_first and not wheel.commit,
             [Version(framework.compatible) for framework in wheel.frameworks],
-            wheel.cuda == consumer.cuda,
+            wheel.cuda == environment.target.cuda,
             wheel.age,
         )
 
-    def _nothing_fits(self, wish: Wish, consumer: Consumer) -> NothingFitsError:
-        wheels = self._listed(wish, consumer)
-        reasons = [(wheel, misfits(wheel, wish, consumer)) for wheel in wheels]
-        reasons.sort(key=lambda pair: len(pair[1]) + (pair[0].version not in wish.specifier))
-        nearest = reasons[:NEAREST]
-        lines = [f"\n  {wheel.file.filename}\n    {'; '.join(why)}" for wheel, why in nearest]
-        cause = f"no wheel of {wish.name} in {self.catalog.index} fits {consumer.describe()}"
-        cause += "".join([". The nearest:", *lines]) if lines else ". It holds none at all."
-        target = wish.name if wish.has_recipe else nearest and self._source_of(nearest[0][0])
-        return NothingFitsError(
-            cause, wish, build_arguments(target, wish, consumer) if target else None
-        )
+    def _nothing_fits(self, wanted: WantedPackage, environment: Environment) -> NothingFitsError:
+        def distance(wheel: Candidate) -> int:
+            wrong_version = not wanted.specifier.contains(wheel.version, prereleases=True)
+            return len(list(misfits(wheel, wanted, environment))) + wrong_version
 
-    def _source_of(self, wheel: Candidate) -> str | None:
-        """What to build where there is no recipe: the source of a wheel that is there."""
-        made = self.catalog.with_provenance(wheel).provenance
-        return made.source.location if made and made.source.kind in ("git", "folder") else None
+        wheels = self._listed(wanted)
+        wheels.sort(key=lambda wheel: wheel.version, reverse=True)
+        nearest = heapq.nsmallest(NEAREST, wheels, key=distance)
+        cause = f"no wheel of {wanted.name} in {self.catalog.index} fits {environment.describe()}"
+        cause += ". The nearest:" if nearest else ". It holds none at all."
+        for wheel in nearest:
+            reasons = "; ".join(misfits(wheel, wanted, environment))
+            cause += f"\n  {wheel.file.filename}\n    {reasons}"
+        source = self._what_to_build(wanted, nearest)
+        build = build_keywords(source, wanted, environment) if source else None
+        return NothingFitsError(cause, wanted, build)
+
+    def _what_to_build(self, wanted: WantedPackage, nearest: Sequence[Candidate]) -> str | None:
+        """Without a recipe: the source of a wheel that is there, which may be the user's fork."""
+        if wanted.has_recipe:
+            return wanted.name
+        provenance = self.catalog.with_provenance(nearest[0]).provenance if nearest else None
+        if not provenance or provenance.adopted:
+            return None
+        return provenance.source.location
 
 
-def _is_welcome(wheel: Candidate, consumer: Consumer) -> bool:
-    names = (each.name for each in wheel.frameworks)
-    return all(consumer.framework(name) or name in consumer.preferred for name in names)
-
-
-def _left_open(wheel: Candidate, consumer: Consumer) -> str:
-    cuda = [f"CUDA {wheel.cuda}"] if wheel.cuda and not consumer.cuda else []
-    return " with ".join(
-        [*cuda, *(f.name for f in wheel.frameworks if not consumer.framework(f.name))]
+def _is_welcome(wheel: Candidate, environment: Environment) -> bool:
+    """Whether it needs no framework but those that are there, or that were asked for."""
+    return all(
+        environment.target.framework(each.name) or each.name in environment.preferred
+        for each in wheel.frameworks
     )
 
 
-def _tie_break(wheel: Candidate, consumer: Consumer) -> tuple[Any, ...]:
+def _left_open(wheel: Candidate, environment: Environment) -> str:
+    """What installing this wheel would decide, such as `CUDA 13.0 with torch`."""
+    words = []
+    if wheel.cuda and not environment.target.cuda:
+        words.append(f"CUDA {wheel.cuda}")
+    words += [each.name for each in _brought_by(wheel, environment)]
+    return " with ".join(words)
+
+
+def _brought_by(wheel: Candidate, environment: Environment) -> tuple[Framework, ...]:
+    return tuple(each for each in wheel.frameworks if not environment.target.framework(each.name))
+
+
+def _tie_break(wheel: Candidate, environment: Environment) -> tuple[Any, ...]:
     """Of one commit's wheels: the plainest, for this very framework build, with the most GPUs."""
     made = wheel.provenance
     return (
         wheel.file.commit_time,
-        bool(made) and set(wheel.frameworks) <= set(consumer.frameworks),
+        bool(made) and set(wheel.frameworks) <= set(environment.frameworks),
         -len(made.options) - len(made.source.patches) if made else 0,
         len(made.target.archs) if made else 0,
         wheel.file.filename,
     )
 
 
-def settle(consumer: Consumer, wheel: Candidate) -> Consumer:
-    """The consumer once this wheel and the frameworks that it needs are installed."""
-    added = tuple(each for each in wheel.frameworks if not consumer.framework(each.name))
-    return replace(
-        consumer,
-        cuda=consumer.cuda or wheel.cuda,
-        frameworks=consumer.frameworks + added,
-        distributions={**consumer.distributions, wheel.name: str(wheel.version)},
+def _with_installed(environment: Environment, wheel: Candidate) -> Environment:
+    """The environment once this wheel and the frameworks that it needs are installed."""
+    settled = environment.with_target(
+        cuda=environment.target.cuda or wheel.cuda,
+        frameworks=environment.frameworks + _brought_by(wheel, environment),
     )
+    return replace(settled, distributions={**settled.distributions, wheel.name: str(wheel.version)})
 
 
-def build_arguments(target: str, wish: Wish, consumer: Consumer) -> list[str]:
-    exact = [each.version for each in wish.specifier if each.operator == "=="]
-    flags = {
-        "githash": wish.githash,
-        "version": not wish.githash and exact and re.sub(r"\+.*|\.\*", "", exact[0]),
-        "python": consumer.python,
-        "platform": consumer.machine,
-        "glibc": consumer.glibc and Version(consumer.glibc).minor < 28 and consumer.glibc,
-        "cuda": consumer.cuda,
-        **{name: _framework_version(name, consumer) for name in ("torch", "jax")},
-        "arch": ",".join(map(str, consumer.gpus)),
+def build_keywords(source: str, wanted: WantedPackage, environment: Environment) -> dict[str, Any]:
+    """The settings of the build that makes a fitting wheel of `source`."""
+    keywords: dict[str, Any] = {"packages": [source]}
+    exact = [each.version for each in wanted.specifier if each.operator == "=="]
+    if wanted.githash:
+        keywords["githash"] = wanted.githash
+    elif exact:
+        keywords["version"] = re.sub(r"\+.*|\.\*", "", exact[0])
+    keywords |= target_keywords(environment)
+    if wanted.options:
+        keywords["option"] = [f"{key}={value}" for key, value in wanted.options.items()]
+    return keywords
+
+
+def target_keywords(environment: Environment) -> dict[str, str]:
+    """The settings that make a build's wheel fit this environment."""
+    target = environment.target
+    old_glibc = target.glibc and Version(target.glibc) < DEFAULT_GLIBC
+    keywords = {
+        "python": target.python,
+        "platform": target.machine,
+        "glibc": target.glibc if old_glibc else None,
+        "cuda": target.cuda,
+        "torch": _framework_version("torch", environment),
+        "jax": _framework_version("jax", environment),
+        "arch": ",".join(map(str, environment.gpus)),
     }
-    pairs = [*flags.items(), *(("option", f"{k}={v}") for k, v in wish.options.items())]
-    return [target, *(word for key, value in pairs if value for word in (f"--{key}", str(value)))]
+    return {key: value for key, value in keywords.items() if value}
 
 
-def _framework_version(name: str, consumer: Consumer) -> str | None:
-    if there := consumer.framework(name):
-        return there.version
-    allowed = (
-        consumer.allowed(Framework(name=name, version="0")) if name in consumer.preferred else ()
-    )
-    return next(
-        (each.version.removesuffix(".*") for each in allowed if each.operator == "=="), None
-    )
+def build_command(keywords: Mapping[str, Any]) -> str:
+    """The command line that has the effect of these settings, and publishes."""
+    words = ["wheelfactory", "build"]
+    for key, value in keywords.items():
+        for each in value if isinstance(value, list | tuple) else [value]:
+            if key != "packages":
+                words.append("-r" if key == "requirements" else f"--{key.replace('_', '-')}")
+            words.append(str(each))
+    return shlex.join([*words, "--publish"])
+
+
+def _framework_version(name: str, environment: Environment) -> str | None:
+    """The one that is installed, else the one that was asked for."""
+    if present := environment.target.framework(name):
+        return present.version
+    if name in environment.preferred:
+        for limit in environment.allowed(Framework(name=name, version="")):
+            if limit.operator == "==":
+                return limit.version.removesuffix(".*")
+    return None

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from wheelfactory.spec.recipe import Pairing, Recipe, all_recipes
@@ -15,6 +15,22 @@ def problems(distributions: Mapping[str, str], project: Path) -> list[str]:
     found = {str(canonicalize_name(name)): version for name, version in distributions.items()}
     recipes = all_recipes(project)
     return [*leftovers(found, recipes), *mispairings(found, recipes)]
+
+
+def after_installing(
+    wheels: Sequence[str], distributions: Mapping[str, str], recipes: Sequence[Recipe]
+) -> tuple[list[str], list[str]]:
+    """The leftovers and the failed pairings that the wheels with these file names would meet."""
+    new = {}
+    whole = []
+    for filename in wheels:
+        name, version, _, _ = parse_wheel_filename(filename)
+        new[str(name)] = str(version)
+        if not filename.endswith("-any.whl"):
+            whole.append(name)
+    after = {**distributions, **new}
+    affected = [recipe for recipe in recipes if distribution_of(recipe) in new]
+    return list(leftovers(after, affected, whole)), list(mispairings(after, recipes))
 
 
 def distribution_of(recipe: Recipe) -> str:
@@ -48,8 +64,9 @@ def mispairings(found: Mapping[str, str], recipes: Sequence[Recipe]) -> Iterator
         for pairing in recipe.pairings:
             other = canonicalize_name(pairing.package)
             ours, theirs = _version(found.get(name)), _version(found.get(other))
-            applies = ours and ours.base_version in SpecifierSet(pairing.versions)
-            if applies and theirs and (fix := _fix(pairing, theirs)):
+            if not ours or not theirs or ours.base_version not in SpecifierSet(pairing.versions):
+                continue
+            if fix := _fix(pairing, theirs):
                 cause = f"{name} {ours} will not use {other} {theirs}"
                 yield f"{cause}: it accepts {pairing.accepts}{fix}"
 

@@ -1,131 +1,146 @@
 """Why a wheel does not fit. Each rule yields reasons, and is silent on what is not known."""
 
+import functools
 import re
 from collections.abc import Iterator, Mapping
 
+from packaging.tags import parse_tag
 from packaging.version import Version
 
 from wheelfactory.downstream.catalog import Candidate
-from wheelfactory.downstream.consumer import Consumer
-from wheelfactory.downstream.wishes import Wish
-from wheelfactory.spec.target import Framework
+from wheelfactory.downstream.environment import Environment
+from wheelfactory.downstream.wanted import WantedPackage
+from wheelfactory.spec.target import Framework, Target
 from wheelfactory.wheels.manylinux import glibc_of_tag
 
 
-def misfits(wheel: Candidate, wish: Wish, consumer: Consumer) -> list[str]:
-    return [
-        *_identity(wheel, wish, consumer),
-        *_source(wheel, wish),
-        *_options(wheel, wish),
-        *_platform(wheel, consumer),
-        *_cuda(wheel, consumer),
-        *(reason for built in wheel.frameworks for reason in _framework(built, wheel, consumer)),
-        *_gpus(wheel, consumer),
-    ]
+def fits(wheel: Candidate, wanted: WantedPackage, environment: Environment) -> bool:
+    return not any(misfits(wheel, wanted, environment))
 
 
-def _identity(wheel: Candidate, wish: Wish, consumer: Consumer) -> Iterator[str]:
+def misfits(wheel: Candidate, wanted: WantedPackage, environment: Environment) -> Iterator[str]:
+    """Cheap rules come first, since `fits` stops at the first reason."""
+    target = environment.target
+    yield from _platform(wheel.tag, target.python, target.machine, target.glibc)
+    yield from _cuda(wheel, environment)
+    for built_for in wheel.frameworks:
+        yield from _framework(built_for, wheel, environment)
+    yield from _identity(wheel, wanted, environment)
+    yield from _source(wheel, wanted)
+    yield from _options(wheel, wanted)
+    yield from _gpus(wheel, environment)
+
+
+def _identity(wheel: Candidate, wanted: WantedPackage, environment: Environment) -> Iterator[str]:
     if wheel.file.yanked:
         yield "it was yanked"
-    limits = [each for each in consumer.limits if each.name == wheel.name]
-    for specifier in (wish.specifier, *(each.specifier for each in limits)):
-        if not specifier.contains(wheel.version, prereleases=True):
+    limits = [each for each in environment.limits if each.name == wheel.name]
+    for specifier in (wanted.specifier, *(each.specifier for each in limits)):
+        if specifier and not specifier.contains(wheel.version, prereleases=True):
             yield f"its version is not {specifier}"
     if any(each.url and str(wheel.file.sha256) not in each.url for each in limits):
         yield "the constraints name another file"
-    if (wanted := wish.githash) and (wheel.commit or wheel.target):
+    if wanted.githash and (wheel.commit or wheel.target):
         known = wheel.commit or "none"
-        if not (known.startswith(wanted) or wanted.startswith(known)):
-            yield f"it is not from commit {wanted[:12]}"
+        if not (known.startswith(wanted.githash) or wanted.githash.startswith(known)):
+            yield f"it is not from commit {wanted.githash[:12]}"
 
 
-def _source(wheel: Candidate, wish: Wish) -> Iterator[str]:
-    if not wish.source or not wheel.provenance:
+def _source(wheel: Candidate, wanted: WantedPackage) -> Iterator[str]:
+    if not wanted.source or not wheel.provenance:
         return
-    made = wheel.provenance.source
-    if wish.source.sha256 not in (None, made.sha256):
-        yield "it is not from the manifest's sdist"
-    for patch in wish.source.patches:
-        if patch.sha256 not in (each.sha256 for each in made.patches):
+    actual = wheel.provenance.source
+    if wanted.source.sha256 not in (None, actual.sha256):
+        yield "it is not from the pinned source"
+    for patch in wanted.source.patches:
+        if patch.sha256 not in (each.sha256 for each in actual.patches):
             yield f"it lacks the patch {patch.name}"
 
 
-def _options(wheel: Candidate, wish: Wish) -> Iterator[str]:
-    made = wheel.file
-    if not wheel.target or _sets(made.options) == _sets(wish.options):
+def _options(wheel: Candidate, wanted: WantedPackage) -> Iterator[str]:
+    built_with = wheel.file.options
+    if not wheel.target or _as_sets(built_with) == _as_sets(wanted.options):
         return
-    flags = " ".join(f"--option {key}={value}" for key, value in made.options.items())
-    if wish.options:
+    flags = " ".join(f"--option {key}={value}" for key, value in built_with.items())
+    if wanted.options:
         yield f"it was built with {flags or 'no option'}"
-    elif made.reduced:
+    elif wheel.file.reduced:
         yield f"it leaves kernels out; ask for it with {flags}"
 
 
-def _sets(options: Mapping[str, str]) -> dict[str, set[str]]:
+def _as_sets(options: Mapping[str, str]) -> dict[str, set[str]]:
+    """The same for every spelling and order."""
     return {
         key.lower().replace("_", "-"): set(re.findall(r"[^,;\s]+", value.lower())) - {"none"}
         for key, value in options.items()
     }
 
 
-def _platform(wheel: Candidate, consumer: Consumer) -> Iterator[str]:
-    if not {(tag.interpreter, tag.abi) for tag in wheel.tags} & consumer.python_tags():
-        made_for = min(tag.interpreter for tag in wheel.tags)
-        yield f"it is for {made_for}, not Python {consumer.python}"
-    platforms = {tag.platform for tag in wheel.tags}
-    ours = [p for p in platforms if re.fullmatch(rf"any|(many)?linux.*_{consumer.machine}", p)]
-    floor = min((glibc_of_tag(platform) or 0 for platform in ours), default=None)
+@functools.cache  # Thousands of wheels share a few tags.
+def _platform(tag: str, python: str, machine: str, glibc: str | None) -> tuple[str, ...]:
+    tags = parse_tag(tag)
+    reasons = []
+    if not Target(python=python).python_accepts(tags):
+        built_for = min(each.abi if each.abi.startswith("cp") else each.interpreter for each in tags)
+        reasons.append(f"it is for {built_for}, not Python {python}")
+    platforms = {each.platform for each in tags}
+    usable = [each for each in platforms if re.fullmatch(rf"any|(many)?linux.*_{machine}", each)]
+    floor = min((glibc_of_tag(each) or 0 for each in usable), default=None)
     if floor is None:
-        yield f"it is for {min(platforms)}, not {consumer.machine}"
-    elif consumer.glibc and floor > Version(consumer.glibc).minor:
-        yield f"it needs glibc 2.{floor}, not {consumer.glibc}"
+        reasons.append(f"it is for {min(platforms)}, not {machine}")
+    elif glibc and floor > Version(glibc).minor:
+        reasons.append(f"it needs glibc 2.{floor}, not {glibc}")
+    return tuple(reasons)
 
 
-def _cuda(wheel: Candidate, consumer: Consumer) -> Iterator[str]:
+def _cuda(wheel: Candidate, environment: Environment) -> Iterator[str]:
     """torch's interface can differ between two CUDA minors. Others need only the same major."""
-    with_torch = any(each.name == "torch" for each in wheel.frameworks)
-    if wheel.cuda and consumer.no_cuda:
-        yield f"it needs CUDA {wheel.cuda}, and there is none"
-    elif wheel.cuda and consumer.cuda:
-        parts = 2 if with_torch else 1
-        if wheel.cuda.split(".")[:parts] != consumer.cuda.split(".")[:parts]:
-            yield f"it is for CUDA {wheel.cuda}, not {consumer.cuda}"
+    needed, present = wheel.cuda, environment.target.cuda
+    if needed and environment.no_cuda:
+        yield f"it needs CUDA {needed}, and there is none"
+    elif needed and present and needed != present:
+        with_torch = any(each.name == "torch" for each in wheel.frameworks)
+        if with_torch or needed.split(".")[0] != present.split(".")[0]:
+            yield f"it is for CUDA {needed}, not {present}"
 
 
-def _framework(built: Framework, wheel: Candidate, consumer: Consumer) -> Iterator[str]:
-    if there := consumer.framework(built.name):
-        if not _same_interface(built, there, exact=bool(wheel.target)):
-            yield f"it is for {built.name} {built.version}, not {there.version}"
-    elif not consumer.may_add_framework:
-        yield f"it needs {built.name} {built.version}, which is not installed"
-    elif _is_vendor_build(built):
-        yield f"it needs the image that holds {built.name} {built.version}"
-    elif not any(map(consumer.allowed(built).contains, _kin(built, consumer))):
-        yield f"it is for {built.name} {built.version}, not {consumer.allowed(built)}"
+def _framework(built_for: Framework, wheel: Candidate, environment: Environment) -> Iterator[str]:
+    title = f"{built_for.name} {built_for.version}"
+    if present := environment.target.framework(built_for.name):
+        if not _same_interface(built_for, present, exact=bool(wheel.target)):
+            yield f"it is for {title}, not {present.version}"
+    elif not environment.may_add_framework:
+        yield f"it needs {title}, which is not installed"
+    elif built_for.is_vendor_build:
+        yield f"it needs the image that holds {title}"
+    elif allowed := environment.allowed(built_for):
+        named = [each.version.removesuffix(".*") for each in allowed]
+        if not any(allowed.contains(each) for each in _equivalents(built_for, named)):
+            yield f"it is for {title}, not {allowed}"
 
 
-def _kin(built: Framework, consumer: Consumer) -> list[str]:
+def _equivalents(built_for: Framework, named: list[str]) -> Iterator[str]:
     """Versions that have this build's interface: enough of them to try a specifier on."""
-    named = [each.version.removesuffix(".*") for each in consumer.allowed(built)]
-    others = (Framework(name=built.name, version=version) for version in named)
-    same = [other.version for other in others if other.compatible == built.compatible]
-    return [built.version, *same, *[f"{built.compatible}.99"] * (built.name == "torch")]
+    yield built_for.version
+    for version in named:
+        if Framework(name=built_for.name, version=version).compatible == built_for.compatible:
+            yield version
+    if built_for.name == "torch":
+        yield f"{built_for.compatible}.99"  # Any later patch release.
 
 
-def _same_interface(built: Framework, there: Framework, exact: bool) -> bool:
-    if exact and (_is_vendor_build(built) or _is_vendor_build(there)):
-        return Version(built.version) == Version(there.version)
-    return f"{built.compatible}.".startswith(f"{there.compatible}.")
+@functools.cache
+def _same_interface(built_for: Framework, present: Framework, exact: bool) -> bool:
+    """`exact`: the wheel's framework is known from its provenance, and not only from its label."""
+    if exact and (built_for.is_vendor_build or present.is_vendor_build):
+        return Version(built_for.version) == Version(present.version)
+    return f"{built_for.compatible}.".startswith(f"{present.compatible}.")
 
 
-def _is_vendor_build(framework: Framework) -> bool:
-    """A nightly or a vendor's build shares its interface with no other."""
-    version = Version(framework.version)
-    return version.is_prerelease or not re.fullmatch(r"(cu\d+|cpu)?", version.local or "")
-
-
-def _gpus(wheel: Candidate, consumer: Consumer) -> Iterator[str]:
-    archs = wheel.target.gpu_archs if wheel.target else ()
-    for gpu in consumer.gpus if archs else ():
+def _gpus(wheel: Candidate, environment: Environment) -> Iterator[str]:
+    if not environment.target.archs or not wheel.target or not wheel.target.archs:
+        return
+    archs = wheel.target.gpu_archs
+    for gpu in environment.gpus:
         if not any(arch.serves(gpu) for arch in archs):
             yield f"it has kernels for {', '.join(map(str, archs))}, and none runs on sm_{gpu}"

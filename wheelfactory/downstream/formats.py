@@ -9,7 +9,7 @@ from functools import cached_property
 import tomlkit
 
 from wheelfactory.downstream.choose import Choice
-from wheelfactory.downstream.consumer import Consumer
+from wheelfactory.downstream.environment import Environment
 from wheelfactory.indexes import Index, IndexFile
 from wheelfactory.indexes.install_lines import Access, access, install_lines, requirement, root_for
 
@@ -18,7 +18,7 @@ from wheelfactory.indexes.install_lines import Access, access, install_lines, re
 class Pins:
     index: Index
     choices: Sequence[Choice]
-    consumer: Consumer
+    environment: Environment
 
     @cached_property
     def access(self) -> Access:
@@ -31,7 +31,7 @@ class Pins:
 
     @property
     def companions(self) -> list[str]:
-        groups = ([*c.framework_pins(self.consumer), *c.companions] for c in self.choices)
+        groups = ([*c.framework_pins(self.environment), *c.companions] for c in self.choices)
         return list(dict.fromkeys(line for group in groups for line in group))
 
     def pip(self) -> str:

@@ -1,0 +1,100 @@
+"""What the user asked for: names of recipes or distributions, a commit, and options."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from wheelfactory.downstream import conflicts
+from wheelfactory.errors import InputError
+from wheelfactory.spec.provenance import SourceRecord
+from wheelfactory.spec.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class WantedPackage:
+    """One package that a wheel is to be chosen for."""
+
+    name: str  # As `build` takes it.
+    projects: tuple[str, ...]  # The distributions that it may be published as.
+    specifier: SpecifierSet = field(default_factory=SpecifierSet)
+    extras: tuple[str, ...] = ()
+    githash: str | None = None
+    options: Mapping[str, str] = field(default_factory=dict)
+    has_recipe: bool = False
+    releases_first: bool = False
+    source: SourceRecord | None = None  # What a manifest or a lock pins, with its patches.
+
+
+def parse_wanted(
+    names: Sequence[str],
+    recipes: Sequence[Recipe],
+    githash: str | None = None,
+    options: Mapping[str, str] | None = None,
+) -> list[WantedPackage]:
+    """Each name is a recipe's or a distribution's, with extras and a specifier if need be."""
+    if githash is not None:
+        githash = githash.strip().lower()
+        if not re.fullmatch(r"[0-9a-f]{4,40}", githash):
+            raise InputError(f"{githash!r} is not a git hash", "Give 4 to 40 of its characters.")
+    requirements = [_requirement(name) for name in dict.fromkeys(names)]
+    their_recipes = [recipe_for(each.name, recipes) for each in requirements]
+    wanted = []
+    for requirement, recipe in zip(requirements, their_recipes, strict=True):
+        projects: tuple[str, ...] = (requirement.name,)
+        if recipe and requirement.name in recipe.names():
+            projects = _projects(recipe)
+        package = WantedPackage(
+            name=recipe.name if recipe else requirement.name,
+            projects=projects,
+            specifier=requirement.specifier,
+            extras=tuple(sorted(requirement.extras)),
+            githash=githash,
+            options=_own_options(recipe, their_recipes, options or {}),
+            has_recipe=bool(recipe),
+        )
+        wanted.append(package)
+    return wanted
+
+
+def recipe_for(name: str, recipes: Sequence[Recipe]) -> Recipe | None:
+    """By its name or an alias, else by a distribution that it makes."""
+    for recipe in recipes:
+        if name in recipe.names():
+            return recipe
+    return next((recipe for recipe in recipes if name in _projects(recipe)), None)
+
+
+def _requirement(text: str) -> Requirement:
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        requirement = None
+    if not requirement or requirement.url or requirement.marker:
+        raise InputError(f"{text!r} is not a package", "Write it like name or 'name==1.0'.")
+    requirement.name = canonicalize_name(requirement.name)
+    return requirement
+
+
+def _projects(recipe: Recipe) -> tuple[str, ...]:
+    others = (canonicalize_name(each.distribution) for each in recipe.layers if each.distribution)
+    return tuple(dict.fromkeys([conflicts.distribution_of(recipe), *others]))
+
+
+def _own_options(
+    recipe: Recipe | None, all_recipes: Sequence[Recipe | None], given: Mapping[str, str]
+) -> dict[str, str]:
+    """With several packages, an option goes to those that have it. Defaults are left out."""
+    known = {key for each in all_recipes if each for key in each.options}
+    if not recipe or not (known or all(all_recipes)):
+        return dict(given)  # A wheel's recipe need not be on this machine.
+    for_others = known - set(recipe.options)
+    own = {key: value for key, value in given.items() if canonicalize_name(key) not in for_others}
+    changed = {}
+    for key, values in recipe.choose_options(own).items():  # This refuses an unknown option.
+        if values != recipe.options[key].defaults:
+            changed[key] = ",".join(values) or "none"
+    return changed

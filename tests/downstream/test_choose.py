@@ -127,12 +127,17 @@ def test_a_vendor_torch_gets_only_its_own_wheel_and_a_cpu_torch_none(tmp_path, c
 
 def test_ptx_serves_a_newer_gpu(tmp_path, choose):
     ptx = built(tmp_path, torch="2.11.0", archs=("90+PTX",))
-    assert choose([ptx, built(tmp_path, torch="2.11.0", day=1)], having(archs=("120",))) == [ptx.name]
+    assert choose([ptx, built(tmp_path, torch="2.11.0", day=1)], having(archs=("120",))) == [
+        ptx.name
+    ]
 
 
 def test_an_empty_environment_gets_wheels_that_agree_and_no_guess_at_cuda(tmp_path, choose):
     toys = [built(tmp_path, torch=torch) for torch in ("2.11.0", "2.12.0")]
-    other, empty = built(tmp_path, "other", torch="2.11.0"), Environment(Target(python=PYTHON, machine=host_machine()))
+    other, empty = (
+        built(tmp_path, "other", torch="2.11.0"),
+        Environment(Target(python=PYTHON, machine=host_machine())),
+    )
     assert choose([*toys, other], empty, guess=False) == [toys[1].name]
     assert choose([], empty, "toy", "other") == [toys[0].name, other.name]
     with pytest.raises(InputError, match=r"CUDA 12\.8 with torch or CUDA 13\.0 with torch"):

@@ -23,6 +23,7 @@ from tests.support.downstream import (
 from tests.support.git import head
 from tests.support.projects import host_project, write_recipe
 from tests.support.wheels import make_wheel
+from wheelfactory.api import installing
 from wheelfactory.files import sha256
 
 pytestmark = pytest.mark.slow
@@ -130,11 +131,24 @@ def test_files_for_an_index_with_a_login_work_and_hold_no_secret(cli, tmp_path, 
 
 
 def test_flags_describe_another_machine(cli, world, venv):
-    flags = ["pin", "toy", "--index", world.root / "index", "--match", venv]
+    flags = ["pin", "toy", "--to", world.root / "index", "--match", venv]
     assert "+cu130.torch2.12." in cli(*flags, "--torch", "2.12", "--arch", "h100").stdout
     said = cli(*flags, "--python", "cp39", "--arch", "b200", code=1).stderr
     assert "not Python 3.9" in said and "none runs on sm_100" in said
     assert "wheelfactory build https://example.invalid/toy.git --python 3.9" in said
+
+
+def test_the_library_pins_and_installs_and_ignores_the_matrix(tmp_path, cache, world, venv, capfd):
+    (tmp_path / "wheelfactory.toml").write_text('torch = ["2.12", "2.13"]\narch = "100"\n')
+    keywords = {"to": world.url, "match": str(venv), "cache_dir": cache.root}
+    keywords["config"] = tmp_path / "wheelfactory.toml"
+    result = installing.pin("bare", format="requirements", **keywords)
+    [wheel] = result.wheels
+    assert (wheel.filename, wheel.sha256) == (world.ours["bare"].name, sha256(world.ours["bare"]))
+    assert result.text == f"bare @ {wheel.url}#sha256={wheel.sha256}"
+    assert installing.install("bare", **keywords).wheels == (wheel,)
+    assert installed(venv)["bare"] == "1.0"
+    assert capfd.readouterr() == ("", "")
 
 
 def test_install_keeps_the_framework_and_leaves_a_pin_that_freezes(cli, world, venv):
@@ -166,9 +180,12 @@ def test_install_refuses_bytes_that_are_not_the_listed_ones(cli, tmp_path):
 def test_install_builds_what_is_missing(cli, tmp_path):
     repo = host_project(tmp_path / "source")
     write_recipe(tmp_path, repo, "uses-cuda = false\ngpu-code = false")
+    matrix = 'ref = "other"\npatch = "missing.patch"\npython = "3.9"\nrevision = 7\n'
+    (tmp_path / "wheelfactory.toml").write_text(matrix)  # None of it may reach this build.
     flags = ["install", "toy", "--githash", head(repo), "--match", make_venv(tmp_path / "venv")]
     assert f"wheelfactory build toy --githash {head(repo)}" in cli(*flags, code=1).stderr
-    cli(*flags, "--build-missing", env={"WHEELFACTORY_BUILDER": "local"})
+    done = cli(*flags, "--build-missing", env={"WHEELFACTORY_BUILDER": "local"})
+    assert f"g{head(repo)[:7]}.x" in done.stdout
     assert (
         sh(tmp_path / "venv/bin/python", "-c", "import toy; print(toy.answer())").stdout == "42\n"
     )
@@ -179,6 +196,7 @@ def test_install_builds_what_is_missing(cli, tmp_path):
     [
         (["pin", "a b"], "is not a package"),
         (["pin", "toy", "--githash", "main"], "is not a git hash"),
+        (["pin", "toy", "--torch", "2.11,2.12"], "--torch has several values"),
         (["pin", "toy", "--option", "dims"], "NAME=VALUE"),
         (["install", "toy", "--match", "nowhere"], "is not a virtual environment"),
     ],

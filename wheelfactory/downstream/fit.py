@@ -81,7 +81,9 @@ def _platform(tag: str, python: str, machine: str, glibc: str | None) -> tuple[s
     tags = parse_tag(tag)
     reasons = []
     if not Target(python=python).python_accepts(tags):
-        built_for = min(each.abi if each.abi.startswith("cp") else each.interpreter for each in tags)
+        built_for = min(
+            each.abi if each.abi.startswith("cp") else each.interpreter for each in tags
+        )
         reasons.append(f"it is for {built_for}, not Python {python}")
     platforms = {each.platform for each in tags}
     usable = [each for each in platforms if re.fullmatch(rf"any|(many)?linux.*_{machine}", each)]

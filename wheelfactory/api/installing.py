@@ -1,0 +1,211 @@
+"""Choose the wheels that fit an environment, and pin or install them."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wheelfactory.api.keywords import settings_for
+from wheelfactory.downstream import conflicts
+from wheelfactory.downstream import install as installer
+from wheelfactory.downstream.catalog import Catalog
+from wheelfactory.downstream.choose import Choice, Chooser, NothingFitsError
+from wheelfactory.downstream.environment import Environment, active_python, probed, stated_target
+from wheelfactory.downstream.formats import Format, Pins
+from wheelfactory.downstream.wanted import WantedPackage, parse_wanted
+from wheelfactory.environments.probe import named_python
+from wheelfactory.errors import BuildError, InputError
+from wheelfactory.indexes import open_index
+from wheelfactory.progress import OnProgress
+from wheelfactory.spec import documents
+from wheelfactory.spec.recipe import all_recipes
+from wheelfactory.spec.settings import MATRIX_KEYS, Selection, Settings
+from wheelfactory.spec.target import PartialTarget, Target
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PinnedWheel:
+    name: str
+    version: str  # With its label.
+    filename: str
+    url: str
+    sha256: str | None
+
+
+@dataclass(frozen=True)
+class PinResult:
+    text: str  # What to give to pip or uv, in the format that was asked for.
+    wheels: tuple[PinnedWheel, ...]
+    target: Target  # The environment that they fit.
+    notes: tuple[str, ...] = ()  # What the installing machine needs besides `text`.
+
+
+@dataclass(frozen=True)
+class InstallResult:
+    wheels: tuple[PinnedWheel, ...]
+    python: Path  # The interpreter of the environment.
+
+
+def pin(
+    *names: str, format: str | None = None, settings: Settings | None = None, **keywords: Any
+) -> PinResult:
+    """Choose the wheels that fit an environment, and write pins for stock pip or uv.
+
+    :param names: Recipes or distributions, each with extras and a specifier if need be.
+    :param format: `pip` (the default), `uv`, `constraints` or `requirements`.
+    :param keywords: Settings. `to` is the index. `match` names the environment, which is
+        otherwise the active one; `python`, `platform`, `glibc`, `cuda`, `torch`, `jax` and `arch`
+        replace what is found there. `githash` and `option` narrow the choice. The matrix in
+        wheelfactory.toml has no effect.
+    :raises InputError: The input is bad, or leaves CUDA or the framework open.
+    :raises NothingFitsError: The index has no such wheel. The error gives the build command.
+    :raises PublishError: The index cannot be read.
+    """
+    settings = _without_matrix(settings, keywords)
+    kind = _format(format or Format.PIP)
+    environment = probed(settings.match or active_python()).overridden(stated_target(settings))
+    log.info("for %s", environment.describe())
+    chooser = _chooser(settings)
+    wanted = _wanted(names, settings, chooser, environment)
+    choices = chooser.choose(wanted, environment)
+    wheels = _announced(choices)
+    leftovers, mispairings = _conflicts(wheels, environment, chooser)
+    for problem in [*leftovers, *mispairings]:
+        log.warning("%s", problem)
+    pins = Pins(chooser.catalog.index, choices, environment)
+    return PinResult(pins.text(kind), wheels, environment.target, tuple(pins.advice(kind)))
+
+
+def install(
+    *names: str,
+    build_missing: bool = False,
+    dry_run: bool = False,
+    progress: OnProgress | None = None,
+    settings: Settings | None = None,
+    **keywords: Any,
+) -> InstallResult:
+    """Install the wheels that fit an environment. Its torch or jaxlib is never replaced.
+
+    :param names: Recipes or distributions, each with extras and a specifier if need be.
+    :param build_missing: Build what the index lacks into the wheelhouse, and install from there.
+    :param dry_run: Choose, but build and install nothing.
+    :param progress: Told how such builds advance.
+    :param keywords: Settings, as for `pin`. `torch` and `jax` name the framework to bring to an
+        environment that has none.
+    :raises InputError: The input is bad, or the environment holds leftovers of a split package.
+    :raises NothingFitsError: The index has no such wheel.
+    :raises BuildError: A missing wheel could not be built.
+    :raises CommandError: uv failed.
+    """
+    settings = _without_matrix(settings, keywords)
+    place = settings.match or active_python()
+    python = named_python(place)
+    stated = stated_target(settings)
+    if stated.python or stated.machine or stated.glibc:
+        cause = "`install` takes the Python, the platform and glibc from the environment"
+        raise InputError(cause, "Name another one with `match`.")
+    environment = probed(place).overridden(PartialTarget(cuda=stated.cuda, archs=stated.archs))
+    environment = environment.wanting(stated.frameworks)
+    log.info("for %s: %s", python, environment.describe())
+    chooser = _chooser(settings)
+    wanted = _wanted(names, settings, chooser, environment)
+    if build_missing and not dry_run:
+        choices = _choose_or_build(chooser, wanted, environment, settings, progress)
+    else:
+        choices = chooser.choose(wanted, environment)
+    wheels = _announced(choices)
+    leftovers, mispairings = _conflicts(wheels, environment, chooser)
+    if leftovers:
+        raise InputError("\n".join(leftovers), "Nothing was installed.")
+    if not dry_run:
+        installer.install(choices, environment, python, chooser.catalog, settings.torch_index)
+    for problem in mispairings:
+        log.warning("%s", problem)
+    return InstallResult(wheels, python)
+
+
+def _without_matrix(settings: Settings | None, keywords: Mapping[str, Any]) -> Settings:
+    """The matrix says what to build, and nothing of the environment that installs."""
+    settings = settings_for(settings, keywords)
+    defaults = Settings()
+    from_elsewhere = {
+        key: getattr(defaults, key)
+        for key in MATRIX_KEYS
+        if settings.origins.get(key, "command line") != "command line"
+    }
+    origins = {k: origin for k, origin in settings.origins.items() if k not in from_elsewhere}
+    return settings.model_copy(update={**from_elsewhere, "origins": origins})
+
+
+def _format(name: str) -> Format:
+    try:
+        return Format(name.lower())
+    except ValueError:
+        fix = documents.suggestion(name, [each.value for each in Format])
+        raise InputError(f"there is no format {name!r}", fix) from None
+
+
+def _chooser(settings: Settings) -> Chooser:
+    catalog = Catalog(open_index(None, settings), settings.cache)
+    return Chooser(catalog, all_recipes(settings.project))
+
+
+def _wanted(
+    names: Sequence[str], settings: Settings, chooser: Chooser, environment: Environment
+) -> list[WantedPackage]:
+    if not names:
+        raise InputError("no package is named", "Give a recipe's or a package's name.")
+    wanted = parse_wanted(names, chooser.recipes, settings.githash, settings.option)
+    chooser.refuse_guessing(wanted, environment)
+    return wanted
+
+
+def _announced(choices: Sequence[Choice]) -> tuple[PinnedWheel, ...]:
+    wheels = []
+    for choice in choices:
+        file = choice.wheel.file
+        log.info("chose %s\n  sha256:%s", file.filename, file.sha256)
+        wheels.append(PinnedWheel(file.project, file.version, file.filename, file.url, file.sha256))
+    return tuple(wheels)
+
+
+def _conflicts(
+    wheels: Sequence[PinnedWheel], environment: Environment, chooser: Chooser
+) -> tuple[list[str], list[str]]:
+    names = [wheel.filename for wheel in wheels]
+    return conflicts.after_installing(names, environment.distributions, chooser.recipes)
+
+
+def _choose_or_build(
+    chooser: Chooser,
+    wanted: Sequence[WantedPackage],
+    environment: Environment,
+    settings: Settings,
+    progress: OnProgress | None,
+) -> list[Choice]:
+    """Build once for each package that has no wheel."""
+    built = []
+    while True:
+        try:
+            return chooser.choose(wanted, environment)
+        except NothingFitsError as error:
+            if not error.build or not error.wanted or error.wanted in built:
+                raise
+            _build(error.build, settings, progress)
+            chooser.catalog.add_wheelhouse(settings.out, error.wanted.projects)
+            built.append(error.wanted)
+
+
+def _build(keywords: Mapping[str, Any], settings: Settings, progress: OnProgress | None) -> None:
+    from wheelfactory import runner  # Slow to import, and seldom needed.
+    from wheelfactory.planning.plan import plan
+
+    selection = documents.validate(Selection, keywords, "the environment")
+    origins = {**settings.origins, **dict.fromkeys(keywords, "command line")}
+    settings = settings.model_copy(update={**dict(selection), "origins": origins})
+    for item in runner.run(plan(settings), settings, on_progress=progress):
+        if item.exit_code:
+            raise BuildError(f"the build of {item.title} failed")

@@ -7,6 +7,7 @@ import pytest
 from tests.support.wheels import make_wheel, passing_report
 from wheelfactory.errors import CheckError
 from wheelfactory.files import sha256
+from wheelfactory.spec.actor import current_actor
 from wheelfactory.wheels import statement
 from wheelfactory.wheels.report import Check, fault, judged
 from wheelfactory.wheels.statement import (
@@ -30,7 +31,8 @@ def test_the_statement_is_in_toto_and_holds_the_runs_facts(tmp_path):
     document = json.loads(statement_path(kept).read_text())
     assert document["_type"] == "https://in-toto.io/Statement/v1"
     assert document["subject"] == [{"name": path.name, "digest": {"sha256": sha256(path)}}]
-    assert write_statement(kept, passing_report(kept)).run == {"ci-run": "17"}
+    run = write_statement(kept, passing_report(kept)).run
+    assert run == {"ci-run": "17", "built": current_actor(), "verified": current_actor()}
     assert sorted(kept.parent.iterdir()) == [kept, statement_path(kept)]
 
 

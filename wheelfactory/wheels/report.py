@@ -38,6 +38,8 @@ class Report(Model):
     wheel: str
     sha256: str
     target: Target | None = None
+    also_verified: tuple[Target, ...] = ()  # Other targets that it was loaded and imported on.
+    emulated: bool = False  # Whether its code ran under an emulator.
     checks: tuple[Check, ...] = ()
 
     def check(self, name: str) -> Check:

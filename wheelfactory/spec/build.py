@@ -2,27 +2,28 @@
 
 import functools
 import re
-import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion
 
 from wheelfactory.spec import documents
 from wheelfactory.spec.archs import Arch
 from wheelfactory.spec.label import Label, make_label
-from wheelfactory.spec.provenance import Provenance
+from wheelfactory.spec.provenance import Additions, Provenance
 from wheelfactory.spec.recipe import BuildConfig, Facts, Option, Recipe
 from wheelfactory.spec.target import Target
 
 RECIPE_FILE = "recipe.toml"
+NOTHING = Additions()
 
 
 def parse_recipe(text: str, name: str) -> Recipe:
-    data = {"name": name, **tomllib.loads(text, parse_float=str)}
+    data = {"name": name, **documents.parse_toml(text, f"the recipe of {name}")}
     return documents.validate(Recipe, data, f"the recipe of {name}")
 
 
@@ -39,6 +40,10 @@ class Build:
     conda_date: date | None = None  # Compilers and Python are the newest from before that day.
     find_links: tuple[Path, ...] = ()  # Folders with the wheels of ours that it is built against.
     locked: tuple[str, ...] = ()  # A project's versions, beside which the wheel is verified.
+    drafted: bool = False  # Whether the recipe is our guess.
+    wanted_name: str | None = None  # What the user asked for, which the wheel is held to.
+    wanted_version: str = ""  # Likewise, as a specifier.
+    supplied: Additions = NOTHING  # What we added because the build stopped for want of it.
 
     @classmethod
     def from_provenance(cls, provenance: Provenance, builder: str = "auto") -> "Build":
@@ -164,6 +169,19 @@ class Build:
             for pattern in option.leaves_out
         ]
 
+    def name_problem(self, name: str) -> str | None:
+        """Why a distribution of that name is not what was planned or asked for."""
+        for expected in filter(None, [self.config.distribution, self.wanted_name]):
+            if canonicalize_name(name) != canonicalize_name(expected):
+                return f"this source builds {name}, not {expected}"
+        return None
+
+    def version_problem(self, version: str) -> str | None:
+        """Why that public version is not what was asked for."""
+        if SpecifierSet(self.wanted_version).contains(version, prereleases=True):
+            return None
+        return f"this source builds version {version}, not {self.wanted_version.lstrip('=')}"
+
     def is_made_by(self, filename: str | Path) -> bool:
         """Whether a wheel of that name has these inputs, and installs on this Python."""
         try:
@@ -172,7 +190,7 @@ class Build:
             return False
         if Label(version.local or "", "".join(map(str, build))) != self.label:
             return False
-        if self.config.distribution and name != self.distribution:
+        if self.name_problem(name) or self.version_problem(version.public):
             return False
         machine = self.target.machine
         fitting = [tag for tag in tags if tag.platform == "any" or tag.platform.endswith(machine)]

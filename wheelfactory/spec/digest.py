@@ -78,6 +78,8 @@ def input_digest(build: "Build") -> str:
     for name, value in newer.items():
         if value:
             document[name] = value
+    if provenance.source.tags is not None:  # A history with no tag is an input too.
+        document["tags"] = provenance.source.tags
     return files.digest(document)
 
 

@@ -25,6 +25,8 @@ class SourceRecord(Model):
     commit_time: int = 0
     ref: str | None = None  # The branch or tag that was asked for. See `Provenance.for_wheel`.
     tag: str | None = None  # The nearest one, if the version comes from `git describe`.
+    # Every tag in the history, with its object, where `tag` alone may not give the version.
+    tags: Annotated[dict[str, str] | None, Field(exclude_if=lambda tags: tags is None)] = None
     version: str | None = None  # An sdist's.
     sha256: str | None = None  # Of the sdist, the adopted wheel, or the uncommitted content.
     dirty: bool = False
@@ -89,10 +91,8 @@ class Provenance(Model):
     expect: Expectations = Expectations()
     subdirectory: IfPresent[str] = ""  # A requirement's, which beats the recipe's.
     added: IfPresent[Additions] = Additions()  # With --with and --conda.
-    supplied: IfPresent[Additions] = Additions()  # By us, when the build stopped for want of them.
     outside_files: IfPresent[dict[str, str]] = {}  # What the build reads beside its source: hashes.
     built_against: IfPresent[dict[str, str]] = {}  # Build requirements that we built: digests.
-    drafted: IfPresent[bool] = False  # Whether the recipe is our guess.
 
     @property
     def adopted(self) -> bool:

@@ -1,24 +1,31 @@
 """What a project's own pyproject.toml says of its name and its build."""
 
-import tomllib
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
 
 from wheelfactory.errors import InputError
+from wheelfactory.spec.documents import parse_toml
 
 
 @dataclass(frozen=True)
 class Pyproject:
     name: str | None
     requires: tuple[Requirement, ...]  # Of its build system.
+    backend: str = ""
+    backend_path: tuple[str, ...] = ()  # Where its backend is, if that is part of the source.
 
 
 def parse_pyproject(text: str) -> Pyproject:
+    data = parse_toml(text, "the project's pyproject.toml")
     try:
-        data = tomllib.loads(text)
-        lines = data.get("build-system", {}).get("requires", [])
-        return Pyproject(data.get("project", {}).get("name"), tuple(map(Requirement, lines)))
+        system = data.get("build-system", {})
+        return Pyproject(
+            name=data.get("project", {}).get("name"),
+            requires=tuple(map(Requirement, system.get("requires", []))),
+            backend=str(system.get("build-backend", "")),
+            backend_path=tuple(map(str, system.get("backend-path", []))),
+        )
     except (ValueError, TypeError, AttributeError) as error:
         raise InputError(
             f"the project's pyproject.toml is not valid: {error}",

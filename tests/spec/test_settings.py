@@ -83,8 +83,6 @@ def test_the_matrix_with_its_rules(tmp_path, saved):
 @pytest.mark.parametrize(
     ("flags", "reason"),
     [
-        ({"python": "3.9", "torch": "2.11"}, "Python 3.10 to 3.14"),
-        ({"python": "3.12", "torch": "2.8.0", "cuda": "13.0"}, "CUDA 12.6, 12.8, 12.9"),
         ({"cuda": "13.0", "arch": "70"}, "no longer compiles"),
         ({"cuda": "12.6", "arch": "b200"}, "needs CUDA 12.8"),
         ({"python": "3.19", "torch": "3.4", "cuda": "15.1", "arch": "150"}, None),
@@ -92,5 +90,5 @@ def test_the_matrix_with_its_rules(tmp_path, saved):
 )
 def test_only_what_is_known_to_be_impossible_is_refused(tmp_path, flags, reason):
     [request] = expand(load(tmp_path, 'packages = "a"', **flags))
-    problem = request.problem(("torch",))
+    problem = request.problem()
     assert reason in problem if reason else problem is None

@@ -12,12 +12,17 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from wheelfactory import files
+from wheelfactory import files, urls
 from wheelfactory.errors import InputError
 from wheelfactory.spec import documents
 from wheelfactory.spec.archs import parse_archs
 from wheelfactory.spec.documents import Model, Words
+from wheelfactory.spec.model_traits import TRAITS
 from wheelfactory.spec.target import parse_cuda, parse_machine, parse_version
+
+
+class NoSuchRecipe(InputError):
+    """A name that is no recipe's."""
 
 
 def _parsed_by(parse: Any) -> AfterValidator:
@@ -51,6 +56,11 @@ def _has_version_flag(framework: str) -> None:
 def _has_group(pattern: str) -> None:
     if not re.compile(pattern).groups:
         raise ValueError("Put brackets around the part that is the version")
+
+
+def _model_condition(text: str) -> None:
+    if Requirement(text).name not in TRAITS:
+        raise ValueError(f"Start with one of {', '.join(TRAITS)}")
 
 
 One = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
@@ -93,6 +103,7 @@ class BuildConfig(Model):
     arch_mode: Literal["replace", "filter", "project"] = "replace"
     replace_flags: dict[str, str] = {}
     precompile: Texts = ()
+    stand_in_headers: str | None = None
     left_out_functions: Pattern | None = None
     # The wheel
     abi3: bool = False
@@ -136,13 +147,15 @@ class Rule(BuildConfig):
 
 
 class Option(Model):
-    """A choice of some of `values`. In the last two keys, {value} is each one not chosen."""
+    """A choice of some of `values`. In what it leaves out, {value} is each one not chosen."""
 
     description: str = ""
     values: Words
     default: Words | None = None  # None: all of them.
     leaves_out: Texts = ()
     omitted_env: dict[str, str] = {}
+    omitted_defines: dict[str, str] = {}  # A value, and the macro that turns it off.
+    for_model: dict[str, Annotated[str, _parsed_by(_model_condition)]] = {}
     at_least_one: bool = False
     versions: dict[str, Specifier] = {}  # The package's versions that have a value, if not all.
 
@@ -150,7 +163,9 @@ class Option(Model):
     def _values_can_be_chosen(self) -> "Option":
         if not all(re.fullmatch(r"(?!none$)[a-z0-9][a-z0-9_.-]*", each) for each in self.values):
             raise ValueError("Write each value as one word in lower case, other than `none`")
-        if unknown := {*self.defaults, *self.versions} - {*self.values}:
+        if unknown := {*self.defaults, *self.versions, *self.omitted_defines, *self.for_model} - {
+            *self.values
+        }:
             raise ValueError(f"Add {', '.join(sorted(unknown))} to `values`")
         return self
 
@@ -166,6 +181,14 @@ class Pairing(Model):
     package: str
     accepts: Specifier
     labels: bool = True  # False: a label on the newest accepted version sorts above it.
+
+
+class Proof(Model):
+    """How far a recipe was tried, and on what."""
+
+    level: Literal["gpu", "imported", "read"]
+    of: str  # The source and the target.
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -202,12 +225,14 @@ class Recipe(BuildConfig):
     name: Annotated[str, _parsed_by(_package_name)]
     description: str = ""
     aliases: Words = ()
-    git: str | None = None
+    license: str | None = None  # The package's, as an SPDX expression.
+    git: Annotated[str, AfterValidator(urls.take_login)] | None = None
     variants: dict[str, Variant] = {}  # The first is the default.
     options: dict[str, Option] = {}
     rules: tuple[Rule, ...] = ()
     conflicts: Texts = ()
     pairings: tuple[Pairing, ...] = ()
+    proofs: tuple[Proof, ...] = ()
     folder: Path | None = None  # This and the file's text are set by loading.
     text: str = ""
 
@@ -298,7 +323,8 @@ def load_recipe(path: Path) -> Recipe:
     """`path` is a recipe file, or a folder with a recipe.toml."""
     file = path / "recipe.toml" if path.is_dir() else path
     data = {"name": file.resolve().parent.name, **documents.read_toml(file)}
-    loaded = {"folder": file.resolve().parent, "text": files.read_text(file)}
+    # The text goes into each wheel's provenance, so no login may stay in it.
+    loaded = {"folder": file.resolve().parent, "text": urls.take_login(files.read_text(file))}
     return documents.validate(Recipe, {**data, **loaded}, file)
 
 
@@ -320,5 +346,5 @@ def find_recipe(name: str, project: Path) -> Recipe:
     recipes = {each: recipe for recipe in all_recipes(project) for each in recipe.names()}
     if wanted not in recipes:
         fix = f"{documents.suggestion(wanted, recipes)} A git URL or a path needs no recipe."
-        raise InputError(f"there is no recipe named {name!r}", fix)
+        raise NoSuchRecipe(f"there is no recipe named {name!r}", fix)
     return recipes[wanted]

@@ -8,14 +8,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from wheelfactory import urls
 from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError
-from wheelfactory.process import redact
 from wheelfactory.spec import documents
 from wheelfactory.spec.archs import parse_archs
 from wheelfactory.spec.documents import Model, Words
+from wheelfactory.spec.image import ImageSettings
 from wheelfactory.spec.index import IndexSettings
 from wheelfactory.spec.label import DEFAULT_TEMPLATE, parse_template
+from wheelfactory.spec.runner import Runner
 from wheelfactory.spec.target import (
     parse_cuda,
     parse_glibc,
@@ -65,6 +67,21 @@ def _text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool) else value
 
 
+def _split_packages(value: Any) -> Any:
+    """`a,b` is two packages, but `a>=1,<2` and `a[x,y]` are one each."""
+    if not isinstance(value, str):
+        return value
+    words = re.split(r",(?!\s*[<>=!~]|[^\[]*\])", urls.take_login(value))
+    return [word.strip() for word in words if word.strip()]
+
+
+def _without_logins(variables: dict[str, str]) -> dict[str, str]:
+    """They are recorded in the wheel, and a build has no network in which to use a login."""
+    return {name: urls.take_login(value) for name, value in variables.items()}
+
+
+Url = Annotated[str, AfterValidator(urls.take_login)]
+Packages = Annotated[tuple[str, ...], BeforeValidator(_split_packages), _each(urls.take_login)]
 Size = Annotated[int, BeforeValidator(parse_size)]
 Pairs = Annotated[dict[str, str], BeforeValidator(_pairs)]
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
@@ -76,7 +93,7 @@ Texts = Annotated[tuple[str, ...], OneOrMore]  # Unlike Words, never split at a 
 class Axes(Model):
     """The lists that span a matrix. An `[[exclude]]` table matches on them."""
 
-    packages: Words = ()
+    packages: Packages = ()
     python: Annotated[Words, _each(parse_python)] = ()
     cuda: Annotated[Words, _each(parse_cuda)] = ()
     torch: Annotated[Words, _each(parse_version)] = ()
@@ -90,19 +107,21 @@ class Selection(Axes):
     githash: str | None = None
     ref: str | None = None
     version: Annotated[str, AfterValidator(parse_version)] | None = None
-    source: str | None = None
+    source: Url | None = None
     framework: Annotated[Words, _each(str.lower)] = ()
     arch: Annotated[Words, AfterValidator(_archs)] = ()
     glibc: Annotated[str, AfterValidator(parse_glibc)] | None = None
     match: str | None = None
     base_image: str | None = None
     toolchain: Annotated[Literal["conda", "system"], Lower] = "conda"
-    patch: Words = ()
+    patch: Annotated[Words, _each(urls.take_login)] = ()
     option: Pairs = {}
-    env: Pairs = {}
+    env: Annotated[Pairs, AfterValidator(_without_logins)] = {}
     revision: int = Field(default=0, ge=0)
     debug_info: bool = False
-    with_: Texts = Field(default=(), alias="with")  # More build requirements.
+    with_: Annotated[Texts, _each(urls.take_login)] = Field(
+        default=(), alias="with"
+    )  # More build requirements.
     conda: Texts = ()  # More conda-forge packages.
     for_model: Paths = ()
 
@@ -122,7 +141,7 @@ class Settings(Selection):
     plain: bool = False  # Turn every speed-up off.
     builder: Annotated[Literal["auto", "podman", "docker", "local"], Lower] = "auto"
     sandbox: bool = True
-    torch_index: str | None = None
+    torch_index: Url | None = None
     jobs: int | None = Field(default=None, ge=1)
     memory: Size | None = None
     ray: str | None = None
@@ -130,12 +149,14 @@ class Settings(Selection):
     out: Path = Path("wheelhouse")
     cache_dir: Path | None = None
     cache_size: Size = 50 * 2**30
-    cache_remote: str | None = None
+    cache_remote: Url | None = None
     offline: bool = False
-    to: str | None = None
+    to: Url | None = None
     sign: str | None = None  # A PEM file, or a KMS key's URI.
     trust: Texts = ()  # Public keys.
     indexes: dict[str, IndexSettings] = {}
+    image: ImageSettings | None = None
+    runner: tuple[Runner, ...] = ()
     project: Path = Path()  # The folder of wheelfactory.toml, else the current one.
     origins: dict[str, str] = {}
 
@@ -149,18 +170,39 @@ class Settings(Selection):
     def describe(self) -> list[str]:
         """A line for each value that is not a default, with where it came from."""
         return [
-            redact(f"{key.replace('_', '-')} = {self._shown(key)}  ({origin})")
+            f"{_spelled(key)} = {self._shown(key)}  ({origin})"
             for key, origin in self.origins.items()
         ]
 
+    def describe_briefly(self) -> str:
+        """The keys that were set, by origin, on one line. The user has just typed the flags."""
+        by_origin: dict[str, list[str]] = {}
+        for key, origin in self.origins.items():
+            if origin != "command line":
+                by_origin.setdefault(origin, []).append(_spelled(key))
+        return "; ".join(f"{_first_few(keys)} from {origin}" for origin, keys in by_origin.items())
+
     def _shown(self, key: str) -> str:
         value = getattr(self, key)
-        if key in ("exclude", "include"):
+        if key == "image":
+            return "a table"
+        if key in ("exclude", "include", "runner"):
             return f"{len(value)} rules"
         if key == "option":
             return " ".join(f"{name}={each}" for name, each in value.items())
         # Of a table such as `env`, only the names: values stay out of logs.
         return ", ".join(map(str, value)) if isinstance(value, tuple | dict) else str(value)
+
+
+def _spelled(key: str) -> str:
+    """As files and flags have it. The field `with_` has an underscore only for Python's sake."""
+    return key.rstrip("_").replace("_", "-")
+
+
+def _first_few(keys: list[str]) -> str:
+    if len(keys) <= 5:
+        return ", ".join(keys)
+    return f"{', '.join(keys[:4])} and {len(keys) - 4} more"
 
 
 KEYS = tuple(key for key in Settings.model_fields if key not in ("format", "project", "origins"))

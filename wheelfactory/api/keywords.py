@@ -1,5 +1,6 @@
 """Keyword arguments are the keys of wheelfactory.toml, with underscores."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,12 @@ def settings_for(settings: Settings | None, keywords: Mapping[str, Any]) -> Sett
 
     `config` names the settings file, and `no_matrix` ignores the matrix in it.
     """
-    given = {key: value for key, value in keywords.items() if value not in (None, (), [])}
+    given = {}
+    for key, value in keywords.items():
+        if isinstance(value, os.PathLike):
+            given[key] = os.fspath(value)  # Some keys, such as `to`, hold a path or a URL.
+        elif value not in (None, (), []):
+            given[key] = value
     if settings:
         if given:
             cause = f"both `settings` and {', '.join(given)} were given"

@@ -17,6 +17,7 @@ from collections.abc import Sequence
 from wheelfactory import __version__
 from wheelfactory.cli.log import add_verbosity_flags, show_log
 from wheelfactory.errors import InputError, WheelfactoryError
+from wheelfactory.urls import redact
 
 COMMANDS = {
     "From a commit to pip install": {
@@ -101,7 +102,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (WheelfactoryError, OSError) as error:
         if os.environ.get("WHEELFACTORY_TRACEBACK"):
             raise
-        from wheelfactory.process import redact
-
         print(redact(f"error: {error}"), file=sys.stderr)
         return getattr(error, "exit_code", 1)

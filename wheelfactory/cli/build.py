@@ -1,15 +1,18 @@
-import argparse
-import contextlib
-from typing import TYPE_CHECKING
+"""wheelfactory build"""
 
+import argparse
+import logging
+
+from wheelfactory import api
+from wheelfactory.api.building import check_publishable, run_plan
+from wheelfactory.ci.summary import Summary
 from wheelfactory.cli.build_flags import add_selection_flags
+from wheelfactory.cli.build_progress import build_progress
 from wheelfactory.cli.common import print_json, settings_from
 from wheelfactory.cli.plan import print_items
+from wheelfactory.spec.settings import Settings
 
-if TYPE_CHECKING:
-    from wheelfactory.indexes import Index
-    from wheelfactory.planning.plan import Item
-    from wheelfactory.spec.settings import Settings
+log = logging.getLogger(__name__)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,54 +26,54 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory.ci.summary import Summary
-    from wheelfactory.indexes import open_index
-    from wheelfactory.planning.plan import plan
-
     settings = settings_from(args)
     summary = Summary(settings)
-    with contextlib.nullcontext() if args.dry_run else summary.kept():
-        index = open_index(None, settings) if args.publish else None
-        items = summary.items = plan(settings)
-        if index:
-            _check_publishable(items, index)
-        if not args.dry_run and any(item.status == "to build" for item in items):
-            summary.write()
-            items = summary.items = _build(items, settings)
+    if args.dry_run:
+        _plan(args, settings, summary)
         if not args.json:
-            print_items(items)
-        here = [item.wheel for item in items if item.wheel and item.status != "on index"]
-        if index and here and not args.dry_run:
-            from wheelfactory.cli.publish import print_install_lines, publish_wheels
+            print_items(summary.items)
+    else:
+        with summary.kept():
+            _plan(args, settings, summary)
+            _build(args, settings, summary)
 
-            summary.published = publish_wheels(list(dict.fromkeys(here)), index, settings.cache)
-            if not args.json:
-                print_install_lines(summary.published)
-    report = summary.published
     if args.json:
-        rows = [item.to_json() for item in items]
-        print_json({"builds": rows, **({"published": report} if report else {})})
-    code = min((item.exit_code for item in items if item.exit_code), default=0)
-    return code or int(bool(report and not report["ok"]))
+        result: dict[str, object] = {"builds": [item.to_json() for item in summary.items]}
+        if summary.published:
+            result["published"] = summary.published
+        print_json(result)
+    if failures := [item.exit_code for item in summary.items if item.exit_code]:
+        return min(failures)
+    if summary.published and not summary.published["ok"]:
+        return 1
+    return 0
 
 
-def _build(items: "list[Item]", settings: "Settings") -> "list[Item]":
-    from wheelfactory import cluster, runner
-    from wheelfactory.cli.build_progress import build_progress
-
-    with build_progress() as on_progress:
-        if settings.ray:
-            return cluster.run(items, settings, on_progress=on_progress)
-        return runner.run(items, settings, on_progress=on_progress)
+def _plan(args: argparse.Namespace, settings: Settings, summary: Summary) -> None:
+    summary.items = api.plan(settings=settings)
+    if args.publish:
+        check_publishable(summary.items, settings)
 
 
-def _check_publishable(items: "list[Item]", index: "Index") -> None:
-    from wheelfactory.errors import InputError
-    from wheelfactory.indexes import IndexFile
+def _build(args: argparse.Namespace, settings: Settings, summary: Summary) -> None:
+    if any(item.status == "to build" for item in summary.items):
+        summary.write()  # It says "failed" until the run ends, so it is true after a kill.
+        with build_progress() as progress:
+            summary.items = run_plan(summary.items, settings, progress)
+    if not args.json:
+        print_items(summary.items)
+    wheels = [item.wheel for item in summary.items if item.wheel and item.status != "on index"]
+    if not wheels:
+        return
+    if not args.publish:
+        log.info("next: wheelfactory publish")
+        return
+    # Uploading takes longer to import than a run with nothing to build takes in all.
+    from wheelfactory.cli.publish import print_install_lines
+    from wheelfactory.cli.upload_progress import upload_progress
 
-    for build in (item.build for item in items if item.build and item.status != "on index"):
-        if build.provenance.source.dirty:
-            raise InputError("a --dirty wheel cannot be published", "Commit the changes first.")
-        name = build.expected_name.replace("-*_", "-linux_").replace("*", "0")
-        index.check_accepts(IndexFile(name, channel=build.target.channel))
-    index.check_upload_access()
+    with upload_progress() as sent:
+        report = api.publish(*dict.fromkeys(wheels), progress=sent, settings=settings)
+    summary.published = report.to_json()
+    if not args.json:
+        print_install_lines(summary.published)

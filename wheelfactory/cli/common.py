@@ -26,8 +26,11 @@ def settings_from(args: argparse.Namespace) -> "Settings":
     from wheelfactory.spec.settings import load_settings
 
     settings = load_settings(vars(args), args.config)
-    for line in settings.describe():
-        say(f"setting: {line}")
+    if log.isEnabledFor(logging.DEBUG):
+        for line in settings.describe():
+            log.debug("setting: %s", line)
+    elif brief := settings.describe_briefly():
+        log.info("settings: %s (-v shows them)", brief)
     return settings
 
 

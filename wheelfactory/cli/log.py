@@ -4,7 +4,7 @@ import argparse
 import logging
 import sys
 
-from wheelfactory.process import redact
+from wheelfactory.urls import redact
 
 PREFIXES = {logging.WARNING: "warning: ", logging.ERROR: "error: "}
 

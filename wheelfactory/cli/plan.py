@@ -1,12 +1,16 @@
+"""wheelfactory plan"""
+
 import argparse
 import json
-from typing import TYPE_CHECKING
+import logging
 
+from wheelfactory import api
+from wheelfactory.api.building import BuildResult
+from wheelfactory.ci.github import matrix
 from wheelfactory.cli.build_flags import add_selection_flags
-from wheelfactory.cli.common import print_json, print_table, say, settings_from
+from wheelfactory.cli.common import print_json, print_table, settings_from
 
-if TYPE_CHECKING:
-    from wheelfactory.planning.plan import Item
+log = logging.getLogger(__name__)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,29 +19,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory.planning.plan import plan
-
     settings = settings_from(args)
-    items = plan(settings)
+    items = api.plan(settings=settings)
     if args.shown_as == "json":
         print_json({"builds": [item.to_json() for item in items]})
     elif args.shown_as == "github":
-        from wheelfactory.ci.github import matrix
-
         for item in items:
             if item.status in ("failed", "skipped"):
-                say(f"{item.status}: {item.title}: {item.reason}")
+                log.warning("%s: %s: %s", item.status, item.title, item.reason)
         print(json.dumps(matrix(items, settings, args.config)))  # One line, for $GITHUB_OUTPUT.
     else:
         print_items(items)
-    return max(item.exit_code for item in items)
+    return max((item.exit_code for item in items), default=0)
 
 
-def print_items(items: "list[Item]") -> None:
-    def detail(item: "Item") -> str:
-        reason = " ".join(item.reason.splitlines()[:2])
-        if item.wheel:
-            return f"{item.wheel} {reason}"
-        return reason or (item.build.expected_name if item.build else "")
+def print_items(items: list[BuildResult]) -> None:
+    rows = [[item.title, item.status, _detail(item)] for item in items]
+    print_table(["BUILD", "STATUS", "WHEEL"], rows)
 
-    print_table(["BUILD", "STATUS", "WHEEL"], [[i.title, i.status, detail(i)] for i in items])
+
+def _detail(item: BuildResult) -> str:
+    reason = " ".join(item.reason.splitlines()[:2])
+    if item.wheel:
+        return f"{item.wheel} {reason}"
+    if reason or not item.build:
+        return reason
+    return item.build.expected_name

@@ -1,0 +1,76 @@
+"""Plan and build wheels."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from wheelfactory.api.keywords import settings_for
+from wheelfactory.errors import InputError
+from wheelfactory.indexes import IndexFile, open_index
+from wheelfactory.planning import plan as planning
+from wheelfactory.progress import OnProgress
+from wheelfactory.spec.settings import Settings
+
+BuildResult = planning.Item
+
+
+def plan(
+    *packages: str | Path, settings: Settings | None = None, **keywords: Any
+) -> list[BuildResult]:
+    """Say what `build` would do, and what is already there. Nothing is compiled.
+
+    :param packages: What the command takes as TARGET. With none, those of the settings.
+    :param keywords: Keys of wheelfactory.toml, such as `python=["3.11", "3.12"]` or `arch="90"`.
+    :raises InputError: A setting cannot be used, or the only combination cannot be built.
+    """
+    names = [os.fspath(package) for package in packages]
+    settings = settings_for(settings, {"packages": names, **keywords})
+    return planning.plan(settings)
+
+
+def build(
+    *packages: str | Path,
+    progress: OnProgress | None = None,
+    settings: Settings | None = None,
+    **keywords: Any,
+) -> list[BuildResult]:
+    """Compile, label and verify each wheel that is not in the wheelhouse or on the index.
+
+    :param packages: What the command takes as TARGET. With none, those of the settings.
+    :param progress: Called with the running builds, at each step and twice a second.
+    :param keywords: Keys of wheelfactory.toml, such as `python=["3.11", "3.12"]` or `arch="90"`.
+    :raises InputError: As for `plan`. Nothing was compiled.
+
+    A build that fails stops no other and raises nothing: its result has the status "failed".
+    """
+    names = [os.fspath(package) for package in packages]
+    settings = settings_for(settings, {"packages": names, **keywords})
+    return run_plan(plan(settings=settings), settings, progress)
+
+
+def run_plan(
+    planned: list[BuildResult], settings: Settings, progress: OnProgress | None = None
+) -> list[BuildResult]:
+    """The rows of a plan again, once those that were "to build" have been built."""
+    if not any(item.status == "to build" for item in planned):
+        return planned
+    # The compilers' side takes longer to import than a run with nothing to build takes in all.
+    from wheelfactory import cluster, runner
+
+    if settings.ray:
+        return cluster.run(planned, settings, on_progress=progress)
+    return runner.run(planned, settings, on_progress=progress)
+
+
+def check_publishable(planned: list[BuildResult], settings: Settings) -> None:
+    """Raise now what `publish` would raise only after the compile."""
+    index = open_index(None, settings)
+    for item in planned:
+        if not item.build or item.status == "on index":
+            continue
+        if item.build.provenance.source.dirty:
+            raise InputError("a --dirty wheel cannot be published", "Commit the changes first.")
+        # The wildcards stand for what only the compile can tell, which no index's rule looks at.
+        name = item.build.expected_name.replace("-*_", "-linux_").replace("*", "0")
+        index.check_accepts(IndexFile(name, channel=item.build.target.channel))
+    index.check_upload_access()

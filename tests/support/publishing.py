@@ -11,12 +11,14 @@ from urllib.parse import unquote, urljoin
 
 from pypi_simple import ProjectPage
 
-from tests.support.wheels import make_provenance, make_wheel
+from tests.support.wheels import make_provenance, make_wheel, passing_report
 from wheelfactory.indexes import open_index
 from wheelfactory.spec.label import DEFAULT_TEMPLATE, make_label
 from wheelfactory.spec.provenance import SourceRecord
 from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import Framework, Target
+from wheelfactory.wheels.report import SMOKE_TEST, Check
+from wheelfactory.wheels.statement import write_statement
 
 FIRST_DAY = 1768383000
 
@@ -57,6 +59,14 @@ def built(
     )
     full = "+".join(filter(None, [version, label.local]))
     return make_wheel(folder, name, full, provenance=provenance, build_tag=label.build_tag, **wheel)
+
+
+def record_gpu_result(wheel, status):
+    """Leave the statement that `verify --gpu` would."""
+    report = passing_report(wheel)
+    checks = [each for each in report.checks if each.name != SMOKE_TEST]
+    checks.append(Check(name=SMOKE_TEST, status=status, summary="on sm_90"))
+    write_statement(wheel, report.model_copy(update={"checks": tuple(checks)}))
 
 
 def version_of(wheel):

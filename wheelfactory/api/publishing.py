@@ -1,6 +1,7 @@
 """Put wheels on an index."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from wheelfactory.api.keywords import settings_for
 from wheelfactory.indexes import open_index
 from wheelfactory.indexes import publish as publishing
 from wheelfactory.indexes.install_lines import InstallLines, lines_for_published
-from wheelfactory.indexes.publish import Progress, Result
+from wheelfactory.indexes.transfers import Progress, Result
 from wheelfactory.spec.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -37,9 +38,19 @@ class PublishReport:
         }
 
 
+def key_settings(
+    sign: str | Path | None, trust: str | Path | Sequence[str | Path]
+) -> dict[str, Any]:
+    """The settings hold keys as text, since a key may be a URI."""
+    trusted = [trust] if isinstance(trust, str | Path) else trust
+    return {"sign": sign and str(sign), "trust": [str(each) for each in trusted]}
+
+
 def publish(
     *wheels: str | Path,
     to: str | Path | None = None,
+    sign: str | Path | None = None,
+    trust: str | Path | Sequence[str | Path] = (),
     dry_run: bool = False,
     progress: Progress | None = None,
     settings: Settings | None = None,
@@ -49,6 +60,8 @@ def publish(
 
     :param wheels: Wheels, or folders of them. With none, the wheelhouse (`out`).
     :param to: An index's name, URL or folder. The default is that of the settings.
+    :param sign: The key that signs each statement: a PEM file, or a KMS key's URI.
+    :param trust: Public keys. A wheel that none of them has signed gets a warning.
     :param dry_run: Make the checks, and send nothing.
     :param progress: Called, from several threads, with a wheel and the bytes sent so far.
     :raises InputError: A wheel or the index cannot be used. Nothing was sent.
@@ -57,11 +70,13 @@ def publish(
 
     An upload that fails on the way raises nothing: its result has the status "failed".
     """
-    settings = settings_for(settings, keywords)
+    settings = settings_for(settings, {**keywords, **key_settings(sign, trust)})
     paths = publishing.find_wheels([Path(each) for each in wheels] or [settings.out])
     index = open_index(str(to) if to else None, settings)
     log.info("%s %s", "checking against" if dry_run else "publishing to", index)
-    results = publishing.publish(paths, index, settings.cache, dry_run=dry_run, progress=progress)
+    results = publishing.publish(
+        paths, index, settings.cache, dry_run=dry_run, progress=progress, settings=settings
+    )
     for result in results:
         log.info("%s: %s", result.status, result.file.filename)
         if result.error:

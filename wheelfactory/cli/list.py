@@ -41,10 +41,12 @@ def _row(file: "IndexFile") -> list[str]:
     reason = "".join(filter(str.isprintable, file.yank_reason))
     notes = {
         f"yanked: {reason}" if reason else "yanked": file.yanked,
+        f"failed {', '.join(file.failed)}": bool(file.failed),
         "patched": file.patched,
         "reduced": file.reduced,
         "channel only": file.channel_only,
         "passed on a GPU": file.gpu_passed,
+        "signed": bool(file.signers),
     }
     return [
         f"{file.project}=={file.version}",

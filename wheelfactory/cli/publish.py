@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from wheelfactory.api.publishing import PublishReport, publish
 from wheelfactory.cli.common import add_settings_flags, print_json, say, settings_from
+from wheelfactory.cli.signing_flags import add_sign_flag
 from wheelfactory.cli.upload_progress import upload_progress
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add_index_flag(parser)
     parser.add_argument("--out", metavar="DIR", help="the wheelhouse, used when no WHEEL is named")
+    add_sign_flag(parser)
     parser.add_argument("--dry-run", action="store_true", help="check, and send nothing")
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
     add_settings_flags(parser)

@@ -11,7 +11,7 @@ from wheelfactory.cli.common import say
 
 if TYPE_CHECKING:
     from wheelfactory.indexes import IndexFile
-    from wheelfactory.indexes.publish import Progress
+    from wheelfactory.indexes.transfers import Progress
 
 LINE_SECONDS = 3.0
 

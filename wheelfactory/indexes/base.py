@@ -1,110 +1,31 @@
-"""What every kind of index offers, and what it knows of a wheel."""
+"""What every kind of index offers."""
 
-import functools
-import re
+import logging
+import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-from packaging.tags import Tag
-from packaging.utils import canonicalize_name, parse_wheel_filename
+from typing import TYPE_CHECKING, NamedTuple
 
 from wheelfactory import files
-from wheelfactory.errors import InputError, PublishError
+from wheelfactory.errors import PublishError
+from wheelfactory.indexes.components import Component, components_of
+from wheelfactory.indexes.index_file import IndexFile
 from wheelfactory.spec.index import IndexSettings
 from wheelfactory.spec.provenance import Provenance
-from wheelfactory.spec.target import Target
-from wheelfactory.wheels.archive import Wheel
-from wheelfactory.wheels.statement import statement_path
+from wheelfactory.wheels import signatures
+from wheelfactory.wheels.archive import Wheel, read_wheel
+from wheelfactory.wheels.signatures import UntrustedError
+from wheelfactory.wheels.statement import Statement, dump_statement, statement_path
 
-if TYPE_CHECKING:  # A look-up in a folder does not wait for httpx.
+if TYPE_CHECKING:  # A look-up in a folder waits for no HTTP or cryptography library.
     from wheelfactory.indexes.client import Client
+    from wheelfactory.wheels.keys import TrustedKeys
 
-CHANNEL = re.compile(r"(cpu|cu\d+)(-[a-z]+[\d.]+)*")
+log = logging.getLogger(__name__)
+
 Advance = Callable[[int], object]
 """Told how many bytes of a wheel have been sent so far."""
-_targets: dict[str, Target] = {}  # Thousands of wheels share a few, and each is slow to validate.
-
-
-@functools.cache
-def project_name(name: str) -> str:
-    """The normalised name, which is safe in a path and in a URL."""
-    if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?", name):
-        raise InputError(f"{name!r} is not a package name", "Give the name without a version.")
-    return canonicalize_name(name)
-
-
-def check_channel(channel: str) -> None:
-    if not CHANNEL.fullmatch(channel):
-        raise InputError(f"{channel!r} is not a channel", "Write it like cu130-torch2.11.")
-
-
-class IndexFile(NamedTuple):
-    """One wheel. The fields from `channel` on are set where the index holds its provenance."""
-
-    filename: str
-    url: str = ""
-    sha256: str | None = None
-    size: int | None = None
-    requires_python: str | None = None
-    upload_time: str | None = None
-    yanked: bool = False
-    yank_reason: str = ""
-    metadata_sha256: str | None = None
-    checks: Sequence[str] = ()  # The names of those that it passed.
-    gpu_passed: bool = False
-    channel: str | None = None
-    package: str | None = None  # The recipe's name.
-    digest: str | None = None
-    revision: int = 0
-    commit: str | None = None
-    commit_time: int = 0
-    ref: str | None = None
-    patched: bool = False
-    variant: str | None = None
-    options: Mapping[str, str] = {}
-    reduced: bool | None = None  # None: not known.
-    target_fields: Mapping[str, Any] | None = None
-
-    @property
-    def project(self) -> str:
-        return project_name(self.filename.partition("-")[0])
-
-    @property
-    def version(self) -> str:
-        return self.filename.split("-")[1]
-
-    @property
-    def tags(self) -> frozenset[Tag]:
-        return parse_wheel_filename(self.filename)[3]
-
-    @property
-    def target(self) -> Target | None:
-        if not self.target_fields:
-            return None
-        key = repr(self.target_fields)
-        if key not in _targets:
-            _targets[key] = Target.model_validate(self.target_fields)
-        return _targets[key]
-
-    @property
-    def build(self) -> tuple[int, str] | None:
-        """The revision and the digest, where the build tag carries them in place of the label."""
-        if self.filename.count("-") != 5:
-            return None
-        match = re.fullmatch(r"(\d+)x([0-9a-f]{6})", self.filename.split("-")[2])
-        return (int(match[1]), match[2]) if match else None
-
-    @property
-    def channel_only(self) -> bool:
-        """Whether its version cannot tell it from other builds, so that only a hash pins it."""
-        return self.build is not None
-
-    def to_json(self) -> dict[str, Any]:
-        fields = self._asdict()
-        fields["target"] = fields.pop("target_fields")
-        return {"project": self.project, "version": self.version, **fields}
 
 
 class Upload(NamedTuple):
@@ -112,17 +33,22 @@ class Upload(NamedTuple):
 
     wheel: Wheel
     file: IndexFile
+    statement: Statement | None = None
+    envelopes: tuple[bytes, ...] = ()  # Signed statements.
 
 
 class Index(ABC):
     """`channel=None` means the root that is not tied to one target."""
 
     client: "Client | None" = None  # Set where the index is read over HTTP.
+    trust: "TrustedKeys | None" = None  # If set, only wheels that they signed are to be taken.
+    has_catalog = True  # Whether it can record what the simple API cannot, such as checks.
 
     def __init__(self, name: str, config: IndexSettings, location: str) -> None:
         self.name = name  # In wheelfactory.toml; empty for a bare URL or folder.
         self.config = config
         self.location = location  # Holds no credentials.
+        self._refusals: dict[tuple[str, str | None], str] = {}
 
     def __str__(self) -> str:
         return self.location
@@ -147,6 +73,18 @@ class Index(ABC):
         """The whole record, without downloading the wheel. None where the index has none."""
 
     @abstractmethod
+    def statement(self, file: IndexFile) -> Statement | None:
+        """The unsigned statement, where the index has one about these bytes."""
+
+    @abstractmethod
+    def envelopes(self, file: IndexFile) -> list[bytes]:
+        """The signed statements, whoever signed them."""
+
+    @abstractmethod
+    def metadata(self, file: IndexFile) -> bytes | None:
+        """The wheel's METADATA file, where that can be had without the wheel."""
+
+    @abstractmethod
     def check_upload_access(self) -> None:
         """Raise if an upload would be turned away. Nothing is published."""
 
@@ -158,7 +96,7 @@ class Index(ABC):
     def _fetch(self, file: IndexFile, path: Path) -> None: ...
 
     @abstractmethod
-    def _statement(self, file: IndexFile) -> bytes | None: ...
+    def _components(self, file: IndexFile) -> list[Component] | None: ...
 
     def taken(self, project: str) -> Sequence[IndexFile]:
         """What a new wheel could clash with. It may lack URLs, which are slow to make in bulk."""
@@ -171,17 +109,84 @@ class Index(ABC):
         """The flags with which pip and uv find a project here."""
         return ["--extra-index-url", self.simple_url(channel)]
 
+    def refusal(self, file: IndexFile) -> str:
+        """Why the trusted keys rule a wheel out, or "" if they do not, or if there are none.
+
+        This costs a request, so ask only about a wheel that is about to be taken. Each wheel that
+        is refused is named in a warning, once.
+        """
+        if not self.trust:
+            return ""
+        key = (file.filename, file.sha256)
+        if key not in self._refusals:
+            try:
+                self.trusted_statement(file)
+                self._refusals[key] = ""
+            except UntrustedError as error:
+                self._refusals[key] = error.reason
+                log.warning("%s", error.cause)
+        return self._refusals[key]
+
+    def trusted_statement(self, file: IndexFile) -> Statement | None:
+        """The passing statement that a trusted key signed. None if no key is trusted.
+
+        Raises UntrustedError if there is no such statement.
+        """
+        if not self.trust:
+            return None
+        if not file.sha256:
+            with tempfile.TemporaryDirectory(prefix="wheelfactory-") as folder:
+                file = self._fetch_checked(file, Path(folder, "wheel"))
+        name, sha256 = file.filename, file.sha256 or ""
+        statement = signatures.trusted_statement(name, sha256, self.envelopes(file), self.trust)
+        if not statement.passed:
+            checks = ", ".join(signatures.failed_checks(statement)) or "verification"
+            reason = f"its signed statement says that it failed {checks}"
+            raise UntrustedError(name, reason, "Supersede it with --revision.")
+        # Else whoever can write to the index could pass a signed wheel off as another commit's.
+        if file.digest and statement.run.get("inputs", file.inputs) != file.inputs:
+            reason = "the index gives it another commit, channel or options than were signed"
+            raise UntrustedError(name, reason, "Find out who changed the index's catalog.")
+        return statement
+
     def download(self, file: IndexFile, folder: Path) -> Path:
-        """Fetch a wheel and check its hash. Its statement comes too, if the index has it."""
+        """Fetch a wheel and check its hash. Its statement and signatures come too.
+
+        Raises UntrustedError, and leaves no file, if the trusted keys rule the wheel out.
+        """
         path = folder / Path(file.filename).name
-        if not (path.is_file() and files.sha256(path) == file.sha256):
-            with files.atomic(path) as partial:
-                self._fetch(file, partial)
-                if file.sha256 and files.sha256(partial) != file.sha256:
-                    raise PublishError(
-                        f"{file.filename} from {self} does not have the hash that is listed",
-                        "Try again. If it stays so, publish a new --revision.",
-                    )
-        if statement := self._statement(file):
-            files.write(statement_path(path), statement)
+        if path.is_file() and files.sha256(path) == file.sha256:
+            self._fetch_papers(file, path)
+            return path
+        with files.atomic(path) as partial:
+            self._fetch_papers(self._fetch_checked(file, partial), path)
         return path
+
+    def components(self, file: IndexFile) -> list[Component]:
+        """What a wheel holds and what built it. If the index has no list, the wheel is fetched."""
+        listed = self._components(file)
+        if listed is not None:
+            return listed
+        log.info("fetching %s, to see what it holds", file.filename)
+        with tempfile.TemporaryDirectory(prefix="wheelfactory-") as folder:
+            path = Path(folder, Path(file.filename).name)
+            self._fetch_checked(file, path)
+            return components_of(read_wheel(path))
+
+    def _fetch_checked(self, file: IndexFile, path: Path) -> IndexFile:
+        """Returns the entry with its hash, which not every registry lists."""
+        self._fetch(file, path)
+        sha256 = files.sha256(path)
+        if file.sha256 not in (None, sha256):
+            raise PublishError(
+                f"{file.filename} from {self} does not have the hash that is listed",
+                "Try again. If it stays so, publish a new --revision.",
+            )
+        return file._replace(sha256=sha256)
+
+    def _fetch_papers(self, file: IndexFile, path: Path) -> None:
+        statement = self.trusted_statement(file) or self.statement(file)
+        if statement:
+            files.write(statement_path(path), dump_statement(statement))
+        if envelopes := self.envelopes(file):
+            files.write(signatures.bundle_path(path), signatures.join_bundle(envelopes))

@@ -5,7 +5,8 @@ The cloud libraries are optional, so each is imported where it is used.
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from wheelfactory.indexes.base import Advance
 from wheelfactory.indexes.stores import CHUNK, CONTENT_TYPES, Change, Store
 
 UPDATE_ATTEMPTS = 13
+DELETES_AT_ONCE = 16
 PART_SIZE = 8 * 2**20
 NO_LIMIT = timedelta(days=7)  # The library insists on a limit for a whole transfer.
 
@@ -64,6 +66,10 @@ class BucketStore(Store):
         with self._explained("delete from"), contextlib.suppress(FileNotFoundError):
             if not _gets_through(partial(self._store.delete, key)):
                 self._store.delete(key)
+
+    def delete_all(self, keys: Sequence[str]) -> None:
+        with ThreadPoolExecutor(DELETES_AT_ONCE) as pool:
+            list(pool.map(self.delete, keys))
 
     def check_writable(self) -> None:
         """Also prove that a stale write is refused: some S3 look-alikes ignore the condition."""

@@ -8,18 +8,18 @@ import copy
 import json
 import time
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
 
 from wheelfactory.errors import InputError, PublishError
-from wheelfactory.indexes.base import IndexFile, Upload, project_name
+from wheelfactory.indexes.index_file import IndexFile, project_name
 from wheelfactory.indexes.stores import Store
-from wheelfactory.spec.documents import validate
-from wheelfactory.spec.provenance import Provenance
-from wheelfactory.wheels.statement import statement_path
 
 FORMAT = 1
 OVERVIEW = "catalog.json"
-METADATA, PROVENANCE, STATEMENT = ".metadata", ".provenance.json", ".intoto.json"
+# The first release refuses an entry with a key that it does not know. So what has been added since
+# is kept in a table beside the entries, by hash, and the format is still one that it reads.
+DETAILS = ("source_sha256", "failed", "gpu_summary", "published_by", "signers")
 Document = dict[str, Any]
 UNLISTED: Document = {"serial": 0, "roots": [], "written": 0}
 
@@ -53,66 +53,105 @@ class Record:
         self.changed: dict[str, int] = document.get("changed", {})  # Root to its last serial.
         self.entries: list[Document] = document.get("files", [])
         self.trash: list[str] = document.get("trash", [])  # Unlisted, and still to be deleted.
+        self.details: dict[str, Document] = document.get("details", {})
         self.files = [self._file(entry) for entry in self.entries]
 
     def put(self, file: IndexFile) -> None:
         """Add a wheel, or replace what is known of it."""
         self._touch(file)
-        position = self._position(file)
-        added = self.serial
-        if position is not None:
-            added, self.edited = self.entries[position]["added"], self.serial
-        defaults = IndexFile._field_defaults
-        entry = {k: v for k, v in file._asdict().items() if v != defaults.get(k) and k != "url"}
-        place = slice(len(self.files), None) if position is None else slice(position, position + 1)
-        self.entries[place], self.files[place] = [{**entry, "added": added}], [file]
-        self.trash = [key for key in self.trash if key != key_of(file)]
+        fields = {
+            name: value
+            for name, value in file._asdict().items()
+            if name != "url" and value != IndexFile._field_defaults.get(name)
+        }
+        sha256 = file.sha256 or ""
+        self.details[sha256] = {name: fields.pop(name) for name in DETAILS if name in fields}
+        position = self._positions.get((file.filename, file.sha256))
+        if position is None:
+            self._positions[file.filename, file.sha256] = len(self.files)
+            self.entries.append({**fields, "added": self.serial})
+            self.files.append(file)
+        else:
+            self.entries[position] = {**fields, "added": self.entries[position]["added"]}
+            self.files[position] = file
+            self.edited = self.serial
+        if self.trash:
+            self.trash = [key for key in self.trash if key != key_of(file)]
 
     def drop(self, doomed: Iterable[IndexFile]) -> None:
-        keys = {key_of(file) for file in doomed}
+        """Unlist wheels. Their keys stay in `trash` until their files are deleted."""
+        names = {(file.filename, file.sha256) for file in doomed}
         pairs = list(zip(self.entries, self.files, strict=True))
         self.entries, self.files = [], []
+        dropped = []
         for entry, file in pairs:
-            if key_of(file) in keys:
-                self._touch(file)
-                self.edited = self.serial
-                self.trash.append(key_of(file))
+            if (file.filename, file.sha256) in names:
+                dropped.append(file)
             else:
                 self.entries.append(entry)
                 self.files.append(file)
+        if dropped:
+            self._touch(*dropped)
+            self.edited = self.serial
+            self.trash += map(key_of, dropped)
+            self.__dict__.pop("_positions", None)
 
     def find(self, file: IndexFile) -> IndexFile | None:
-        position = self._position(file)
+        position = self._positions.get((file.filename, file.sha256))
         return None if position is None else self.files[position]
 
     def copy(self) -> "Record":
         other = copy.copy(self)
-        other.changed, other.trash = {**self.changed}, [*self.trash]
-        other.entries, other.files = [*self.entries], [*self.files]
+        other.__dict__.update({name: copy.copy(value) for name, value in vars(self).items()})
         return other
 
     def to_bytes(self) -> bytes:
         fields = {"serial": self.serial, "edited": self.edited, "changed": self.changed}
-        return dump({**fields, "trash": self.trash, "files": self.entries})
+        hashes = {file.sha256 for file in self.files}
+        details = {key: each for key, each in self.details.items() if each and key in hashes}
+        return dump({**fields, "trash": self.trash, "files": self.entries, "details": details})
 
-    def _position(self, file: IndexFile) -> int | None:
-        same = (n for n, each in enumerate(self.files) if each.sha256 == file.sha256)
-        return next((n for n in same if self.files[n].filename == file.filename), None)
+    @cached_property
+    def _positions(self) -> dict[tuple[str, str | None], int]:
+        return {(file.filename, file.sha256): number for number, file in enumerate(self.files)}
 
-    def _touch(self, file: IndexFile) -> None:
+    def _touch(self, *changed: IndexFile) -> None:
         self.serial = next_serial(self.serial)
-        self.changed.update(dict.fromkeys(roots_of(file), self.serial))
+        for file in changed:
+            self.changed.update(dict.fromkeys(roots_of(file), self.serial))
 
-    @staticmethod
-    def _file(entry: Document) -> IndexFile:
+    def _file(self, entry: Document) -> IndexFile:
         fields = dict(entry)
         del fields["added"]
+        for name, value in self.details.get(entry["sha256"], {}).items():
+            if name in DETAILS:  # A later release may know more.
+                fields[name] = value
         return IndexFile(**fields)
 
 
 def dump(document: Document) -> bytes:
     stamped = {"generator": "wheelfactory", "format": FORMAT, **document}
     return json.dumps(stamped, separators=(",", ":"), check_circular=False).encode()
+
+
+def parse(store: Store, key: str, content: bytes | None) -> Document:
+    """One of the index's JSON files. Empty if it is missing."""
+    try:
+        document: Document = {} if content is None else json.loads(content)
+        version = document.get("format", FORMAT)
+    except (ValueError, AttributeError, RecursionError):
+        raise damaged(store, key) from None
+    if version != FORMAT:
+        where = f"{store.location}/{key}"
+        raise InputError(f"{where} has format {version}", "Upgrade wheelfactory to read it.")
+    return document
+
+
+def damaged(store: Store, key: str) -> PublishError:
+    return PublishError(
+        f"{store.location}/{key} is damaged, or was not written by wheelfactory",
+        "Restore it, or move it away and publish the wheels under files/ again.",
+    )
 
 
 def is_ours(content: bytes) -> bool:
@@ -170,8 +209,10 @@ class Catalog:
 
         def apply(content: bytes | None) -> bytes | None:
             known = self._parsed.get(key)
-            same = known and known[0] == content
-            record = known[1].copy() if known and same else self._record(key, content)
+            if known and known[0] == content:
+                record = known[1].copy()
+            else:
+                record = self._record(key, content)
             before = record.serial, list(record.trash)
             edit(record)
             new = None if (record.serial, record.trash) == before else record.to_bytes()
@@ -182,51 +223,17 @@ class Catalog:
         self._parsed[key] = outcome[0]
         return outcome[0][1]
 
-    def store_papers(self, upload: Upload) -> None:
-        """Put the wheel's metadata, provenance and statement where the wheel's key says."""
-        key, wheel = key_of(upload.file), upload.wheel
-        self.store.write(key + METADATA, wheel.metadata_bytes)
-        if wheel.provenance:
-            self.store.write(key + PROVENANCE, wheel.provenance.model_dump_json(indent=2).encode())
-        if (statement := statement_path(wheel.path)).is_file():
-            self.store.write(key + STATEMENT, statement.read_bytes())
-
-    def provenance(self, file: IndexFile) -> Provenance | None:
-        key = key_of(file) + PROVENANCE
-        content = self.store.read(key)
-        return validate(Provenance, self._json(key, content), key) if content else None
-
-    def statement(self, file: IndexFile) -> bytes | None:
-        return self.store.read(key_of(file) + STATEMENT)
-
     def _overview(self, content: bytes | None) -> Document:
-        document = self._json(OVERVIEW, content)
+        document = parse(self.store, OVERVIEW, content)
         if content is not None and not is_ours(content):
-            raise self._damaged(OVERVIEW)
+            raise damaged(self.store, OVERVIEW)
         return {"serial": 0, "projects": {}, **document}
 
     def _record(self, key: str, content: bytes | None) -> Record:
         try:
-            return Record(self._json(key, content))
-        except (TypeError, KeyError, ValueError):
-            raise self._damaged(key) from None
-
-    def _json(self, key: str, content: bytes | None) -> Document:
-        try:
-            document: Document = {} if content is None else json.loads(content)
-            version = document.get("format", FORMAT)
-        except (ValueError, AttributeError):
-            raise self._damaged(key) from None
-        if version != FORMAT:
-            where = f"{self.store.location}/{key}"
-            raise InputError(f"{where} has format {version}", "Upgrade wheelfactory to read it.")
-        return document
-
-    def _damaged(self, key: str) -> PublishError:
-        return PublishError(
-            f"{self.store.location}/{key} is damaged, or was not written by wheelfactory",
-            "Restore it, or move it away and publish the wheels under files/ again.",
-        )
+            return Record(parse(self.store, key, content))
+        except (TypeError, KeyError, ValueError, AttributeError):
+            raise damaged(self.store, key) from None
 
 
 def _record_key(project: str) -> str:

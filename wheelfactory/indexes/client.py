@@ -4,7 +4,7 @@ import math
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -54,10 +54,12 @@ class Client:
             reply = self._send(method, url, fresh, to, body)
         return reply
 
-    def get(self, url: str, *, to: Path | None = None, **options: Any) -> httpx.Response | None:
-        """A page, or with `to` a download. None means 404, and nothing else does."""
+    def get(
+        self, url: str, *, to: Path | None = None, missing: Container[int] = (404,), **options: Any
+    ) -> httpx.Response | None:
+        """A page, or with `to` a download. None means a status in `missing`, and nothing else."""
         reply = self.retry(url, lambda: self.send("GET", url, to=to, **options))
-        if reply.status_code == 404:
+        if reply.status_code in missing:
             return None
         if reply.is_error:
             raise self.refusal(reply, "read")

@@ -2,12 +2,13 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from urllib.parse import quote
 
 from wheelfactory.indexes import artifact_registry
-from wheelfactory.indexes.base import Index, IndexFile
+from wheelfactory.indexes.base import Index
+from wheelfactory.indexes.index_file import IndexFile
 from wheelfactory.indexes.logins import KEYRING, NETRC, VARIABLES
 
 
@@ -18,6 +19,7 @@ class Access:
     username: str = ""  # With it, they ask the `keyring` program for the password.
     variables: bool = False  # Whether twine's variables are passed on to them.
     note: str = ""  # What the installing machine needs first.
+    by_hash: bool = False  # With trusted keys, a pin must name the very bytes that were signed.
 
     @property
     def flags(self) -> list[str]:
@@ -39,6 +41,10 @@ class InstallLines:
 
 def access(index: Index, project: str, channel: str | None = None) -> Access:
     """Asks the index whether a project's page is public, unless the settings say."""
+    return replace(_login(index, project, channel), by_hash=index.trust is not None)
+
+
+def _login(index: Index, project: str, channel: str | None) -> Access:
     page = f"{index.simple_url(channel)}{project}/"
     if not index.client:
         is_private = index.config.public is False
@@ -64,7 +70,7 @@ def access(index: Index, project: str, channel: str | None = None) -> Access:
 
 def requirement(file: IndexFile, how: Access) -> str:
     """A label names one input set. Without one, only the file and its hash do."""
-    if _needs_hash(file):
+    if how.by_hash or _needs_hash(file):
         url = file.url if how.variables else how.url(file.url)
         return f"{file.project} @ {url}#sha256={file.sha256}"
     return f"{file.project}=={file.version}"
@@ -85,7 +91,7 @@ def install_lines(index: Index, chosen: Sequence[IndexFile], how: Access) -> Ins
         flags = [word for flag, url in sources for word in (flag, how.url(url))]
         pip = f"pip install {shlex.join([*flags, *pins])}"
         uv = f"uv pip install {shlex.join([*how.flags, *flags, *pins])}"
-    return InstallLines(pip, uv, "; ".join(map(_title, chosen)), how.note)
+    return InstallLines(pip, uv, "; ".join(_title(file, how) for file in chosen), how.note)
 
 
 def lines_for_published(index: Index, published: Sequence[IndexFile]) -> list[InstallLines]:
@@ -96,7 +102,7 @@ def lines_for_published(index: Index, published: Sequence[IndexFile]) -> list[In
     listed = cache(index.all_files)
     lines: dict[str, InstallLines] = {}
     for file in published:
-        if _needs_hash(file):
+        if how.by_hash or _needs_hash(file):
             url = next(each.url for each in listed(file.project) if each.filename == file.filename)
             file = file._replace(url=url)
         each = install_lines(index, [file], how)
@@ -118,7 +124,12 @@ def _needs_hash(file: IndexFile) -> bool:
     return file.channel_only or "+" not in file.version
 
 
-def _title(file: IndexFile) -> str:
-    tag = "-".join(file.filename.removesuffix(".whl").split("-")[-3:]) if _needs_hash(file) else ""
-    words = [file.project, file.version.partition("+")[0], file.channel, tag]
-    return " ".join(filter(None, [*words, "(reduced)" if file.reduced else ""]))
+def _title(file: IndexFile, how: Access) -> str:
+    words = [file.project, file.version.partition("+")[0]]
+    if file.channel:
+        words.append(file.channel)
+    if how.by_hash or _needs_hash(file):  # The line is then for one Python and platform.
+        words.append("-".join(file.filename.removesuffix(".whl").split("-")[-3:]))
+    if file.reduced:
+        words.append("(reduced)")
+    return " ".join(words)

@@ -1,7 +1,9 @@
 """From a name, a URL or a folder to the index of the right kind."""
 
+import os
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from wheelfactory import urls
@@ -16,12 +18,49 @@ from wheelfactory.spec.documents import suggestion
 from wheelfactory.spec.index import IndexSettings
 from wheelfactory.spec.settings import Settings
 
+if TYPE_CHECKING:
+    from wheelfactory.wheels.keys import SigningKey, TrustedKeys
+
 DEFAULT_FOLDER = "index"
 
 
 def open_index(name_url_or_dir: str | None, settings: Settings) -> Index:
     """With None: the `to` setting, else the only configured index, else the folder `index`."""
     name, config, base = _choose(name_url_or_dir, settings)
+    index = _open(name, config, base, settings)
+    if not name and (table := _table_for(index, settings)):
+        rules = table.model_dump(include={"sign", "trust", "require_gpu_test"}, by_alias=False)
+        index.config = config.model_copy(update=rules)
+    index.trust = trusted_keys(settings, index.config)
+    return index
+
+
+def trusted_keys(settings: Settings, config: IndexSettings | None = None) -> "TrustedKeys | None":
+    """None if no key is named. Without `config`, the default index's table counts, if any."""
+    config = config or _default_table(settings)
+    names, base = settings.trust, _base_of("trust", settings)
+    if config and config.trust and not _overrides_tables("trust", settings):
+        names, base = config.trust, settings.project
+    if not names:
+        return None
+    from wheelfactory.wheels.keys import load_trusted_keys  # Slow to import.
+
+    return load_trusted_keys(names, base)
+
+
+def signing_key(settings: Settings, config: IndexSettings) -> "SigningKey | None":
+    """The key for what is published to the index with this table. None if none is named."""
+    name, base = settings.sign, _base_of("sign", settings)
+    if config.sign and not _overrides_tables("sign", settings):
+        name, base = config.sign, settings.project
+    if not name:
+        return None
+    from wheelfactory.wheels.keys import load_signing_key  # Slow to import.
+
+    return load_signing_key(name, base)
+
+
+def _open(name: str, config: IndexSettings, base: Path, settings: Settings) -> Index:
     url = urls.take_login(artifact_registry.configured_url(config) or config.url or "")
     if url.lower().startswith(("http://", "https://")):
         # httpx and the page parser would double the start-up time of a look-up in a folder.
@@ -60,10 +99,40 @@ def _choose(word: str | None, settings: Settings) -> tuple[str, IndexSettings, P
     return "", IndexSettings(url=word), base
 
 
+def _table_for(index: Index, settings: Settings) -> IndexSettings | None:
+    """An index's rules hold when it is named by its address, as when it is named by its table."""
+    for table in settings.indexes.values():
+        url = artifact_registry.configured_url(table) or table.url or ""
+        if "://" not in url:
+            url = os.path.abspath(settings.project / Path(url).expanduser())
+        addresses = (url, table.install_url or url)
+        if _bare(index.location) in map(_bare, addresses):
+            return table
+    return None
+
+
+def _bare(address: str) -> str:
+    return address.rstrip("/").removesuffix("/simple")
+
+
+def _default_table(settings: Settings) -> IndexSettings | None:
+    if settings.to or len(settings.indexes) != 1:
+        return settings.indexes.get(settings.to or "")
+    return next(iter(settings.indexes.values()))
+
+
 def _base_of(key: str, settings: Settings) -> Path:
     """A path in wheelfactory.toml starts beside that file. One in a flag starts here."""
-    is_from_file = settings.origins.get(key, "").endswith(".toml")
-    return settings.project if is_from_file else Path.cwd()
+    return settings.project if _is_from_file(key, settings) else Path.cwd()
+
+
+def _overrides_tables(key: str, settings: Settings) -> bool:
+    """A flag or a variable beats an index's table, which beats the top of the file."""
+    return bool(getattr(settings, key)) and not _is_from_file(key, settings)
+
+
+def _is_from_file(key: str, settings: Settings) -> bool:
+    return settings.origins.get(key, "").endswith(".toml")
 
 
 def _open_store(where: str, base: Path, config: IndexSettings, settings: Settings) -> Store:

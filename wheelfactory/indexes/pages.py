@@ -14,8 +14,8 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from wheelfactory.errors import InputError
-from wheelfactory.indexes.base import IndexFile
 from wheelfactory.indexes.catalog import Catalog, Record, folder_of, roots_of
+from wheelfactory.indexes.index_file import IndexFile
 from wheelfactory.indexes.stores import Store
 
 API_VERSION = "1.1"

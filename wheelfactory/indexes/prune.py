@@ -7,9 +7,8 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from wheelfactory import files
-from wheelfactory.indexes.base import IndexFile
+from wheelfactory.indexes.index_file import IndexFile, describe
 from wheelfactory.indexes.opening import open_index
-from wheelfactory.indexes.publish import describe
 from wheelfactory.indexes.static import StaticIndex, existing_static
 from wheelfactory.spec.requirements import Line
 from wheelfactory.spec.settings import Settings

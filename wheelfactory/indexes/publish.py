@@ -1,52 +1,40 @@
 """Check a set of wheels, then add them to an index, several at once."""
 
-import hashlib
-import threading
+import contextlib
+import functools
+import logging
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from functools import cache as memoised
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
-from wheelfactory.errors import InputError, WheelfactoryError
-from wheelfactory.indexes import rules
-from wheelfactory.indexes.base import Advance, Index, IndexFile, Upload
+from wheelfactory.errors import InputError
+from wheelfactory.indexes import rules, signing, transfers
+from wheelfactory.indexes.base import Advance, Index, Upload
+from wheelfactory.indexes.catalog import OVERVIEW, Catalog
+from wheelfactory.indexes.index_file import IndexFile, describe
+from wheelfactory.indexes.opening import signing_key
+from wheelfactory.indexes.static import StaticIndex
+from wheelfactory.indexes.stores import FolderStore
+from wheelfactory.indexes.transfers import Progress, Result, Status
+from wheelfactory.spec.settings import Settings
+from wheelfactory.wheels import signatures
 from wheelfactory.wheels.archive import Wheel, read_wheel
 from wheelfactory.wheels.statement import Statement, read_statement
 
-AT_ONCE = 4
-Status = Literal["published", "already there", "would publish", "failed"]
-Progress = Callable[[IndexFile, int], object]
-"""Told a wheel and how many of its bytes have been sent. Called from several threads."""
+log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class Result:
-    path: Path
-    file: IndexFile
-    status: Status
-    error: str = ""
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "filename": self.file.filename,
-            "path": str(self.path),
-            "sha256": self.file.sha256,
-            "channel": self.file.channel,
-            "status": self.status,
-            "error": self.error or None,
-        }
+Listed = Callable[[str], Sequence[IndexFile]]
+"""From a project to the wheels of it that the index holds."""
 
 
 def find_wheels(paths: Sequence[Path]) -> list[Path]:
     """The wheels that are named, and those directly inside the folders that are."""
     found = []
     for path in paths:
-        inside = [path] if path.suffix == ".whl" or path.is_file() else sorted(path.glob("*.whl"))
+        is_file = path.suffix == ".whl" or path.is_file()
+        inside = [path] if is_file else sorted(path.glob("*.whl"))
         if not inside:
             raise InputError(f"there is no wheel in {path}", "Run `wheelfactory build` first.")
         found += inside
@@ -60,63 +48,117 @@ def publish(
     *,
     dry_run: bool = False,
     progress: Progress | None = None,
+    settings: Settings | None = None,
 ) -> list[Result]:
-    """A wheel that is refused raises before any is sent. One that fails on the way is a result."""
+    """A wheel that is refused raises before any is sent. One that fails on the way is a result.
+
+    `settings` name the key that signs, and say how a wheel with no passing statement is verified.
+    """
+    settings = settings or Settings()
     opened = [read_wheel(path) for path in wheels]
     rules.check_committed(opened)
+    key = signing_key(settings, index.config)
     index.check_upload_access()
-    listed = memoised(index.taken)
+    listed = functools.cache(index.taken)
     rules.check_split_sets(opened, listed)
-    uploads = [_prepare(wheel, index, cache, dry_run) for wheel in opened]
-    rounds = _rounds(uploads, index, listed)
+    uploads = []
+    for wheel in opened:
+        statement = read_statement(wheel.path)
+        if not dry_run and not _is_failure_to_record(wheel, statement, listed):
+            statement = proven(wheel.path, statement, index, cache, settings)
+        uploads.append(_prepare(wheel, statement, index))
+    _check_names(uploads, index, listed)
     if dry_run:
         return [_foreseen(upload, listed(upload.file.project)) for upload in uploads]
-    results = {each.path: each for batch in rounds for each in _send_all(batch, index, progress)}
-    return [results[wheel.path] for wheel in opened]
+    if key:
+        uploads = [signing.signed(upload, key, index) for upload in uploads]
+        log.info("signed with the key %s", key.fingerprint)
+
+    def send(upload: Upload, advance: Advance) -> Result:
+        status: Status = "published" if index.add(upload, advance) else "already there"
+        if key:
+            _keep_signatures(upload)
+        return _concluded(Result(upload.wheel.path, upload.file, status), index)
+
+    jobs = [
+        transfers.Job(upload.wheel.path, upload.file, functools.partial(send, upload))
+        for upload in uploads
+    ]
+    return transfers.run(jobs, progress)
 
 
-def describe(wheel: Wheel, statement: Statement | None) -> IndexFile:
-    """The entry that an index keeps for a wheel."""
-    file = IndexFile(
-        filename=wheel.path.name,
-        sha256=statement.sha256 if statement else files.sha256(wheel.path),
-        size=wheel.path.stat().st_size,
-        requires_python=wheel.metadata.get("Requires-Python"),
-        upload_time=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
-        metadata_sha256=hashlib.sha256(wheel.metadata_bytes).hexdigest(),
-        checks=[c.name for c in statement.checks if c.status == "passed"] if statement else (),
-        gpu_passed=bool(statement and statement.gpu_passed),
-    )
-    if not (made := wheel.provenance):
-        return file
-    return file._replace(
-        channel=made.target.channel,
-        patched=bool(made.source.patches),
-        target_fields=made.target.model_dump(mode="json", exclude_defaults=True),
-        **made.model_dump(include={"package", "digest", "revision"}, by_alias=False),
-        **made.model_dump(include={"variant", "options", "reduced"}, by_alias=False),
-        **made.source.model_dump(include={"commit", "commit_time", "ref"}, by_alias=False),
-    )
-
-
-def _prepare(wheel: Wheel, index: Index, cache: Cache, dry_run: bool) -> Upload:
+def proven(
+    path: Path, statement: Statement | None, index: Index, cache: Cache, settings: Settings
+) -> Statement:
+    """A statement that meets the index's rules. If this one does not, the checks are run."""
     need_gpu = index.config.require_gpu_test
-    statement = read_statement(wheel.path)
-    is_proven = statement and statement.passed and (statement.gpu_passed or not need_gpu)
-    if not is_proven and not dry_run:
-        from wheelfactory.wheels.verify import ensure_verified
+    if statement and statement.passed and (statement.gpu_passed or not need_gpu):
+        return statement
+    from wheelfactory.wheels.verify import ensure_verified  # Slow to import, and seldom needed.
 
-        statement = ensure_verified(wheel.path, cache, need_gpu=need_gpu)
-    file = describe(wheel, statement)
+    return ensure_verified(path, cache, need_gpu=need_gpu, settings=settings)
+
+
+def _is_failure_to_record(wheel: Wheel, statement: Statement | None, listed: Listed) -> bool:
+    """A wheel that failed is never published. If it already is, the index must hear of it."""
+    if not statement or not signatures.failed_checks(statement):
+        return False
+    same_name = (each for each in listed(wheel.name) if each.filename == wheel.path.name)
+    return any(each.sha256 in (None, statement.sha256) for each in same_name)
+
+
+def _prepare(wheel: Wheel, statement: Statement | None, index: Index) -> Upload:
+    file = _with_yank(describe(wheel, statement), wheel.path)
     index.check_accepts(file)
-    return Upload(wheel, file)
+    if file.yanked and not isinstance(index, StaticIndex):
+        raise InputError(
+            f"{file.filename} is yanked where it comes from, and {index} would offer it again",
+            "Leave it out.",
+        )
+    envelopes = signing.envelopes_about(file, signatures.read_bundle(wheel.path))
+    if statement:
+        statement = signing.stamped(statement, file)
+    return Upload(wheel, file, statement, envelopes)
 
 
-def _rounds(
-    uploads: Sequence[Upload], index: Index, listed: Callable[[str], Sequence[IndexFile]]
-) -> list[list[Upload]]:
-    """Check the set against the index and itself. A revision follows the one it supersedes."""
-    rounds: dict[int, list[Upload]] = {}
+def _with_yank(file: IndexFile, path: Path) -> IndexFile:
+    """A wheel that is taken out of another index's folder stays yanked if it is there."""
+    folders = path.resolve().parents  # ROOT/files/PROJECT/HASH/WHEEL
+    if len(folders) < 4 or folders[2].name != "files" or not (folders[3] / OVERVIEW).is_file():
+        return file
+    there = Catalog(FolderStore(folders[3])).record(file.project).find(file) or file
+    return file._replace(yanked=there.yanked, yank_reason=there.yank_reason)
+
+
+def _keep_signatures(upload: Upload) -> None:
+    """Beside the wheel, for `verify --trust`. The index has them, so a read-only folder is fine."""
+    with contextlib.suppress(OSError):
+        bundle = signatures.join_bundle(upload.envelopes)
+        files.write(signatures.bundle_path(upload.wheel.path), bundle)
+
+
+def _concluded(result: Result, index: Index) -> Result:
+    file = result.file
+    if file.yanked and isinstance(index, StaticIndex):
+        index.keep_yanked(file)
+    if not file.failed:
+        try:
+            index.trusted_statement(file)
+        except signatures.UntrustedError as refusal:
+            log.warning("readers of %s will refuse %s: %s", index, file.filename, refusal.reason)
+        return result
+    outcome = "The index now shows that, and `pin` passes it over."
+    if not index.has_catalog:
+        outcome = "The registry has no `provenance` companion to record that in."
+    error = (
+        f"{file.filename} is published, and has since failed {', '.join(file.failed)}\n"
+        f"{outcome} Supersede it with `build --revision {file.revision + 1}`."
+    )
+    return replace(result, status="failed", error=error)
+
+
+def _check_names(uploads: Sequence[Upload], index: Index, listed: Listed) -> None:
+    """Check the set against the index and itself."""
     earlier: list[IndexFile] = []
     for upload in sorted(uploads, key=lambda each: each.file.build or (0, "")):
         file = upload.file
@@ -124,47 +166,9 @@ def _rounds(
         if not any(each.filename == file.filename for each in listed(file.project)):
             rules.check_against(file, earlier, "this set")
         earlier.append(file)
-        rounds.setdefault(file.build[0] if file.build else 0, []).append(upload)
-    return list(rounds.values())
 
 
 def _foreseen(upload: Upload, listed: Sequence[IndexFile]) -> Result:
     there = next((each for each in listed if each.filename == upload.file.filename), None)
     status: Status = "already there" if there else "would publish"
-    return Result(upload.wheel.path, upload.file, status)
-
-
-def _send_all(uploads: Sequence[Upload], index: Index, progress: Progress | None) -> list[Result]:
-    """In daemon threads, so that Ctrl-C does not wait for a server that has stalled."""
-    slots, stopping = threading.Semaphore(AT_ONCE), threading.Event()
-    futures: list[Future[Result]] = [Future() for _ in uploads]
-
-    def work(upload: Upload, future: Future[Result]) -> None:
-        def advance(sent: int) -> None:
-            if stopping.is_set():
-                raise KeyboardInterrupt  # Ctrl-C itself reaches only the main thread.
-            if progress:
-                progress(upload.file, sent)
-
-        try:
-            future.set_result(_send(upload, index, advance))
-        except BaseException as error:
-            future.set_exception(error)
-        slots.release()
-
-    try:
-        for job in zip(uploads, futures, strict=True):
-            slots.acquire()
-            threading.Thread(target=work, args=job, daemon=True).start()
-        return [future.result() for future in futures]
-    finally:
-        stopping.set()
-        wait(futures, timeout=1)  # Time for them to remove their partial files.
-
-
-def _send(upload: Upload, index: Index, advance: Advance) -> Result:
-    try:
-        status: Status = "published" if index.add(upload, advance) else "already there"
-    except (WheelfactoryError, OSError) as error:
-        return Result(upload.wheel.path, upload.file, "failed", str(error))
     return Result(upload.wheel.path, upload.file, status)

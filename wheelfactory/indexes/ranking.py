@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from wheelfactory.indexes.base import IndexFile
+from wheelfactory.indexes.index_file import IndexFile
 from wheelfactory.spec.target import Framework
 
 _FRAMEWORK = re.compile(r"\btorch\d+\.\d+|\b(?:jax|paddle)\d+\.\d+\.\d+")

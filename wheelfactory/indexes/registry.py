@@ -1,6 +1,7 @@
 """An index that takes uploads as twine sends them: Artifact Registry, devpi, pypiserver."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urljoin
@@ -9,14 +10,20 @@ import httpx
 
 from wheelfactory import files, network
 from wheelfactory.errors import InputError, PublishError
-from wheelfactory.indexes import artifact_registry, rules, simple_api
-from wheelfactory.indexes.base import Advance, Index, IndexFile, Upload, check_channel, project_name
-from wheelfactory.indexes.catalog import Catalog, Record
+from wheelfactory.indexes import artifact_registry, rules, simple_api, tiny_wheels
+from wheelfactory.indexes.base import Advance, Index, Upload
+from wheelfactory.indexes.catalog import Catalog, Record, key_of
 from wheelfactory.indexes.client import Client
+from wheelfactory.indexes.components import Component
+from wheelfactory.indexes.index_file import IndexFile, check_channel, describe, project_name
+from wheelfactory.indexes.papers import Papers
 from wheelfactory.indexes.upload_form import WatchedFile, form_fields
 from wheelfactory.spec.index import IndexSettings
 from wheelfactory.spec.provenance import Provenance
 from wheelfactory.urls import redact
+from wheelfactory.wheels import signatures
+from wheelfactory.wheels.archive import read_wheel
+from wheelfactory.wheels.statement import Statement
 
 
 class Addresses(NamedTuple):
@@ -60,6 +67,8 @@ class Registry(Index):
             self.main = self.main._replace(simple=config.install_url.rstrip("/") + "/")
         self.client = client
         self.companion = companion
+        self.papers = Papers(companion.store) if companion else None
+        self.has_catalog = companion is not None
         self.channels = {key: self._mapped(key, value) for key, value in config.channels.items()}
 
     def simple_url(self, channel: str | None = None) -> str:
@@ -70,7 +79,8 @@ class Registry(Index):
         lists.append(self.companion.projects() if self.companion else None)
         if all(each is None for each in lists):
             raise InputError(f"{self} has no list of its projects", "Name the packages to list.")
-        return sorted({name for each in lists for name in each or ()})
+        names = {name for each in lists for name in each or ()}
+        return sorted(name for name in names if not name.startswith(tiny_wheels.SIGNATURES_PREFIX))
 
     def files(self, project: str, channel: str | None = None) -> list[IndexFile]:
         return self._with_provenance(project, self._listed(project, self._repository(channel)))
@@ -80,7 +90,26 @@ class Registry(Index):
         return self._with_provenance(project, listed)
 
     def provenance(self, file: IndexFile) -> Provenance | None:
-        return self.companion.provenance(file) if self.companion else None
+        return self.papers.provenance(file) if self.papers else None
+
+    def statement(self, file: IndexFile) -> Statement | None:
+        if stored := self.papers and self.papers.statement(file):
+            return stored
+        claimed = map(signatures.claimed_statement, self.envelopes(file))
+        about = [each for each in claimed if each and file.is_subject_of(each)]
+        return signatures.latest(about) if about else None
+
+    def envelopes(self, file: IndexFile) -> list[bytes]:
+        """From the registry itself, so that a reader needs no access to the companion."""
+        found = []
+        with tempfile.TemporaryDirectory(prefix="wheelfactory-") as folder:
+            for carrier in self._carriers(file):
+                self._fetch(carrier, path := Path(folder, "wheel"))
+                found.append(tiny_wheels.unwrap_envelope(path))
+        return list(filter(None, found))
+
+    def metadata(self, file: IndexFile) -> bytes | None:
+        return self.papers.metadata(file) if self.papers else None
 
     def check_accepts(self, file: IndexFile) -> None:
         if file.channel_only and file.channel not in self.channels:
@@ -100,12 +129,35 @@ class Registry(Index):
     def add(self, upload: Upload, advance: Advance) -> bool:
         file = upload.file
         is_there = self._holds(file)
-        if self.companion:  # First, so that a listed wheel is never without its provenance.
-            self._record(self.companion, upload)
+        # These come first, so that a listed wheel is never without its provenance or signature.
+        self._record(upload)
+        self._upload_envelopes(upload)
         if not is_there:
-            self._upload(upload, advance)
-            self._confirm(file)
+            try:
+                self._upload(upload, advance)
+                self._confirm(file)
+            except rules.ConflictError:  # A rival took the name meanwhile.
+                self._forget(file)
+                raise
         return not is_there
+
+    def _carriers(self, file: IndexFile) -> list[IndexFile]:
+        """The tiny wheels that hold the signatures of `file`."""
+        project, prefix = tiny_wheels.signatures_project(file), tiny_wheels.version_prefix(file)
+        listed = [each for where in self._repositories() for each in self._listed(project, where)]
+        return [each for each in listed if each.version.startswith(prefix)]
+
+    def _upload_envelopes(self, upload: Upload) -> None:
+        file = upload.file
+        there = {each.version for each in self._carriers(file)} if upload.envelopes else set()
+        for envelope in upload.envelopes:
+            if tiny_wheels.envelope_version(file, envelope) in there:
+                continue
+            with tempfile.TemporaryDirectory(prefix="wheelfactory-") as folder:
+                wheel = read_wheel(tiny_wheels.wrap_envelope(file, envelope, Path(folder)))
+                carrier = describe(wheel, None)._replace(channel=file.channel)
+                self._upload(Upload(wheel, carrier), lambda sent: None)
+                self._confirm(carrier)
 
     def _upload(self, upload: Upload, advance: Advance) -> None:
         """Post until the index has it. After any unclear reply, its page decides."""
@@ -191,18 +243,21 @@ class Registry(Index):
         if reply.status_code in (401, 403):
             raise self.client.refusal(reply, "upload to")
 
-    def _record(self, companion: Catalog, upload: Upload) -> None:
-        file = upload.file
-        if rules.is_news(file, companion.record(file.project).find(file)):
-            companion.store_papers(upload)
+    def _record(self, upload: Upload) -> None:
+        if self.companion and self.papers:
+            file = upload.file
+            self.papers.put(upload)
+            record = self.companion.change(file.project, partial(self.papers.enter, file))
+            self.companion.note(file.project, serial=record.serial, roots=[""])
 
-        def enter(record: Record) -> None:
-            if rules.is_news(file, record.find(file)):
-                record.put(file)
+    def _forget(self, file: IndexFile) -> None:
+        def drop(record: Record) -> None:
+            record.drop([file])
+            record.trash = []
 
-        companion.note(
-            file.project, serial=companion.change(file.project, enter).serial, roots=[""]
-        )
+        if self.companion and self.papers:
+            self.companion.change(file.project, drop)
+            self.companion.store.delete_all(self.papers.keys(key_of(file)))
 
     def _listed(self, project: str, repository: Addresses) -> list[IndexFile]:
         # A repository that serves one channel tells the channel of its wheels.
@@ -215,19 +270,20 @@ class Registry(Index):
         known: dict[tuple[str, str | None], IndexFile] = {}
         for each in self.companion.record(project).files if self.companion and listed else ():
             known[each.filename, each.sha256] = known[each.filename, None] = each
-        return [
-            more._replace(url=file.url, yanked=file.yanked, yank_reason=file.yank_reason)
-            if (more := known.get((file.filename, file.sha256)))
-            else file
-            for file in listed
-        ]
+        described = []
+        for file in listed:
+            more = known.get((file.filename, file.sha256), file)
+            described.append(
+                more._replace(url=file.url, yanked=file.yanked, yank_reason=file.yank_reason)
+            )
+        return described
 
     def _fetch(self, file: IndexFile, path: Path) -> None:
         if not self.client.get(file.url, to=path, follow_redirects=True):
             raise PublishError(f"{self} lists {file.filename}, but {file.url} is not there")
 
-    def _statement(self, file: IndexFile) -> bytes | None:
-        return self.companion.statement(file) if self.companion else None
+    def _components(self, file: IndexFile) -> list[Component] | None:
+        return self.papers.components(file) if self.papers else None
 
     def _repository(self, channel: str | None) -> Addresses:
         return self.channels.get(channel or "", self.main)

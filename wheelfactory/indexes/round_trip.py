@@ -1,15 +1,15 @@
 """Prove an index with a tiny wheel whose version has a label: up, listed, down, the same."""
 
+import copy
 import os
 import time
 from pathlib import Path
 
-from wheel.wheelfile import WheelFile
-
 from wheelfactory.errors import PublishError
 from wheelfactory.indexes.base import Index, Upload
-from wheelfactory.indexes.publish import describe
+from wheelfactory.indexes.index_file import describe
 from wheelfactory.indexes.static import StaticIndex
+from wheelfactory.indexes.tiny_wheels import tiny_wheel
 from wheelfactory.wheels.archive import read_wheel
 
 PROJECT = "wheelfactory-round-trip"
@@ -17,7 +17,10 @@ PROJECT = "wheelfactory-round-trip"
 
 def round_trip(index: Index, folder: Path) -> str:
     """Returns what happened. A static index is left as it was; a registry keeps the wheel."""
-    wheel = read_wheel(_tiny_wheel(folder))
+    version = f"0.0.0+cpu.{time.strftime('%Y%m%d%H%M%S', time.gmtime())}.x{os.urandom(3).hex()}"
+    wheel = read_wheel(tiny_wheel(folder, PROJECT, version, {}))
+    index = copy.copy(index)
+    index.trust = None  # The tiny wheel is not signed.
     sent = describe(wheel, None)
     index.add(Upload(wheel, sent), lambda _: None)
     try:
@@ -27,18 +30,6 @@ def round_trip(index: Index, folder: Path) -> str:
             raise PublishError(f"{sent.filename} did not come back from {index} as it was sent")
     finally:
         if isinstance(index, StaticIndex):
-            index.remove(PROJECT, [sent])
+            index.remove(PROJECT, [sent], "a round trip")
     left = "removed" if isinstance(index, StaticIndex) else "it stays there, and may be deleted"
     return f"{PROJECT} {wheel.version} was uploaded, listed and downloaded intact; {left}"
-
-
-def _tiny_wheel(folder: Path) -> Path:
-    version = f"0.0.0+cpu.{time.strftime('%Y%m%d%H%M%S', time.gmtime())}.x{os.urandom(3).hex()}"
-    stem = f"{PROJECT.replace('-', '_')}-{version}"
-    path = folder / f"{stem}-py3-none-any.whl"
-    with WheelFile(path, "w") as archive:
-        metadata = f"Metadata-Version: 2.1\nName: {PROJECT}\nVersion: {version}\n"
-        archive.writestr(f"{stem}.dist-info/METADATA", metadata)
-        tags = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-        archive.writestr(f"{stem}.dist-info/WHEEL", tags)
-    return path

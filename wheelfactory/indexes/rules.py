@@ -6,12 +6,12 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfactory.errors import InputError, PublishError
-from wheelfactory.indexes.base import IndexFile
+from wheelfactory.indexes.index_file import IndexFile
 from wheelfactory.wheels.archive import Wheel
 
 
 class ConflictError(PublishError):
-    """The name is taken by other bytes."""
+    """The name is taken by other bytes, or the version by other inputs."""
 
 
 def conflict(file: IndexFile, where: object) -> ConflictError:
@@ -35,20 +35,11 @@ def check_against(file: IndexFile, others: Iterable[IndexFile], where: object) -
         mine, theirs = file.build, rival.build
         same_channel = rival.channel in (None, file.channel)
         if mine and theirs and same_channel and theirs[1] != mine[1] and theirs[0] >= mine[0]:
-            raise PublishError(
+            raise ConflictError(
                 f"{file.filename} and {rival.filename} were built from different inputs, but would "
                 f"have one name and version in the channel {file.channel} of {where}",
                 f"Keep {{digest}} in the label, or supersede with --revision {theirs[0] + 1}.",
             )
-
-
-def is_news(file: IndexFile, known: IndexFile | None) -> bool:
-    """Whether the record needs writing: the wheel is new, or has passed on a GPU since."""
-    return not known or (file.gpu_passed and not known.gpu_passed)
-
-
-def with_checks(known: IndexFile, file: IndexFile) -> IndexFile:
-    return known._replace(checks=file.checks, gpu_passed=file.gpu_passed)
 
 
 def check_committed(wheels: Iterable[Wheel]) -> None:

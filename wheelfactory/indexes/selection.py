@@ -8,7 +8,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
 from wheelfactory.errors import InputError
-from wheelfactory.indexes.base import Index, IndexFile, check_channel
+from wheelfactory.indexes.base import Index
+from wheelfactory.indexes.index_file import IndexFile, check_channel
 from wheelfactory.indexes.static import StaticIndex, existing_static
 from wheelfactory.spec.recipe import find_recipe
 

@@ -14,13 +14,14 @@ from starlette.responses import FileResponse, PlainTextResponse, RedirectRespons
 from starlette.routing import Route
 
 from wheelfactory.errors import InputError
-from wheelfactory.indexes.base import CHANNEL, Index, project_name
+from wheelfactory.indexes.base import Index
+from wheelfactory.indexes.index_file import CHANNEL, project_name
 from wheelfactory.indexes.static import StaticIndex, existing_static
 from wheelfactory.indexes.stores import CHUNK, CONTENT_TYPES, FolderStore
 
 JSON = "application/vnd.pypi.simple.v1+json"
 HTML = "application/vnd.pypi.simple.v1+html"
-TOP_LEVEL = ("index.html", "catalog.json", "catalog", "files", "simple")
+TOP_LEVEL = ("index.html", "catalog.json", "catalog", "history", "files", "simple")
 PAGE_HEADERS = {"Cache-Control": "no-cache", "Vary": "Accept", "X-Content-Type-Options": "nosniff"}
 
 

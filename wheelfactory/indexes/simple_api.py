@@ -10,8 +10,8 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from pypi_simple import DistributionPackage, IndexPage, ProjectPage, UnsupportedRepoVersionError
 
 from wheelfactory.errors import PublishError
-from wheelfactory.indexes.base import IndexFile
 from wheelfactory.indexes.client import Client
+from wheelfactory.indexes.index_file import IndexFile
 
 MAX_REDIRECTS = 5
 

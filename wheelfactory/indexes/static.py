@@ -1,16 +1,21 @@
 """An index that is only files: in a folder or a bucket, or behind a web server."""
 
+import errno
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from wheelfactory.errors import InputError
-from wheelfactory.indexes import catalog, pages, rules
-from wheelfactory.indexes.base import Advance, Index, IndexFile, Upload, project_name
+from wheelfactory.errors import InputError, PublishError
+from wheelfactory.indexes import catalog, history, pages, rules
+from wheelfactory.indexes.base import Advance, Index, Upload
 from wheelfactory.indexes.catalog import Catalog, Record, key_of, roots_of
+from wheelfactory.indexes.components import Component
+from wheelfactory.indexes.index_file import IndexFile, project_name
+from wheelfactory.indexes.papers import Papers
 from wheelfactory.indexes.stores import Store
 from wheelfactory.spec.index import IndexSettings
 from wheelfactory.spec.provenance import Provenance
+from wheelfactory.wheels.statement import Statement
 
 
 class StaticIndex(Index):
@@ -18,6 +23,7 @@ class StaticIndex(Index):
         super().__init__(name, config, store.location)
         self.store = store
         self.catalog = Catalog(store)
+        self.papers = Papers(store)
         self.url = (config.install_url or store.url).rstrip("/").removesuffix("/simple") + "/"
         self._writing = threading.Lock()
 
@@ -53,7 +59,19 @@ class StaticIndex(Index):
         return self.catalog.record(project).files
 
     def provenance(self, file: IndexFile) -> Provenance | None:
-        return self.catalog.provenance(file)
+        return self.papers.provenance(file)
+
+    def statement(self, file: IndexFile) -> Statement | None:
+        return self.papers.statement(file)
+
+    def envelopes(self, file: IndexFile) -> list[bytes]:
+        return self.papers.envelopes(file)
+
+    def metadata(self, file: IndexFile) -> bytes | None:
+        return self.papers.metadata(file)
+
+    def events(self, project: str) -> list[history.Event]:
+        return history.read(self.store, project)
 
     def check_upload_access(self) -> None:
         self.store.check_writable()
@@ -66,36 +84,66 @@ class StaticIndex(Index):
         known = record.find(file)
         if not known:
             self.store.put(key_of(file), upload.wheel.path, advance)
-        if rules.is_news(file, known):
-            self.catalog.store_papers(upload)
+        self.papers.put(upload)
 
         def enter(latest: Record) -> None:
             rules.check_against(file, latest.files, self)
-            if rules.is_news(file, there := latest.find(file)):
-                latest.put(rules.with_checks(there, file) if there else file)
+            self.papers.enter(file, latest)
 
-        self._change(file.project, enter)
+        try:
+            self._change(file.project, enter)
+        except rules.ConflictError:  # A rival took the name meanwhile.
+            if not known:
+                self._delete([key_of(file)])
+            raise
         return not known
 
     def yank(self, chosen: Sequence[IndexFile], reason: str = "", undo: bool = False) -> None:
+        """The history is written first, so that no yank can be missing from it."""
+        marks = {"yanked": not undo, "yank_reason": "" if undo else reason}
+
         def mark(record: Record) -> None:
             for file in filter(None, map(record.find, chosen)):
-                record.put(file._replace(yanked=not undo, yank_reason="" if undo else reason))
+                record.put(file._replace(**marks))  # type: ignore[arg-type]
 
-        for project in {file.project for file in chosen}:
+        for project in dict.fromkeys(file.project for file in chosen):
+            own = [file for file in chosen if file.project == project]
+            event = history.new_event("restored" if undo else "yanked", own, reason)
+            history.append(self.store, project, event)
             self._change(project, mark)
 
-    def remove(self, project: str, doomed: Sequence[IndexFile]) -> None:
+    def keep_yanked(self, file: IndexFile) -> None:
+        """Yank the wheel as `file` says, unless it is yanked here already."""
+        there = self.catalog.record(file.project).find(file)
+        if there and not there.yanked:
+            self.yank([file], file.yank_reason)
+
+    def remove(self, project: str, doomed: Sequence[IndexFile], reason: str = "") -> None:
         """Unlist, then delete. What an interrupted run unlisted is deleted too."""
-        trash = self._change(project, lambda record: record.drop(doomed)).trash
-        for key in trash:
-            for suffix in (catalog.METADATA, catalog.PROVENANCE, catalog.STATEMENT, ""):
-                self.store.delete(key + suffix)
+        event = history.new_event("pruned", doomed, reason)
+
+        def unlist() -> list[str]:
+            if doomed:
+                history.append(self.store, project, event)
+            return self._change(project, lambda record: record.drop(doomed)).trash
+
+        try:
+            trash = unlist()
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            # Unlisting needs room. Make it, at the price of links that are dead for a moment.
+            self._delete([*map(key_of, doomed), *self.catalog.record(project).trash])
+            trash = unlist()
+        self._delete(trash)
 
         def forget(record: Record) -> None:
             record.trash = sorted(set(record.trash) - set(trash))
 
         self._change(project, forget)
+
+    def _delete(self, wheel_keys: Sequence[str]) -> None:
+        self.store.delete_all([key for each in wheel_keys for key in self.papers.keys(each)])
 
     def _change(self, project: str, edit: Callable[[Record], object]) -> Record:
         with self._writing:
@@ -104,10 +152,14 @@ class StaticIndex(Index):
         return record
 
     def _fetch(self, file: IndexFile, path: Path) -> None:
-        self.store.fetch(key_of(file), path)
+        try:
+            self.store.fetch(key_of(file), path)
+        except FileNotFoundError:
+            fix = "Publish a new --revision of it."
+            raise PublishError(f"{self} lists {file.filename}, but lacks the file", fix) from None
 
-    def _statement(self, file: IndexFile) -> bytes | None:
-        return self.catalog.statement(file)
+    def _components(self, file: IndexFile) -> list[Component] | None:
+        return self.papers.components(file)
 
 
 def existing_static(index: Index, action: str, otherwise: str) -> StaticIndex:

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
@@ -21,6 +21,7 @@ ABANDONED_SECONDS = 3600
 CONTENT_TYPES = {
     ".html": "text/html; charset=utf-8",
     ".json": "application/json",
+    ".jsonl": "text/plain; charset=utf-8",
     ".metadata": "text/plain; charset=utf-8",
     ".whl": "application/octet-stream",
 }
@@ -54,6 +55,10 @@ class Store(ABC):
     def serves_folders(self) -> bool:
         """Whether `url` answers a folder's address with its index.html, as installers expect."""
         return True
+
+    def delete_all(self, keys: Sequence[str]) -> None:
+        for key in keys:
+            self.delete(key)
 
     def write(self, key: str, content: bytes) -> None:
         self.update(key, lambda old: None if old == content else content)
@@ -93,10 +98,17 @@ class FolderStore(Store):
                     partial.write_bytes(content)
 
     def delete(self, key: str) -> None:
-        path = self.root / key
-        path.unlink(missing_ok=True)
-        if path.parent.is_dir() and not any(path.parent.iterdir()):
-            path.parent.rmdir()
+        self.delete_all([key])
+
+    def delete_all(self, keys: Sequence[str]) -> None:
+        """With plain strings, because pathlib would take longer than the file system does."""
+        paths = [f"{self.root}/{key}" for key in keys]
+        for path in paths:
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+        for folder in dict.fromkeys(path.rpartition("/")[0] for path in paths):
+            with suppress(OSError):  # It holds something else.
+                os.rmdir(folder)
 
     def check_writable(self) -> None:
         nearest = next(each for each in (self.root, *self.root.parents) if each.exists())

@@ -10,8 +10,9 @@ import httpx
 
 from wheelfactory.errors import InputError, PublishError
 from wheelfactory.indexes import artifact_registry, catalog
-from wheelfactory.indexes.base import CHANNEL, Advance, Index
+from wheelfactory.indexes.base import Advance, Index
 from wheelfactory.indexes.client import Client
+from wheelfactory.indexes.index_file import CHANNEL
 from wheelfactory.indexes.registry import Registry, addresses
 from wheelfactory.indexes.static import StaticIndex
 from wheelfactory.indexes.stores import Change, Store
@@ -24,10 +25,12 @@ class WebStore(Store):
         self.url, self.location, self.client = url, url.rstrip("/"), client
 
     def read(self, key: str) -> bytes | None:
-        # A bucket that cannot be listed answers 403 for a missing file, so ask for no such record.
+        # A bucket that cannot be listed answers 403 for a missing file. The overview tells which
+        # records exist. Of a wheel's papers, and of a history, any may be missing.
         if key.startswith("catalog/") and Path(key).stem not in catalog.Catalog(self).projects():
             return None
-        reply = self.client.get(self.url + quote(key), follow_redirects=True)
+        missing = (404,) if key.startswith("catalog") else (403, 404)
+        reply = self.client.get(self.url + quote(key), missing=missing, follow_redirects=True)
         return reply.content if reply else None
 
     def fetch(self, key: str, path: Path) -> None:

@@ -2,13 +2,17 @@
 
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from wheelfactory.errors import InputError
 from wheelfactory.spec.documents import Model
 from wheelfactory.urls import take_login
 
 Url = Annotated[str, AfterValidator(take_login)]
+
+
+def _one_or_more(value: object) -> object:
+    return [value] if isinstance(value, str) else value
 
 
 class IndexSettings(Model):
@@ -22,6 +26,8 @@ class IndexSettings(Model):
     key_file: str | None = None  # A Google service-account key.
     channels: dict[str, Url] = {}  # A registry's: channel to repository or URL.
     provenance: Url | None = None  # A registry's companion folder or bucket.
+    sign: str | None = None  # The key that signs what is published here.
+    trust: Annotated[tuple[str, ...], BeforeValidator(_one_or_more)] = ()  # Public keys.
     require_gpu_test: bool = False
     timeout: float = Field(default=120, gt=0)  # Seconds without progress.
 

@@ -1,0 +1,166 @@
+"""What an index knows of one wheel."""
+
+import functools
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from packaging.tags import Tag
+from packaging.utils import canonicalize_name, parse_wheel_filename
+
+from wheelfactory import files
+from wheelfactory.errors import InputError
+from wheelfactory.spec.target import Target
+from wheelfactory.wheels import signatures
+from wheelfactory.wheels.archive import Wheel
+from wheelfactory.wheels.report import SMOKE_TEST
+from wheelfactory.wheels.statement import Statement
+
+CHANNEL = re.compile(r"(cpu|cu\d+)(-[a-z]+[\d.]+)*")
+_targets: dict[str, Target] = {}  # Thousands of wheels share a few, and each is slow to validate.
+
+
+@functools.cache
+def project_name(name: str) -> str:
+    """The normalised name, which is safe in a path and in a URL."""
+    if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?", name):
+        raise InputError(f"{name!r} is not a package name", "Give the name without a version.")
+    return canonicalize_name(name)
+
+
+def check_channel(channel: str) -> None:
+    if not CHANNEL.fullmatch(channel):
+        raise InputError(f"{channel!r} is not a channel", "Write it like cu130-torch2.11.")
+
+
+class IndexFile(NamedTuple):
+    """One wheel. The fields from `channel` on are set where the index holds its provenance."""
+
+    filename: str
+    url: str = ""
+    sha256: str | None = None
+    size: int | None = None
+    requires_python: str | None = None
+    upload_time: str | None = None
+    yanked: bool = False
+    yank_reason: str = ""
+    metadata_sha256: str | None = None
+    checks: Sequence[str] = ()  # The names of those that it passed.
+    gpu_passed: bool = False
+    channel: str | None = None
+    package: str | None = None  # The recipe's name.
+    digest: str | None = None
+    revision: int = 0
+    commit: str | None = None
+    commit_time: int = 0
+    ref: str | None = None
+    patched: bool = False
+    variant: str | None = None
+    options: Mapping[str, str] = {}
+    reduced: bool | None = None  # None: not known.
+    target_fields: Mapping[str, Any] | None = None
+    source_sha256: str | None = None  # Of the sdist.
+    failed: Sequence[str] = ()  # The checks that it failed after it was published.
+    gpu_summary: str = ""  # What the smoke test said, if it ran.
+    published_by: str = ""
+    signers: Sequence[str] = ()  # The fingerprints that its signatures name. Not checked.
+
+    @property
+    def project(self) -> str:
+        return project_name(self.filename.partition("-")[0])
+
+    @property
+    def version(self) -> str:
+        return self.filename.split("-")[1]
+
+    @property
+    def tags(self) -> frozenset[Tag]:
+        return parse_wheel_filename(self.filename)[3]
+
+    @property
+    def target(self) -> Target | None:
+        if not self.target_fields:
+            return None
+        key = repr(self.target_fields)
+        if key not in _targets:
+            _targets[key] = Target.model_validate(self.target_fields)
+        return _targets[key]
+
+    @property
+    def build(self) -> tuple[int, str] | None:
+        """The revision and the digest, where the build tag carries them in place of the label."""
+        if self.filename.count("-") != 5:
+            return None
+        match = re.fullmatch(r"(\d+)x([0-9a-f]{6})", self.filename.split("-")[2])
+        return (int(match[1]), match[2]) if match else None
+
+    @property
+    def channel_only(self) -> bool:
+        """Whether its version cannot tell it from other builds, so that only a hash pins it."""
+        return self.build is not None
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """What a wheel is chosen by, beyond its name. A signed statement repeats it."""
+        return {
+            "channel": self.channel,
+            "commit": self.commit,
+            "options": dict(self.options),
+            "reduced": self.reduced,
+        }
+
+    def is_subject_of(self, statement: Statement) -> bool:
+        return (statement.wheel, statement.sha256) == (self.filename, self.sha256)
+
+    def with_results(self, statement: Statement | None) -> "IndexFile":
+        if not statement:
+            return self
+        smoke_test = statement.check(SMOKE_TEST)
+        passed = [check.name for check in statement.checks if check.status == "passed"]
+        publisher = statement.run.get("published")
+        return self._replace(
+            checks=passed or (),
+            failed=signatures.failed_checks(statement) or (),
+            gpu_passed=statement.gpu_passed,
+            gpu_summary=smoke_test.summary if statement.gpu_passed else "",
+            published_by=str(publisher.get("by", "")) if isinstance(publisher, dict) else "",
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        fields = self._asdict()
+        fields["target"] = fields.pop("target_fields")
+        return {"project": self.project, "version": self.version, **fields}
+
+
+def describe(wheel: Wheel, statement: Statement | None) -> IndexFile:
+    """The entry that an index keeps for a wheel."""
+    file = IndexFile(
+        filename=wheel.path.name,
+        sha256=statement.sha256 if statement else files.sha256(wheel.path),
+        size=wheel.path.stat().st_size,
+        requires_python=wheel.metadata.get("Requires-Python"),
+        upload_time=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        metadata_sha256=hashlib.sha256(wheel.metadata_bytes).hexdigest(),
+    ).with_results(statement)
+    made = wheel.provenance
+    if not made:
+        return file
+    # The ref is no input, so it is in the statement. Earlier releases put it in the wheel.
+    ref = made.source.ref or (statement.run.get("ref") if statement else None)
+    return file._replace(
+        channel=made.target.channel,
+        package=made.package,
+        digest=made.digest,
+        revision=made.revision,
+        commit=made.source.commit,
+        commit_time=made.source.commit_time,
+        ref=ref,
+        patched=bool(made.source.patches),
+        variant=made.variant,
+        options=made.options,
+        reduced=made.reduced,
+        target_fields=made.target.model_dump(mode="json", exclude_defaults=True),
+        source_sha256=made.source.sha256,
+    )

@@ -1,18 +1,13 @@
 """wheelfactory publish"""
 
 import argparse
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from wheelfactory.api.publishing import PublishReport, publish
-from wheelfactory.cli.common import add_settings_flags, print_json, say, settings_from
+from wheelfactory.api.publishing import publish
+from wheelfactory.cli.common import add_settings_flags, print_json, settings_from
 from wheelfactory.cli.signing_flags import add_sign_flag
 from wheelfactory.cli.upload_progress import upload_progress
-
-if TYPE_CHECKING:
-    from wheelfactory.cache import Cache
-    from wheelfactory.indexes import Index
 
 
 def add_index_flag(parser: argparse.ArgumentParser) -> None:
@@ -46,22 +41,6 @@ def run(args: argparse.Namespace) -> int:
     else:
         print_install_lines(report.to_json())
     return 0 if report.ok else 1
-
-
-def publish_wheels(wheels: Sequence[Path], index: "Index", cache: "Cache") -> dict[str, Any]:
-    from wheelfactory.indexes import publish as publishing
-    from wheelfactory.indexes.install_lines import lines_for_published
-
-    say(f"publishing to {index}")
-    with upload_progress() as progress:
-        results = publishing.publish(wheels, index, cache, progress=progress)
-    for result in results:
-        say(f"{result.status}: {result.file.filename}")
-        if result.error:
-            say(f"error: {result.error}")
-    there = [each.file for each in results if each.status in ("published", "already there")]
-    lines = lines_for_published(index, there)
-    return PublishReport(str(index), tuple(results), tuple(lines)).to_json()
 
 
 def print_install_lines(report: dict[str, Any]) -> None:

@@ -1,3 +1,4 @@
+import random
 import re
 import shutil
 from pathlib import Path
@@ -8,7 +9,7 @@ from tests.sources.conftest import TEXT
 from tests.support.git import add_submodule, commit, commit_on, git, head, make_repo
 from tests.support.sources import make_sdist
 from wheelfactory.errors import BuildError, InputError
-from wheelfactory.sources.patches import resolve_patches
+from wheelfactory.sources.patches import clean_patch, resolve_patches
 from wheelfactory.sources.resolve import resolve_git
 from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.provenance import SourceRecord
@@ -24,10 +25,7 @@ def patched(cache, empty_cache, tmp_path, repo):
         record = resolve_git(location or repo.as_uri(), cache, githash=githash)
         patches = resolve_patches(specs, record, cache, base=tmp_path, upstream=upstream)
         stored = record.model_copy(update={"patches": patches}).model_dump_json()
-        make.said = []
-        return source_tree(SourceRecord.model_validate_json(stored), empty_cache, make.said.append)[
-            0
-        ]
+        return source_tree(SourceRecord.model_validate_json(stored), empty_cache)[0]
 
     return make
 
@@ -68,12 +66,14 @@ def test_a_conflict_names_patch_file_and_lines_and_keeps_the_tree(repo, fix, pat
 
 @pytest.mark.parametrize("spec", ["fix.patch", "pull/7/head"])
 @pytest.mark.parametrize("how", ["--no-ff", "--squash"])
-def test_a_merged_patch_is_reported_and_skipped(repo, fix, patched, spec, how):
+def test_a_merged_patch_is_reported_and_skipped(repo, fix, patched, spec, how, caplog):
+    caplog.set_level("INFO")
     git(repo, "merge", how, "--no-commit", "fix")
     commit(repo, {"kernel.cu": (later := FIXED.replace("line 13\n", "later\n"))})
     for _ in ("made", "cached"):
+        caplog.clear()
         assert (patched(spec) / "kernel.cu").read_text() == later
-        assert f"skipped the patch {spec}: upstream has merged it" in patched.said
+        assert f"skipped the patch {spec}: upstream has merged it" in caplog.messages
 
 
 @pytest.mark.parametrize("merged", [False, True])
@@ -108,8 +108,9 @@ def test_a_fork_takes_upstreams_pull_request_and_a_mirrors_branch(repo, fix, pat
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
         lambda text: text.rstrip().encode(),
+        lambda text: f"{text}\n \n".encode(),
     ],
-    ids=["CRLF", "BOM", "PowerShell", "no last newline"],
+    ids=["CRLF", "BOM", "PowerShell", "no last newline", "blank lines at the end"],
 )
 def test_a_patch_reads_the_same_however_it_was_saved(repo, fix, cache, tmp_path, save):
     record = resolve_git(repo.as_uri(), cache)
@@ -180,3 +181,52 @@ def test_a_bad_patch_file_is_explained(patched, tmp_path, text, message):
 def test_a_missing_patch_is_named(patched, spec):
     with pytest.raises(InputError, match=spec.removeprefix("origin")):
         patched(spec)
+
+
+def random_file(chance):
+    """Lines that look like a patch's own syntax, blank ones, Latin-1, and sometimes binary."""
+    lines = [b"", b"", b" ", b"- ", b"-", b"@@ -1,5 +1,5 @@", b"\\", b"\xe9", b"GIT binary patch"]
+    text = b"\n".join(chance.choices(lines, k=chance.randrange(1, 9)))
+    return text + chance.choice([b"", b"\n", b"\n", b"\n\n", b"\0"])
+
+
+@pytest.fixture(scope="module")
+def gits_patches(tmp_path_factory):
+    chance, repo = random.Random(7), make_repo(tmp_path_factory.mktemp("patches"))
+    for number in range(40):
+        files = {name: random_file(chance) for name in chance.sample("abc", 2)}
+        commit(repo, {**files, "a-count": str(number)})
+    for folder, flags in (("signed", []), ("plain", ["--no-signature"])):
+        git(repo, "format-patch", "--quiet", "-40", "-o", folder, *flags)
+    return [path.read_bytes() for path in sorted(repo.glob("*/*.patch"))]
+
+
+def test_what_git_wrote_keeps_its_bytes_whatever_an_editor_adds(gits_patches):
+    chance = random.Random(1)
+    assert len(gits_patches) == 80
+    for patch in gits_patches:
+        assert clean_patch(patch, "p") == patch
+        saved = patch + b"".join(chance.choices([b"\n", b" \n", b"\t"], k=chance.randrange(4)))
+        saved = saved.replace(b"\n", chance.choice([b"\n", b"\r\n", b"\r"]))
+        assert clean_patch(chance.choice([b"", b"\xef\xbb\xbf"]) + saved, "p") == patch
+
+
+def test_a_signature_whose_blank_line_was_trimmed_keeps_its_hash(gits_patches):
+    trimmed = gits_patches[-1].removesuffix(b"\n")
+    assert b"\n-- \n" in trimmed and clean_patch(trimmed, "p") == trimmed
+
+
+def test_a_mangled_patch_is_refused_or_cleaned_once_and_for_all(gits_patches):
+    chance, cleaned = random.Random(2), 0
+    for _ in range(3000):
+        data = bytearray(chance.choice(gits_patches))
+        for _ in range(chance.randrange(1, 6)):
+            at = chance.randrange(len(data) + 1)
+            data[at : at + chance.choice([0, 1, 200])] = chance.choice([b"", b"\n", b"\0", b"9"])
+        try:
+            once = clean_patch(bytes(data), "p")
+        except InputError:
+            continue
+        cleaned += 1
+        assert clean_patch(once, "p") == once
+    assert cleaned > 2000

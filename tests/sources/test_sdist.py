@@ -165,8 +165,8 @@ def test_a_specifier_takes_the_newest_sdist_that_fits(project, cache):
         return resolve_sdist("toy", None, cache, specifier=specifier, **more).version
 
     page = project / "index.html"
-    page.write_text(page.read_text().replace(">toy-1.10", ' data-requires-python=">=3.13">toy'))
-    page.write_text(page.read_text().replace(">toy.tar.gz", ">toy-1.10.tar.gz"))
+    needs = ' data-requires-python="&gt;=3.13">toy-1.10'
+    page.write_text(page.read_text().replace(">toy-1.10", needs))
     assert version("<1.10") == "1.9"
     assert version(">=1") == version(">=1", python="3.13") == "1.10"  # 2.0 is yanked.
     assert version(">=1", python="3.12") == "1.9"

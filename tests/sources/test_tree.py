@@ -116,23 +116,24 @@ def test_relative_submodule_urls(parent, url, joined):
 @pytest.mark.slow
 @pytest.mark.parametrize("way", ["credential helper", "URL"])
 def test_a_private_repository_works_and_its_token_is_kept_nowhere(
-    repo, library, cache, git_settings, tmp_path, monkeypatch, way
+    repo, library, cache, git_settings, tmp_path, monkeypatch, caplog, way
 ):
+    caplog.set_level("DEBUG")
     store = tmp_path / "credentials"
     git_settings.write_text(f"[credential]\nhelper = store --file {store}\n")
     monkeypatch.setenv("GIT_TRACE", str(trace := tmp_path / "trace"))  # Every argv.
     with serve(Git, tmp_path, private=True) as server:
-        url, said = f"{server}/upstream", []
+        url = f"{server}/upstream"
         with pytest.raises(BuildError, match="credential helper"):
             resolve_git(url, cache)
         if way == "credential helper":
             store.write_text(with_login(server) + "\n")
         record = resolve_git(with_login(url) if way == "URL" else url, cache)
-        _, record = source_tree(record, cache, said.append)
+        _, record = source_tree(record, cache)
         with pytest.raises(BuildError) as wrong:
             resolve_git(url.replace("://", f"://{USER}:wrong-{PASSWORD}@"), cache)
     assert record.location == url and len(record.submodules) == 2
-    assert PASSWORD not in f"{record}{said}{wrong.value}{trace.read_text()}"
+    assert PASSWORD not in f"{record}{caplog.text}{wrong.value}{trace.read_text()}"
     assert not any(PASSWORD.encode() in data for data, _ in snapshot(cache.root).values())
     assert store.exists() == (way == "credential helper")
 

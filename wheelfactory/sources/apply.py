@@ -75,7 +75,9 @@ def _apply(repository: _Repository, patch: PatchRecord, fill: Callable[[], objec
         if repository.fits("--reverse", *words) and not repository.fits(*words):
             return False
         before = repository.state()
-        done = repository.run("apply", *([] if inside else ["--3way"]), *words)
+        if not inside:
+            words.insert(0, "--3way")
+        done = repository.run("apply", *words)
     if done.returncode:
         places = list(_conflicts(repository)) or _rejections(done)
         raise Conflict(f"the patch {patch.name} does not apply:\n  " + "\n  ".join(places))

@@ -22,7 +22,9 @@ def is_clone(folder: Path) -> bool:
 
 
 def is_bare(folder: Path) -> bool:
-    return (folder / "HEAD").is_file() and (folder / "objects").is_dir()
+    return (folder / "HEAD").is_file() and all(
+        (folder / name).is_dir() for name in ("objects", "refs")
+    )
 
 
 def folder_files(folder: Path, cache: Cache, inside: str = "") -> list[str]:

@@ -1,17 +1,25 @@
 """A bare copy of a repository in the cache. It only grows, so a force-push takes nothing away."""
 
 import contextlib
+import errno
+import logging
+import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
-from wheelfactory.errors import BuildError, InputError, Unreachable
-from wheelfactory.sources import git
+from wheelfactory.errors import BuildError, CommandError, InputError, Unreachable
+from wheelfactory.sources import git, local
 
+log = logging.getLogger(__name__)
+
+_ALL_HISTORY = 2**31 - 1  # As --unshallow, which fails where there is nothing to do.
 BRANCHES = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 PULL_REQUESTS = ("+refs/pull/*/head:refs/pull/*", "+refs/merge-requests/*/head:refs/merges/*")
+_NO_CONNECTION = re.compile(r"unable to (access|connect)|Could not read from|Authentication failed")
 _NOT_THERE = re.compile(
     r"couldn't find remote ref|not our ref|unadvertised object|no such remote ref"
     r"|Unable to find [0-9a-f]{40}|does not support shallow"
@@ -26,7 +34,7 @@ class Mirror:
 
     @property
     def path(self) -> Path:
-        return self.cache.entry("git", self._key, _create)
+        return self.cache.entry("git", self._key, _create, local.is_bare)
 
     @property
     def _key(self) -> list[object]:
@@ -76,19 +84,27 @@ class Mirror:
             self.cache.require_network(f"{ref} of {url}")
         return commit or None
 
-    def fetch(self, *refspecs: str, url: str | None = None) -> bool:
+    def fetch(self, *refspecs: str, url: str | None = None, deepen: bool = False) -> bool:
         """False: the remote answered, and lacks what was asked for."""
-        url, path = url or self.url, self.path
+        url = url or self.url
         if not self._reachable(url):
             self.cache.require_network(f"{refspecs[0].strip('+').partition(':')[0]} of {url}")
         flags = ["--progress", "--no-tags", "--no-recurse-submodules", *_transport(url)]
         flags.append("--depth=1" if self.shallow else "--update-shallow")
+        if deepen:
+            flags.append(f"--depth={_ALL_HISTORY}")
         if "*" in refspecs[0]:
             flags.append("--prune")
+        words = ["fetch", *flags, "--", url, *refspecs]
         with self.cache.lock(["fetch", self._key]):
-            _clear_leftovers(path)
-            done = git.remote(path, url, "fetch", *flags, "--", url, *refspecs)
-        if done.returncode and not _NOT_THERE.search(done.stderr):
+            _clear_leftovers(self.path)
+            done = git.remote(self.path, url, *words)
+            may_be_ours = _has_failed(done) and not _NO_CONNECTION.search(done.stderr)
+            if may_be_ours and self._discard_if_damaged():
+                done = git.remote(self.path, url, *words)
+        if _has_failed(done):
+            if os.strerror(errno.ENOSPC) in done.stderr:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.path))
             raise _unreachable(url, done)
         return not done.returncode
 
@@ -100,31 +116,88 @@ class Mirror:
             raise _unreachable(self.url, done)
         return [line.split("/", 2)[2] for line in done.stdout.splitlines()]
 
-    def check_out(self, commit: str, tree: Path, tag: str | None = None) -> None:
-        """Make `tree` a clone that stands alone: one commit, or with `tag` all of its history."""
-        wanted = [commit, f"{self._tagged(tag, commit)}:refs/tags/{tag}"] if tag else [commit]
-        tree.mkdir(parents=True, exist_ok=True)
-        git.own(tree, "init", "--quiet", "--template=")
-        git.own(tree, "config", "core.logAllRefUpdates", "false")
-        fetch = ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head"]
-        fetch += ["--update-shallow" if tag else "--depth=1"]
-        git.own(tree, *fetch, *_transport(str(self.path)), self.path, *wanted)
-        git.own(tree, "checkout", "--quiet", "--detach", commit)
+    def check_out(self, commit: str, tree: Path, tags: Mapping[str, str] | None = None) -> None:
+        """Make `tree` a clone that stands alone: one commit, or its history with these `tags`."""
+        try:
+            self._check_out(commit, tree, tags)
+        except CommandError:
+            if not self._discard_if_damaged():
+                raise
+            files.remove(tree)
+            self.require(commit)._check_out(commit, tree, tags)
+
+    def tag_object(self, tag: str, commit: str) -> str:
+        """What a tag in the history of `commit` points at: a tag object, or a commit."""
+        ref = f"refs/tags/{check_ref(tag)}"
+        if not git.is_url(self.url):  # Planning has read the clone itself, so we may be behind it.
+            with contextlib.suppress(Unreachable):
+                self.fetch(f"+{ref}:{ref}")
+        if not self._is_ancestor(ref, commit):
+            self._deepen(commit)
+            self.fetch(f"+{ref}:{ref}")
+        if not self._is_ancestor(ref, commit):
+            raise self._tag_is_gone(tag)
+        return str(self.read("rev-parse", ref))
 
     def update_if_possible(self) -> None:
         with contextlib.suppress(BuildError, InputError):
             self.fetch(*BRANCHES)
 
-    def _tagged(self, tag: str, commit: str) -> str:
-        ref = f"refs/tags/{check_ref(tag)}"
-        if not commit_of(self.path, ref):
-            self.fetch(f"+{ref}:{ref}")
-        if self.read("merge-base", "--is-ancestor", ref, commit) is None:
-            raise BuildError(
-                f"the version of {self.url} came from the tag {tag}, which is gone or has moved",
-                "Restore the tag, or build the commit anew.",
-            )
-        return ref
+    def _check_out(self, commit: str, tree: Path, tags: Mapping[str, str] | None) -> None:
+        refspecs, depth = [commit], "--depth=1"
+        if tags is not None:
+            self._deepen(commit)
+            self._require_tags(tags)
+            refspecs += [f"{target}:refs/tags/{name}" for name, target in tags.items()]
+            depth = "--update-shallow"
+        tree.mkdir(parents=True, exist_ok=True)
+        git.own(tree, "init", "--quiet", "--template=")
+        git.own(tree, "config", "core.logAllRefUpdates", "false")
+        fetch = ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--stdin", depth]
+        git.own(tree, *fetch, *_transport(str(self.path)), self.path, stdin="\n".join(refspecs))
+        git.own(tree, "checkout", "--quiet", "--detach", commit)
+        # checkout reports a file that it could not write, and may still succeed.
+        if missing := git.fields(git.own(tree, "ls-files", "--deleted", "-z")):
+            raise CommandError(f"git could not write {tree / missing[0]}", "Check the disk.")
+
+    def _require_tags(self, tags: Mapping[str, str]) -> None:
+        if self._missing_tags(tags):
+            self.fetch(*BRANCHES)
+        if missing := self._missing_tags(tags):
+            raise self._tag_is_gone(missing[0])
+
+    def _missing_tags(self, tags: Mapping[str, str]) -> list[str]:
+        asked = "".join(f"{target}\n" for target in tags.values())
+        answers = git.own(self.path, "cat-file", "--batch-check", stdin=asked).stdout.splitlines()
+        return [name for name, said in zip(tags, answers, strict=True) if said.endswith("missing")]
+
+    def _tag_is_gone(self, tag: str) -> BuildError:
+        return BuildError(
+            f"the version of {self.url} came from the tag {tag}, which is gone or has moved",
+            "Restore the tag, or build the commit anew.",
+        )
+
+    def _is_ancestor(self, ref: str, commit: str) -> bool:
+        return self.read("merge-base", "--is-ancestor", ref, commit) is not None
+
+    def _deepen(self, commit: str) -> None:
+        """The mirror of a shallow clone is shallow, and the clone may have grown since."""
+        if (self.path / "shallow").exists() and self._reachable(self.url):
+            with contextlib.suppress(Unreachable):
+                self.fetch(f"+{commit}:refs/kept/{commit}", deepen=True)
+
+    def _discard_if_damaged(self) -> bool:
+        """This reads the whole history, so it is asked only after git has failed.
+
+        Plain fsck would also fail on the odd commits that many old repositories have.
+        """
+        packs = sorted(self.path.glob("objects/pack/*.idx"))
+        is_connected = self.read("fsck", "--connectivity-only", "--no-dangling") is not None
+        if is_connected and (not packs or self.read("verify-pack", *packs) is not None):
+            return False
+        log.warning("the mirror of %s is damaged, and is fetched again", self.url)
+        files.discard(self.path)
+        return True
 
     def _reachable(self, url: str) -> bool:
         return not self.cache.offline or not git.is_url(url)
@@ -165,6 +238,10 @@ def _clear_leftovers(path: Path) -> None:
     for pattern in ("*.lock", "refs/**/*.lock", "objects/pack/tmp_*"):
         for leftover in path.glob(pattern):
             leftover.unlink(missing_ok=True)
+
+
+def _has_failed(fetch: git.Done) -> bool:
+    return bool(fetch.returncode) and not _NOT_THERE.search(fetch.stderr)
 
 
 def _unreachable(url: str, done: git.Done) -> Unreachable:

@@ -1,26 +1,27 @@
 """Turn what names a patch (a file, a pull request, a branch) into its text."""
 
-import codecs
 import hashlib
+import os
 import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from wheelfactory import files
+from wheelfactory import files, urls
 from wheelfactory.cache import Cache
-from wheelfactory.errors import InputError
-from wheelfactory.process import redact
+from wheelfactory.errors import InputError, NotFound
 from wheelfactory.sources import git
 from wheelfactory.sources.git import locate
 from wheelfactory.sources.mirror import Mirror
 from wheelfactory.spec.manifest import split_patch
 from wheelfactory.spec.provenance import PatchRecord, SourceRecord
 
+MAX_BYTES = 64 * 2**20
+_HUNK = re.compile(rb"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
 MERGED = b"The source already holds this change.\n"
 
 
-class MissingRef(InputError):
+class MissingRef(NotFound):
     """A patch's branch or pull request does not exist, or no longer does."""
 
 
@@ -34,9 +35,9 @@ def resolve_patches(
 ) -> tuple[PatchRecord, ...]:
     """Each is a file under `base`, `pull/N/head`, `origin/BRANCH` or `URL#BRANCH`."""
     patches = []
-    for spec in specs:
+    for spec in map(urls.take_login, specs):
         path = base / Path(spec.replace("\\", "/")).expanduser()
-        if not path.is_file() and (named := split_patch(spec)):
+        if not os.path.isfile(path) and (named := split_patch(spec)):
             patches.append(_from_ref(*named, record, cache, base, upstream))
         else:
             patches.append(_record(path.name, _read(path)))
@@ -61,22 +62,61 @@ def _record(name: str, data: bytes) -> PatchRecord:
 
 
 def _read(path: Path) -> bytes:
-    """A patch's bytes, less what an editor did. A CR that belongs to the patched file stays."""
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise InputError(
-            f"there is no patch file {redact(str(path))}",
+            f"there is no patch file {path}",
             "Give a file, pull/N/head, origin/BRANCH, or URL#BRANCH for a fork.",
         )
-    data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-    if b"\0" in data or b"\n" not in data:
-        data = files.read_text(path).encode()
+    return clean_patch(files.read_bytes(path, MAX_BYTES), path)
+
+
+def clean_patch(saved: bytes, origin: object) -> bytes:
+    """A patch's bytes, less what an editor did. A CR that belongs to the patched file stays."""
+    try:  # The patched files may be in any encoding, so bytes that are not UTF-8 pass through.
+        text = files.decode(saved, "surrogateescape", newline="")
+    except UnicodeError:
+        text = ""
+    data = text.encode(errors="surrogateescape")
     if data.strip() == MERGED.strip():
         return MERGED
+    if b"\n" not in data:
+        data = data.replace(b"\r", b"\n")
     if re.search(rb"^(?:diff --git |@@ -)[^\n]*\r$", data, re.MULTILINE):
-        data = re.sub(rb"\r+\n|\r+\Z", b"\n", data)
+        data = b"\n".join(line.rstrip(b"\r") for line in data.split(b"\n"))
     if not re.search(rb"^diff --git |^--- .*\n\+\+\+ .*\n@@ ", data, re.MULTILINE):
-        raise InputError(f"{path} holds no unified diff", "Make it with git diff or diff -u.")
-    return data if data.endswith(b"\n") else data + b"\n"
+        raise InputError(f"{origin} holds no unified diff", "Make it with git diff or diff -u.")
+    lines = data.removesuffix(b"\n").split(b"\n")
+    return b"\n".join(_without_added_blanks(lines)) + b"\n"
+
+
+def _without_added_blanks(lines: list[bytes]) -> list[bytes]:
+    """Drop the blank lines at the end, but for those that git wrote: the hash names the wheel."""
+    needed = _end_of_hunks(lines)
+    end = len(lines)
+    while end > needed and not lines[end - 1].strip():
+        end -= 1
+    # git puts one blank line after a binary patch, and after format-patch's signature.
+    tail = lines[needed:end]
+    if tail and end < len(lines):
+        last_file = b"\n".join(tail).rpartition(b"diff --git ")[2].split(b"\n")
+        if {b"GIT binary patch", b"-- ", b"--"} & set(last_file):
+            return [*lines[:end], b""]
+    return lines[:end]
+
+
+def _end_of_hunks(lines: list[bytes]) -> int:
+    """The number of lines up to the last one of a hunk, which may itself be blank."""
+    end = old = new = 0
+    for number, line in enumerate(lines, 1):
+        if old > 0 or new > 0:
+            if not line.startswith((b"+", b"\\")):
+                old -= 1
+            if not line.startswith((b"-", b"\\")):
+                new -= 1
+            end = number
+        elif header := _HUNK.match(line):
+            old, new = int(header[1] or 1), int(header[2] or 1)
+    return end
 
 
 def _from_ref(
@@ -86,7 +126,9 @@ def _from_ref(
     home = locate(upstream) if upstream else own
     is_pull = not url and not ref.startswith("refs/heads/")
     # A fork numbers its pull requests anew, so a bare number is always the upstream's.
-    where = locate(url, base) if url else home if is_pull else own or home
+    where = home if is_pull else own or home
+    if url:
+        where = locate(url, base)
     if not where or not home:
         raise InputError(f"the patch {ref} needs a git repository", "Give it as a file instead.")
     mirror = Mirror(own or home, cache)

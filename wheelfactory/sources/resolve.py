@@ -13,18 +13,13 @@ from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError, NotCached, NotFound
 from wheelfactory.sources import git, local, sdist
 from wheelfactory.sources.git import locate
-from wheelfactory.sources.mirror import BRANCHES, Mirror, check_ref, commit_of, expand
+from wheelfactory.sources.mirror import Mirror, check_ref, commit_of, expand
 from wheelfactory.sources.tree import source_tree
+from wheelfactory.sources.versions import with_nearest_tag
 from wheelfactory.spec.documents import suggestion
 from wheelfactory.spec.provenance import SourceRecord
 
 __all__ = ["latest_release_tag", "locate", "read_file", "resolve_git", "resolve_sdist"]
-
-_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
-_TAG_READERS = (
-    "setuptools[-_]scm|hatch-vcs|versioneer|versioningit|dunamai|(dynamic|git)-versioning"
-    "|git.{1,4}describe"
-)
 
 
 def resolve_sdist(
@@ -85,7 +80,9 @@ def resolve_git(
                 raise
             continue
         if record:
-            return record if name or git.is_url(where) else _with_changes(record, dirty, cache)
+            if not name and not git.is_url(where):
+                record = _with_changes(record, dirty, cache)
+            return with_nearest_tag(record, cache)
     raise _not_found(where, name, cache)
 
 
@@ -188,21 +185,7 @@ def _record(where: str, commit: str, cache: Cache, ref: str | None = None) -> So
     repo = Mirror(where, cache).path if git.is_url(where) else Path(where)
     shown = git.look(repo, "rev-list", "--max-count=1", "--timestamp", commit, "--").stdout
     time, commit = shown.split()
-    tag = _version_tag(where, repo, commit, cache)
-    return SourceRecord(
-        kind="git", location=where, commit=commit, commit_time=int(time), ref=ref, tag=tag
-    )
-
-
-def _version_tag(where: str, repo: Path, commit: str, cache: Cache) -> str | None:
-    """The nearest tag, if the project takes its version from `git describe`."""
-    search = ["grep", "--quiet", "-E", _TAG_READERS, commit, "--", *_BUILD_FILES]
-    if git.look(repo, *search, check=False).returncode:
-        return None
-    if git.is_url(where) and not cache.offline:
-        Mirror(where, cache).fetch(*BRANCHES)
-    describe = ["describe", "--tags", "--abbrev=0", "--match=*[0-9]*", commit]
-    return git.look(repo, *describe, check=False).stdout.strip() or None
+    return SourceRecord(kind="git", location=where, commit=commit, commit_time=int(time), ref=ref)
 
 
 def _with_changes(record: SourceRecord, allowed: bool, cache: Cache) -> SourceRecord:

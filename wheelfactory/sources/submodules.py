@@ -1,16 +1,18 @@
 """Fill in a tree's submodules from mirrors, each as a shallow clone of its own."""
 
+import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from wheelfactory import files
-from wheelfactory.cache import Cache
 from wheelfactory.errors import BuildError, WheelfactoryError
-from wheelfactory.sources import git, local
+from wheelfactory.sources import git, lfs, local
 from wheelfactory.sources.mirror import Mirror, commit_of
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -22,17 +24,29 @@ class _Submodule:
     wanted: bool
 
 
-@dataclass(frozen=True)
 class Submodules:
-    root: Path
-    location: str  # Of the source.
-    cache: Cache
-    skip: Sequence[str]  # Globs over paths from the root.
-    say: Callable[[str], object]
+    """Those of the tree at `root`, a checkout from `mirror`. `skip` are globs over its paths."""
+
+    def __init__(self, root: Path, mirror: Mirror, skip: Sequence[str]) -> None:
+        self.root, self.skip = root, skip
+        self.location, self.cache = mirror.url, mirror.cache
+        self._url = _origin(self.location)
+        # Each repository in the tree by the prefix of its paths: its mirror, and its remote.
+        self._repositories = {"": (mirror, self._url)}
 
     def fill(self) -> dict[str, str]:
         """Return the commit of each submodule, by path. One that is in place stays as it is."""
-        return dict(self._fill("", _origin(self.location)))
+        return dict(self._fill("", self._url))
+
+    def fill_lfs_files(self) -> None:
+        """Each repository fetches its own."""
+        owned: dict[str, list[lfs.Pointer]] = {}
+        for pointer in lfs.pointers(self.root, self.skip):
+            prefix = max(filter(pointer.path.startswith, self._repositories), key=len)
+            owned.setdefault(prefix, []).append(pointer)
+        for prefix, pointers in owned.items():
+            mirror, url = self._repositories[prefix]
+            lfs.fill(self.root, prefix, pointers, mirror, [mirror.url, url])
 
     def _fill(self, prefix: str, parent_url: str) -> Iterator[tuple[str, str]]:
         tree = self.root / prefix
@@ -45,9 +59,11 @@ class Submodules:
                 continue
             folder = self.root / path
             if not local.is_clone(folder) or commit_of(folder, "HEAD") != module.commit:
-                self.say(f"submodule {path} at {module.commit[:7]}")
+                log.info("submodule %s at %s", path, module.commit[:7])
                 files.remove(folder)
-                self._mirror(module, path, parent_url).check_out(module.commit, folder)
+                mirror = self._mirror(module, path, parent_url)
+                mirror.check_out(module.commit, folder)
+                self._repositories[f"{path}/"] = mirror, module.url
             yield path, module.commit
             yield from self._fill(f"{path}/", module.url)
 
@@ -65,9 +81,11 @@ class Submodules:
         return self._remote_mirror(module, path)
 
     def _remote_mirror(self, module: _Submodule, path: str) -> Mirror:
-        shallow, whole = (Mirror(module.url, self.cache, flag) for flag in (True, False))
+        whole = Mirror(module.url, self.cache)
+        if commit_of(whole.path, module.commit):
+            return whole
         try:
-            for mirror in (whole,) if commit_of(whole.path, module.commit) else (shallow, whole):
+            for mirror in (Mirror(module.url, self.cache, shallow=True), whole):
                 if mirror.obtain(module.commit):
                     return mirror
         except WheelfactoryError as error:
@@ -107,9 +125,14 @@ def _declared(tree: Path, parent_url: str) -> Iterator[_Submodule]:
         return
     listed = git.fields(git.own(tree, "config", "--file", ".gitmodules", "--list", "-z"))
     settings = dict(entry.partition("\n")[::2] for entry in listed)
-    names = {path: key[10:-5] for key, path in settings.items() if key.endswith(".path")}
+    names = {
+        path: key.removeprefix("submodule.").removesuffix(".path")
+        for key, path in settings.items()
+        if key.endswith(".path")
+    }
     for entry in git.fields(git.own(tree, "ls-files", "--stage", "-z")):
-        (mode, commit, _), path = entry.partition("\t")[0].split(), entry.partition("\t")[2]
+        fields, _, path = entry.partition("\t")
+        mode, commit, _ = fields.split()
         if mode == "160000" and (url := settings.get(f"submodule.{names.get(path)}.url")):
             wanted = settings.get(f"submodule.{names[path]}.update") != "none"
             yield _Submodule(names[path], path, join_url(parent_url, url), commit, wanted)

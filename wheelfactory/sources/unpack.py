@@ -1,5 +1,10 @@
-"""Unpack an sdist, and refuse one that is damaged, too large, or reaches outside its folder."""
+"""Unpack an sdist, and refuse one that is damaged, too large, or reaches outside its folder.
 
+tarfile's "data" filter is no substitute. Python 3.11 before 3.11.4 (Debian 12's) lacks it, it
+could be led outside the folder until 3.11.13, it has no limits, and it lets a path come twice.
+"""
+
+import errno
 import lzma
 import os
 import shutil
@@ -11,13 +16,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
 from wheelfactory import files
 from wheelfactory.errors import InputError
 
 MAX_BYTES = 8 * 2**30
 MAX_MEMBERS = 500_000
+MAX_HEADER_BYTES = 2**16  # Of one member's long name and attributes.
+_EXTENDED_HEADERS = (b"L", b"K", b"x", b"X", b"g")  # GNU's long names and links, and pax's.
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, ValueError)
 _UNSUPPORTED = (RuntimeError, NotImplementedError)  # Encrypted, or an unknown compression.
 
@@ -57,9 +64,10 @@ def _fault(error: Exception) -> str:
         return str(error)
     if isinstance(error, FileExistsError | NotADirectoryError | IsADirectoryError):
         return "uses one path twice, as a folder and as a file or link"
-    if (
-        isinstance(error, OSError) and error.errno
-    ):  # The disk's fault; gzip's errors have no number.
+    if isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG:
+        return "has a path or a link that is too long"
+    # A number means that the disk is at fault: gzip's errors have none.
+    if isinstance(error, OSError) and error.errno:
         raise error
     return f"is truncated, corrupt or no archive ({str(error).partition(chr(10))[0].rstrip(':')})"
 
@@ -76,7 +84,8 @@ def _extract(archive: Path, folder: Path) -> list[_Member]:
         seen.add(path)
         if ".git" not in PurePosixPath(member.name).parts:
             _write(member, path, folder)
-            links += [member] * (member.kind == "link")
+            if member.kind == "link":
+                links.append(member)
     if not seen:
         raise _Refused("is empty")
     return links
@@ -119,7 +128,7 @@ def _make_links(links: list[_Member], folder: Path, root: Path) -> None:
 
 def _members(archive: Path) -> Iterator[_Member]:
     with archive.open("rb") as file:
-        is_zip = file.read(2) == b"PK" and not tarfile.is_tarfile(archive)
+        is_zip = file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
     return _zip_members(archive) if is_zip else _tar_members(archive)
 
 
@@ -138,9 +147,18 @@ def _zip_members(archive: Path) -> Iterator[_Member]:
                 )
 
 
+class _BoundedTarInfo(tarfile.TarInfo):
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:
+        """tarfile's hook for subclasses. It would read a name of any stated size into memory."""
+        if self.type in _EXTENDED_HEADERS and not 0 <= self.size <= MAX_HEADER_BYTES:
+            raise _Refused(f"has a name or header over the limit of {MAX_HEADER_BYTES >> 10} KiB")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
 def _tar_members(archive: Path) -> Iterator[_Member]:
-    with tarfile.open(archive) as opened:
+    with tarfile.open(archive, tarinfo=_BoundedTarInfo) as opened:
         for info in opened:
+            info.pax_headers = {}  # tarfile keeps every member, and we are done with these.
             read = partial(opened.extractfile, info)
             yield _Member(info.name, _kind(info), info.size, info.mode, read, info.linkname)
         # tarfile takes a bad header for the end, and gzip checks its sum only at the real end.
@@ -152,4 +170,6 @@ def _tar_members(archive: Path) -> Iterator[_Member]:
 def _kind(info: tarfile.TarInfo) -> Literal["file", "folder", "link", "hard link", "special"]:
     if info.issym() or info.islnk():
         return "link" if info.issym() else "hard link"
-    return "file" if info.isfile() else "folder" if info.isdir() else "special"
+    if info.isdir():
+        return "folder"
+    return "file" if info.isfile() else "special"

@@ -12,9 +12,9 @@ import pytest
 from tests.support.git import commit, git, head, make_repo
 from tests.support.machine import need
 from tests.support.projects import (
-    answer_of,
     built,
     cuda_project,
+    extract,
     host_files,
     host_project,
     toy_torch,
@@ -30,6 +30,14 @@ ASK_GIT = "import subprocess; print('HEAD is', subprocess.getoutput('git rev-par
 
 def podman(*words):
     return subprocess.check_output(["podman", *map(str, words)], text=True).strip()
+
+
+def wait_until(condition, running=None, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        assert not running or running.poll() is None
+        time.sleep(0.2)
 
 
 def containers_of(cache):
@@ -102,12 +110,12 @@ def test_no_container_outlives_a_killed_command(cache, tmp_path, base_image):
     )
     argv = [sys.executable, "-m", "wheelfactory", "build", repo, "--base-image", base_image]
     with subprocess.Popen([*argv, "--cache-dir", cache.root], cwd=tmp_path) as process:
-        while not list(cache.root.glob("work/*/tmp/up")):
-            assert process.poll() is None
-            time.sleep(0.2)
-        assert containers_of(cache)
-        process.kill()
-    assert any(time.sleep(0.2) or not containers_of(cache) for _ in range(300))
+        try:
+            wait_until(lambda: list(cache.root.glob("work/*/tmp/up")), process)
+            assert containers_of(cache)
+        finally:
+            process.kill()
+    wait_until(lambda: not containers_of(cache))
 
 
 def test_the_docker_client(cli, tmp_path, base_image):
@@ -117,9 +125,7 @@ def test_the_docker_client(cli, tmp_path, base_image):
         ["podman", "system", "service", "--time=0", f"unix://{socket}"]
     ) as service:
         try:
-            while not socket.exists():
-                assert service.poll() is None
-                time.sleep(0.1)
+            wait_until(socket.exists, service)
             env = {"DOCKER_HOST": f"unix://{socket}", "DOCKER_BUILDKIT": "0"}
             repo = host_project(tmp_path / "toy")
             [row] = built(cli, repo, "--builder", "docker", "--base-image", base_image, env=env)
@@ -139,7 +145,10 @@ def test_the_dockerfile_makes_a_wheel_by_hand(tmp_path, base_image):
     commit(repo, {"include/value.h": "#define VALUE 7\n"})
     assert "Successfully installed" not in podman("build", *flags)
     [wheel] = tmp_path.glob("dist/*.whl")
-    assert sys.version_info[:2] != (3, 11) or answer_of(wheel) == 7
+    extract(wheel, "toy_ext*.so", folder := tmp_path / "unpacked")
+    in_image = ["run", "--rm", "--pull=never", f"--volume={folder}:/toy:ro", "--workdir=/toy"]
+    ask = ["python3", "-c", "import toy_ext; print(toy_ext.answer())"]
+    assert podman(*in_image, base_image, *ask) == "7"
 
 
 @pytest.fixture

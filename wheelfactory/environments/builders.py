@@ -1,56 +1,91 @@
 """Choose where a build runs."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 
-from wheelfactory.environments import container
+from wheelfactory.environments import container, emulation
 from wheelfactory.environments.sandbox import Executor
 from wheelfactory.errors import InputError
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.settings import Settings
-from wheelfactory.spec.target import host_machine
+
+log = logging.getLogger(__name__)
 
 
 def choose(
-    build: Build, settings: Settings, say: Callable[[str], None]
+    build: Build, settings: Settings, say: Callable[[str], None] = log.info
 ) -> tuple[Executor, Executor]:
-    """The place to compile in, and the one to verify in, which has none of its system packages."""
-    record, machine, cache = build.provenance.builder, build.target.machine, settings.cache
-    base = Executor(
-        None, None, record.supplies_framework, settings.sandbox, build.venv, settings.torch_index
+    """The executor to compile with, and the one to verify with, which has no system packages."""
+    record, cache, packages = build.provenance.builder, settings.cache, build.config.system_packages
+    clean = Executor(
+        supplies_framework=record.supplies_framework,
+        sandbox=settings.sandbox,
+        venv=build.venv,
+        torch_index=settings.torch_index,
     )
-    if not container.can_run(machine):
-        raise InputError(
-            f"this machine is {host_machine()} and has no emulator for {machine}",
-            f"Build on an {machine} machine, or install qemu-user-static.",
-        )
     engine, why = _engine(build)
-    if not engine:
+    if engine:
+        # An image of this machine is the quick way to any target. Only a user's own may be foreign.
+        machine = (
+            build.target.machine if record.image or _needs_own_machine(build) else clean.machine
+        )
+        image = container.fetch(engine, record.image or container.DEFAULT_BASE, machine, cache)
+        machine = container.machine_of(engine, image)
+        clean = replace(clean, engine=engine, image=image, machine=machine)
+    _check_machine(build, clean)
+    if engine:
+        say(f"building with {engine}, on {image}")
+    else:
         say(f"building locally: {why}")
-        if not base.isolates(cache):
-            say("warning: no sandbox here, so the network is not cut and paths enter the wheel")
-        if packages := build.config.system_packages:
-            say(f"system packages are only installed in containers: {', '.join(packages)}")
-        return base, base
-    image = container.fetch(engine, record.image or container.DEFAULT_BASE, machine, cache)
-    say(f"building with {engine}, on {image}")
-    packages = build.config.system_packages
-    builder = container.builder_image(engine, image, machine, packages, settings.project, cache)
-    return replace(base, engine=engine, image=builder), replace(base, engine=engine, image=image)
+    if clean.emulates(build.target):
+        say(f"cross-compiling for {build.target.machine}; its Python runs under emulation")
+    if engine:
+        builder = container.builder_image(engine, image, machine, packages, settings.project, cache)
+        return replace(clean, image=builder), clean
+    if not clean.isolates(cache):
+        say("warning: no sandbox here, so the network is not cut and paths enter the wheel")
+    if packages:
+        say(f"system packages are only installed in containers: {', '.join(packages)}")
+    return clean, clean
+
+
+def _needs_own_machine(build: Build) -> bool:
+    """A system's compilers and its framework serve only the machine that they are for."""
+    record = build.provenance.builder
+    return record.toolchain == "system" or record.supplies_framework
+
+
+def _check_machine(build: Build, executor: Executor) -> None:
+    wanted = build.target.machine
+    if not container.can_run(executor.machine):
+        raise InputError(
+            f"{executor.image} is for {executor.machine}, which this machine cannot run",
+            f"Use an {executor.machine} machine or Ray node, or install qemu-user-static.",
+        )
+    if wanted == executor.machine:
+        return
+    emulation.require(wanted, on=executor.machine)
+    if _needs_own_machine(build):
+        raise InputError(
+            f"the compilers of {executor.image or 'this machine'} cannot build for {wanted}",
+            f"Leave out --toolchain system, or use an {wanted} machine or Ray node.",
+        )
 
 
 def _engine(build: Build) -> tuple[str | None, str]:
-    image, foreign = build.provenance.builder.image, build.target.machine != host_machine()
+    """The container engine, or None and the reason."""
+    record = build.provenance.builder
     if build.builder == "local" or build.venv:
-        if foreign or image:
-            what = image or build.target.machine
-            raise InputError(f"a local build cannot use {what}", "Use --builder podman or docker.")
+        if record.image:
+            fix = "Use --builder podman or docker."
+            raise InputError(f"a local build cannot use {record.image}", fix)
         return None, "as asked" if build.builder == "local" else f"the framework is in {build.venv}"
-    if image or foreign or build.builder != "auto":
+    if record.image or build.builder != "auto":
         return container.require_engine(build.builder, "this build"), ""
     if not (engine := container.find_engine()):
         return None, "neither podman nor docker answers"
-    if build.provenance.builder.toolchain == "system":
+    if record.toolchain == "system":
         return None, "--toolchain system without an image means this machine's compilers"
     if not container.identify(engine, container.DEFAULT_BASE):
         return None, f"{container.DEFAULT_BASE} is not pulled (--builder {engine} would pull it)"

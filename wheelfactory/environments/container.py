@@ -3,19 +3,24 @@
 import functools
 import json
 import os
+import re
 import shutil
+import subprocess
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from wheelfactory import files
+from wheelfactory import files, network
 from wheelfactory.cache import Cache
-from wheelfactory.errors import BuildError, InputError
-from wheelfactory.process import redact, run
-from wheelfactory.spec.target import host_machine
+from wheelfactory.errors import BuildError, InputError, Stalled
+from wheelfactory.process import run
+from wheelfactory.spec.target import host_machine, parse_machine
+from wheelfactory.urls import redact
 
 DEFAULT_BASE = "debian:bookworm-slim"
 PLATFORMS = {"x86_64": "linux/amd64", "aarch64": "linux/arm64"}
-PROXIES = [case(f"{kind}_proxy") for kind in ("http", "https", "no") for case in (str, str.upper)]
+PROXIES = ("http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY")
+IDLE_BYTES = 1024  # An engine that only waits still reads a little.
 
 
 @functools.cache
@@ -44,6 +49,11 @@ def user_flags(engine: str) -> tuple[str, ...]:
     return ("--user", "0:0" if rootless else f"{os.geteuid()}:{os.getegid()}")
 
 
+def runs_as_root(engine: str) -> bool:
+    """If not, commands run under a user id that the image may not know."""
+    return user_flags(engine)[1].startswith("0:")
+
+
 def can_run(machine: str, binfmt: Path = Path("/proc/sys/fs/binfmt_misc")) -> bool:
     """Whether this kernel runs that machine's programs, natively or through an emulator."""
     entry = binfmt / f"qemu-{machine}"
@@ -63,20 +73,65 @@ def identify(engine: str, image: str) -> str | None:
     return str(min(facts.get("RepoDigests") or [facts["Id"]]))
 
 
+def machine_of(engine: str, image: str) -> str:
+    """That of an image which is here."""
+    done = run([engine, "image", "inspect", "--format={{.Architecture}}", image])
+    return parse_machine(done.stdout)
+
+
 def fetch(engine: str, image: str, machine: str, cache: Cache) -> str:
-    """Like `identify`, but pull an image that is missing."""
+    """Like `identify`, but pull a missing image: for `machine`, if this one can run it."""
     if found := identify(engine, image):
         return found
     if image.startswith("localhost/"):
         raise InputError(f"{engine} has no image {image}", f"See `{engine} images`.")
     cache.require_network(f"the image {image}")
-    done = run([engine, "pull", "--platform", PLATFORMS[machine], image], check=False)
-    if done.returncode:
+    _pull(engine, image, machine if can_run(machine) else host_machine())
+    return identify(engine, image) or image
+
+
+def _pull(engine: str, image: str, machine: str) -> None:
+    """Without a terminal, an engine is silent during a layer. So watch what it reads instead."""
+    argv = [engine, "pull", "--platform", PLATFORMS[machine], image]
+    streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
+    with subprocess.Popen(argv, stderr=subprocess.PIPE, errors="replace", **streams) as child:
+        before = None
+        while True:
+            try:
+                said = child.communicate(timeout=network.STALL_SECONDS)[1]
+                break
+            except subprocess.TimeoutExpired:
+                now = _bytes_read(child.pid)
+            if before and now - before in range(IDLE_BYTES):
+                child.terminate()  # A rootless podman passes this on to its child.
+                fix = "Check the network and the registry, then run the same command again."
+                raise Stalled(f"the pull of {image} stalled", fix)
+            before = now
+    if child.returncode:
         raise InputError(
-            f"cannot pull {image}: {redact(done.stderr.strip()[-500:])}",
+            f"cannot pull {image}: {redact(said.strip()[-500:])}",
             f"Check the name and `{engine} login`, or use --builder local.",
         )
-    return identify(engine, image) or image
+
+
+def _bytes_read(pid: int) -> int:
+    """By a process and its descendants. 0 if the kernel does not say."""
+    try:
+        own = int(Path(f"/proc/{pid}/io").read_text().split()[1])
+        lists = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")]
+    except OSError:
+        return 0
+    return own + sum(_bytes_read(int(child)) for child in " ".join(lists).split())
+
+
+def name_for_from(engine: str, image: str) -> str:
+    """BuildKit takes no bare image ID in FROM, so such an image is given a local name."""
+    match = re.fullmatch(r"(?:sha256:)?([0-9a-f]{64})", image)
+    if not match:
+        return image
+    name = f"localhost/wheelfactory-base:{match[1]}"
+    run([engine, "tag", image, name])
+    return name
 
 
 def builder_dockerfile(project: Path) -> str:
@@ -87,35 +142,42 @@ def builder_image(
     engine: str, base: str, machine: str, packages: Sequence[str], project: Path, cache: Cache
 ) -> str:
     """The `builder` stage of builders/Dockerfile: the base and its system packages."""
-    import ssl
-
     dockerfile = builder_dockerfile(project)
-    tag = (
-        f"localhost/wheelfactory-builder:{files.digest([dockerfile, base, machine, packages])[:16]}"
-    )
+    key = files.digest([dockerfile, base, machine, packages])[:16]
+    tag = f"localhost/wheelfactory-builder:{key}"
     with cache.lock(tag):
         if identify(engine, tag):
             return tag
+        argv = [engine, "build", "--target=builder", "-t", tag]
+        argv += _build_flags(engine, machine, cache.offline)
+        argv += [
+            f"--build-arg=BASE_IMAGE={name_for_from(engine, base)}",
+            f"--build-arg=SYSTEM_PACKAGES={' '.join(packages)}",
+        ]
+        # podman keeps cache mounts in TMPDIR, where the first user's would lock out the next.
+        env = {**os.environ, "TMPDIR": str(cache.folder("system-packages"))}
         with cache.scratch() as context:
             (context / "Dockerfile").write_text(dockerfile)
-            values = [f"BASE_IMAGE={base}", f"SYSTEM_PACKAGES={' '.join(packages)}"]
-            values += filter(os.environ.get, PROXIES)  # By name: a proxy's URL can hold a password.
-            argv = [engine, "build", "--target=builder", "--force-rm", "-t", tag]
-            argv += [f"--network={'none' if cache.offline else 'host'}"]
-            bundle = os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile
-            if bundle and (engine == "podman" or os.environ.get("DOCKER_BUILDKIT") != "0"):
-                argv += [f"--secret=id=ca-bundle.crt,src={bundle}"]
-            argv += ["--layers", "--pull=never"] if engine == "podman" else []
-            argv += ["--platform", PLATFORMS[machine]] if machine != host_machine() else []
-            # podman keeps cache mounts in TMPDIR, where the first user's would lock out the next.
-            env = {**os.environ, "TMPDIR": str(cache.folder("system-packages"))}
-            done = run(
-                [*argv, *(f"--build-arg={v}" for v in values), context], env=env, check=False
-            )
+            done = run([*argv, context], env=env, check=False)
     if done.returncode:
-        lines = [line[-200:] for line in (done.stdout + done.stderr).splitlines()]
-        said = redact("\n".join(lines[-10:]))
-        raise BuildError(
-            f"cannot make a builder from {base}:\n{said}", "Check its system packages."
-        )
+        lines = [line[-200:] for line in redact(done.stdout + done.stderr).splitlines()]
+        cause = "\n".join([f"cannot make a builder from {base}:", *lines[-10:]])
+        raise BuildError(cause, "Check its system packages.")
     return tag
+
+
+def _build_flags(engine: str, machine: str, offline: bool) -> list[str]:
+    import ssl  # Slow to import.
+
+    flags = ["--force-rm", "--network=none" if offline else "--network=host"]
+    # By name only: a proxy's URL can hold a password.
+    flags += [f"--build-arg={name}" for name in PROXIES if os.environ.get(name)]
+    bundle = os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile
+    has_secrets = engine == "podman" or os.environ.get("DOCKER_BUILDKIT") != "0"
+    if bundle and has_secrets:
+        flags.append(f"--secret=id=ca-bundle.crt,src={bundle}")
+    if engine == "podman":
+        flags += ["--layers", "--pull=never"]
+    if machine != host_machine():
+        flags += ["--platform", PLATFORMS[machine]]
+    return flags

@@ -13,14 +13,15 @@ NEWEST = {"GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11)}
 HIDDEN = 0x8000
 
 
-def lower_floor(prefix: Path) -> None:
-    links = [path for path in prefix.glob("**/libstdc++.so") if path.parent != prefix / "lib"]
+def lower_floor(prefix: Path, triple: str) -> None:
+    """For the gcc of that target triple. A cross toolchain has another beside it."""
+    found = prefix.glob("**/libstdc++.so")
+    links = [path for path in found if triple in path.relative_to(prefix).parts]
     if not links:
         return
     floor = prefix / "lib/libstdc++-floor.so"
-    floor.write_bytes(
-        _without_new_versions(min((p.resolve() for p in links), key=lambda p: p.name))
-    )
+    library = min((link.resolve() for link in links), key=lambda path: path.name)
+    floor.write_bytes(_without_new_versions(library))
     for link in links:
         link.unlink()
         link.write_text(f"GROUP(-l:{floor.name} -l:libstdc++.a)\n")
@@ -30,7 +31,7 @@ def lower_floor(prefix: Path) -> None:
 
 def _without_new_versions(library: Path) -> bytearray:
     """Of each symbol, make the newest allowed version the default, and hide the others."""
-    from elftools.elf.elffile import ELFFile
+    from elftools.elf.elffile import ELFFile  # Slow to import.
 
     data = bytearray(library.read_bytes())
     with library.open("rb") as file:
@@ -39,7 +40,7 @@ def _without_new_versions(library: Path) -> bytearray:
         versions = {entry["vd_ndx"]: next(names).name for entry, names in definitions}
         table = elf.get_section_by_name(".gnu.version")["sh_offset"]
         names = [symbol.name for symbol in elf.get_section_by_name(".dynsym").iter_symbols()]
-    best: dict[str, tuple[tuple[int, ...], int, int]] = {}
+    best: dict[str, tuple[tuple[int, ...], int, int]] = {}  # Version, offset and index.
     demoted = set()
     for number, name in enumerate(names):
         offset = table + 2 * number
@@ -49,7 +50,8 @@ def _without_new_versions(library: Path) -> bytearray:
             continue
         if (version := tuple(map(int, text.split(".")))) > NEWEST[family]:
             struct.pack_into("<H", data, offset, index | HIDDEN)
-            demoted |= set() if index & HIDDEN else {name}
+            if not index & HIDDEN:  # It was the symbol's default version.
+                demoted.add(name)
         else:
             best[name] = max(best.get(name, ((), 0, 0)), (version, offset, index & ~HIDDEN))
     for name in demoted & best.keys():

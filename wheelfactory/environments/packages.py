@@ -88,6 +88,12 @@ def uv_target_flags(target: Target, cache: Cache) -> list[str]:
     return ["--python", str(python), *_platform_flags(target)]
 
 
+def _uv_program() -> str:
+    from uv import find_uv_bin  # Only a run that is not answered from the cache needs it.
+
+    return find_uv_bin()
+
+
 def _platform_flags(target: Target) -> list[str]:
     platform = f"{target.machine}-manylinux_2_39"
     return ["--python-version", target.python_version, "--python-platform", platform]
@@ -119,14 +125,17 @@ class Installer:
         constraints: Sequence[str] = (),
         exclude: Sequence[str] = (),
         max_age: float = DAY,
+        overrides: Sequence[str] = (),
     ) -> tuple[str, ...]:
         """Every package that `requirements` needs, as name==version, but those in `exclude`.
 
-        Raises Unresolvable or IndexUnreachable.
+        One that was required by URL is `name @ URL`. Raises Unresolvable or IndexUnreachable.
         """
         if not requirements:
             return ()
         inputs = {"": requirements, "--constraints": constraints, "--excludes": exclude}
+        if overrides:
+            inputs["--overrides"] = overrides
         local = sorted(path.name for folder in self.find_links for path in folder.glob("*.whl"))
         key = [inputs, *self.identity(), local]
         what = f"the lock for {', '.join(requirements[:4])}"
@@ -160,6 +169,12 @@ class Installer:
         if done.returncode:
             fix = "Run once without --offline." if self.cache.offline else "Check the index."
             raise BuildError(f"cannot install packages:\n{urls.redact(done.stderr.strip())}", fix)
+
+    def forget(self, names: Sequence[str]) -> None:
+        """Remove these packages from uv's cache, so that they are downloaded again."""
+        self.cache.require_network(f"a whole copy of {', '.join(names)}")
+        # Without --force, uv would wait for every other uv that uses the cache.
+        run([_uv_program(), "cache", "clean", "--force", *names], env=self._env())
 
     @property
     def _variant(self) -> str:
@@ -199,11 +214,9 @@ class Installer:
         )
 
     def _uv(self, argv: Argv, cwd: Path, stdin: str = "") -> CompletedProcess[str]:
-        from uv import find_uv_bin
-
         links = [f"--find-links={folder.resolve()}" for folder in self.find_links]
         flags = ["--quiet", "--no-build", *uv_target_flags(self.target, self.cache), *links]
-        command = [find_uv_bin(), "pip", *argv, *flags]
+        command = [_uv_program(), "pip", *argv, *flags]
         return run(command, cwd=cwd, env=self._env(), stdin=stdin, check=False)
 
     def _env(self) -> dict[str, str]:

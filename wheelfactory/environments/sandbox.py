@@ -6,7 +6,6 @@ and give the same bytes.
 """
 
 import contextlib
-import functools
 import glob
 import os
 from collections.abc import Iterator, Mapping
@@ -16,44 +15,55 @@ from subprocess import CompletedProcess
 
 from wheelfactory import process
 from wheelfactory.cache import Cache
-from wheelfactory.environments import conda, container
+from wheelfactory.environments import container, isolation
 from wheelfactory.environments.probe import Probe, probe
 from wheelfactory.process import Argv
+from wheelfactory.spec.target import Target, host_machine
 
 ROOT = Path("/wheelfactory")
-SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt", "/sys")
-SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 CLOSED_PORT = "http://127.0.0.1:9"
+USUAL_CUDA_HOME = Path("/usr/local/cuda")
 
 
 @dataclass(frozen=True)
 class Executor:
+    """What runs a sandbox's commands, and where its Python packages come from."""
+
     engine: str | None = None  # None: this machine.
     image: str | None = None
     supplies_framework: bool = False  # Use the Python and framework of the image, or of `venv`.
     sandbox: bool = True
     venv: str | None = None
     torch_index: str | None = None
+    constraints: tuple[str, ...] = ()  # On every package that is installed.
+    overrides: tuple[str, ...] = ()  # These replace what any package requires.
+    machine: str = field(default_factory=host_machine)  # The image's, if it has another.
 
     @property
     def supplier(self) -> Probe | None:
-        return (
-            probe(self.venv or self.image or "", self.engine) if self.supplies_framework else None
-        )
+        if not self.supplies_framework:
+            return None
+        return probe(self.venv or self.image or "", self.engine)
 
     def isolates(self, cache: Cache) -> bool:
-        return bool(self.engine or (self.sandbox and _bubblewrap(cache)))
+        return bool(self.engine or (self.sandbox and isolation.bubblewrap(cache)))
+
+    def emulates(self, target: Target) -> bool:
+        """Whether we must run the target's Python under qemu, and cross-compile for it."""
+        return target.machine != self.machine and not self.supplies_framework
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sandbox:
-    """A folder of this machine, made ready for commands to run in a place."""
+    """A folder of this machine, made ready for an executor to run commands in."""
 
     executor: Executor
     cache: Cache
     folder: Path
     gpu: bool = False
     mounts: dict[Path, tuple[Path, bool]] = field(default_factory=dict)  # To source, writable.
+    hides_compilers: bool = False  # The system's. Set once a toolchain of ours is mounted.
+    env: dict[str, str] = field(default_factory=dict)  # For every command.
 
     @property
     def root(self) -> Path:
@@ -73,6 +83,14 @@ class Sandbox:
         """Make a path of this machine readable under its own name."""
         self.mounts[path.absolute()] = (path.resolve(), False)
 
+    def write_script(self, name: str, body: str) -> Path:
+        """Put a shell script in the folder, and return its path as commands see it."""
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"#!/bin/sh\n{body}\n")
+        path.chmod(0o755)
+        return self.root / name
+
     @contextlib.contextmanager
     def command(
         self, argv: Argv, env: Mapping[str, str], terminal: bool = False
@@ -80,8 +98,9 @@ class Sandbox:
         """The command line that runs `argv` inside. No container outlives the block."""
         for name in ("tmp", "home"):
             (self.folder / name).mkdir(exist_ok=True)
-        homes = {"HOME": str(self.root / "home"), "TMPDIR": str(self.root / "tmp")}
-        env = {**homes, "LANG": "C.UTF-8", "TZ": "UTC", **env}
+        defaults = {"HOME": str(self.root / "home"), "TMPDIR": str(self.root / "tmp")}
+        defaults |= {"USER": isolation.USER, "LANG": "C.UTF-8", "TZ": "UTC"}
+        env = {**defaults, **self.env, **env}
         words = [os.fspath(word) for word in argv]
         if not (engine := self.executor.engine):
             yield self._on_this_machine(words, env, terminal)
@@ -101,20 +120,40 @@ class Sandbox:
             return process.run(command, check=False, timeout=timeout)
 
     def _all_mounts(self) -> list[tuple[Path, Path, bool]]:
+        """Place, source and whether it is writable. Sorted, so a folder precedes what is in it."""
         mounts = {ROOT: (self.folder, True), Path("/tmp"): (self.folder / "tmp", True)}
-        return [(to, *source) for to, source in sorted({**mounts, **self.mounts}.items())]
+        engine = self.executor.engine
+        if not engine or not container.runs_as_root(engine):
+            for file in isolation.write_identity(self.folder / "etc", ROOT / "home"):
+                mounts[Path("/etc", file.name)] = (file, False)
+        if not engine and not self.hides_compilers:
+            mounts |= {path: (path.resolve(), False) for path in isolation.library_folders()}
+        mounts |= self.mounts
+        mounts |= dict.fromkeys(self._blanked(), (Path(os.devnull), False))
+        return [(to, *source) for to, source in sorted(mounts.items())]
+
+    def _blanked(self) -> frozenset[Path]:
+        if not self.executor.engine and not self.hides_compilers:
+            return frozenset()
+        found = isolation.survey(self.executor.engine, self.executor.image)
+        return found.settings | found.compilers if self.hides_compilers else found.settings
 
     def _in_container(
         self, engine: str, name: str, argv: list[str], env: Mapping[str, str], terminal: bool
     ) -> list[str]:
         flags = ["--rm", "--name", name, "--network=none", "--pull=never", "--pids-limit=-1"]
         flags += ["--security-opt=label=disable", *container.user_flags(engine)]
-        flags += ["--http-proxy=false"] if engine == "podman" else []
-        flags += ["--interactive", *["--tty"] * os.isatty(0)] if terminal else []
+        if engine == "podman":
+            flags.append("--http-proxy=false")
+        if terminal:
+            flags.append("--interactive")
+        if terminal and os.isatty(0):
+            flags.append("--tty")
         if self.gpu:
-            flags += ["--gpus=all" if engine == "docker" else "--device=nvidia.com/gpu=all"]
+            flags.append("--gpus=all" if engine == "docker" else "--device=nvidia.com/gpu=all")
         for to, source, writable in self._all_mounts():
-            flags += [f"--volume={source}:{to}:{'rw' if writable else 'ro'}"]
+            flags.append(f"--volume={source}:{to}:{'rw' if writable else 'ro'}")
+        env = {**isolation.survey(engine, self.executor.image).variables, **env}
         flags += [f"--env={key}={value}" for key, value in env.items()]
         flags += [f"--workdir={ROOT / 'home'}", f"--entrypoint={argv[0]}"]
         return [engine, "run", *flags, self.executor.image or "", *argv[1:]]
@@ -122,7 +161,7 @@ class Sandbox:
     def _on_this_machine(
         self, argv: list[str], env: Mapping[str, str], terminal: bool
     ) -> list[str]:
-        env = {"PATH": SYSTEM_PATH, **env}
+        env = {"PATH": isolation.SYSTEM_PATH, **env}
         if self.root != ROOT:  # The network cannot be cut, but most clients obey a proxy.
             env |= {name: CLOSED_PORT for name in container.PROXIES if "no" not in name.lower()}
         pairs = [f"{key}={value}" for key, value in env.items()]
@@ -130,22 +169,12 @@ class Sandbox:
         if self.root != ROOT:
             return clean
         flags = [] if terminal else ["--new-session"]
-        for device in glob.glob("/dev/nvidia*") if self.gpu else ():
-            flags += ["--dev-bind", device, device]
+        if self.gpu:
+            for device in glob.glob("/dev/nvidia*"):
+                flags += ["--dev-bind", device, device]
         for to, source, writable in self._all_mounts():
             flags += ["--bind" if writable else "--ro-bind", str(source), str(to)]
-        return ["/usr/bin/env", "-i", *_bubblewrap(self.cache), *flags, *clean]
-
-
-@functools.cache
-def _bubblewrap(cache: Cache) -> tuple[str, ...]:
-    """The start of a sandbox's command line, or nothing if this kernel allows none."""
-    common = [str(conda.tool("bubblewrap", cache) / "bin/bwrap"), "--die-with-parent"]
-    common += ["--unshare-user", "--unshare-net", "--unshare-ipc", "--dev", "/dev"]
-    for folder in SYSTEM_FOLDERS:
-        common += ["--ro-bind-try", folder, folder]
-    # Inside many containers a new /proc cannot be mounted.
-    for processes in (["--unshare-pid", "--proc", "/proc"], ["--ro-bind", "/proc", "/proc"]):
-        if not process.run([*common, *processes, "/bin/true"], check=False).returncode:
-            return (*common, *processes)
-    return ()
+        if self.hides_compilers and not any(p.is_relative_to(USUAL_CUDA_HOME) for p in self.mounts):
+            # Many projects have this path written out.
+            flags += ["--symlink", str(ROOT / "cuda"), str(USUAL_CUDA_HOME)]
+        return ["/usr/bin/env", "-i", *isolation.bubblewrap(self.cache), *flags, *clean]

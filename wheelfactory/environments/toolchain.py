@@ -1,5 +1,6 @@
 """The compilers of a build: a locked set from conda-forge, or the machine's or image's own."""
 
+import logging
 import os
 import re
 import shutil
@@ -8,14 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfactory import files
-from wheelfactory.environments import conda, libstdcxx
-from wheelfactory.environments.sandbox import ROOT, Sandbox
+from wheelfactory.environments import conda, cross, emulation, libstdcxx
+from wheelfactory.environments.sandbox import ROOT, USUAL_CUDA_HOME, Sandbox
 from wheelfactory.errors import InputError
+from wheelfactory.spec.build import Build
 from wheelfactory.spec.target import Target
 
+log = logging.getLogger(__name__)
 CUDA_PACKAGES = ("cuda-nvcc-impl", "cuda-cudart-dev", "cuda-driver-dev")
 BINUTILS = ("ar", "as", "c++filt", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip")
-SYSROOTS = ("2.17", "2.28", "2.34", "2.39")
+GCC_HELPERS = ("cpp", "gcc-ar", "gcc-nm", "gcc-ranlib")
+SYSROOTS = ("2.17", "2.28")
+SYSTEM_HEADERS = (Path("/usr/include"), Path("/usr/local/include"))
 FIND_SYSTEM = (
     "command -v gcc || echo; command -v g++ || echo; "
     'for each in "$CUDA_HOME/bin/nvcc" /usr/local/cuda/bin/nvcc "$(command -v nvcc)"; '
@@ -25,57 +30,127 @@ FIND_SYSTEM = (
 
 @dataclass(frozen=True)
 class Toolchain:
-    """Paths are as the box sees them."""
+    """Paths are as the sandbox's commands see them, unless said."""
 
     tools: dict[str, str]  # cc, c++ and, with CUDA, nvcc.
+    native_cc: str  # Makes programs that run here. In a cross build, `tools` do not.
     versions: dict[str, str]
     identity: str  # Changes whenever a compiler does.
+    cuda_identity: str  # Changes only with nvcc and its programs.
     seeded: bool  # Whether nvcc has --frandom-seed.
     cuda: Path | None  # Holds include/ and lib/.
     prefix: Path | None = None  # conda's, on this machine.
     pins: tuple[str, ...] = ()
+    libraries: tuple[Path, ...] = ()  # On this machine: folders whose libraries may be bundled.
+
+
+def for_build(sandbox: Sandbox, build: Build) -> Toolchain:
+    """Those that the build's record names, else those that its recipe asks for."""
+    record, config, target = build.provenance.builder, build.config, build.target
+    if record.toolchain == "system":
+        return from_system(sandbox, target)
+    machine = sandbox.executor.machine
+    if (needed := conda.runs_on(record.conda)) and needed != machine:
+        cause = f"this wheel's compilers run on {needed}, and this machine is {machine}"
+        raise InputError(cause, f"Use an {needed} machine.")
+    if record.conda:
+        return from_conda(sandbox, target, record.conda, config.conda_packages)
+    gcc = _arm_gcc(sandbox, config.gcc) if target.machine == emulation.GUEST else config.gcc
+    specs = conda_specs(target, gcc, config.conda_packages)
+    if sandbox.executor.emulates(target):  # A second gcc, for programs that must run here.
+        specs += _gcc_specs(target.model_copy(update={"machine": machine}), config.gcc)
+    dated = conda.as_of(build.conda_date, specs, machine, sandbox.cache)
+    return from_conda(sandbox, target, dated, config.conda_packages)
 
 
 def conda_specs(target: Target, gcc: str, extra: Sequence[str]) -> list[str]:
-    subdir = conda.SUBDIRS[target.machine]
-    sysroot = max((v for v in SYSROOTS if v <= min(target.glibc or "2.28", "2.28")), default="2.17")
-    specs = [f"gxx_impl_{subdir}={gcc}", f"sysroot_{subdir}={sysroot}", "ninja", "make", *extra]
-    return specs + ([f"cuda-version={target.cuda}", *CUDA_PACKAGES] if target.cuda else [])
+    """For a build on the target's own machine."""
+    specs = [*_gcc_specs(target, gcc), "ninja", "make", *extra]
+    if target.cuda:
+        specs += [f"cuda-version={target.cuda}", *CUDA_PACKAGES]
+    return specs
 
 
-def from_conda(sandbox: Sandbox, target: Target, specs: Sequence[str]) -> Toolchain:
-    prefix = conda.prefix(
-        specs, target.machine, sandbox.cache, seen_at=ROOT / "toolchain", adapt=_adapt
-    )
+def _gcc_specs(target: Target, gcc: str) -> list[str]:
+    subdir, newest = conda.SUBDIRS[target.machine], target.glibc or SYSROOTS[-1]
+    sysroot = max((each for each in SYSROOTS if each <= newest), default=SYSROOTS[0])
+    return [f"gxx_impl_{subdir}={gcc}", f"sysroot_{subdir}={sysroot}"]
+
+
+def _arm_gcc(sandbox: Sandbox, wanted: str) -> str:
+    """Channels carry fewer versions for arm64. Take the recipe's, or else the next that exists."""
+    name = f"gxx_impl_{conda.SUBDIRS[emulation.GUEST]}"
+    majors = conda.major_versions(name, sandbox.executor.machine, sandbox.cache)
+    major = wanted.partition(".")[0]
+    newer = [each for each in majors if major.isdigit() and each >= int(major)]
+    if not newer or newer[0] == int(major):
+        return wanted
+    log.info("conda-forge has no gcc %s for arm64, so gcc %d is used", wanted, newer[0])
+    return str(newer[0])
+
+
+def from_conda(
+    sandbox: Sandbox, target: Target, specs: Sequence[str], extra: Sequence[str] = ()
+) -> Toolchain:
+    """`extra` are those of the specs that the recipe added."""
+    machine, is_cross = sandbox.executor.machine, sandbox.executor.emulates(target)
+
+    def adapt(path: Path) -> None:
+        for file in path.glob("lib/gcc/*/*/specs"):  # They write the prefix into every RPATH.
+            files.write(file, re.sub(r"-rpath [^\s}]+", "", file.read_text()))
+        libstdcxx.lower_floor(path, _triple(target.machine))
+        if is_cross:
+            cross.complete(path, target, extra, sandbox.cache)
+
+    prefix = conda.prefix(specs, machine, sandbox.cache, seen_at=ROOT / "toolchain", adapt=adapt)
     inside = sandbox.mount("toolchain", prefix.path)
-    triple = f"{target.machine}-conda-linux-gnu"
+    sandbox.hides_compilers = True
+    start = f"{inside}/bin/{_triple(target.machine)}"
     (sandbox.folder / "bin").mkdir(exist_ok=True)
-    for name in BINUTILS:
-        (sandbox.folder / "bin" / name).symlink_to(inside / f"bin/{triple}-{name}")
-    tools = {"cc": f"{inside}/bin/{triple}-gcc", "c++": f"{inside}/bin/{triple}-g++"}
-    toolkit = next(prefix.path.glob("targets/*"), None) if target.cuda else None
-    tools |= {"nvcc": f"{inside}/bin/nvcc"} if toolkit else {}
-    cuda = inside / toolkit.relative_to(prefix.path) if toolkit else None
+    for name in (*BINUTILS, *GCC_HELPERS):
+        (sandbox.folder / "bin" / name).symlink_to(f"{start}-{name}")
+    tools = {"cc": f"{start}-gcc", "c++": f"{start}-g++"}
+    native_cc = f"{inside}/bin/{_triple(machine)}-gcc"
+    cuda = None
+    if target.cuda:
+        tools["nvcc"] = f"{inside}/bin/nvcc"
+        is_arm = target.machine == emulation.GUEST
+        cuda = inside / (cross.CUDA_TARGET if is_arm else "targets/x86_64-linux")
     versions, seeded = _examine(sandbox, tools, target)
+    if is_cross:
+        _check_nvcc_takes_gcc(sandbox, tools, versions)
+        cross.disguise(sandbox, native_cc, inside)
     # Tools that were installed beside the compilers do not change what these make.
     compilers = [pin for pin in prefix.pins if re.match("g(cc|xx)|binutils|sysroot|cuda-nv", pin)]
     return Toolchain(
-        tools, versions, files.digest(compilers), seeded, cuda, prefix.path, prefix.pins
+        tools=tools,
+        native_cc=native_cc,
+        versions=versions,
+        identity=files.digest(compilers),
+        cuda_identity=files.digest([pin for pin in compilers if re.match("cuda-nv(cc|vm)", pin)]),
+        seeded=seeded,
+        cuda=cuda,
+        prefix=prefix.path,
+        pins=prefix.pins,
+        libraries=(prefix.path / (f"{cross.LIBRARIES}/lib" if is_cross else "lib"),),
     )
 
 
 def from_system(sandbox: Sandbox, target: Target) -> Toolchain:
     env = {}
-    if not sandbox.executor.engine and target.cuda:
-        on_path = Path(shutil.which("nvcc") or "/").resolve().parent.parent
-        homes = [Path(os.environ.get("CUDA_HOME", "/")), Path("/usr/local/cuda"), on_path]
-        if home := next((each.resolve() for each in homes if (each / "bin/nvcc").exists()), None):
+    if not sandbox.executor.engine:
+        for folder in filter(Path.is_dir, SYSTEM_HEADERS):
+            sandbox.share(folder)
+        if target.cuda and (home := system_cuda_home()):
             env["CUDA_HOME"] = str(home)
             sandbox.share(home)
-    cc, cxx, nvcc = [*sandbox.run(["/bin/sh", "-c", FIND_SYSTEM], env).stdout.split("\n"), "", ""][
-        :3
-    ]
-    tools = {"cc": cc, "c++": cxx} | ({"nvcc": nvcc} if target.cuda else {})
+            if USUAL_CUDA_HOME.resolve() == home:
+                sandbox.share(USUAL_CUDA_HOME)
+    lines = sandbox.run(["/bin/sh", "-c", FIND_SYSTEM], env).stdout.split("\n")
+    cc, cxx, nvcc, *_ = [*lines, "", ""]
+    tools = {"cc": cc, "c++": cxx}
+    if target.cuda:
+        tools["nvcc"] = nvcc
     if missing := [name for name, path in tools.items() if not path]:
         raise InputError(
             f"{sandbox.executor.image or 'this machine'} has no {' and no '.join(missing)}",
@@ -84,14 +159,20 @@ def from_system(sandbox: Sandbox, target: Target) -> Toolchain:
     versions, seeded = _examine(sandbox, tools, target)
     backends = '"$@" "$("$2" -print-prog-name=cc1plus)" "$(command -v as)"'
     sums = sandbox.run(["/bin/sh", "-c", f"cksum {backends}", "sh", *tools.values()], {}).stdout
+    identity = files.digest([versions, sums])
     cuda = Path(nvcc).parent.parent if target.cuda else None
-    return Toolchain(tools, versions, files.digest([versions, sums]), seeded, cuda)
+    return Toolchain(tools, cc, versions, identity, identity, seeded, cuda)
 
 
-def _adapt(prefix: Path) -> None:
-    for specs in prefix.glob("lib/gcc/*/*/specs"):  # They write the prefix into every RPATH.
-        files.write(specs, re.sub(r"-rpath [^\s}]+", "", specs.read_text()))
-    libstdcxx.lower_floor(prefix)
+def system_cuda_home() -> Path | None:
+    """This machine's toolkit: that of CUDA_HOME, else the usual one, else that on PATH."""
+    on_path = Path(shutil.which("nvcc") or "/").resolve().parent.parent
+    homes = [Path(os.environ.get("CUDA_HOME", "/")), USUAL_CUDA_HOME, on_path]
+    return next((each.resolve() for each in homes if (each / "bin/nvcc").exists()), None)
+
+
+def _triple(machine: str) -> str:
+    return f"{machine}-conda-linux-gnu"
 
 
 def _examine(
@@ -116,3 +197,18 @@ def _examine(
             fix = f"It knows {', '.join(known)}. Change --arch or --cuda."
             raise InputError(f"nvcc {found[2]} cannot compile for {', '.join(unknown)}", fix)
     return versions, "--frandom-seed" in done.stdout
+
+
+def _check_nvcc_takes_gcc(
+    sandbox: Sandbox, tools: dict[str, str], versions: dict[str, str]
+) -> None:
+    """The cross gcc may be newer than the recipe's, and an older nvcc refuses a new gcc."""
+    if "nvcc" not in tools:
+        return
+    argv = [tools["nvcc"], "-ccbin", tools["c++"], "-E", "-x", "cu", os.devnull, "-o", os.devnull]
+    if (done := sandbox.run(argv, {})).returncode:
+        said = next((line for line in done.stderr.splitlines() if "error" in line), done.stderr)
+        raise InputError(
+            f"nvcc {versions['nvcc']} does not work with gcc {versions['gcc']} for arm64: {said}",
+            f"Choose a newer --cuda. Or: {cross.ADVICE}",
+        )

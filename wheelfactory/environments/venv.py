@@ -1,4 +1,4 @@
-"""A virtual environment in a box: the target's Python, and packages at `site`."""
+"""A virtual environment in a sandbox: the target's Python, and packages at `site`."""
 
 import shutil
 from collections.abc import Collection, Sequence
@@ -8,19 +8,28 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from wheelfactory import files
-from wheelfactory.environments import conda
+from wheelfactory.environments import bytecode, conda, emulation
+from wheelfactory.environments.conda import python_specs as conda_specs
 from wheelfactory.environments.packages import Installer, framework_requirement
 from wheelfactory.environments.sandbox import Executor, Sandbox
 from wheelfactory.spec.target import Target
 
+SUPPLIED_FOLDERS = ("bin", "lib", "lib64", "include")  # Beside them may be pip.conf or .condarc.
+
 
 @dataclass(frozen=True)
 class Venv:
+    """Paths are as the sandbox's commands see them."""
+
     python: Path
     site: Path  # The same for every Python; site-packages is a link to it.
     env: dict[str, str]
     pins: tuple[str, ...]  # The interpreter's conda packages.
+    helper_python: Path  # Of the same version and with the same packages, but never emulated.
+
+    @property
+    def emulated(self) -> bool:
+        return self.python != self.helper_python
 
 
 def lock(
@@ -31,87 +40,87 @@ def lock(
 ) -> tuple[str, ...]:
     """Lock `requirements` beside the exact framework. What a supplier has is left out."""
     target, supplier = installer.target, executor.supplier
+    constraints = (*constraints, *executor.constraints)
     if not supplier:
         exact = [framework_requirement(each, target.cuda) for each in target.frameworks]
-        return installer.lock([*exact, *requirements], constraints)
+        return installer.lock([*exact, *requirements], constraints, overrides=executor.overrides)
     have = dict(supplier.distributions)
     for requirement in map(Requirement, requirements):
         name = canonicalize_name(requirement.name)
         fits = name in have and requirement.specifier.contains(have[name], prereleases=True)
         if not fits and name not in [each.package for each in target.frameworks]:
             have.pop(name, None)
-    return installer.lock(requirements, constraints, exclude=sorted(have))
-
-
-def conda_specs(target: Target) -> list[str]:
-    return conda.python_specs(target)
+    return installer.lock(
+        requirements, constraints, exclude=sorted(have), overrides=executor.overrides
+    )
 
 
 def create(
     sandbox: Sandbox, target: Target, pins: Sequence[str] = (), fresh: Collection[str] = ()
 ) -> Venv:
-    """Around the packages in the box's `site`. `pins` are the interpreter's conda packages.
+    """Around the packages in the sandbox's `site`. `pins` are the interpreter's conda packages.
 
-    Packages named in `fresh` get no kept bytecode, which is matched only by time and size.
+    Packages named in `fresh` get no kept bytecode. If the target is another machine, its Python
+    runs under emulation, and so does any program of that machine that it starts.
     """
+    executor = sandbox.executor
+    if executor.emulates(target):
+        emulation.require(target.machine, on=executor.machine)
     base, pins = _interpreter(sandbox, target, pins)
-    bin_folder, library = (
-        sandbox.folder / "env/bin",
-        sandbox.folder / f"env/lib/python{target.python}",
-    )
-    library.mkdir(parents=True)
-    (library / "site-packages").symlink_to("../../../site")
-    _copy_scripts(sandbox.folder / "site/bin", bin_folder, sandbox.root / "env/bin/python")
-    for name in ("python", "python3", f"python{target.python}"):
-        (bin_folder / name).symlink_to(base)
-    (sandbox.folder / "env/pyvenv.cfg").write_text(f"home = {base.parent}\n")
-    if supplier := sandbox.executor.supplier:
+    python = helper = _lay_out(sandbox, "env", base, target, executor.emulates(target))
+    if executor.emulates(target):
+        native = conda.python(conda_specs(target), executor.machine, sandbox.cache)
+        native_base = sandbox.mount("native-python", native.path) / f"bin/python{target.python}"
+        helper = _lay_out(sandbox, "native-env", native_base, target, emulated=False)
+        emulation.compile_bytecode_natively(sandbox, helper)
+    _copy_scripts(sandbox.folder / "site/bin", sandbox.folder / "env/bin", python)
+    if supplier := executor.supplier:
         lines = [f"import site; site.addsitedir({str(site)!r})\n" for site in supplier.sites]
         (sandbox.folder / "site/supplier.pth").write_text("".join(lines))
-    env = _keep_bytecode(sandbox, target, library.relative_to(sandbox.folder), fresh)
-    site = sandbox.mount(
-        "site", sandbox.folder / "site"
-    )  # Read-only: these are links into uv's cache.
-    return Venv(sandbox.root / "env/bin/python", site, env, tuple(pins))
+    site = sandbox.mount("site", sandbox.folder / "site")  # Read-only: links into uv's cache.
+    env = bytecode.keep(sandbox, target, helper, fresh)
+    return Venv(python, site, env, tuple(pins), helper)
 
 
 def _interpreter(
     sandbox: Sandbox, target: Target, pins: Sequence[str]
 ) -> tuple[Path, Sequence[str]]:
     if supplier := sandbox.executor.supplier:
-        for path in (supplier.prefix, *supplier.sites) if sandbox.executor.venv else ():
-            sandbox.share(path)
+        if sandbox.executor.venv:
+            folders = [supplier.prefix / name for name in SUPPLIED_FOLDERS]
+            for path in filter(Path.exists, [*folders, *supplier.sites]):
+                sandbox.share(path)
         return supplier.executable, ()
-    specs = pins or conda_specs(target)
-    prefix = conda.python(specs, target.machine, sandbox.cache)
+    prefix = conda.python(pins or conda_specs(target), target.machine, sandbox.cache)
     sandbox.mount("include", prefix.path / f"include/python{target.python}")
     return sandbox.mount("python", prefix.path) / f"bin/python{target.python}", prefix.pins
 
 
+def _lay_out(sandbox: Sandbox, name: str, base: Path, target: Target, emulated: bool) -> Path:
+    """Make the folder `name` a virtual environment of the interpreter `base`."""
+    folder = sandbox.folder / name
+    library = folder / f"lib/python{target.python}"
+    library.mkdir(parents=True)
+    (library / "site-packages").symlink_to("../../../site")
+    (folder / "pyvenv.cfg").write_text(f"home = {base.parent}\n")
+    (folder / "bin").mkdir()
+    for program in {"python", "python3", f"python{target.python}"}:
+        if emulated:
+            emulation.wrap(sandbox, f"{name}/bin/{program}", base)
+        else:
+            (folder / "bin" / program).symlink_to(base)
+    return sandbox.root / name / "bin/python"
+
+
 def _copy_scripts(source: Path, destination: Path, python: Path) -> None:
     """uv writes this machine's Python into each script's first line."""
-    destination.mkdir()
     for script in filter(Path.is_file, source.glob("*")):
+        copy = destination / script.name
+        if copy.exists() or copy.is_symlink():
+            continue
         with script.open("rb") as file:
             if file.read(2) == b"#!" and b"python" in file.readline():
-                (destination / script.name).write_bytes(b"#!%s\n%s" % (bytes(python), file.read()))
-                (destination / script.name).chmod(0o755)
+                copy.write_bytes(b"#!%s\n%s" % (bytes(python), file.read()))
+                copy.chmod(0o755)
                 continue
-        shutil.copy(script, destination)
-
-
-def _keep_bytecode(
-    sandbox: Sandbox, target: Target, library: Path, fresh: Collection[str]
-) -> dict[str, str]:
-    """Keep the bytecode of installed packages between runs: it is most of a first import."""
-    key = files.digest([target.python, [each.version for each in target.frameworks]])[:20]
-    kept = sandbox.cache.folder(f"bytecode/{key}")
-    inside = sandbox.mount("kept-bytecode", kept, writable=True)
-    mirror = sandbox.folder / "bytecode" / sandbox.root.relative_to("/")
-    packages = {path.parent.name for path in sandbox.folder.glob("site/*/__init__.py")} - {*fresh}
-    links = {mirror / library / "site-packages" / name: name for name in packages}
-    for link, name in {**links, mirror / "python": "-standard-library"}.items():
-        (kept / name).mkdir(exist_ok=True)
-        link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(inside / name)
-    return {"PYTHONPYCACHEPREFIX": str(sandbox.root / "bytecode")}
+        shutil.copy(script, copy)

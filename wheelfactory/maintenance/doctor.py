@@ -85,7 +85,7 @@ def _conda_compilers(settings: Settings) -> str:
     """Install and start those that a build would, which then finds them in the cache."""
     config = BuildConfig()
     cuda = settings.cuda[0] if settings.cuda else config.default_cuda
-    target = Target(python=probe(sys.executable).python, machine=host_machine(), cuda=cuda)
+    target = Target(python=probe(sys.executable).target.python, machine=host_machine(), cuda=cuda)
     with settings.cache.scratch() as folder:
         sandbox = Sandbox(Executor(sandbox=settings.sandbox), settings.cache, folder)
         tools = toolchain.from_conda(sandbox, target, toolchain.conda_specs(target, config.gcc, ()))
@@ -131,7 +131,7 @@ def _gpu(settings: Settings) -> Verdict:
 
 def _packages(settings: Settings) -> Verdict:
     from wheelfactory.downstream.conflicts import problems
-    from wheelfactory.downstream.consumer import active_python
+    from wheelfactory.downstream.environment import active_python
 
     python = active_python()
     if found := problems(probe(python).distributions, settings.project):

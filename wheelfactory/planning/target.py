@@ -164,7 +164,7 @@ def make_target(
     constraints: tuple[str, ...],
 ) -> Target:
     settings = request.settings
-    if problem := request.problem(()):
+    if problem := request.problem():
         raise Impossible(problem, "Choose another combination.")
     loose = tuple(
         Framework(name=name, version=getattr(request, name, None) or "")

@@ -42,10 +42,6 @@ def known_gap(framework: Framework, python: str, cuda: str | None) -> str | None
     return None
 
 
-def framework_problem(name: str, version: str, python: str, cuda: str | None) -> str | None:
-    return known_gap(Framework(name=name, version=version), python.removesuffix("t"), cuda)
-
-
 def arch_problem(arch: Arch, cuda: str) -> str | None:
     first = "12.9" if arch.suffix == "f" else FIRST_CUDA.get(arch.number, "11.8")
     if Version(cuda) < Version(first):

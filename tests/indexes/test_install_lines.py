@@ -19,9 +19,8 @@ def test_the_pin_gets_ours_though_a_public_index_has_more(cli, tmp_path, cache, 
     theirs.append(make_wheel(tmp_path / "theirs", "helper", "3.0"))
     publish(theirs, index_at(tmp_path / "public"), cache)
     ours = built(tmp_path, template=template, requires=["helper"])
-    lines = commands(cli("publish", ours, "--to", tmp_path / "our 'index'").stdout)
-    assert len(lines) == 2
-    for line in lines:
+    [pip] = commands(cli("publish", ours, "--to", tmp_path / "our 'index'").stdout)
+    for line in (pip, f"uv {pip}"):
         # The public toy 1.0 needs no helper, so this tells the two apart.
         installed = run_line(line, tmp_path, public=tmp_path / "public")
         assert installed == {"toy": version_of(ours), "helper": "3.0"}
@@ -51,8 +50,8 @@ def test_the_lines_work_behind_a_login_and_hold_no_secret(
     wheel = built(tmp_path, template=template)
     done = cli("publish", wheel, env=env)
     assert TOKEN not in done.stdout + done.stderr
-    pip, uv = commands(done.stdout)
-    for line in (pip, uv):
+    pip, *own_for_uv = commands(done.stdout)
+    for line in (pip, *(own_for_uv or [f"uv {pip}"])):
         assert run_line(line, tmp_path, env=env) == {"toy": version_of(wheel)}
 
 

@@ -1,11 +1,17 @@
+import json
+import subprocess
+import sys
+from urllib.parse import quote
+
 import pytest
 
+from tests.support.machine import need, succeeds
 from tests.support.publishing import built, index_at, on_page, version_of
 from tests.support.wheels import make_wheel
 from wheelfactory import files
-from wheelfactory.indexes import prune
+from wheelfactory.api.curating import plan_prune
 from wheelfactory.indexes.publish import publish
-from wheelfactory.spec.requirements import read_requirements
+from wheelfactory.wheels.archive import read_wheel
 
 
 @pytest.fixture
@@ -14,7 +20,7 @@ def nightlies(tmp_path):
 
 
 def doomed(folder, keep, *constraints):
-    planned = prune.plan(prune.Wheelhouse(folder), keep, read_requirements(constraints))
+    planned = plan_prune(keep, folder, constraints=list(constraints))
     return {file.filename for file in planned.to_remove}
 
 
@@ -69,9 +75,42 @@ def test_a_yanked_nightly_does_not_count_as_kept(nightlies, tmp_path, cache):
     index = index_at(tmp_path / "index")
     results = publish(nightlies, index, cache)
     index.yank([results[-1].file])
-    assert {f.filename for f in prune.plan(index, 1, []).to_remove} == {
-        w.name for w in nightlies[:3]
+    assert doomed(tmp_path / "index", 1) == {wheel.name for wheel in nightlies[:3]}
+
+
+def test_the_manifest_and_image_folders_spare_what_they_pin(nightlies, tmp_path, monkeypatch):
+    a, b, c, d, _ = nightlies
+    monkeypatch.chdir(tmp_path)
+    commit = read_wheel(a).provenance.source.commit
+    files.write(tmp_path / "manifest.toml", f'[sources.toy]\nurl = "../toy"\ncommit = "{commit}"')
+    plans = {
+        "docker/train": f"toy=={version_of(b)}",
+        ".elsewhere/far/away": f"toy @ https://example.invalid/{quote(c.name)}#sha256=00",
     }
+    for folder, pin in plans.items():
+        files.write(tmp_path / folder / "modes/pinned/gpu.json", json.dumps({"wheels": [pin]}))
+    assert doomed(a.parent, 1) == {c.name, d.name}
+    planned = plan_prune(1, a.parent, images=[".elsewhere/far/away"])
+    assert [file.filename for file in planned.to_remove] == [d.name]
+    assert planned.spared[0][1] == str(tmp_path / "manifest.toml")
+
+
+@pytest.mark.slow
+def test_prune_frees_a_full_disk(nightlies, tmp_path, cache):
+    need(succeeds("unshare", "-rm", "true"), "mount namespaces")
+    publish(nightlies, index_at(tmp_path / "index"), cache)
+    script = """
+        mkdir disk; mount -t tmpfs -o size=1m tmpfs disk; cp -r index disk
+        ! cat /dev/zero > disk/filler
+        "$0" -m wheelfactory prune disk/index --keep 1 --yes
+        cp -r disk/index after
+    """
+    subprocess.run(
+        ["unshare", "-rm", "sh", "-ec", script, sys.executable], cwd=tmp_path, check=True
+    )
+    assert list(on_page(tmp_path / "after")) == [nightlies[-1].name]
+    assert [path.name for path in (tmp_path / "after").rglob("*.whl")] == [nightlies[-1].name]
+    assert len(index_at(tmp_path / "after").events("toy")) == 1
 
 
 def test_an_interrupted_prune_is_finished_by_the_next(cli, nightlies, tmp_path, cache):

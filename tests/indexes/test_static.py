@@ -37,7 +37,7 @@ def test_publish_takes_the_wheelhouse_to_a_folder_and_can_be_repeated(cli, tmp_p
     wheel = built(tmp_path / "wheelhouse")
     first = cli("publish")
     pin = f"--extra-index-url {folder.as_uri()}/simple/ toy=={version_of(wheel)}"
-    assert commands(first.stdout) == [f"pip install {pin}", f"uv pip install {pin}"]
+    assert commands(first.stdout) == [f"pip install {pin}"]
     before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     again = json.loads(cli("publish", "--json").stdout)
     assert [each["status"] for each in again["wheels"]] == ["already there"]

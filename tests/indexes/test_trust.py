@@ -155,7 +155,7 @@ def test_a_failure_on_a_gpu_reaches_the_index_and_only_a_pass_on_one_clears_it(c
 def test_with_trusted_keys_the_install_line_names_the_signed_bytes(cli, key, tmp_path):
     (tmp_path / "wheelfactory.toml").write_text('sign = "key.pem"\ntrust = "key.pub"')
     wheel = built(tmp_path / "below")
-    line = commands(cli("publish", wheel, cwd=wheel.parent).stdout)[-1]
+    line = "uv " + commands(cli("publish", wheel, cwd=wheel.parent).stdout)[0]
     assert f"#sha256={files.sha256(wheel)}" in line and "toy" in run_line(line, tmp_path)
     [stored] = (tmp_path / "index").rglob("*.whl")
     shutil.copy(built(tmp_path / "other", files={"toy.py": "other code"}), stored)

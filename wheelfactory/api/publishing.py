@@ -46,6 +46,13 @@ def key_settings(
     return {"sign": sign and str(sign), "trust": [str(each) for each in trusted]}
 
 
+def log_results(results: Sequence[Result]) -> None:
+    for result in results:
+        log.info("%s: %s", result.status, result.file.filename)
+        if result.error:
+            log.error("%s", result.error)
+
+
 def publish(
     *wheels: str | Path,
     to: str | Path | None = None,
@@ -77,9 +84,6 @@ def publish(
     results = publishing.publish(
         paths, index, settings.cache, dry_run=dry_run, progress=progress, settings=settings
     )
-    for result in results:
-        log.info("%s: %s", result.status, result.file.filename)
-        if result.error:
-            log.error("%s", result.error)
+    log_results(results)
     there = [each.file for each in results if each.status in ("published", "already there")]
     return PublishReport(str(index), tuple(results), tuple(lines_for_published(index, there)))

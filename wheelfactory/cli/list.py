@@ -1,52 +1,86 @@
 """wheelfactory list"""
 
 import argparse
-from typing import TYPE_CHECKING
+import logging
 
-from wheelfactory.cli.common import add_settings_flags, print_json, print_table, say, settings_from
+from wheelfactory.api.curating import ListedWheel, history, list_wheels
+from wheelfactory.cli.common import add_settings_flags, print_json, print_table, settings_from
 from wheelfactory.cli.publish import add_index_flag
 from wheelfactory.cli.upload_progress import human_size
+from wheelfactory.errors import InputError
 
-if TYPE_CHECKING:
-    from wheelfactory.indexes import IndexFile
+log = logging.getLogger(__name__)
 
 HEADER = ("PIN", "TAG", "CHANNEL", "GPUS", "SIZE", "NOTES")
+HISTORY_HEADER = ("WHEN", "WHO", "WHAT", "WHEEL", "WHY")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("names", nargs="*", metavar="NAME", help="default: every package")
+    flag = parser.add_argument
+    flag("names", nargs="*", metavar="NAME", help="or NAME==VERSION; default: every package")
     add_index_flag(parser)
-    parser.add_argument("--channel", help="only this channel, such as cu130-torch2.11")
-    parser.add_argument("--json", action="store_true", help="print all that is known, as JSON")
+    flag("--channel", help="only this channel, such as cu130-torch2.11")
+    flag("--commit", "--githash", dest="commit", metavar="HASH", help="only wheels of this commit")
+    flag(
+        "--holds",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="only wheels with this library, submodule or build requirement, as 'openssl<3.5'",
+    )
+    flag("--history", action="store_true", help="show who yanked and pruned what, and when")
+    flag("--json", action="store_true", help="print all that is known, as JSON")
     add_settings_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory.indexes import open_index
-    from wheelfactory.indexes.selection import holdings
-
-    settings = settings_from(args)
-    index = open_index(None, settings)
-    found = holdings(index, args.names, args.channel, settings.project)
+    filters = {"channel": args.channel, "commit": args.commit, "holds": args.holds}
+    if args.history:
+        if any(filters.values()):
+            raise InputError("--history takes no filter but names", "Leave the others out.")
+        return _show_history(args)
+    listing = list_wheels(*args.names, **filters, settings=settings_from(args))
     if args.json:
-        print_json({"format": 1, "index": str(index), "wheels": [f.to_json() for f in found]})
-    elif found:
-        print_table(HEADER, [_row(file) for file in found])
+        wheels = [wheel.to_json() for wheel in listing.wheels]
+        print_json({"format": 1, "index": listing.index, "wheels": wheels})
+    elif listing.wheels:
+        print_table(HEADER, [_row(wheel) for wheel in listing.wheels])
+    elif args.names or any(filters.values()):
+        log.info("%s holds no such wheel", listing.index)
     else:
-        say(f"{index} holds no such wheel" if args.names or args.channel else f"{index} is empty")
+        log.info("%s is empty", listing.index)
     return 0
 
 
-def _row(file: "IndexFile") -> list[str]:
-    reason = "".join(filter(str.isprintable, file.yank_reason))
+def _show_history(args: argparse.Namespace) -> int:
+    found = history(*args.names, settings=settings_from(args))
+    rows = []
+    for event in found.events:
+        who = f"{event.by} {event.ci_run}".strip()
+        for filename in event.wheels:
+            cells = (event.at, who, event.action, filename, event.reason)
+            rows.append([_printable(cell) for cell in cells])
+    if args.json:
+        events = [event.to_json() for event in found.events]
+        print_json({"format": 1, "index": found.index, "events": events})
+    elif rows:
+        print_table(HISTORY_HEADER, rows)
+    else:
+        log.info("%s records no such yank or prune", found.index)
+    return 0
+
+
+def _row(wheel: ListedWheel) -> list[str]:
+    file = wheel.file
     notes = {
-        f"yanked: {reason}" if reason else "yanked": file.yanked,
-        f"failed {', '.join(file.failed)}": bool(file.failed),
+        f"yanked: {file.yank_reason}".removesuffix(": "): file.yanked,
+        f"failed {', '.join(file.failed)}": file.failed,
         "patched": file.patched,
         "reduced": file.reduced,
         "channel only": file.channel_only,
         "passed on a GPU": file.gpu_passed,
-        "signed": bool(file.signers),
+        "signed": file.signers,
+        f"has {', '.join(map(str, wheel.holds))}": wheel.holds,
     }
     return [
         f"{file.project}=={file.version}",
@@ -54,5 +88,10 @@ def _row(file: "IndexFile") -> list[str]:
         file.channel or "",
         ",".join((file.target_fields or {}).get("archs", ())),
         human_size(file.size),
-        "; ".join(note for note, applies in notes.items() if applies),
+        _printable("; ".join(note for note, applies in notes.items() if applies)),
     ]
+
+
+def _printable(text: str) -> str:
+    """Others wrote it, and a terminal obeys control characters."""
+    return "".join(filter(str.isprintable, text))

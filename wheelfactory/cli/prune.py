@@ -1,12 +1,15 @@
 """wheelfactory prune"""
 
 import argparse
+import logging
 import sys
 
-from wheelfactory.cli.common import add_settings_flags, say, settings_from
+from wheelfactory.api.curating import plan_prune
+from wheelfactory.cli.common import add_settings_flags, settings_from
 from wheelfactory.cli.publish import add_index_flag
 from wheelfactory.cli.upload_progress import human_size
-from wheelfactory.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +25,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="spare what this constraints or requirements file pins",
     )
+    parser.add_argument(
+        "--image",
+        dest="image_folders",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="spare what this image folder pins; those in the project are found",
+    )
     answer = parser.add_mutually_exclusive_group()
     answer.add_argument("--yes", action="store_true", help="remove without asking")
     answer.add_argument("--dry-run", action="store_true", help="show, and do not ask")
@@ -29,27 +40,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory.indexes import prune
-    from wheelfactory.spec.requirements import read_requirements
-
-    if args.keep < 1:
-        raise InputError(f"--keep {args.keep} would keep nothing", "Keep 1 or more.")
     args.to = args.where or args.to
-    settings = settings_from(args)
-    holder = prune.open_holder(settings)
-    planned = prune.plan(holder, args.keep, read_requirements(settings.constraints))
-    for file, line in planned.spared:
-        print(f"spare   {file.filename}  (pinned in {line.where})")
-    for file in planned.to_remove:
-        print(f"remove  {file.filename}", flush=True)
-    size = human_size(sum(file.size or 0 for file in planned.to_remove))
-    count = len(planned.to_remove)
-    what = f"{count} wheel{'s' * (count != 1)} ({size}) from {holder}"
-    if not args.yes and (args.dry_run or not count or not _agrees(what)):
-        say(f"nothing was removed; --yes removes {what}" if count else "nothing to remove")
-        return 0
-    prune.carry_out(holder, planned)
-    say(f"removed {what}")
+    plan = plan_prune(args.keep, images=args.image_folders, settings=settings_from(args))
+    for file, where in plan.spared:
+        print(f"spare   {file.filename}  (pinned in {where})")
+    for file in plan.to_remove:
+        print(f"remove  {file.filename}")
+    sys.stdout.flush()
+    count = len(plan.to_remove)
+    size = human_size(sum(file.size or 0 for file in plan.to_remove))
+    what = f"{count} {'wheel' if count == 1 else 'wheels'} ({size}) from {plan.holder}"
+    # With nothing to remove, --yes still deletes what an interrupted run had unlisted.
+    if args.yes or (count and not args.dry_run and _agrees(what)):
+        plan.carry_out()
+        log.info("removed %s", what)
+    elif count:
+        log.info("nothing was removed; --yes removes %s", what)
+    else:
+        log.info("nothing to remove")
     return 0
 
 

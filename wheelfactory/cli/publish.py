@@ -45,7 +45,13 @@ def run(args: argparse.Namespace) -> int:
 
 def print_install_lines(report: dict[str, Any]) -> None:
     """Comments and commands only, so that any part can be pasted into a shell."""
-    for note in dict.fromkeys(each["note"] for each in report["install"] if each["note"]):
+    lines = report["install"]
+    for note in dict.fromkeys(each["note"] for each in lines if each["note"]):
         print(f"# {note}")
-    for each in report["install"]:
-        print(f"# {each['title']}\n{each['pip']}\n{each['uv']}")
+    uv_differs = any(each["uv"] != f"uv {each['pip']}" for each in lines)
+    if lines and not uv_differs:
+        print("# For uv, put `uv` before `pip`.")
+    for each in lines:
+        print(f"# {each['title']}\n{each['pip']}")
+        if uv_differs:
+            print(each["uv"])

@@ -2,6 +2,7 @@
 
 import argparse
 
+from wheelfactory.api.curating import yank
 from wheelfactory.cli.common import add_settings_flags, settings_from
 from wheelfactory.cli.publish import add_index_flag
 
@@ -17,16 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory.indexes import open_index
-    from wheelfactory.indexes.selection import select
-    from wheelfactory.indexes.static import existing_static
-
-    advice = (
-        "Supersede the wheel with `build --revision N`, or delete it with the registry's tools."
-    )
-    index = existing_static(open_index(None, settings_from(args)), "yank from", advice)
-    chosen = [file for word in args.wheels for file in select(index, word)]
-    index.yank(chosen, args.reason, args.undo)
+    settings = settings_from(args)
+    chosen = yank(*args.wheels, reason=args.reason, undo=args.undo, settings=settings)
     for file in chosen:
         print(f"{'restored' if args.undo else 'yanked'}: {file.filename}")
     return 0

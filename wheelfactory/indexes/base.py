@@ -134,9 +134,7 @@ class Index(ABC):
         """
         if not self.trust:
             return None
-        if not file.sha256:
-            with tempfile.TemporaryDirectory(prefix="wheelfactory-") as folder:
-                file = self._fetch_checked(file, Path(folder, "wheel"))
+        file = self.with_hash(file)
         name, sha256 = file.filename, file.sha256 or ""
         statement = signatures.trusted_statement(name, sha256, self.envelopes(file), self.trust)
         if not statement.passed:
@@ -159,7 +157,7 @@ class Index(ABC):
             self._fetch_papers(file, path)
             return path
         with files.atomic(path) as partial:
-            self._fetch_papers(self._fetch_checked(file, partial), path)
+            self._fetch_papers(self.fetch(file, partial), path)
         return path
 
     def components(self, file: IndexFile) -> list[Component]:
@@ -170,11 +168,11 @@ class Index(ABC):
         log.info("fetching %s, to see what it holds", file.filename)
         with tempfile.TemporaryDirectory(prefix="wheelfactory-") as folder:
             path = Path(folder, Path(file.filename).name)
-            self._fetch_checked(file, path)
+            self.fetch(file, path)
             return components_of(read_wheel(path))
 
-    def _fetch_checked(self, file: IndexFile, path: Path) -> IndexFile:
-        """Returns the entry with its hash, which not every registry lists."""
+    def fetch(self, file: IndexFile, path: Path) -> IndexFile:
+        """Only the wheel, whoever signed it. Returns the entry with its hash checked."""
         self._fetch(file, path)
         sha256 = files.sha256(path)
         if file.sha256 not in (None, sha256):
@@ -183,6 +181,13 @@ class Index(ABC):
                 "Try again. If it stays so, publish a new --revision.",
             )
         return file._replace(sha256=sha256)
+
+    def with_hash(self, file: IndexFile) -> IndexFile:
+        """Not every registry lists hashes. The wheel is then fetched to find it."""
+        if file.sha256:
+            return file
+        with tempfile.TemporaryDirectory(prefix="wheelfactory-") as folder:
+            return self.fetch(file, Path(folder, "wheel"))
 
     def _fetch_papers(self, file: IndexFile, path: Path) -> None:
         statement = self.trusted_statement(file) or self.statement(file)

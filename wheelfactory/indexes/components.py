@@ -12,7 +12,9 @@ from packaging.version import InvalidVersion, Version
 from wheelfactory.wheels.archive import Wheel
 
 # auditwheel adds a hash to the name of a library that it bundles: libssl-1a2b3c4d.so.3.
-_LIBRARY = re.compile(r"(?P<name>lib.+?)(?:-[0-9a-f]{8})?\.(?:so|a)(?:\.(?P<version>[\d.]+))?")
+_LIBRARY = re.compile(
+    r"(?P<name>lib.+?)(?:-[0-9a-f]{8})?\.(?:so|a)(?:\.(?P<version>\d+(?:\.\d+)*))?"
+)
 
 
 class Component(NamedTuple):
@@ -24,6 +26,9 @@ class Component(NamedTuple):
 
     def matches(self, wanted: Requirement) -> bool:
         """An unknown version matches every specifier: a search for a flaw must miss nothing."""
+        if library := _LIBRARY.fullmatch(wanted.name):  # A file's name, such as libssl.so.3.
+            series = f"=={library['version']}.*" if library["version"] else ""
+            wanted = Requirement(library["name"] + (str(wanted.specifier) or series))
         name = canonicalize_name(PurePosixPath(self.name).name)
         if canonicalize_name(wanted.name) not in (name, name.removeprefix("lib")):
             return False

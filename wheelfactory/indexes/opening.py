@@ -53,8 +53,10 @@ def signing_key(settings: Settings, config: IndexSettings) -> "SigningKey | None
     name, base = settings.sign, _base_of("sign", settings)
     if config.sign and not _overrides_tables("sign", settings):
         name, base = config.sign, settings.project
-    if not name:
-        return None
+    return load_key(name, base) if name else None
+
+
+def load_key(name: str, base: Path) -> "SigningKey":
     from wheelfactory.wheels.keys import load_signing_key  # Slow to import.
 
     return load_signing_key(name, base)

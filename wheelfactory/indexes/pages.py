@@ -71,7 +71,9 @@ class _Layout(NamedTuple):
     tail: bytes
 
     def page(self, lines: Iterable[str], kept: bytes = b"") -> bytes:
-        body = self.separator.join(filter(None, [kept, *map(str.encode, lines)]))
+        # An earlier release could store a yank's reason that was not text.
+        encoded = [line.encode(errors="replace") for line in lines]
+        body = self.separator.join(filter(None, [kept, *encoded]))
         return b"\n".join([self.head.encode(), body, self.tail])
 
 

@@ -4,24 +4,17 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import unquote
 
 from wheelfactory import files
+from wheelfactory.indexes.base import Index
 from wheelfactory.indexes.index_file import IndexFile, describe
-from wheelfactory.indexes.opening import open_index
+from wheelfactory.indexes.pins import Pins
 from wheelfactory.indexes.static import StaticIndex, existing_static
-from wheelfactory.spec.requirements import Line
-from wheelfactory.spec.settings import Settings
 from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.statement import statement_path
+from wheelfactory.wheels.signatures import bundle_path
+from wheelfactory.wheels.statement import read_statement, statement_path
 
 RELEASE_TAG = re.compile(r"(refs/tags/.+|v?\d+(\.\d+)+([.-]?(a|b|rc|post)\.?\d+)*)")
-
-
-@dataclass(frozen=True)
-class PrunePlan:
-    to_remove: list[IndexFile]
-    spared: list[tuple[IndexFile, Line]]  # Old enough to go, but pinned by that line.
 
 
 class Wheelhouse:
@@ -29,7 +22,8 @@ class Wheelhouse:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._files = [describe(read_wheel(path), None) for path in sorted(folder.glob("*.whl"))]
+        paths = sorted(folder.glob("*.whl"))
+        self._files = [describe(read_wheel(path), read_statement(path)) for path in paths]
 
     def __str__(self) -> str:
         return str(self.folder)
@@ -40,38 +34,47 @@ class Wheelhouse:
     def all_files(self, project: str) -> list[IndexFile]:
         return [file for file in self._files if file.project == project]
 
-    def remove(self, project: str, doomed: Sequence[IndexFile]) -> None:
+    def remove(self, project: str, doomed: Sequence[IndexFile], reason: str = "") -> None:
         for file in doomed:
-            files.remove(self.folder / file.filename)
-            files.remove(statement_path(self.folder / file.filename))
+            wheel = self.folder / file.filename
+            for path in (wheel, statement_path(wheel), bundle_path(wheel)):
+                files.remove(path)
 
 
-def open_holder(settings: Settings) -> StaticIndex | Wheelhouse:
-    index = open_index(None, settings)
+@dataclass(frozen=True)
+class PrunePlan:
+    holder: StaticIndex | Wheelhouse
+    keep: int
+    to_remove: list[IndexFile]
+    spared: list[tuple[IndexFile, str]]  # Old enough to go, but pinned there.
+
+    def carry_out(self) -> None:
+        by_project: dict[str, list[IndexFile]] = {name: [] for name in self.holder.projects()}
+        for file in self.to_remove:
+            by_project.setdefault(file.project, []).append(file)
+        # Those with wheels to delete go first: on a full disk, they make room for the others.
+        for project in sorted(by_project, key=lambda name: not by_project[name]):
+            self.holder.remove(project, by_project[project], f"--keep {self.keep}")
+
+
+def holder_at(index: Index) -> StaticIndex | Wheelhouse:
     folder = Path(index.location)
     if isinstance(index, StaticIndex) and not index.exists() and any(folder.glob("*.whl")):
         return Wheelhouse(folder)
     return existing_static(index, "prune", "Use the registry's own cleanup policies.")
 
 
-def plan(holder: StaticIndex | Wheelhouse, keep: int, pins: Iterable[Line]) -> PrunePlan:
+def plan(holder: StaticIndex | Wheelhouse, keep: int, pins: Pins) -> PrunePlan:
     """Keep the newest `keep` commits of each package and target, and whatever is pinned."""
-    lines = list(pins)
-    planned = PrunePlan([], [])
+    planned = PrunePlan(holder, keep, [], [])
     for project in holder.projects():
-        own = [each for each in lines if not each.requirement or each.requirement.name == project]
         for group in _groups(filter(is_nightly, holder.all_files(project))):
             for file in _beyond(keep, group):
-                if pin := next((line for line in own if _pins(line, file)), None):
-                    planned.spared.append((file, pin))
+                if where := pins.where(file):
+                    planned.spared.append((file, where))
                 else:
                     planned.to_remove.append(file)
     return planned
-
-
-def carry_out(holder: StaticIndex | Wheelhouse, planned: PrunePlan) -> None:
-    for project in holder.projects():
-        holder.remove(project, [file for file in planned.to_remove if file.project == project])
 
 
 def is_nightly(file: IndexFile) -> bool:
@@ -81,28 +84,23 @@ def is_nightly(file: IndexFile) -> bool:
 
 def _groups(nightlies: Iterable[IndexFile]) -> Iterable[list[IndexFile]]:
     """Wheels that can stand in for each other. The last wheel for an old Python thus stays."""
-    groups: dict[str, list[IndexFile]] = {}
+    groups: dict[object, list[IndexFile]] = {}
     for file in nightlies:
-        archs = (file.target_fields or {}).get("archs")
+        target = file.target_fields or {}
         python, abi, _ = file.filename.split("-")[-3:]
-        machine = (file.target_fields or {}).get("machine")
-        key = [file.channel, python, abi, machine, archs, file.variant, dict(file.options)]
-        groups.setdefault(files.digest(key), []).append(file)
+        archs = tuple(target.get("archs", ()))
+        options = frozenset(file.options.items())
+        key = (file.channel, python, abi, target.get("machine"), archs, file.variant, options)
+        groups.setdefault(key, []).append(file)
     return groups.values()
 
 
 def _beyond(keep: int, group: list[IndexFile]) -> list[IndexFile]:
-    """A yanked commit does not count as one that is kept."""
-    usable = sorted({(file.commit_time, file.commit) for file in group if not file.yanked})
-    oldest_kept = usable[-keep][0] if len(usable) >= keep else 0
+    """A commit whose wheel is yanked or has failed does not count as one that is kept."""
+    usable = [file for file in group if not file.yanked and not file.failed]
+    commits = sorted({(file.commit_time, file.commit) for file in usable})
+    if len(commits) < keep:
+        return []
+    oldest_kept = commits[-keep][0]
     older = [file for file in group if file.commit_time < oldest_kept]
     return sorted(older, key=lambda file: (file.commit_time, file.filename))
-
-
-def _pins(line: Line, file: IndexFile) -> bool:
-    """`==1.0` matches every label, so it spares them all."""
-    if not line.requirement or line.requirement.url:
-        return file.filename in unquote(line.text)
-    clauses = line.requirement.specifier
-    is_exact = any(c.operator in ("==", "===") and not c.version.endswith("*") for c in clauses)
-    return is_exact and clauses.contains(file.version, prereleases=True)

@@ -8,7 +8,7 @@ from urllib.parse import urljoin
 
 import httpx
 
-from wheelfactory import files, network
+from wheelfactory import network
 from wheelfactory.errors import InputError, PublishError
 from wheelfactory.indexes import artifact_registry, rules, simple_api, tiny_wheels
 from wheelfactory.indexes.base import Advance, Index, Upload
@@ -210,11 +210,8 @@ class Registry(Index):
         listed = self._listed(file.project, self._repository(file.channel))
         rules.check_against(file, listed, self)
         same = next((each for each in listed if each.filename == file.filename), None)
-        if same and not same.sha256:
-            with tempfile.TemporaryDirectory() as folder:
-                self._fetch(same, path := Path(folder, "wheel"))
-                if files.sha256(path) != file.sha256:
-                    raise rules.conflict(file, self)
+        if same and self.with_hash(same).sha256 != file.sha256:
+            raise rules.conflict(file, self)
         return same is not None
 
     def _is_duplicate(self, reply: httpx.Response) -> bool:

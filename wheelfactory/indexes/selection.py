@@ -1,6 +1,8 @@
-"""Find the wheels that a user names by package, by exact version or by file name."""
+"""Find the wheels that a user names: by package, version, file name, commit or what they hold."""
 
+import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -8,42 +10,101 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
 from wheelfactory.errors import InputError
+from wheelfactory.indexes import ranking
 from wheelfactory.indexes.base import Index
+from wheelfactory.indexes.components import Component
 from wheelfactory.indexes.index_file import IndexFile, check_channel
-from wheelfactory.indexes.static import StaticIndex, existing_static
 from wheelfactory.spec.recipe import find_recipe
 
+READS_AT_ONCE = 8
 
-def select(index: Index, word: str) -> list[IndexFile]:
-    """`NAME==VERSION` means that label alone, in every channel and for every Python."""
+
+def find(index: Index, word: str, project: Path) -> list[IndexFile]:
+    """`word` is a file name or a requirement, in which `==1.0` matches every label, as for pip.
+
+    A recipe's name stands for its distribution. `project` is where the user's recipes are.
+    """
     if word.endswith(".whl"):
-        name = unquote(Path(word).name)
-        there = index.all_files(name.partition("-")[0])
-        found = [file for file in there if file.filename == name]
+        filename = unquote(Path(word).name)
+        there = index.all_files(filename.partition("-")[0])
+        return [file for file in there if file.filename == filename]
+    wanted = parse_requirement(word, "Give a file name, NAME or NAME==VERSION.")
+    there = index.all_files(wanted.name) or index.all_files(_distribution(wanted.name, project))
+    if not wanted.specifier:
+        return there
+    return [file for file in there if wanted.specifier.contains(file.version, prereleases=True)]
+
+
+def find_exact(index: Index, word: str) -> list[IndexFile]:
+    """A file name, or `NAME==VERSION`: that label alone, in every channel and for every Python."""
+    if word.endswith(".whl"):
+        name = unquote(Path(word).name).partition("-")[0]
+        found = find(index, word, Path())
     else:
-        project, version = _exact(word)
-        there = index.all_files(project)
-        found = [file for file in there if Version(file.version) == version]
+        name, version = _exact(word)
+        found = [file for file in index.all_files(name) if Version(file.version) == version]
     if not found:
-        newest = sorted({file.version for file in there}, key=Version)[-5:]
-        fix = f"Its newest versions are {', '.join(newest)}." if there else "See wheelfactory list."
-        raise InputError(f"{index} does not hold {word}", fix)
+        raise not_held(index, word, name)
     return found
 
 
-def holdings(
-    index: Index, names: Sequence[str], channel: str | None, project: Path
-) -> list[IndexFile]:
-    """The wheels of these packages, or of all. A recipe's name stands for its distribution."""
-    if isinstance(index, StaticIndex):
-        existing_static(index, "list", "")
+def not_held(index: Index, word: str, name: str | None = None) -> InputError:
+    versions = {file.version for file in index.all_files(name)} if name else set()
+    newest = sorted(versions, key=Version)[-5:]
+    fix = f"Its newest versions are {', '.join(newest)}." if newest else "See wheelfactory list."
+    return InputError(f"{index} does not hold {word}", fix)
+
+
+def in_channel(found: Sequence[IndexFile], channel: str | None) -> list[IndexFile]:
     if channel:
         check_channel(channel)
-    found = []
-    for name in names or index.projects():
-        there = index.all_files(name) or index.all_files(_distribution(name, project))
-        found += _newest_first([file for file in there if channel in (None, file.channel)])
-    return found
+    return [file for file in found if channel in (None, file.channel)]
+
+
+def from_commit(found: Sequence[IndexFile], commit: str | None) -> list[IndexFile]:
+    """Either hash may be the shorter: a label has only the start of one."""
+    if commit is None:
+        return list(found)
+    wanted = commit.strip().lower().removeprefix("g")  # As a label spells it.
+    if not re.fullmatch(r"[0-9a-f]{4,40}", wanted):
+        raise InputError(f"{commit!r} is not a git hash", "Give 4 to 40 of its characters.")
+    kept = []
+    for file in found:
+        own = ranking.commit_of(file)
+        if own and (own.startswith(wanted) or wanted.startswith(own)):
+            kept.append(file)
+    return kept
+
+
+def holding(
+    index: Index, found: Sequence[IndexFile], wanted: Sequence[Requirement]
+) -> list[tuple[IndexFile, list[Component]]]:
+    """The wheels that hold or were built with any of `wanted`, each with what matched."""
+
+    def matches(file: IndexFile) -> list[Component]:
+        return [each for each in index.components(file) if any(map(each.matches, wanted))]
+
+    with ThreadPoolExecutor(READS_AT_ONCE) as pool:
+        pairs = zip(found, pool.map(matches, found), strict=True)
+        return [(file, components) for file, components in pairs if components]
+
+
+def newest_first(found: Sequence[IndexFile]) -> list[IndexFile]:
+    """Package by package, in the order in which they first appear."""
+    projects = {name: number for number, name in enumerate(dict.fromkeys(f.project for f in found))}
+    ordered = sorted(found, key=lambda file: file.filename)
+    ordered.sort(key=lambda file: (Version(file.version), file.build or (0, "")), reverse=True)
+    return sorted(ordered, key=lambda file: projects[file.project])
+
+
+def parse_requirement(word: str, fix: str) -> Requirement:
+    try:
+        requirement = Requirement(word)
+    except InvalidRequirement:
+        requirement = None
+    if not requirement or requirement.url or requirement.marker or requirement.extras:
+        raise InputError(f"{word!r} is not a name, with or without a version", fix)
+    return requirement
 
 
 def _distribution(name: str, project: Path) -> str:
@@ -51,11 +112,6 @@ def _distribution(name: str, project: Path) -> str:
         return find_recipe(name, project).distribution or name
     except InputError:
         return name
-
-
-def _newest_first(found: list[IndexFile]) -> list[IndexFile]:
-    by_name = sorted(found, key=lambda file: file.filename)
-    return sorted(by_name, key=lambda f: (Version(f.version), f.build or (0, "")), reverse=True)
 
 
 def _exact(word: str) -> tuple[str, Version]:

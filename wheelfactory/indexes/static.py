@@ -17,6 +17,8 @@ from wheelfactory.spec.index import IndexSettings
 from wheelfactory.spec.provenance import Provenance
 from wheelfactory.wheels.statement import Statement
 
+MAX_REASON = 1000
+
 
 class StaticIndex(Index):
     def __init__(self, name: str, config: IndexSettings, store: Store) -> None:
@@ -100,6 +102,7 @@ class StaticIndex(Index):
 
     def yank(self, chosen: Sequence[IndexFile], reason: str = "", undo: bool = False) -> None:
         """The history is written first, so that no yank can be missing from it."""
+        _check_reason(reason)
         marks = {"yanked": not undo, "yank_reason": "" if undo else reason}
 
         def mark(record: Record) -> None:
@@ -166,8 +169,24 @@ def existing_static(index: Index, action: str, otherwise: str) -> StaticIndex:
     """For the commands that only a static index has. `otherwise` is the advice for a registry."""
     if not isinstance(index, StaticIndex):
         raise InputError(f"cannot {action} {index}: it is not a static index", otherwise)
-    if not index.exists():
-        raise InputError(
-            f"there is no index at {index}", "Check the path, or run `wheelfactory publish` first."
-        )
+    check_exists(index)
     return index
+
+
+def check_exists(index: Index) -> None:
+    """A mistyped folder must not pass for an empty index."""
+    if isinstance(index, StaticIndex) and not index.exists():
+        fix = "Check the path, or run `wheelfactory publish` first."
+        raise InputError(f"there is no index at {index}", fix)
+
+
+def _check_reason(reason: str) -> None:
+    if len(reason) > MAX_REASON:
+        raise InputError(f"the reason is over {MAX_REASON:,} characters", "Shorten it.")
+    try:
+        reason.encode()
+    except UnicodeEncodeError as error:  # Python keeps a stray byte of an argument as a surrogate.
+        raise InputError(
+            f"the reason is not UTF-8 text, at character {error.start + 1}",
+            "Type it in a UTF-8 terminal, or in plain ASCII.",
+        ) from None

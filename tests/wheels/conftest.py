@@ -4,9 +4,13 @@ import os
 import pytest
 
 from tests.wheels import toys
+from wheelfactory.environments.sandbox import Executor
+from wheelfactory.spec.target import PartialTarget
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.infer import Hints
+from wheelfactory.wheels.report import Report
 from wheelfactory.wheels.subject import examine
+from wheelfactory.wheels.verify import Environments, load_checks
 
 
 @pytest.fixture(scope="session")
@@ -22,6 +26,7 @@ def toy_index(toy_packages, tmp_path, monkeypatch):
     (tmp_path / "empty-index").mkdir()
     monkeypatch.setenv("UV_INDEX_URL", (tmp_path / "empty-index").as_uri())
     monkeypatch.setenv("UV_EXTRA_INDEX_URL", (tmp_path / "empty-index").as_uri())
+    monkeypatch.setenv("WHEELFACTORY_TORCH_INDEX", (tmp_path / "empty-index").as_uri())
     monkeypatch.setenv("UV_FIND_LINKS", str(toy_packages))
     for name in ("UV_DEFAULT_INDEX", "UV_INDEX", "VIRTUAL_ENV", "CONDA_PREFIX"):
         monkeypatch.delenv(name, raising=False)
@@ -33,10 +38,23 @@ def subject(tmp_path):
     """For the checks that run none of a wheel's code."""
     numbers = itertools.count()
 
-    def make(path, **hints):
-        return examine(read_wheel(path), tmp_path / f"binaries{next(numbers)}", Hints(**hints))
+    def make(path, **target):
+        hints = Hints(target=PartialTarget(**target))
+        return examine(read_wheel(path), tmp_path / f"binaries{next(numbers)}", hints)
 
     return make
+
+
+@pytest.fixture
+def load(subject, cache):
+    """The symbols and import checks alone, which is a second quicker than all of them."""
+
+    def run(path, sandbox=True, **target):
+        environments = Environments(cache, Executor(sandbox=sandbox))
+        checks = load_checks(subject(path, **target), environments)
+        return Report(wheel=path.name, sha256="", checks=checks)
+
+    return run
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.wheels import make_wheel
 from tests.wheels import toys
 from tests.wheels.toys import EXTENSION, built, errors, extension, named, toy_wheel, warnings
 from wheelfactory.wheels.checks import contents
@@ -86,3 +87,52 @@ def test_another_makers_harmless_habits_are_only_warnings(tmp_path, subject):
 def test_another_makers_rpath_that_could_be_loaded_from_is_refused(tmp_path, subject, entry):
     path = toy_wheel(tmp_path, extension("", f"-Wl,-rpath,{entry}"))
     assert entry in errors(contents.check(subject(path)))
+
+
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 9\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "said"),
+    [
+        ({"toy/other.abi3.so": "../build/other.so"}, "toy/other.abi3.so is not a shared library"),
+        ({"toy/weights.bin": POINTER}, "Git LFS pointers in place of toy/weights.bin"),
+        ({"toy-1.0.data/scripts/run": "#!/build/env/bin/python\n"}, "#!/build/env/bin/python"),
+    ],
+)
+def test_a_file_that_is_not_what_it_seems_is_refused(tmp_path, subject, files, said):
+    assert said in errors(contents.check(subject(built(tmp_path, files=files))))
+
+
+def test_an_extension_under_another_name_than_its_initialiser_is_refused(tmp_path, subject):
+    path = built(tmp_path, files={"toy/renamed.abi3.so": extension()})
+    assert "defines PyInit__ext, and not PyInit_renamed" in errors(contents.check(subject(path)))
+
+
+def test_a_wheel_with_nothing_in_it_is_refused_and_a_metapackage_is_not(tmp_path, subject):
+    def check(*requires):
+        path = make_wheel(tmp_path, files={}, provenance=toys.provenance(), requires=requires)
+        return contents.check(subject(path))
+
+    assert "holds no file but its metadata" in errors(check())
+    assert check("toy-core==1.0").status == "passed"
+
+
+def test_a_requirement_on_a_file_of_the_builder_is_refused(tmp_path, subject):
+    path = built(tmp_path, requires=["helper @ file:///tmp/helper-1-py3-none-any.whl"])
+    assert "requires helper from file:///tmp" in errors(contents.check(subject(path)))
+
+
+@pytest.mark.parametrize(
+    ("soname", "cuda", "said"),
+    [
+        ("libc10.so", None, "it links torch, which its label and requirements do not name"),
+        ("libcudart.so.13", None, "it uses CUDA, which its label does not name"),
+        ("libcudart.so.12", "13.0", "it links libcudart.so.12, and is labelled for CUDA 13.0"),
+    ],
+)
+def test_a_label_that_does_not_name_what_is_linked_is_refused(
+    tmp_path, subject, soname, cuda, said
+):
+    path = built(tmp_path, extension(links=(named(soname),)), cuda=cuda)
+    assert said in errors(contents.check(subject(path)))

@@ -84,7 +84,7 @@ def test_90a_satisfies_90_and_sm_80_serves_sm_86_with_a_warning(check, kernel):
 
 
 def test_binary_without_kernels_is_refused(check, kernel):
-    bundled = {"toy.libs/libother.so": linked(kernel(*MANY))}
+    bundled = {"toy.libs/libother-0a1b2c3d.so": linked(kernel(*MANY))}
     assert "no binary holds GPU code" in errors(check(extension(), "90", bundled))
 
 
@@ -144,3 +144,8 @@ def test_whether_a_gpu_can_run_the_code(sass, ptx, gpu, answer, said):
     verdict = gpu_verdict(GpuCode(frozenset(parse_archs(sass)), frozenset(parse_archs(ptx))), [gpu])
     assert verdict.answer == answer
     assert said in verdict.reasons[0]
+
+
+def test_kernels_in_meson_pythons_folder_are_the_projects_own(check, kernel):
+    files = {".toy.mesonpy.libs/libkernels.so": linked(kernel(*SM_80))}
+    assert check(extension(), "8.0", files).status == "passed"

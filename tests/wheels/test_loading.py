@@ -1,4 +1,4 @@
-"""The symbols and import checks, through the whole of `verify`."""
+"""The symbols and import checks."""
 
 import ctypes.util
 import shutil
@@ -9,7 +9,16 @@ import pytest
 from tests.support.machine import need
 from tests.support.wheels import make_wheel, read_zip
 from tests.wheels import toys
-from tests.wheels.toys import EXTENSION, built, calls, errors, extension, named, torch_extension
+from tests.wheels.toys import (
+    EXTENSION,
+    built,
+    calls,
+    defines,
+    errors,
+    extension,
+    named,
+    torch_extension,
+)
 from wheelfactory.environments.sandbox import Executor
 from wheelfactory.errors import CheckError
 from wheelfactory.spec.label import Label
@@ -27,43 +36,43 @@ def test_a_sound_torch_extension_passes_with_no_variable_of_the_user(tmp_path, c
     report = verify(built(tmp_path, torch_extension(), files, torch="2.11.0"), cache)
     assert report.passed, report.failures
     assert report.check("symbols").summary == "against torch 2.11.0, Python 3.12"
-    assert report.check("import").summary == "toy._ext"
+    assert report.check("import").summary == "toy, toy._ext"
 
 
-def test_opposite_cxx_abi_is_refused_with_the_demangled_symbol(tmp_path, cache):
+def test_opposite_cxx_abi_is_refused_with_the_demangled_symbol(tmp_path, load):
     binary = torch_extension("-D_GLIBCXX_USE_CXX11_ABI=0")
-    text = errors(verify(built(tmp_path, binary, torch="2.11.0"), cache), "symbols")
+    text = errors(load(built(tmp_path, binary, torch="2.11.0")), "symbols")
     assert "c10::check(std::string const&)" in text
     assert "_GLIBCXX_USE_CXX11_ABI=0, and torch 2.11.0 with 1" in text
 
 
-def test_extension_for_another_torch_is_refused(tmp_path, cache):
-    text = errors(verify(built(tmp_path, torch_extension(), torch="2.15.0"), cache), "symbols")
+def test_extension_for_another_torch_is_refused(tmp_path, load):
+    text = errors(load(built(tmp_path, torch_extension(), torch="2.15.0")), "symbols")
     assert "c10::check(std::__cxx11::basic_string" in text
     assert "built against a torch other than 2.15.0" in text
 
 
-def test_lazily_bound_symbol_of_a_library_that_nothing_imports_is_refused(tmp_path, cache):
+def test_lazily_bound_symbol_of_a_library_that_nothing_imports_is_refused(tmp_path, load):
     files = {"toy/a folder/libplugin.so": toys.library(calls("never_defined"))}
-    report = verify(built(tmp_path, files=files), cache)
+    report = load(built(tmp_path, files=files))
     assert report.check("import").status == "passed"
     assert "libplugin.so has undefined symbols: never_defined" in errors(report, "symbols")
 
 
-def test_unknown_library_is_named_and_the_compiled_wheel_is_kept(tmp_path, cache):
+def test_unknown_library_is_named_and_the_compiled_wheel_is_kept(tmp_path, load):
     path = built(tmp_path, extension(links=(named("libmystery.so.3"),)), library_path=[tmp_path])
-    assert f"{EXTENSION} needs libmystery.so.3" in errors(verify(path, cache), "symbols")
+    assert f"{EXTENSION} needs libmystery.so.3" in errors(load(path), "symbols")
     assert path.exists()
     assert list((tmp_path / "raw").glob("*.whl"))
 
 
-def test_library_that_only_this_machine_has_is_refused(tmp_path, cache):
+def test_library_that_only_this_machine_has_is_refused(tmp_path, load):
     need(soname := ctypes.util.find_library("selinux"), "libselinux")
-    report = verify(built(tmp_path, extension(links=(named(soname),))), cache)
+    report = load(built(tmp_path, extension(links=(named(soname),))))
     assert f"needs {soname}, found only as this system's" in errors(report, "symbols")
 
 
-def test_the_driver_is_stood_in_for_by_a_stub_that_invents_no_symbol(tmp_path, cache):
+def test_the_driver_is_stood_in_for_by_a_stub_that_invents_no_symbol(tmp_path, load):
     driver = (named("libcuda.so.1"), named("libnvidia-ml.so.1"))
     files = {"toy/libplugin.so": toys.library(calls("cuNoSuchCall"), links=driver)}
     path = built(
@@ -72,10 +81,10 @@ def test_the_driver_is_stood_in_for_by_a_stub_that_invents_no_symbol(tmp_path, c
         files,
         cuda="13.0",
     )
-    report = verify(path, cache)
+    report = load(path)
     assert report.check("import").status == "passed"
     assert "libplugin.so needs cuNoSuchCall" in errors(report, "symbols")
-    assert "Init" not in report.failures
+    assert "Init" not in errors(report, "symbols")
 
 
 def test_symbols_that_a_preloaded_module_makes_global_resolve(tmp_path, cache):
@@ -84,9 +93,9 @@ def test_symbols_that_a_preloaded_module_makes_global_resolve(tmp_path, cache):
     assert report.passed, report.failures
 
 
-def test_what_a_dependency_needs_in_turn_counts(tmp_path, cache):
+def test_what_a_dependency_needs_in_turn_counts(tmp_path, load):
     binary = extension(calls("core_run"), "-Wl,-rpath,$ORIGIN/../core", links=(toys.core(),))
-    report = verify(built(tmp_path, binary, requires=["core"], torch="2.11.0"), cache)
+    report = load(built(tmp_path, binary, requires=["core"], torch="2.11.0"))
     assert "core/libcore.so needs cublasLtGrouped" in errors(report, "symbols")
 
 
@@ -100,8 +109,8 @@ def test_core_that_needs_a_newer_cublas_than_torchs_is_found_before_compiling(ca
     assert "nvidia-cublas 13.1, which is installed beside torch 2.11.0, is too old" in text
 
 
-def test_undeclared_requirement_is_refused(tmp_path, cache):
-    report = verify(built(tmp_path, files={"toy/__init__.py": "import pytest"}), cache)
+def test_undeclared_requirement_is_refused(tmp_path, load):
+    report = load(built(tmp_path, files={"toy/__init__.py": "import pytest"}))
     assert "No module named 'pytest'" in errors(report, "import")
 
 
@@ -115,7 +124,7 @@ def test_import_that_needs_a_file_of_the_builder_is_refused(tmp_path, cache):
 @pytest.mark.parametrize("source", ["import os; os.abort()", "import os; os._exit(0)"])
 def test_import_that_ends_the_process_is_refused(tmp_path, cache, source):
     report = verify(built(tmp_path, files={"toy/__init__.py": source}), cache)
-    assert "import toy._ext: Python ended" in errors(report, "import")
+    assert "import toy: Python ended" in errors(report, "import")
     assert report.check("symbols").status == "passed"
 
 
@@ -130,13 +139,12 @@ def test_requirement_comes_from_the_wheelhouse_and_is_never_compiled(tmp_path, c
     assert verify(path, cache, find_links=[tmp_path / "house"]).passed
 
 
-def test_a_program_in_the_wheel_is_judged_too(tmp_path, cache):
-    soname, content = named("libown.so", toys.defines("gone"))
-    (tmp_path / soname).write_bytes(content)
-    argv = ["gcc", "-xc", "-", "-o", "tool", "-L.", "-lown"]
-    subprocess.run(argv, input=calls("gone") + "int main() {}", text=True, cwd=tmp_path, check=True)
-    files = {"toy/tool": (tmp_path / "tool").read_bytes(), f"toy/{soname}": named(soname)[1]}
-    text = errors(verify(built(tmp_path, files=files), cache), "symbols")
+def test_a_program_in_the_wheel_is_judged_too(tmp_path, load):
+    tool = toys.program(
+        calls("gone") + "int main() {}", links=(named("libown.so", defines("gone")),)
+    )
+    files = {"toy/tool": tool, "toy/libown.so": named("libown.so")[1]}
+    text = errors(load(built(tmp_path, files=files)), "symbols")
     assert "toy/tool has undefined symbols: gone" in text
 
 
@@ -152,14 +160,14 @@ def test_a_framework_that_lives_in_an_image_is_the_one_judged(tmp_path, cache, b
     try:
         executor = Executor("podman", image, supplies_framework=True)
         target = Target(
-            python=executor.supplier.python,
+            python=executor.supplier.target.python,
             machine=toys.MACHINE,
-            frameworks=executor.supplier.frameworks,
+            frameworks=executor.supplier.target.frameworks,
         )
         files = {"toy/_ext.abi3.so": torch_extension()}
         raw = make_wheel(tmp_path, files=files, tag=f"cp39-abi3-linux_{toys.MACHINE}")
         stated = toys.provenance().model_copy(update={"target": target})
-        report = verify(finish(raw, tmp_path / "out", Label("x"), stated), cache, executor=executor)
+        report = verify(finish(raw, tmp_path / "out", Label("x"), stated), cache, place=executor)
     finally:
         subprocess.run(["podman", "rmi", image], capture_output=True)
     assert report.passed, report.failures

@@ -32,7 +32,8 @@ def test_the_statement_is_in_toto_and_holds_the_runs_facts(tmp_path):
     assert document["_type"] == "https://in-toto.io/Statement/v1"
     assert document["subject"] == [{"name": path.name, "digest": {"sha256": sha256(path)}}]
     run = write_statement(kept, passing_report(kept)).run
-    assert run == {"ci-run": "17", "built": current_actor(), "verified": current_actor()}
+    assert run["ci-run"] == "17"
+    assert run["built"]["by"] == run["verified"]["by"] == current_actor()["by"]
     assert sorted(kept.parent.iterdir()) == [kept, statement_path(kept)]
 
 

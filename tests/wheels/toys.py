@@ -47,6 +47,17 @@ def library(source="", *flags, links=(), soname=None, language="c"):
         return Path(name, "out").read_bytes()
 
 
+@functools.cache
+def program(source="int main() {}", *flags, links=()):
+    with tempfile.TemporaryDirectory() as name:
+        for linked, content in links:
+            Path(name, linked).write_bytes(content)
+        argv = ["gcc", "-xc", "-", "-o", "out", "-L.", "-Wl,--no-as-needed", *flags]
+        argv += [f"-l:{linked}" for linked, _ in links]
+        subprocess.run(argv, input=source, text=True, cwd=name, check=True)
+        return Path(name, "out").read_bytes()
+
+
 def extension(source="", *flags, **options):
     return library(source + MODULE, *flags, **options)
 
@@ -102,6 +113,7 @@ def torch_wheel(folder, version, function, requires=()):
         "ctypes.CDLL(__path__[0] + '/lib/libc10.so')\n",
         "torch/_C.py": "_GLIBCXX_USE_CXX11_ABI = True\n",
         "torch/lib/libc10.so": c10(function)[1],
+        "torch/lib/libgomp.so.1": named("libgomp.so.1", defines("omp_of_torch"))[1],
     }
     return make_wheel(folder, "torch", version, files, tag=MANYLINUX, requires=requires)
 
@@ -112,8 +124,9 @@ def cublas(*functions):
 
 def fill_index(folder):
     """Two torches that differ by a symbol, their cuBLAS, and a core that needs the newer."""
-    torch_wheel(folder, "2.11.0", "check", ["nvidia-cublas==13.1"])
-    torch_wheel(folder, "2.15.0", "renamed", ["nvidia-cublas==13.4"])
+    torch_wheel(folder, "2.11.0", "check", ["nvidia-cublas==13.1", "nvidia-cuda-runtime"])
+    torch_wheel(folder, "2.15.0", "renamed", ["nvidia-cublas==13.4", "nvidia-cuda-runtime"])
+    make_wheel(folder, "nvidia-cuda-runtime", "13.0.96")
     newer = cublas("cublasLtGrouped")
     for version, (soname, content) in {"13.1": cublas(), "13.4": newer}.items():
         files = {f"nvidia/cu13/lib/{soname}": content}
@@ -132,6 +145,11 @@ def core():
     return named("libcore.so", source, rpath, links=(cublas("cublasLtGrouped"),))
 
 
+def faults(report):
+    """The text of what fails any check of a report that may hold only some."""
+    return "\n".join(errors(check) for check in report.checks if check.status == "failed")
+
+
 def errors(result, name=None):
     """The text of what fails a check, or the one of a report that is named."""
     check = result.check(name) if name else result
@@ -142,3 +160,9 @@ def errors(result, name=None):
 def warnings(check):
     assert check.status == "passed", check
     return "\n".join(map(str, check.findings))
+
+
+def crtfastmath():
+    """The flag that links it. From gcc 13 on, -Ofast no longer does so for a library."""
+    path = subprocess.check_output(["gcc", "-print-file-name=crtfastmath.o"], text=True)
+    return f"-Wl,{path.strip()}"

@@ -22,6 +22,7 @@ from packaging.version import InvalidVersion, Version
 from wheelfactory.errors import InputError
 from wheelfactory.spec.documents import validate
 from wheelfactory.spec.provenance import Provenance
+from wheelfactory.spec.target import Target
 
 PROVENANCE_FILE = "wheelfactory.json"
 MAX_MEMBERS = 250_000
@@ -67,10 +68,14 @@ class Wheel:
                 found.append(Requirement(line))
         return tuple(found)
 
-    def requirements_on(self, python: str, machine: str) -> list[Requirement]:
+    def requirements_on(self, target: Target) -> list[Requirement]:
         """Those that apply there when no extra is asked for."""
-        where = {"python_version": python, "python_full_version": f"{python}.0"}
-        where |= {"platform_machine": machine, "extra": ""}
+        where = {
+            "python_version": target.python_version,
+            "python_full_version": f"{target.python_version}.0",
+            "platform_machine": target.machine,
+            "extra": "",
+        }
         return [
             each for each in self.requirements if not each.marker or each.marker.evaluate(where)
         ]

@@ -1,8 +1,6 @@
 """A wheel's compiled files: what they link, where they look for it, and their GPU code."""
 
-import functools
 import mmap
-import operator
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -12,11 +10,17 @@ from typing import Any
 from elftools.elf.elffile import ELFFile
 
 from wheelfactory.errors import InputError
+from wheelfactory.wheels import elf as facts
 from wheelfactory.wheels.archive import Wheel, installed_path, open_zip
+from wheelfactory.wheels.elf import Symbols
 from wheelfactory.wheels.fatbin import GpuCode, read_fatbin
+from wheelfactory.wheels.libraries import PRIVATE_COPY
 
 MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64"}
 DEVICES = ("EM_CUDA", "EM_AMDGPU", "EM_BPF")
+DF_1_PIE = 0x08000000
+INITIALISERS = ("PyInit_", "PyModExport_")
+"""With a module's name, the functions that Python looks for in an extension."""
 
 
 @dataclass(frozen=True)
@@ -27,13 +31,18 @@ class Binary:
     file: Path  # An unpacked copy.
     machine: str
     is_program: bool = False
+    interpreter: str = ""  # The dynamic loader that a program names.
     soname: str = ""
     needed: tuple[str, ...] = ()
     rpath: tuple[str, ...] = ()
     versions: dict[str, tuple[str, ...]] = field(default_factory=dict)  # By the library asked.
-    module: str | None = None  # The name to import, for an extension module.
+    symbols: Symbols = field(default_factory=Symbols, repr=False)
     debug_info: bool = False
+    executable_stack: bool = False
+    sets_fast_math: bool = False
+    x86_level: int = 1
     gpu_code: GpuCode = GpuCode()  # noqa: RUF009
+    module: str | None = None  # The name to import, for an extension module.
 
     @property
     def name(self) -> str:
@@ -45,36 +54,28 @@ class Binary:
 
     @property
     def is_bundled(self) -> bool:
-        """Whether auditwheel copied it in from the builder's system."""
-        return self.member.split("/")[0].endswith(".libs")
+        """Whether auditwheel copied it in from the builder's system, and so gave it a hash.
 
-    def undefined_symbols(self) -> dict[str, str]:
-        """Each with the version that it asks for, if any. Slow: for explaining a fault."""
-        with self.file.open("rb") as stream:
-            elf = ELFFile(stream)
-            names = {aux["vna_other"]: aux.name for _, auxes in _needs(elf) for aux in auxes}
-            indexes = _section(elf, "SHT_GNU_versym")
-            table = _section(elf, "SHT_DYNSYM")
-            return {
-                symbol.name: names.get(indexes.get_symbol(number)["ndx"], "") if indexes else ""
-                for number, symbol in enumerate(table.iter_symbols() if table else ())
-                if symbol.name and symbol["st_shndx"] == "SHN_UNDEF"
-            }
+        The folder's name is no proof: meson-python keeps a project's own libraries in one like it.
+        """
+        return self.member.split("/")[0].endswith(".libs") and bool(PRIVATE_COPY.search(self.name))
 
 
 def unpack_binaries(wheel: Wheel, folder: Path) -> tuple[Binary, ...]:
     """Copy the ELF members, and no others, into `folder` and read them."""
-    unpacked = []
+    found = []
     with open_zip(wheel.path) as archive:
         for member in sorted(wheel.members):
             with archive.open(member) as source:
-                if (magic := source.read(4)) == b"\x7fELF":
-                    (folder / member).parent.mkdir(parents=True, exist_ok=True)
-                    with (folder / member).open("wb") as copy:
-                        copy.write(magic)
-                        shutil.copyfileobj(source, copy, 2**20)
-                    unpacked.append(member)
-    return tuple(filter(None, (read_binary(folder / member, member) for member in unpacked)))
+                if (magic := source.read(4)) != b"\x7fELF":
+                    continue
+                (folder / member).parent.mkdir(parents=True, exist_ok=True)
+                with (folder / member).open("wb") as copy:
+                    copy.write(magic)
+                    shutil.copyfileobj(source, copy, 2**20)
+            if binary := read_binary(folder / member, member):
+                found.append(binary)
+    return tuple(found)
 
 
 def read_binary(file: Path, member: str) -> Binary | None:
@@ -93,58 +94,61 @@ def read_binary(file: Path, member: str) -> Binary | None:
 
 def gpu_code_of(binaries: Iterable[Binary]) -> GpuCode:
     """Of the package's own binaries: a bundled library's kernels do not stand in for them."""
-    own = (binary.gpu_code for binary in binaries if not binary.is_bundled)
-    return functools.reduce(operator.or_, own, GpuCode())
+    code = GpuCode()
+    for binary in binaries:
+        if not binary.is_bundled:
+            code |= binary.gpu_code
+    return code
 
 
 def _describe(elf: Any, file: Path, member: str) -> Binary:
+    if elf.elfclass != 64 or not elf.little_endian:  # No tag of ours is true of it.
+        order = "little" if elf.little_endian else "big"
+        return Binary(member, file, f"{elf.elfclass}-bit {order}-endian {elf['e_machine']}")
     if any(each["p_offset"] + each["p_filesz"] > elf.stream_len for each in elf.iter_segments()):
         raise ValueError("it is cut short")
     tags = [tag for segment in elf.iter_segments("PT_DYNAMIC") for tag in segment.iter_tags()]
-    if tags and not _section(elf, "SHT_DYNSYM"):
+    if tags and not facts.section(elf, "SHT_DYNSYM"):
         raise ValueError("its section headers are gone, so what it needs cannot be read")
 
     def strings(key: str) -> tuple[str, ...]:
         return tuple(getattr(tag, key) for tag in tags if hasattr(tag, key))
 
+    symbols = facts.read_symbols(elf)
+    is_pie = any(tag["d_tag"] == "DT_FLAGS_1" and tag["d_val"] & DF_1_PIE for tag in tags)
     paths = filter(None, strings("rpath") + strings("runpath"))
     return Binary(
         member,
         file,
         MACHINES.get(elf["e_machine"], str(elf["e_machine"])),
-        is_program=elf["e_type"] == "ET_EXEC" or any(map(_marks_program, tags)),
+        is_program=elf["e_type"] == "ET_EXEC" or is_pie,
+        interpreter=facts.interpreter(elf),
         soname="".join(strings("soname")),
         needed=strings("needed"),
         rpath=tuple(entry for path in paths for entry in path.split(":")),
-        versions={need.name: tuple(aux.name for aux in auxes) for need, auxes in _needs(elf)},
-        module=_module(elf, member),
+        versions={name: tuple(v.values()) for name, v in facts.versions_needed(elf).items()},
+        symbols=symbols,
         debug_info=any(map(elf.has_section, (".debug_info", ".zdebug_info"))),
+        executable_stack=facts.has_executable_stack(elf),
+        sets_fast_math=facts.sets_fast_math(elf),
+        x86_level=facts.x86_level(elf),
         gpu_code=_gpu_code(elf),
+        module=_module(member, symbols),
     )
 
 
-def _marks_program(tag: Any) -> bool:
-    return bool(tag["d_tag"] == "DT_FLAGS_1" and tag["d_val"] & 0x08000000)  # DF_1_PIE
-
-
-def _section(elf: Any, kind: str) -> Any:
-    return next(elf.iter_sections(kind), None)
-
-
-def _needs(elf: Any) -> Iterable[tuple[Any, Iterable[Any]]]:
-    section = _section(elf, "SHT_GNU_verneed")
-    return section.iter_versions() if section else ()
-
-
-def _module(elf: Any, member: str) -> str | None:
-    path, names = installed_path(member), elf.get_section_by_name(".dynstr")
-    if not path or not names or path.suffix != ".so":
+def _module(member: str, symbols: Symbols) -> str | None:
+    path = installed_path(member)
+    if not path or path.suffix != ".so":
         return None
     parts = [*path.parent.parts, path.name.split(".")[0]]
-    parts = parts[:-1] if parts[-1] == "__init__" else parts
+    if parts[-1] == "__init__":
+        parts.pop()
     if not parts or not all(map(str.isidentifier, parts)):
         return None
-    return ".".join(parts) if f"PyInit_{parts[-1]}\0".encode() in names.data() else None
+    if not any(prefix + parts[-1] in symbols.defined for prefix in INITIALISERS):
+        return None
+    return ".".join(parts)
 
 
 def _gpu_code(elf: Any) -> GpuCode:

@@ -8,7 +8,6 @@ from typing import Literal
 from packaging.utils import canonicalize_name
 
 from wheelfactory.environments import probe
-from wheelfactory.environments.probe import Probe
 from wheelfactory.spec.documents import Model
 from wheelfactory.spec.provenance import Provenance
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, Target
@@ -116,12 +115,12 @@ def _facts(binary: Binary) -> BinaryFacts:
 
 def _loads(wheel: Wheel, binaries: Sequence[Binary], python: Path, folder: Path) -> Verdict:
     here, used = probe.probe(str(python)), _frameworks(wheel, binaries)
-    frameworks = tuple(each for each in here.frameworks if each.name in used)
-    target = Target(python=here.python, machine=here.machine, frameworks=frameworks)
+    frameworks = tuple(each for each in here.target.frameworks if each.name in used)
+    target = Target(python=here.target.python, machine=here.target.machine, frameworks=frameworks)
     subject = Subject(
         wheel, binaries, target, infer.infer_expectations(wheel, binaries, infer.Hints())
     )
-    reasons = [*_platform_misfits(wheel, here), *_framework_misfits(subject, used)]
+    reasons = [*_platform_misfits(wheel, here.target), *_framework_misfits(subject, used)]
     if reasons:
         return Verdict(answer="no", reasons=tuple(reasons))
     verdict = _ask_loader(subject, python, folder) if binaries else Verdict(answer="yes")
@@ -132,10 +131,13 @@ def _loads(wheel: Wheel, binaries: Sequence[Binary], python: Path, folder: Path)
     return verdict
 
 
-def _platform_misfits(wheel: Wheel, here: Probe) -> Iterator[str]:
+def _platform_misfits(wheel: Wheel, here: Target) -> Iterator[str]:
     def fits(platform: str) -> bool:
-        glibc = manylinux.glibc_of_tag(platform) or (0 if platform.startswith("linux_") else 999)
-        return platform.endswith(here.machine) and glibc <= manylinux.minor(here.glibc)
+        if not platform.endswith(here.machine):
+            return False
+        if floor := manylinux.glibc_of_tag(platform):
+            return not here.glibc or floor <= manylinux.minor(here.glibc)
+        return platform.startswith("linux_")
 
     if not infer.accepts_python(wheel, here.python):
         yield f"it is not for Python {here.python}"
@@ -153,7 +155,7 @@ def _framework_misfits(subject: Subject, used: dict[str, str | None]) -> Iterato
 
 def _ask_loader(subject: Subject, python: Path, folder: Path) -> Verdict:
     with current_runtime(subject.wheel, python) as runtime:
-        loading = subject.load(Loader(runtime, folder), run_its_code=False)
+        loading = subject.load(Loader(runtime, folder, subject.target), run_its_code=False)
     if loading.traces is None:
         return Verdict(answer="unknown", reasons=(loading.death,))
     found = list(symbols.unresolved(loading, subject.target))

@@ -2,7 +2,8 @@
 
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -10,7 +11,7 @@ from packaging.requirements import Requirement
 from wheelfactory.spec.label import Label
 from wheelfactory.spec.provenance import Provenance
 from wheelfactory.spec.target import Target
-from wheelfactory.wheels import manylinux, repair
+from wheelfactory.wheels import libraries, manylinux, programs, repair
 from wheelfactory.wheels.archive import PROVENANCE_FILE, Wheel, read_wheel
 from wheelfactory.wheels.binaries import Binary, unpack_binaries
 from wheelfactory.wheels.relabel import Content, labelled_version, relabel
@@ -24,42 +25,80 @@ def finish(
     provenance: Provenance,
     *,
     library_path: Sequence[Path] = (),
+    site: Path | None = None,
 ) -> Path:
     """Label, requirements, provenance, search paths and platform tag, in a new file.
 
     Ordinary libraries that are found on `library_path` are bundled. Faults that cannot be repaired
     are left for verification to name. The raw wheel's order, times and umask leave no trace.
+    `site` is the site-packages that it was built beside.
     """
     wheel, target = read_wheel(raw_wheel), provenance.target
     out_dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", suffix=".partial", dir=out_dir) as scratch:
-        wheel, binaries, stripped = _prepare(wheel, provenance, library_path, Path(scratch))
-        relinked = repair.relink(binaries, target.cuda)
+        openmp = repair.torch_openmp(target, site)
+        draft = _Draft(wheel, list(unpack_binaries(wheel, Path(scratch, "raw"))))
+        if not provenance.expect.debug_info:  # First: `strip` can damage what patchelf has edited.
+            draft.changes.update(repair.strip_debug_info(draft.binaries))
+        draft.move_programs(target)
+        draft.changes.update(repair.relink(draft.binaries, target, openmp))
+        external = list(provenance.expect.external_libraries)
+        if openmp:
+            external.append(libraries.OPENMP)
+        take, leave = repair.sort_libraries(draft.binaries, target.machine, external, library_path)
+        if take:
+            if openmp:
+                leave.add(openmp.name)
+            draft = draft.with_bundled(target, leave, library_path, Path(scratch))
+            draft.changes.update(repair.relink(draft.binaries, target, openmp))
+        wheel, binaries = draft.wheel, draft.binaries
         return relabel(
             wheel,
             out_dir,
             label,
             platform=_platform(wheel, binaries, target),
             requirements=_requirements(wheel, provenance),
-            changes={**stripped, **relinked, **_records(wheel, binaries, label, provenance)},
+            changes={**draft.changes, **_records(wheel, binaries, label, provenance)},
+            executables=draft.executables(),
             compress=True,
         )
 
 
-def _prepare(
-    wheel: Wheel, provenance: Provenance, library_path: Sequence[Path], scratch: Path
-) -> tuple[Wheel, Sequence[Binary], Mapping[str, Path]]:
-    """Strip first, since `strip` can damage what patchelf has edited; then bundle."""
-    expect, machine = provenance.expect, provenance.target.machine
-    binaries = unpack_binaries(wheel, scratch / "raw")
-    stripped = {} if expect.debug_info else repair.strip_debug_info(binaries)
-    take, leave = repair.sort_libraries(binaries, machine, expect.external_libraries, library_path)
-    if not take:
-        return wheel, binaries, stripped
-    changes = {**stripped, **repair.relink(binaries, provenance.target.cuda)}
-    plain = relabel(wheel, scratch, Label(), platform=f"linux_{machine}", changes=changes)
-    bundled = read_wheel(repair.bundle(plain, leave, library_path, scratch / "bundled"))
-    return bundled, unpack_binaries(bundled, scratch / "repaired"), {}
+@dataclass
+class _Draft:
+    """A wheel, and the changes to its members that have not been written yet."""
+
+    wheel: Wheel
+    binaries: list[Binary]
+    changes: dict[str, Content | None] = field(default_factory=dict)
+    launchers: list[str] = field(default_factory=list)
+
+    def executables(self) -> list[str]:
+        return [*self.launchers, *(each.member for each in self.binaries if each.is_program)]
+
+    def move_programs(self, target: Target) -> None:
+        for number, binary in enumerate(self.binaries):
+            if programs.must_move(binary, self.binaries, target):
+                member = programs.new_member(self.wheel, binary)
+                launcher, text = programs.launcher(self.wheel, binary)
+                self.binaries[number] = repair.moved(binary, member)
+                self.changes[binary.member] = None
+                self.changes.update({member: binary.file, launcher: text})
+                self.launchers.append(launcher)
+
+    def with_bundled(
+        self, target: Target, leave: set[str], library_path: Sequence[Path], scratch: Path
+    ) -> "_Draft":
+        plain = relabel(
+            self.wheel,
+            scratch,
+            Label(),
+            platform=f"linux_{target.machine}",
+            changes=self.changes,
+            executables=self.executables(),
+        )
+        bundled = read_wheel(repair.bundle(plain, leave, library_path, scratch / "bundled"))
+        return _Draft(bundled, list(unpack_binaries(bundled, scratch / "repaired")))
 
 
 def _platform(wheel: Wheel, binaries: Sequence[Binary], target: Target) -> str:

@@ -3,21 +3,26 @@
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.tags import compatible_tags, cpython_tags
 from packaging.utils import canonicalize_name
 
-from wheelfactory.environments.probe import Probe
 from wheelfactory.errors import InputError
 from wheelfactory.spec.provenance import Expectations
-from wheelfactory.spec.target import FRAMEWORK_PACKAGES, MACHINES, Framework, Target, host_machine
+from wheelfactory.spec.target import (
+    FRAMEWORK_PACKAGES,
+    MACHINES,
+    Framework,
+    PartialTarget,
+    Target,
+    host_machine,
+)
 from wheelfactory.wheels import libraries
 from wheelfactory.wheels.archive import Wheel
 from wheelfactory.wheels.binaries import Binary, gpu_code_of
 
-PYTHONS = tuple(f"3.{minor}" for minor in range(8, 20))
+PYTHONS = (*(f"3.{minor}" for minor in range(8, 20)), *(f"3.{minor}t" for minor in range(13, 20)))
 USUAL_CUDA = {"11": "11.8", "12": "12.8", "13": "13.0"}
 """For a wheel that shows only the major version, which is all that sonames hold."""
 
@@ -26,37 +31,25 @@ USUAL_CUDA = {"11": "11.8", "12": "12.8", "13": "13.0"}
 class Hints:
     """What the user says, which beats what the wheel says."""
 
-    python: str | None = None
-    cuda: str | None = None
-    frameworks: tuple[Framework, ...] = ()
-    archs: tuple[str, ...] = ()
-    glibc: str | None = None
+    target: Target = field(default_factory=PartialTarget)
     imports: tuple[str, ...] = ()
     requires: tuple[str, ...] = ()
     smoke_test: str | None = None
-    around: Probe | None = None  # An environment that settles what the wheel leaves open.
+    around: Target | None = None  # An environment that settles what the wheel leaves open.
     match: bool = False  # Whether that environment is the target, whatever the wheel says.
 
     @property
     def overrides(self) -> bool:
         """Whether they change what the checks before the smoke test would find."""
-        target = (self.python, self.cuda, self.frameworks, self.archs, self.glibc)
-        return any((*target, self.imports, self.requires))
+        return bool(self.target != PartialTarget() or self.imports or self.requires)
 
 
 def infer_target(wheel: Wheel, binaries: Sequence[Binary], hints: Hints) -> Target:
-    stated = wheel.provenance.target if wheel.provenance else _guess(wheel, binaries, hints)
-    matched = hints.around if hints.match else None
-    there = [each for each in matched.frameworks if stated.framework(each.name)] if matched else []
-    frameworks = {each.name: each for each in (*stated.frameworks, *there, *hints.frameworks)}
-    return Target(
-        python=hints.python or (matched.python if matched else stated.python),
-        machine=stated.machine,
-        cuda=hints.cuda or stated.cuda,
-        frameworks=tuple(frameworks.values()),
-        archs=hints.archs or stated.archs,
-        glibc=hints.glibc or stated.glibc,
-    )
+    target = wheel.provenance.target if wheel.provenance else _guess(wheel, binaries, hints)
+    if hints.match and hints.around:
+        used = tuple(each for each in hints.around.frameworks if target.framework(each.name))
+        target = target.updated(PartialTarget(python=hints.around.python, frameworks=used))
+    return target.updated(hints.target)
 
 
 def infer_expectations(wheel: Wheel, binaries: Sequence[Binary], hints: Hints) -> Expectations:
@@ -64,7 +57,7 @@ def infer_expectations(wheel: Wheel, binaries: Sequence[Binary], hints: Hints) -
     stated = wheel.provenance.expect if wheel.provenance else guess
     return stated.model_copy(
         update={
-            "gpu_code": stated.gpu_code or bool(hints.archs),
+            "gpu_code": stated.gpu_code or bool(hints.target.archs),
             "imports": hints.imports or stated.imports,
             "requires": (*stated.requires, *hints.requires),
             "smoke_test": hints.smoke_test or stated.smoke_test,
@@ -73,14 +66,14 @@ def infer_expectations(wheel: Wheel, binaries: Sequence[Binary], hints: Hints) -
 
 
 def accepts_python(wheel: Wheel, python: str) -> bool:
-    version, platforms = (3, int(python.split(".")[1])), wheel.platforms
-    tag = "cp" + python.replace(".", "")
-    tags = {*cpython_tags(version, [tag], platforms), *compatible_tags(version, tag, platforms)}
+    """Whether pip would install the wheel on that Python, platform aside."""
+    target = Target(python=python)
     try:
         wanted = SpecifierSet(wheel.metadata.get("Requires-Python", ""))
-    except InvalidSpecifier:
+    except InvalidSpecifier:  # pip ignores it too.
         wanted = SpecifierSet()
-    return bool(tags & wheel.tags) and any(f"{python}.{patch}" in wanted for patch in (0, 99))
+    first_and_last = (f"{target.python_version}.0", f"{target.python_version}.99")
+    return target.python_accepts(wheel.tags) and any(each in wanted for each in first_and_last)
 
 
 def linked_frameworks(binaries: Sequence[Binary]) -> list[str]:
@@ -133,25 +126,23 @@ def _guess(wheel: Wheel, binaries: Sequence[Binary], hints: Hints) -> Target:
     frameworks = (_framework(wheel, binaries, name, hints) for name in FRAMEWORK_PACKAGES)
     return Target(
         machine=machine_of(wheel, binaries),
-        python=hints.python or _python(wheel, hints.around),
+        python=hints.target.python or _python(wheel, hints.around),
         cuda=_cuda(stated_cuda(wheel, binaries), hints.around),
         frameworks=tuple(filter(None, frameworks)),
         archs=tuple(map(str, gpu_code_of(binaries).as_archs())),
     )
 
 
-def _python(wheel: Wheel, around: Probe | None) -> str:
+def _python(wheel: Wheel, around: Target | None) -> str:
     preferred = around.python if around else f"3.{sys.version_info.minor}"
     for python in (preferred, *PYTHONS):
         if accepts_python(wheel, python):
             return python
-    raise InputError(
-        f"{wheel.path.name} fits no CPython from 3.8 on",
-        "Free-threaded Pythons and other interpreters cannot be checked.",
-    )
+    cause = f"{wheel.path.name} fits no CPython from 3.8 on"
+    raise InputError(cause, "Other interpreters cannot be checked.")
 
 
-def _cuda(stated: str | None, around: Probe | None) -> str | None:
+def _cuda(stated: str | None, around: Target | None) -> str | None:
     if not stated or "." in stated:
         return stated
     if around and around.cuda and around.cuda.startswith(f"{stated}."):
@@ -162,10 +153,9 @@ def _cuda(stated: str | None, around: Probe | None) -> str | None:
 def _framework(
     wheel: Wheel, binaries: Sequence[Binary], name: str, hints: Hints
 ) -> Framework | None:
-    if given := next((each for each in hints.frameworks if each.name == name), None):
+    if given := hints.target.framework(name):
         return given
-    around = hints.around.frameworks if hints.around else ()
-    here = next((each for each in around if each.name == name), None)
+    here = hints.around.framework(name) if hints.around else None
     if version := stated_framework(wheel, name):
         same = here and re.match(rf"{re.escape(version)}(?!\d)", here.version)
         return here if same else Framework(name=name, version=version)

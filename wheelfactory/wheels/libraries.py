@@ -36,6 +36,7 @@ KINDS = {
     "CUDA": (*TOOLKIT, *BESIDE_TOOLKIT),
     "Python": ("libpython3*",),
 }
+OPENMP = "libgomp.so.1"
 PRIVATE_COPY = re.compile(r"[-.][0-9a-f]{8}(?=\.so)")
 
 
@@ -48,6 +49,12 @@ def stem(soname: str) -> str:
     """`libcudart` for `libcudart.so.13`, and for a copy that was renamed with a hash."""
     found = re.match(r"(.+?)\.so(\.|$)", PRIVATE_COPY.sub("", soname))
     return found[1] if found else ""
+
+
+def cuda_major(soname: str) -> str | None:
+    """`13` for libcudart.so.13. Most other libraries of the toolkit have numbers of their own."""
+    found = re.fullmatch(r"lib(?:cudart|cublas|cublasLt|nvJitLink)\.so\.(1\d)(?:\.\d+)*", soname)
+    return found[1] if found else None
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:

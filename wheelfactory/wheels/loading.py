@@ -12,6 +12,7 @@ from wheelfactory.cache import Cache
 from wheelfactory.environments import conda
 from wheelfactory.errors import CommandError
 from wheelfactory.spec.documents import Model
+from wheelfactory.spec.target import Target
 from wheelfactory.wheels import inside
 from wheelfactory.wheels.runtime import Runtime
 
@@ -29,6 +30,15 @@ class Trace(Model):
     undefined: tuple[tuple[str, str, str], ...]  # The file that asks, the symbol, its version.
     versions: tuple[tuple[str, str, str], ...]  # The file that asks, the version, who lacks it.
     error: str
+    unreachable: dict[str, str] = {}  # Soname to an installed file that nothing leads to or loads.
+    needs_help: bool = False  # Whether it loads only after something else has.
+
+
+class ImportFailure(Model):
+    text: str
+    lacks_module: str = ""
+    exited: bool = False  # It raised SystemExit.
+    died: bool = False  # It ended the process, or hung.
 
 
 class Loading(Model):
@@ -38,7 +48,9 @@ class Loading(Model):
     owners: dict[str, tuple[str, str]] = {}  # File to distribution and version.
     cxx11_abi: bool | None = None  # torch's.
     imported: dict[str, str] = {}  # Module to its file.
-    errors: dict[str, str] = {}  # Module to why it did not import.
+    errors: dict[str, ImportFailure] = {}  # By module.
+    switched_on: dict[str, str] = {}  # "gil" or "flush-to-zero", to the module that did it.
+    system_libraries: tuple[str, ...] = ()  # Files outside any package that the imports loaded.
     importing: str = ""  # The module that the process died in.
     death: str = ""
     stubs: tuple[str, ...] = ()
@@ -55,8 +67,8 @@ class Loading(Model):
 class Loader:
     runtime: Runtime
     folder: Path  # Writable here, and readable in the runtime under the same path.
+    target: Target
     cache: Cache | None = None  # With one, NVIDIA's stubs stand in for a missing driver.
-    cuda: str | None = None
 
     def load(
         self,
@@ -66,22 +78,26 @@ class Loader:
         distributions: Sequence[str] = (),
         frameworks: Sequence[str] = (),
         imports: Sequence[str] = (),
+        commands: Sequence[str] = (),
     ) -> Loading:
-        """`binaries` maps paths under site-packages to whether they are programs.
+        """`binaries` maps members of the wheel to whether they are programs.
 
         Every library of the installed `distributions` is judged too. Knowing the sonames that
         the binaries have as `needed` saves the run that would find the driver missing.
         """
         plan = {
             "site": str(self.runtime.wheel_site),
-            "binaries": dict(binaries or {}),
+            "prefix": str(self.runtime.prefix),
+            "binaries": {str(self.runtime.path_of(k)): v for k, v in (binaries or {}).items()},
             "distributions": list(distributions),
             "frameworks": list(frameworks),
             "imports": list(imports),
+            "commands": list(commands),
         }
         loading = self._run(plan, self._stubs_for(needed))
         missing = [name for trace in loading.traces or () for name in trace.missing]
-        stubs = self._stubs_for([*needed, *missing, *loading.errors.values()])
+        errors = [failure.text for failure in loading.errors.values()]
+        stubs = self._stubs_for([*needed, *missing, *errors])
         return loading if stubs == loading.stubs else self._run(plan, stubs)
 
     def _stubs_for(self, texts: Sequence[str]) -> tuple[str, ...]:
@@ -92,7 +108,7 @@ class Loader:
         folder = str(self._fetch_stubs(stubs, self.cache)) if stubs and self.cache else ""
         (stored := self.folder / "plan.json").write_text(json.dumps({**plan, "stubs": folder}))
         # With nothing of the wheel to import, it must not be on PYTHONPATH either.
-        flags = [] if plan["imports"] else ["-E"]
+        flags = [] if plan["imports"] or plan["commands"] else ["-E"]
         try:
             done = self.runtime.python(*flags, script, stored, timeout=TIME_LIMIT)
         except CommandError as error:
@@ -108,9 +124,10 @@ class Loader:
         folder = self.folder / "stubs"
         folder.mkdir(exist_ok=True)
         # conda-forge's start with CUDA 12, and skip some versions: take the newest that fits.
-        version = f"<={max(self.cuda, '12.0')}.9999" if self.cuda else ""
+        cuda = self.target.cuda
+        version = f"<={max(cuda, '12.0')}.9999" if cuda else ""
         for soname in sonames:
-            prefix = conda.tool(STUBS[soname] + version, cache)
+            prefix = conda.prefix([STUBS[soname] + version], self.target.machine, cache).path
             stub = next(prefix.glob(f"targets/*/lib/stubs/{soname.removesuffix('.1')}"))
             shutil.copyfile(stub, folder / soname)
         return folder

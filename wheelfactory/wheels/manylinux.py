@@ -50,7 +50,7 @@ def too_new(binary: Binary, machine: str, glibc: int) -> list[str]:
     asked = sorted({version for versions in binary.versions.values() for version in versions})
     found = [version for version in asked if not _allowed(version, policy, glibc)]
     for library in sorted(policy.blacklist.keys() & set(binary.needed)):
-        found += sorted(policy.blacklist[library] & binary.undefined_symbols().keys())
+        found += sorted(policy.blacklist[library] & binary.symbols.undefined.keys())
     return found
 
 
@@ -58,7 +58,7 @@ def culprits(binary: Binary, machine: str, glibc: int) -> list[str]:
     """`too_new`, with the symbols that ask for each version, as `name@VERSION`."""
     if not (versions := too_new(binary, machine, glibc)):
         return []
-    symbols = sorted(binary.undefined_symbols().items())
+    symbols = sorted(binary.symbols.undefined.items())
     named = {v: [f"{name}@{v}" for name, asks in symbols if asks == v] for v in versions}
     return [each for version in reversed(versions) for each in named[version] or [version]]
 

@@ -52,16 +52,20 @@ class Flags:
             for name, version in (("torch", self.torch), ("jax", self.jax))
             if version
         ]
-        hints = Hints(
-            python=target.parse_python(str(self.python)) if self.python else None,
-            cuda=target.parse_cuda(str(self.cuda)) if self.cuda else None,
+        stated = target.PartialTarget(
+            python=str(self.python or ""),
+            cuda=str(self.cuda) if self.cuda else None,
             glibc=target.parse_glibc(str(self.glibc)) if self.glibc else None,
             frameworks=tuple(frameworks),
             archs=tuple(map(str, parse_archs(",".join(_texts(self.arch))))),
+        )
+        around = (executor and executor.supplier) or probe.probe(str(probe.active_python()))
+        hints = Hints(
+            target=stated,
             imports=_texts(self.imports),
             requires=tuple(map(_requirement, _texts(self.with_))),
             smoke_test=files.read_text(Path(self.smoke_test)) if self.smoke_test else None,
-            around=executor.supplier if executor else probe.probe(str(probe.active_python())),
+            around=around.target,
             match=bool(executor),
         )
         return Overrides(hints, executor, tuple(map(_folder, _texts(self.find_links))))

@@ -1,5 +1,6 @@
 """Find out before compiling that a required binary wheel cannot load beside the framework."""
 
+import logging
 from collections.abc import Sequence
 
 from packaging.requirements import Requirement
@@ -12,6 +13,8 @@ from wheelfactory.spec.target import Target
 from wheelfactory.wheels.checks import symbols
 from wheelfactory.wheels.loading import Loader
 from wheelfactory.wheels.runtime import clean_runtime
+
+log = logging.getLogger(__name__)
 
 
 def preflight(
@@ -34,7 +37,11 @@ def preflight(
             None, target, requirements, cache, executor=executor, share=[folder]
         ) as runtime,
     ):
-        loading = Loader(runtime, folder).load(distributions=sorted(names))
+        loading = Loader(runtime, folder, target).load(distributions=sorted(names))
+    if (
+        loading.traces is None
+    ):  # The same is asked of the finished wheel, where it must be answered.
+        log.warning("the required wheels could not be tried before compiling: %s", loading.death)
     traces = loading.traces or ()
     found = [each for trace in traces for each in symbols.too_old(loading, trace, target)]
     if found:

@@ -3,7 +3,7 @@
 import io
 import re
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -28,24 +28,26 @@ def relabel(
     *,
     platform: str | None = None,
     requirements: Sequence[str] | None = None,
-    changes: Mapping[str, Content] | None = None,
+    changes: Mapping[str, Content | None] | None = None,
+    executables: Collection[str] = (),
     compress: bool = False,
 ) -> Path:
-    """Write the wheel anew. `changes` adds or replaces members, under their old names.
+    """Write the wheel anew. `changes` adds, replaces or, with None, removes members.
 
+    They go by their old names, as do the `executables`, which get that mode whatever they had.
     With `compress`, members that were stored without compression are compressed.
     """
     version = labelled_version(wheel, label)
     stem = f"{_project(wheel).replace('-', '_')}-{version}"
     tags = _tags(wheel, platform)
-    contents = {
+    contents: dict[str, Content | None] = {
         **(changes or {}),
         f"{wheel.dist_info}/METADATA": _metadata(wheel, version, requirements),
         f"{wheel.dist_info}/WHEEL": _wheel_file(wheel, tags, label),
     }
     path = out_dir / ("-".join(filter(None, [stem, label.build_tag, tags])) + ".whl")
     with files.atomic(path) as partial, partial.open("wb") as file:
-        _write(wheel, ZipWriter(file), stem, contents, compress)
+        _write(wheel, ZipWriter(file), stem, contents, executables, compress)
     return path
 
 
@@ -100,11 +102,12 @@ def _wheel_file(wheel: Wheel, tags: str, label: Label) -> bytes:
     return set_header(document, "Build", [label.build_tag] if label.build_tag else [])
 
 
-def _new_names(wheel: Wheel, stem: str, added: Sequence[str]) -> dict[str, str]:
+def _new_names(wheel: Wheel, stem: str, changes: Mapping[str, Content | None]) -> dict[str, str]:
     """New name to old, in the order of writing: sorted, and the metadata last."""
     dropped = {f"{wheel.dist_info}/{name}" for name in UNLISTED}
+    dropped |= {name for name, content in changes.items() if content is None}
     names: dict[str, str] = {}
-    for old in sorted({*wheel.members, *added} - dropped):
+    for old in sorted({*wheel.members, *changes} - dropped):
         new = re.sub(r"^[^/]+(?=\.(data|dist-info)/)", stem, old)
         if names.setdefault(new, old) != old:
             raise InputError(f"{wheel.path} holds both {old} and {names[new]}", "Remove one.")
@@ -113,25 +116,32 @@ def _new_names(wheel: Wheel, stem: str, added: Sequence[str]) -> dict[str, str]:
 
 
 def _write(
-    wheel: Wheel, writer: ZipWriter, stem: str, contents: Mapping[str, Content], compress: bool
+    wheel: Wheel,
+    writer: ZipWriter,
+    stem: str,
+    contents: Mapping[str, Content | None],
+    executables: Collection[str],
+    compress: bool,
 ) -> None:
     lines = {}
     with open_zip(wheel.path) as archive, wheel.path.open("rb") as source:
         recorded = read_record(archive, wheel.dist_info)
         infos = {info.filename: info for info in archive.infolist()}
-        for new, old in _new_names(wheel, stem, list(contents)).items():
-            if old in contents:
-                executable = old in infos and is_executable(infos[old])
-                lines[new] = _add(writer, new, contents[old], executable)
+        for new, old in _new_names(wheel, stem, contents).items():
+            executable = old in executables or (old in infos and is_executable(infos[old]))
+            if (content := contents.get(old)) is not None:
+                lines[new] = _add(writer, new, content, executable)
+                continue
+            info = infos[old]
+            is_stored = info.compress_type == zipfile.ZIP_STORED
+            if (compress and is_stored) or executable != is_executable(info):
+                with archive.open(info) as member:
+                    writer.add(new, cast(BinaryIO, member), info.file_size, executable)
             else:
-                if compress and (info := infos[old]).compress_type == zipfile.ZIP_STORED:
-                    with archive.open(info) as stored:
-                        writer.add(new, cast(BinaryIO, stored), info.file_size, is_executable(info))
-                else:
-                    writer.copy(new, source, infos[old])
-                # A hash that was wrong stays wrong, for verification to find.
-                stated = recorded.get(old, ABSENT).hash or measure(archive, old).hash
-                lines[new] = Line(stated, str(infos[old].file_size))
+                writer.copy(new, source, info)
+            # A hash that was wrong stays wrong, for verification to find.
+            stated = recorded.get(old, ABSENT).hash or measure(archive, old).hash
+            lines[new] = Line(stated, str(info.file_size))
     record = f"{stem}.dist-info/RECORD"
     _add(writer, record, format_record({**lines, record: ABSENT}), executable=False)
     writer.close()

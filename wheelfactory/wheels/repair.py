@@ -5,9 +5,11 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 
 from wheelfactory import process
+from wheelfactory.spec.target import Target
 from wheelfactory.wheels import libraries, manylinux
 from wheelfactory.wheels.binaries import Binary, read_binary
 from wheelfactory.wheels.rpath import wanted_rpath
@@ -15,38 +17,66 @@ from wheelfactory.wheels.rpath import wanted_rpath
 
 def strip_debug_info(binaries: Sequence[Binary]) -> dict[str, Path]:
     """The members that changed. Where `strip` is missing or fails, verification says so."""
+    changed: dict[str, Path] = {}
     if not (strip := shutil.which("strip")):
-        return {}
-    return {
-        binary.member: binary.file
-        for binary in binaries
-        if binary.debug_info
-        and not binary.is_bundled
-        and not process.run([strip, "--strip-debug", binary.file], check=False).returncode
-    }
+        return changed
+    for binary in binaries:
+        if binary.debug_info and not binary.is_bundled:
+            done = process.run([strip, "--strip-debug", binary.file], check=False)
+            if not done.returncode:
+                changed[binary.member] = binary.file
+    return changed
 
 
-def relink(binaries: Sequence[Binary], cuda: str | None) -> dict[str, Path]:
-    """Set each search path, and unlink libpython. Returns the members that changed."""
+def relink(
+    binaries: Sequence[Binary], target: Target, openmp: PurePosixPath | None
+) -> dict[str, Path]:
+    """Set each search path, and unlink libpython. Returns the members that changed.
+
+    `openmp` is the libgomp under site-packages to use, if there is one.
+    """
     changed = {}
     for binary in binaries:
         edits = [["--remove-needed", n] for n in binary.needed if libraries.kind_of(n) == "Python"]
-        if (rpath := wanted_rpath(binary, binaries, cuda)) != binary.rpath:
+        more = []
+        if openmp and libraries.OPENMP in binary.needed:
+            more.append(openmp.parent)
+            if openmp.name != libraries.OPENMP:
+                edits.append(["--replace-needed", libraries.OPENMP, openmp.name])
+        rpath = wanted_rpath(binary, binaries, target, more)
+        if rpath and rpath != binary.rpath:
             # An RPATH, unlike a RUNPATH, wins over another CUDA on the user's LD_LIBRARY_PATH.
-            edits += [
-                ["--force-rpath", "--set-rpath", ":".join(rpath)] if rpath else ["--remove-rpath"]
-            ]
+            edits.append(["--force-rpath", "--set-rpath", ":".join(rpath)])
+        elif binary.rpath and not rpath:
+            edits.append(["--remove-rpath"])
         for edit in edits:
-            process.run(["patchelf", *edit, binary.file], env=_tool_environment())
+            _patchelf(edit, binary)
             changed[binary.member] = binary.file
     return changed
+
+
+def moved(binary: Binary, member: str) -> Binary:
+    """Its search path led from the old place, so it goes."""
+    _patchelf(["--remove-rpath"], binary)
+    return replace(binary, member=member, rpath=())
+
+
+def torch_openmp(target: Target, site: Path | None) -> PurePosixPath | None:
+    """torch's own libgomp. Some releases have given the file a hash, in one of two folders."""
+    if not target.framework("torch"):
+        return None
+    for pattern in ("torch/lib/libgomp*.so*", "torch.libs/libgomp*.so*"):
+        if site and (found := min(site.glob(pattern), default=None)):
+            return PurePosixPath(found.relative_to(site))
+    return PurePosixPath("torch/lib", libraries.OPENMP)
 
 
 def sort_libraries(
     binaries: Sequence[Binary], machine: str, external: Sequence[str], library_path: Sequence[Path]
 ) -> tuple[set[str], set[str]]:
     """The sonames to bundle, with what those need in turn, and the sonames to leave out."""
-    bundle, leave = set[str](), set[str]()
+    bundle: set[str] = set()
+    leave = {binary.name for binary in binaries if not binary.installed}  # Lost on auditwheel.
     seen = {binary.name for binary in binaries}
     waiting = [name for binary in binaries for name in binary.needed]
     while waiting:
@@ -73,6 +103,10 @@ def _find(soname: str, machine: str, library_path: Sequence[Path]) -> Binary | N
     paths = (folder / soname for folder in library_path if "/" not in soname)
     found = (read_binary(path, soname) for path in paths if path.is_file())
     return next((binary for binary in found if binary and binary.machine == machine), None)
+
+
+def _patchelf(edit: Sequence[str], binary: Binary) -> None:
+    process.run(["patchelf", *edit, binary.file], env=_tool_environment())
 
 
 def _tool_environment() -> dict[str, str]:

@@ -2,12 +2,17 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import PurePosixPath
 
+from wheelfactory.spec.target import Target
+from wheelfactory.wheels import layout
 from wheelfactory.wheels.binaries import Binary
 from wheelfactory.wheels.libraries import pip_folders
 
 ORIGIN = re.compile(r"^\$(ORIGIN|\{ORIGIN\})(?=/|$)")
+SITE = layout.site_packages("3")
+"""Folders here are relative to an environment's prefix, and name no one Python."""
 
 
 def foreign_entries(binary: Binary) -> list[str]:
@@ -15,32 +20,59 @@ def foreign_entries(binary: Binary) -> list[str]:
     return [entry for entry in binary.rpath if not ORIGIN.match(entry)]
 
 
-def missing_pip_entries(binary: Binary, binaries: Sequence[Binary], cuda: str | None) -> list[str]:
-    held = {each.name for each in binaries}
-    wanted = [f for name in binary.needed if name not in held for f in pip_folders(name, cuda)]
-    return _entries_for(binary, wanted)
+def missing_pip_entries(binary: Binary, binaries: Sequence[Binary], target: Target) -> list[str]:
+    return _entries_for(binary, _pip_folders(binary, binaries, target))
 
 
-def wanted_rpath(binary: Binary, binaries: Sequence[Binary], cuda: str | None) -> tuple[str, ...]:
-    """Its own relative entries, then the way to the wheel's, torch's and NVIDIA's libraries."""
+def wanted_rpath(
+    binary: Binary, binaries: Sequence[Binary], target: Target, more: Iterable[PurePosixPath] = ()
+) -> tuple[str, ...]:
+    """Its own relative entries, then the way to the wheel's, torch's and NVIDIA's libraries.
+
+    `more` are further folders under site-packages.
+    """
     kept = [entry for entry in binary.rpath if ORIGIN.match(entry)]
-    siblings = []
+    folders = [*_sibling_folders(binary, binaries), *_pip_folders(binary, binaries, target)]
+    return (*kept, *_entries_for(binary, [*folders, *(SITE / folder for folder in more)]))
+
+
+def links_into_site_packages(binary: Binary, binaries: Sequence[Binary], target: Target) -> bool:
+    folders = [*_sibling_folders(binary, binaries), *_pip_folders(binary, binaries, target)]
+    return any(folder.is_relative_to(SITE) for folder in folders)
+
+
+def _folder(binary: Binary) -> PurePosixPath:
+    return layout.location(binary.member).parent
+
+
+def _sibling_folders(binary: Binary, binaries: Sequence[Binary]) -> list[PurePosixPath]:
+    """For each of the wheel's libraries that it needs and would not find, where that is."""
+    found = []
     for name in binary.needed:
-        folders = [str(b.installed.parent) for b in binaries if b.name == name and b.installed]
-        siblings += [] if _searched(binary) & set(folders) else folders[:1]
-    return (*kept, *_entries_for(binary, siblings), *missing_pip_entries(binary, binaries, cuda))
+        folders = [_folder(each) for each in binaries if each.name == name]
+        if folders and _searched(binary).isdisjoint(folders):
+            found.append(_folder(binary) if _folder(binary) in folders else folders[0])
+    return found
 
 
-def _searched(binary: Binary) -> set[str]:
-    """The folders that its entries name, relative to site-packages."""
-    origin = str(binary.installed.parent) if binary.installed else "/"
-    relative = filter(ORIGIN.match, binary.rpath)
-    return {posixpath.normpath(origin + ORIGIN.sub("", entry)) for entry in relative}
+def _pip_folders(binary: Binary, binaries: Sequence[Binary], target: Target) -> list[PurePosixPath]:
+    held = {each.name for each in binaries}
+    others = [name for name in binary.needed if name not in held]
+    return [SITE / folder for name in others for folder in pip_folders(name, target.cuda)]
 
 
-def _entries_for(binary: Binary, folders: Sequence[str]) -> list[str]:
-    if not binary.installed:  # A script's way to site-packages depends on the installer.
-        return []
-    missing = [folder for folder in dict.fromkeys(folders) if folder not in _searched(binary)]
-    ways = [posixpath.relpath(f"/{folder}", f"/{binary.installed.parent}") for folder in missing]
-    return [f"$ORIGIN/{way}".removesuffix("/.") for way in ways]
+def _searched(binary: Binary) -> set[PurePosixPath]:
+    """The folders that its entries name."""
+    paths = (f"{_folder(binary)}/{ORIGIN.sub('', e)}" for e in binary.rpath if ORIGIN.match(e))
+    return {PurePosixPath(posixpath.normpath(path)) for path in paths}
+
+
+def _entries_for(binary: Binary, folders: Iterable[PurePosixPath]) -> list[str]:
+    entries = []
+    for folder in dict.fromkeys(folders):
+        # From outside, the way into site-packages depends on the Python and the installer.
+        is_reachable = binary.installed or not folder.is_relative_to(SITE)
+        if is_reachable and folder not in _searched(binary):
+            way = posixpath.relpath(f"/{folder}", f"/{_folder(binary)}")
+            entries.append(f"$ORIGIN/{way}".removesuffix("/."))
+    return entries

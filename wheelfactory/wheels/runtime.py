@@ -2,11 +2,9 @@
 
 import contextlib
 import os
-import shutil
 import sys
 import tempfile
-import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import CompletedProcess
@@ -15,33 +13,43 @@ from packaging.utils import canonicalize_name
 
 from wheelfactory import process
 from wheelfactory.cache import Cache
-from wheelfactory.environments import sites, venv
+from wheelfactory.environments import probe, sites, venv
 from wheelfactory.environments.packages import Installer
 from wheelfactory.environments.sandbox import Executor, Sandbox
 from wheelfactory.process import Argv
 from wheelfactory.spec.target import Target
-from wheelfactory.wheels.archive import Wheel, installed_path
-
-Result = CompletedProcess[str]
+from wheelfactory.wheels import layout
+from wheelfactory.wheels.archive import Wheel
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """Paths are as the commands see them. No result is checked."""
+    """Paths are as the commands see them."""
 
     executable: Path
-    wheel_site: Path
-    _run: Callable[[Argv, Mapping[str, str], float | None], Result]
+    prefix: Path  # Where the wheel is installed.
+    python_version: str
+    run: Callable[[Argv, float], CompletedProcess[str]]
+    sandbox: Sandbox | None = None
 
-    def run(
-        self, argv: Argv, env: Mapping[str, str] | None = None, timeout: float | None = None
-    ) -> Result:
-        return self._run(argv, env or {}, timeout)
+    def python(self, *args: str | Path, timeout: float) -> CompletedProcess[str]:
+        """The exit code is not checked."""
+        return self.run([self.executable, *args], timeout)
 
-    def python(
-        self, *args: str | Path, env: Mapping[str, str] | None = None, timeout: float | None = None
-    ) -> Result:
-        return self.run([self.executable, *args], env, timeout)
+    @property
+    def wheel_site(self) -> Path:
+        return self.prefix / layout.site_packages(self.python_version)
+
+    def path_of(self, member: str) -> Path:
+        return self.prefix / layout.location(member, self.python_version)
+
+    def hide(self, paths: Iterable[str]) -> bool:
+        """Make these files of the system empty from now on. False if that cannot be done."""
+        if not (sandbox := self.sandbox) or not sandbox.executor.isolates(sandbox.cache):
+            return False
+        (empty := sandbox.folder / "empty").touch()
+        sandbox.mounts.update({Path(path): (empty, False) for path in paths})
+        return True
 
 
 @contextlib.contextmanager
@@ -61,40 +69,44 @@ def clean_runtime(
         sandbox = Sandbox(executor, cache, folder, gpu)
         for path in share:
             sandbox.share(path)
-        declared = wheel.requirements_on(target.python, target.machine) if wheel else []
+        declared = wheel.requirements_on(target) if wheel else []
         wanted = [*requirements, *map(str, declared)]
         links = _folders_with_others(find_links, wheel, folder / "links")
         installer = Installer(target, cache, executor.torch_index, links)
-        members = _members(wheel) if wheel else {}
-        tops = frozenset(path.parts[0] for path in members.values())
-        with sites.borrowed(sandbox, installer, venv.lock(installer, executor, wanted), tops):
-            made = venv.create(sandbox, target, fresh=tops)
+        added = layout.top_level_names(wheel) if wheel else frozenset()
+        with sites.borrowed(sandbox, installer, venv.lock(installer, executor, wanted), added):
+            made = venv.create(sandbox, target, fresh=added)
             if wheel:
-                _unpack(wheel, folder / "site")
-            site = made.python.parent.parent / f"lib/python{target.python}/site-packages"
-            base = made.env | {
-                k: v for k, v in os.environ.items() if gpu and k == "CUDA_VISIBLE_DEVICES"
-            }
-            yield Runtime(
-                made.python, site, lambda argv, env, limit: sandbox.run(argv, base | {**env}, limit)
-            )
+                layout.install(wheel, folder / "env", target.python)
+            # As a link, site-packages would send an RPATH that climbs out of it astray.
+            site = "env" / layout.site_packages(target.python)
+            (folder / site).unlink()
+            sandbox.mount(str(site), folder / "site")
+            env = dict(made.env)
+            if gpu and "CUDA_VISIBLE_DEVICES" in os.environ:
+                env["CUDA_VISIBLE_DEVICES"] = os.environ["CUDA_VISIBLE_DEVICES"]
+
+            def run(argv: Argv, timeout: float) -> CompletedProcess[str]:
+                return sandbox.run(argv, env, timeout)
+
+            yield Runtime(made.python, sandbox.root / "env", target.python, run, sandbox)
 
 
 @contextlib.contextmanager
 def current_runtime(wheel: Wheel, python: str | Path = sys.executable) -> Iterator[Runtime]:
     """The wheel over an environment that is already there, which is not changed. No network."""
+    version = probe.probe(str(python)).target.python
     with tempfile.TemporaryDirectory(prefix="wheelfactory-") as name:
-        site = Path(name, "site")
-        _unpack(wheel, site)
+        prefix = Path(name, "env")
+        layout.install(wheel, prefix, version)
         kept = ("PATH", "LD_LIBRARY_PATH", "CUDA_", "NVIDIA_", "XLA_")
-        base = {key: value for key, value in os.environ.items() if key.startswith(kept)}
-        base |= {"HOME": name, "PYTHONPATH": str(site)}
+        env = {key: value for key, value in os.environ.items() if key.startswith(kept)}
+        env |= {"HOME": name, "PYTHONPATH": str(prefix / layout.site_packages(version))}
 
-        def run(argv: Argv, env: Mapping[str, str], timeout: float | None) -> Result:
-            env = {**base, **env}
+        def run(argv: Argv, timeout: float) -> CompletedProcess[str]:
             return process.run(argv, cwd=Path(name), env=env, check=False, timeout=timeout)
 
-        yield Runtime(Path(python), site, run)
+        yield Runtime(Path(python), prefix, version, run)
 
 
 def _folders_with_others(
@@ -107,19 +119,3 @@ def _folders_with_others(
             links.mkdir(exist_ok=True)
             (links / path.name).symlink_to(path.resolve())
     return (links,) if links.exists() else ()
-
-
-def _members(wheel: Wheel) -> dict[str, Path]:
-    """Each member's path under site-packages."""
-    return {name: Path(installed_path(name) or name) for name in wheel.members}
-
-
-def _unpack(wheel: Wheel, site: Path) -> None:
-    """Lay the files out as an installer does, without leaving a copy in uv's cache."""
-    with zipfile.ZipFile(wheel.path) as archive:
-        for name, relative in _members(wheel).items():
-            (path := site / relative).parent.mkdir(parents=True, exist_ok=True)
-            path.unlink(missing_ok=True)  # It may be a hard link into uv's cache.
-            with archive.open(name) as source, path.open("wb") as destination:
-                shutil.copyfileobj(source, destination, 2**20)
-            path.chmod(0o755 if archive.getinfo(name).external_attr >> 16 & 0o100 else 0o644)

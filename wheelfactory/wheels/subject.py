@@ -8,12 +8,12 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelfactory.cache import Cache
-from wheelfactory.environments.packages import Installer
-from wheelfactory.environments.probe import cuda_of
+from wheelfactory.environments.frameworks import FrameworkFinder
 from wheelfactory.environments.sandbox import Executor
 from wheelfactory.spec.provenance import Expectations
-from wheelfactory.spec.target import Framework, Target, cuda_tag
-from wheelfactory.wheels.archive import Wheel, installed_path
+from wheelfactory.spec.target import Target
+from wheelfactory.wheels import layout
+from wheelfactory.wheels.archive import Wheel
 from wheelfactory.wheels.binaries import Binary, unpack_binaries
 from wheelfactory.wheels.infer import Hints, infer_expectations, infer_target, stated_cuda
 from wheelfactory.wheels.loading import Loader, Loading
@@ -31,10 +31,16 @@ class Subject:
         return bool(self.wheel.provenance and not self.wheel.provenance.adopted)
 
     @property
+    def extensions(self) -> list[str]:
+        return list(dict.fromkeys(binary.module for binary in self.binaries if binary.module))
+
+    @property
     def modules(self) -> list[str]:
-        """Those that must import: as stated, else its extensions, else its top-level packages."""
-        extensions = [binary.module for binary in self.binaries if binary.module]
-        return list(self.expect.imports or extensions or self._top_level())
+        """Those that must import: as stated, else its packages and then its extensions."""
+        if self.expect.imports:
+            return list(self.expect.imports)
+        packages = layout.packages(self.wheel, self.extensions)
+        return list(dict.fromkeys([*packages, *self.extensions]))
 
     @property
     def conflicts(self) -> list[Requirement]:
@@ -49,29 +55,28 @@ class Subject:
 
     @property
     def active_requirements(self) -> list[Requirement]:
-        return self.wheel.requirements_on(self.target.python, self.target.machine)
+        return self.wheel.requirements_on(self.target)
+
+    @property
+    def needed(self) -> list[str]:
+        """The sonames that its binaries link."""
+        return sorted({name for binary in self.binaries for name in binary.needed})
 
     def load(self, loader: Loader, run_its_code: bool = True) -> Loading:
-        needed = {name for binary in self.binaries for name in binary.needed}
+        needed = self.needed
         roots_first = sorted(self.binaries, key=lambda binary: binary.name in needed)
+        loadable = [
+            binary
+            for binary in roots_first
+            if binary.machine == self.target.machine and (binary.needed or not binary.is_program)
+        ]
         return loader.load(
-            binaries={
-                str(binary.installed or binary.member): binary.is_program
-                for binary in roots_first
-                if (binary.needed or not binary.is_program)
-                and binary.machine == self.target.machine
-            },
-            needed=sorted(needed),
+            binaries={binary.member: binary.is_program for binary in loadable},
+            needed=needed,
             frameworks=[framework.name for framework in self.target.frameworks],
             imports=[*self.expect.preload, *self.modules] if run_its_code else [],
+            commands=list(layout.commands(self.wheel).values()) if run_its_code else [],
         )
-
-    def _top_level(self) -> list[str]:
-        paths = [str(path) for path in map(installed_path, self.wheel.members) if path]
-        names = (
-            p.removesuffix("/__init__.py").removesuffix(".py") for p in paths if p[-3:] == ".py"
-        )
-        return sorted(set(filter(str.isidentifier, names)) - {"setup", "test", "tests"})
 
 
 def with_exact_frameworks(
@@ -80,30 +85,16 @@ def with_exact_frameworks(
     """Look up the build that a flag, a label or a requirement names only loosely."""
     wheel, target = subject.wheel, subject.target
     recorded = wheel.provenance.target.frameworks if wheel.provenance else ()
-    labelled = None if wheel.provenance else stated_cuda(wheel, subject.binaries)
-    found, cuda = [], target.cuda
-    for framework in target.frameworks:
-        if not (executor.supplies_framework or framework in recorded or "+" in framework.version):
-            installer = Installer(target.model_copy(update={"frameworks": ()}), cache)
-            framework, cuda = _look_up(installer, framework, hints.cuda or labelled or "")
-        found.append(framework)
-    return replace(
-        subject, target=target.model_copy(update={"frameworks": tuple(found), "cuda": cuda})
+    loose = [each for each in target.frameworks if each not in recorded and "+" not in each.version]
+    if not loose or executor.supplies_framework:
+        return subject
+    asked = hints.target.cuda
+    if not asked and not wheel.provenance:
+        asked = stated_cuda(wheel, subject.binaries)
+    exact = FrameworkFinder(cache, executor.torch_index).exact(
+        target.model_copy(update={"frameworks": tuple(loose)}), any_minor="." not in (asked or "")
     )
-
-
-def _look_up(installer: Installer, loose: Framework, asked: str) -> tuple[Framework, str | None]:
-    """With the CUDA that it brings. torch is PyPI's if that has a CUDA that fits."""
-    series = ".*" * (loose.version.count(".") < 2)
-    locked = dict(
-        line.split("==") for line in installer.lock([f"{loose.package}=={loose.version}{series}"])
-    )
-    version, own, cuda = locked[loose.package], cuda_of(locked), installer.target.cuda
-    if loose.name != "torch" or not own or not cuda or "+" in version:
-        return Framework(name=loose.name, version=version), cuda
-    fits = own == asked if "." in asked else own[:2] == cuda[:2]
-    exact = version if fits else f"{version}+{cuda_tag(cuda)}"
-    return Framework(name=loose.name, version=exact), own if fits else cuda
+    return replace(subject, target=target.updated(exact))
 
 
 def examine(wheel: Wheel, folder: Path, hints: Hints) -> Subject:

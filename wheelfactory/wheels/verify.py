@@ -10,10 +10,12 @@ from pathlib import Path
 from wheelfactory import files
 from wheelfactory.cache import Cache
 from wheelfactory.environments import container, probe
+from wheelfactory.environments.packages import Unresolvable
 from wheelfactory.environments.sandbox import Executor
-from wheelfactory.errors import CheckError, InputError
+from wheelfactory.errors import CheckError
 from wheelfactory.spec.label import Label
 from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.target import PartialTarget, Target
 from wheelfactory.wheels.archive import Wheel, read_wheel, refusing_corruption
 from wheelfactory.wheels.checks import (
     contents,
@@ -29,35 +31,35 @@ from wheelfactory.wheels.loading import Loader
 from wheelfactory.wheels.overrides import image_executor
 from wheelfactory.wheels.relabel import relabel
 from wheelfactory.wheels.report import CHECKS, SMOKE_TEST, Check, Report, fault, judged
-from wheelfactory.wheels.runtime import Runtime, clean_runtime, current_runtime
+from wheelfactory.wheels.runtime import clean_runtime, current_runtime
 from wheelfactory.wheels.statement import Statement, read_statement, write_statement
 from wheelfactory.wheels.subject import Subject, examine, with_exact_frameworks
 
 
 @dataclass(frozen=True)
-class _Bench:
-    """Where a subject's code is run."""
+class Environments:
+    """Makes the clean environments that a wheel's code is run in."""
 
-    subject: Subject
     cache: Cache
     executor: Executor
-    find_links: Sequence[Path]
-    folder: Path
+    find_links: Sequence[Path] = ()
 
     @contextlib.contextmanager
-    def runtime(self, gpu: bool = False) -> Iterator[Runtime]:
-        subject = self.subject
-        with clean_runtime(
-            _installable(subject, self.folder),
-            subject.target,
-            subject.expect.requires,
-            self.cache,
-            executor=self.executor,
-            find_links=self.find_links,
-            gpu=gpu,
-            share=[self.folder],
-        ) as runtime:
-            yield runtime
+    def loader(self, subject: Subject, gpu: bool = False) -> Iterator[Loader]:
+        with (
+            self.cache.scratch() as folder,
+            clean_runtime(
+                _installable(subject, folder),
+                subject.target,
+                subject.expect.requires,
+                self.cache,
+                executor=self.executor,
+                find_links=self.find_links,
+                gpu=gpu,
+                share=[folder],
+            ) as runtime,
+        ):
+            yield Loader(runtime, folder, subject.target, self.cache)
 
 
 def verify(
@@ -82,10 +84,10 @@ def verify(
         subject = examine(opened, folder / "binaries", hints)
         subject = with_exact_frameworks(subject, hints, cache, executor)
         sound = pool.submit(structure.check, subject, _made(folder / "tools"))
-        environment = _Bench(subject, cache, executor, find_links, _made(folder / "shared"))
+        environments = Environments(cache, executor, find_links)
         static = [contents.check(subject), platform.check(subject), gpu_code.check(subject)]
-        checks = [*static, *_load(environment), sound.result()]
-        checks.append(_smoke(environment, checks, probe.gpus() if gpu else ()))
+        checks = [*static, *load_checks(subject, environments), sound.result()]
+        checks.append(_smoke(subject, environments, checks, probe.gpus() if gpu else ()))
     checks.sort(key=lambda check: CHECKS.index(check.name))
     return Report(
         wheel=wheel.name, sha256=sha256.result(), target=subject.target, checks=tuple(checks)
@@ -100,11 +102,12 @@ def verify_on_gpu(statement: Statement, wheel: Path, python: Path, hints: Hints)
     others = tuple(check for check in statement.checks if check.name != SMOKE_TEST)
     if not statement.model_copy(update={"checks": others}).passed:
         return None
-    hints = replace(hints, frameworks=statement.target.frameworks if statement.target else ())
+    if statement.target:
+        hints = replace(hints, target=PartialTarget(frameworks=statement.target.frameworks))
     with tempfile.TemporaryDirectory(prefix="wheelfactory-") as name:
         subject = examine(read_wheel(wheel), Path(name, "binaries"), hints)
         if not (result := smoke.obstacle(subject, gpus := probe.gpus())):
-            if not _is_target(probe.probe(str(python)), subject):
+            if not _is_target(probe.probe(str(python)).target, subject):
                 return None
             with current_runtime(subject.wheel, python) as runtime:
                 result = smoke.check(subject, runtime, Path(name), gpus)
@@ -138,35 +141,38 @@ def default_executor(wheel: Wheel, settings: Settings) -> Executor:
     return Executor(sandbox=settings.sandbox, torch_index=settings.torch_index)
 
 
-def _load(environment: _Bench) -> list[Check]:
+def load_checks(subject: Subject, environments: Environments) -> list[Check]:
     """The two checks that share one process, and one import of the framework."""
-    subject = environment.subject
     if any(structure.unreadable_requirements(subject.wheel)):
         return _not_run("its requirements cannot be read")
     if not container.can_run(subject.target.machine):
         return _not_run(f"this machine cannot run {subject.target.machine} code; verify on one")
-    try:
-        with environment.runtime() as runtime:
-            loading = subject.load(
-                Loader(runtime, environment.folder, environment.cache, subject.target.cuda)
-            )
-    except InputError as error:
-        if environment.cache.offline:
-            raise
-        cause = "a requirement has no wheel for the target, or contradicts the framework"
-        failure = judged("import", [fault(error.cause, cause, error.fix)])
-        return [_not_run("the requirements cannot be installed")[0], failure]
-    portable = not environment.executor.supplies_framework
-    return [symbols.check(subject, loading, portable=portable), imports.check(subject, loading)]
+    portable = not environments.executor.supplies_framework
+    with contextlib.ExitStack() as stack:
+        try:
+            loader = stack.enter_context(environments.loader(subject))
+        except Unresolvable as error:
+            if environments.cache.offline:
+                raise
+            cause = "a requirement has no wheel for the target, or contradicts the framework"
+            failure = judged("import", [fault(error.cause, cause, error.fix)])
+            return [_not_run("the requirements cannot be installed")[0], failure]
+        loading = subject.load(loader)
+        return [
+            symbols.check(subject, loading, portable=portable),
+            imports.check(subject, loading, loader, portable=portable),
+        ]
 
 
-def _smoke(environment: _Bench, earlier: Sequence[Check], gpus: Sequence[int]) -> Check:
-    if obstacle := smoke.obstacle(environment.subject, gpus):
+def _smoke(
+    subject: Subject, environments: Environments, earlier: Sequence[Check], gpus: Sequence[int]
+) -> Check:
+    if obstacle := smoke.obstacle(subject, gpus):
         return obstacle
     if any(check.status in ("failed", "not run") for check in earlier):
         return smoke.not_run("an earlier check did not pass")
-    with environment.runtime(gpu=True) as runtime:
-        return smoke.check(environment.subject, runtime, environment.folder, gpus)
+    with environments.loader(subject, gpu=True) as loader:
+        return smoke.check(subject, loader.runtime, loader.folder, gpus)
 
 
 def _installable(subject: Subject, folder: Path) -> Wheel:
@@ -178,7 +184,7 @@ def _installable(subject: Subject, folder: Path) -> Wheel:
     return read_wheel(relabel(wheel, folder, Label(wheel.version.local or ""), requirements=kept))
 
 
-def _is_target(environment: probe.Probe, subject: Subject) -> bool:
+def _is_target(environment: Target, subject: Subject) -> bool:
     have = {framework.tag for framework in environment.frameworks}
     want = {framework.tag for framework in subject.target.frameworks}
     return want <= have and accepts_python(subject.wheel, environment.python)

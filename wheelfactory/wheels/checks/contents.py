@@ -2,23 +2,35 @@
 
 import os
 import posixpath
+import re
 from collections.abc import Iterator
 
 from packaging.requirements import Requirement
 
-from wheelfactory.wheels import libraries, rpath
-from wheelfactory.wheels.archive import installed_path
+from wheelfactory.wheels import layout, libraries, rpath
+from wheelfactory.wheels.archive import installed_path, open_zip
+from wheelfactory.wheels.binaries import INITIALISERS, gpu_code_of
 from wheelfactory.wheels.infer import linked_frameworks, pinned_framework
 from wheelfactory.wheels.report import Check, Finding, fault, judged, listing
 from wheelfactory.wheels.subject import Subject
+from wheelfactory.wheels.zipwriter import is_executable
 
 ADOPT = "Run `wheelfactory adopt` on it."
+EXTENSION = re.compile(r"\.(cpython-3[\w-]+-linux-\w+|abi3)\.so$")
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1"
+SHEBANG = re.compile(r"#!\s*(/\S+)")
 ANYONE_CAN_WRITE = ("/tmp/", "/var/tmp/", "/dev/shm/")
 
 
 def check(subject: Subject) -> Check:
     rules = (
         _expected,
+        _something,
+        _false_extensions,
+        _lfs_pointers,
+        _programs,
+        _second_openmp,
+        _true_label,
         _bundled,
         _foreign_rpaths,
         _pip_rpaths,
@@ -42,6 +54,101 @@ def _expected(subject: Subject) -> Iterator[Finding]:
                 "the build skipped the extension and still exited 0",
                 "Look in the build's log for a missing dependency or a switch that is off.",
             )
+
+
+def _something(subject: Subject) -> Iterator[Finding]:
+    wheel = subject.wheel
+    only_metadata = all(name.startswith(f"{wheel.dist_info}/") for name in wheel.members)
+    added = {each.package for each in subject.target.frameworks}
+    if only_metadata and {each.name for each in wheel.requirements} <= added:
+        yield fault(
+            "it holds no file but its metadata, and requires nothing of its own",
+            "the build backend found no package to install",
+            "Check the source's folder and its list of packages.",
+            warning=not subject.built_by_us,
+        )
+
+
+def _false_extensions(subject: Subject) -> Iterator[Finding]:
+    """Files that are named for Python to import, and that it cannot. No other check sees them."""
+    binaries = {binary.member: binary for binary in subject.binaries}
+    for member in filter(EXTENSION.search, subject.wheel.members):
+        if not (binary := binaries.get(member)):
+            yield fault(
+                f"{member} is not a shared library",
+                "it is a placeholder, or a link that was stored as text",
+                "Remove it from the source, so that the build makes the real one.",
+            )
+            continue
+        # With no initialiser at all, it may be a library of operators that torch loads by path.
+        stem = binary.name.partition(".")[0]
+        offered = [name for name in binary.symbols.defined if name.startswith(INITIALISERS)]
+        if offered and stem != "__init__" and not any(n.endswith(f"_{stem}") for n in offered):
+            yield fault(
+                f"{member} defines {listing(sorted(offered))}, and not PyInit_{stem}",
+                "the extension has one name in its source and another in the build",
+                "Patch the project so that the names agree.",
+            )
+
+
+def _lfs_pointers(subject: Subject) -> Iterator[Finding]:
+    with open_zip(subject.wheel.path) as archive:
+        small = [info for info in archive.infolist() if 100 < info.file_size < 1024]
+        pointers = [info.filename for info in small if archive.read(info).startswith(LFS_POINTER)]
+    if pointers:
+        yield fault(
+            f"it holds Git LFS pointers in place of {listing(pointers)}",
+            "its source was packed without `git lfs pull`",
+            "Build it from the project's git repository.",
+            warning=not subject.built_by_us,
+        )
+
+
+def _programs(subject: Subject) -> Iterator[Finding]:
+    programs = {binary.member for binary in subject.binaries if binary.is_program}
+    on_path = [m for m in subject.wheel.members if str(layout.location(m).parent) == "bin"]
+    with open_zip(subject.wheel.path) as archive:
+        for member in on_path:
+            if member in programs and not is_executable(archive.getinfo(member)):
+                yield fault(f"{member} is not executable", "the zip lost its mode", ADOPT)
+            with archive.open(member) as script:
+                found = SHEBANG.match(script.read(256).decode(errors="replace"))
+            if found and not found[1].startswith(("/bin/", "/usr/bin/")):
+                yield fault(
+                    f"{member} starts with #!{found[1]}",
+                    "the build wrote a path of the machine that built it",
+                    "Have the project write #!python, which the installer replaces.",
+                )
+
+
+def _second_openmp(subject: Subject) -> Iterator[Finding]:
+    for binary in subject.binaries if subject.target.framework("torch") else ():
+        if libraries.stem(binary.name) == libraries.stem(libraries.OPENMP):
+            yield fault(
+                f"it holds {binary.member}, and torch has its own OpenMP",
+                "the build copies it, or auditwheel ran without --exclude",
+                "Leave it out: with two, torch.set_num_threads does not reach this wheel's code.",
+                warning=not subject.built_by_us,
+            )
+
+
+def _true_label(subject: Subject) -> Iterator[Finding]:
+    """The label is made from the provenance's target, which must name what the binaries use."""
+    if not subject.wheel.provenance:
+        return
+    target, cause = subject.wheel.provenance.target, "the build used more than was planned"
+    for name in linked_frameworks(subject.binaries):
+        if not target.framework(name):
+            what = f"it links {name}, which its label and requirements do not name"
+            yield fault(what, cause, f"Build it with --{name} VERSION.")
+    majors = {name: major for name in subject.needed if (major := libraries.cuda_major(name))}
+    if not target.cuda and subject.built_by_us and (majors or gpu_code_of(subject.binaries)):
+        what = "it uses CUDA, which its label does not name"
+        yield fault(what, cause, "Build it with --cuda VERSION.")
+    for name, major in majors.items():
+        if target.cuda and not target.cuda.startswith(f"{major}."):
+            what = f"it links {name}, and is labelled for CUDA {target.cuda}"
+            yield fault(what, "it was linked against another toolkit", f"Give --cuda {major}.N.")
 
 
 def _bundled(subject: Subject) -> Iterator[Finding]:
@@ -79,7 +186,7 @@ def _is_inert(entry: str) -> bool:
 
 def _pip_rpaths(subject: Subject) -> Iterator[Finding]:
     for binary in subject.binaries:
-        missing = rpath.missing_pip_entries(binary, subject.binaries, subject.target.cuda)
+        missing = rpath.missing_pip_entries(binary, subject.binaries, subject.target)
         if nvidia := [entry for entry in missing if "nvidia/" in entry]:
             yield fault(
                 f"the RPATH of {binary.member} lacks {listing(nvidia)}",
@@ -113,6 +220,14 @@ def _debug_info(subject: Subject) -> Iterator[Finding]:
 
 def _states_needs(subject: Subject) -> Iterator[Finding]:
     wheel = subject.wheel
+    for requirement in wheel.requirements:
+        if requirement.url and not re.match(r"(\w+\+)?(https?|ssh)://", requirement.url):
+            yield fault(
+                f"it requires {requirement.name} from {requirement.url}",
+                "the build wrote a path of the machine that built it",
+                "Patch the project so that it requires a name and a version.",
+                warning=requirement not in subject.active_requirements,
+            )
     for framework in wheel.provenance.target.frameworks if wheel.provenance else ():
         if Requirement(framework.requirement) not in wheel.requirements:
             what = f"METADATA lacks Requires-Dist: {framework.requirement}"

@@ -27,7 +27,9 @@ def check(subject: Subject) -> Check:
 def _gaps(code: GpuCode, wanted: Arch) -> Iterator[Finding]:
     if not any(arch.satisfies(wanted) for arch in code.sass):
         serves = not wanted.suffix and code.runs_natively(wanted.number)
-        what = f"no SASS for sm_{wanted.name}" + ", though an older chip's runs on it" * serves
+        what = f"no SASS for sm_{wanted.name}"
+        if serves:
+            what += ", though an older chip's runs on it"
         yield fault(f"{what} ({code})", IGNORED, FIX, warning=serves)
     if wanted.ptx and not any(_ptx_serves(arch, wanted) for arch in code.ptx):
         yield fault(f"no PTX for compute_{wanted.name} ({code})", IGNORED, FIX)

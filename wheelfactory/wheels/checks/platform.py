@@ -1,11 +1,9 @@
 """Check 4: the tags are true of the binaries, and the glibc that was asked for is enough."""
 
-import re
 from collections.abc import Iterator
 
 from wheelfactory.wheels import manylinux
-from wheelfactory.wheels.binaries import Binary
-from wheelfactory.wheels.infer import accepts_python
+from wheelfactory.wheels.checks import host_code, pythons
 from wheelfactory.wheels.report import Check, Finding, fault, judged, listing
 from wheelfactory.wheels.subject import Subject
 
@@ -15,31 +13,9 @@ ADOPT = "Run `wheelfactory adopt` on it, which sets the true tag."
 
 
 def check(subject: Subject) -> Check:
-    found = [*_python(subject), *_machine(subject), *_tagged_floor(subject), *_glibc(subject)]
+    rules = (pythons.findings, _machine, _tagged_floor, _glibc, host_code.findings)
+    found = [finding for rule in rules for finding in rule(subject)]
     return judged("platform", found, ", ".join(subject.wheel.platforms))
-
-
-def _python(subject: Subject) -> Iterator[Finding]:
-    wheel, python = subject.wheel, subject.target.python
-    if not accepts_python(wheel, python):
-        what = f"its tags or Requires-Python exclude the target's Python {python}"
-        yield fault(what, "it was built for another Python", "Build it for this one.")
-    abis = {tag.abi for tag in wheel.tags}
-    for binary in subject.binaries:
-        found = re.search(r"\.cpython-(\d+\w?)-", binary.name)
-        if (
-            binary.module
-            and found
-            and abis != {f"cp{found[1]}"}
-            and _is_only_build(subject, binary)
-        ):
-            what = f"{binary.member} loads only in cp{found[1]}, but the tag says {listing(abis)}"
-            yield fault(what, "the wheel was renamed or retagged", "Build it for each Python.")
-
-
-def _is_only_build(subject: Subject, binary: Binary) -> bool:
-    """Some wheels hold one extension for each Python."""
-    return sum(each.module == binary.module for each in subject.binaries) == 1
 
 
 def _machine(subject: Subject) -> Iterator[Finding]:

@@ -135,20 +135,21 @@ def _tools(subject: Subject, folder: Path) -> Iterator[Finding]:
 def _commands(subject: Subject, folder: Path) -> dict[str, process.Argv]:
     from uv import find_uv_bin
 
-    wheel, python = subject.wheel, subject.target.python
+    wheel, target = subject.wheel, subject.target
     commands: dict[str, process.Argv] = {
         "twine check": [sys.executable, "-m", "twine", "check", wheel.path.absolute()]
     }
-    if not accepts_python(wheel, python):  # The platform check says so more clearly.
+    if not accepts_python(wheel, target.python):  # The platform check says so more clearly.
         return commands
     (folder / "pin.txt").write_text(f"{wheel.name}=={wheel.version}\n")
     others = {canonicalize_name(each.name) for each in wheel.requirements} - {wheel.name}
-    common = ["--index-url", _index(wheel, folder), "--python-version", python]
+    common = ["--index-url", _index(wheel, folder), "--python-version", target.python_version]
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--dry-run", "--no-cache-dir"]
     pip += ["--disable-pip-version-check", "--only-binary=:all:", "--ignore-requires-python"]
     pip += [
         "--no-deps",
         "--target=unused",
+        f"--abi={target.python_tag}",
         *(f"--platform={platform}" for platform in wheel.platforms),
     ]
     uv = [find_uv_bin(), "pip", "compile", "--quiet", "--no-config", "--offline", "--universal"]

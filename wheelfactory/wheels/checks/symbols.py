@@ -5,7 +5,8 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from wheelfactory.spec.target import Target
+from wheelfactory.spec.providers import flag_for_library
+from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Target
 from wheelfactory.wheels import libraries, manylinux
 from wheelfactory.wheels.loading import Loading, Trace
 from wheelfactory.wheels.report import Check, Finding, fault, judged, listing
@@ -24,6 +25,7 @@ def check(subject: Subject, loading: Loading, *, portable: bool = True) -> Check
     if loading.traces is None:
         return Check(name="symbols", status="not run", summary=loading.death)
     found = [*unresolved(loading, subject.target), *_borrowed(subject, loading, portable)]
+    found += _unreachable(subject, loading, portable)
     against = [f"{each.name} {each.version}" for each in subject.target.frameworks]
     against += [f"Python {subject.target.python}", *(f"a stub {name}" for name in loading.stubs)]
     return judged("symbols", found, f"against {', '.join(against)}")
@@ -36,7 +38,7 @@ def unresolved(loading: Loading, target: Target) -> Iterator[Finding]:
             what = f"the loader cannot read {loading.short(trace.path)}: {trace.error}"
             yield fault(what, "the file is damaged, or for another system", "Build it again.")
         elif trace.missing:  # Its symbols would be missing too, and say nothing more.
-            yield _missing(loading.short(trace.path), trace.missing)
+            yield from _missing(loading.short(trace.path), trace.missing, target)
         else:
             yield from too_old(loading, trace, target)
             yield from _unexplained(loading, trace, target)
@@ -68,18 +70,51 @@ def demangle(symbol: str) -> str:
     return name
 
 
-def _missing(binary: str, sonames: tuple[str, ...]) -> Finding:
-    what = f"{binary} needs {listing(sonames)}, which the target does not have"
-    kinds = set(map(libraries.kind_of, sonames))
-    if "driver" in kinds:
-        return fault(what, "there is no NVIDIA driver", "Install one, or run where there is one.")
-    if kinds & {"CUDA", "torch"}:
-        cause = (
-            "it was built for another CUDA or framework, or does not require the library's wheel"
-        )
-        return fault(what, cause, "Build it for this target, or require the wheel that holds it.")
-    fix = "Put it on the library path, to be bundled, or require a package that provides it."
-    return fault(what, "the builder had a library that users do not", fix)
+def why_missing(soname: str, target: Target) -> tuple[str, str]:
+    """The likely cause and the fix, for a library that the target lacks."""
+    kind = libraries.kind_of(soname)
+    if kind == "driver":
+        return "there is no NVIDIA driver", "Install one, or run where there is one."
+    if kind in ("torch", "jax") and not target.framework(kind):
+        return f"it was built against {kind}, and does not say so", f"Give --{kind} VERSION."
+    if kind in FRAMEWORK_PACKAGES:
+        return f"it was built for another {kind}, or another CUDA", "Build it for this target."
+    major = libraries.cuda_major(soname)
+    if major and target.cuda and not target.cuda.startswith(f"{major}."):
+        cause = f"it was built for CUDA {major}, and the target has {target.cuda}"
+        return cause, f"Build it for this target, or give --cuda {major}.N."
+    flag = flag_for_library(soname, target.cuda)
+    if kind == "CUDA":
+        cause = "it does not require the wheel that holds the library"
+        return cause, f"Add {flag or '--with PACKAGE, naming that wheel'}"
+    advice = flag or "--conda PACKAGE, naming the conda-forge package that holds it"
+    fix = f"To bundle it, build with {advice}; or adopt with --library-path DIR."
+    return "the builder had a library that users do not", fix
+
+
+def _missing(binary: str, sonames: tuple[str, ...], target: Target) -> Iterator[Finding]:
+    groups: dict[tuple[str, str], list[str]] = {}
+    for soname in sonames:
+        groups.setdefault(why_missing(soname, target), []).append(soname)
+    for why, names in groups.items():
+        yield fault(f"{binary} needs {listing(names)}, which the target does not have", *why)
+
+
+def _unreachable(subject: Subject, loading: Loading, portable: bool) -> Iterator[Finding]:
+    """Libraries that are installed, where the loader does not look and no import loads them."""
+    modules = {str(binary.installed) for binary in subject.binaries if binary.module}
+    for trace in loading.traces or ():
+        binary = loading.short(trace.path)
+        # Another maker's plain library may be there for a package that loads its needs by hand.
+        is_doubtful = not (subject.wheel.provenance or trace.is_program or binary in modules)
+        for name, path in trace.unreachable.items():
+            if not manylinux.is_system_library(name, subject.target.machine):
+                yield fault(
+                    f"{binary} needs {name}, and no RPATH leads to {loading.short(path)}",
+                    "the builder found the library through LD_LIBRARY_PATH or an absolute path",
+                    "Link it with an RPATH that starts at $ORIGIN, or run `wheelfactory adopt`.",
+                    warning=is_doubtful or not portable,
+                )
 
 
 def _provider(trace: Trace, asker: str, symbol: str, version: str) -> str | None:
@@ -102,7 +137,9 @@ def _age(loading: Loading, library: str, target: Target) -> tuple[str, str]:
     name, version = loading.owners[library]
     name = name.replace("_", "-")
     beside = ", ".join(f"{each.name} {each.version}" for each in target.frameworks)
-    cause = f"{name} {version}{f', which is installed beside {beside},' * bool(beside)} is too old"
+    cause = f"{name} {version} is too old"
+    if beside:
+        cause = f"{name} {version}, which is installed beside {beside}, is too old"
     return cause, f"Choose a target that allows a newer {name}, or a build made for {version}."
 
 
@@ -112,15 +149,24 @@ def _unexplained(loading: Loading, trace: Trace, target: Target) -> Iterator[Fin
         if asker not in loading.given and not _provider(trace, asker, symbol, version):
             name = demangle(symbol)
             why = _why(name, loading.cxx11_abi, target)
-            groups.setdefault((asker, why), []).append(name + f"@{version}" * bool(version))
+            groups.setdefault((asker, why), []).append(f"{name}@{version}" if version else name)
     for (asker, why), names in groups.items():
         yield fault(f"{loading.short(asker)} has undefined symbols: {listing(names, '; ')}", *why)
 
 
+def _cxx11_abi(name: str) -> bool | None:
+    """None if the name is the same under both."""
+    if NEW_ABI.search(name):
+        return True
+    return False if OLD_ABI.search(name) else None
+
+
 def _why(name: str, torch_abi: bool | None, target: Target) -> tuple[str, str]:
     torch = target.framework("torch")
-    abi = True if NEW_ABI.search(name) else False if OLD_ABI.search(name) else None
-    if abi is not None and abi != torch_abi and (torch_abi is not None or not abi or torch):
+    abi = _cxx11_abi(name)
+    # Beside no torch, only the old ABI is suspect: every compiler defaults to the new one.
+    is_suspect = torch or torch_abi is not None or not abi
+    if abi is not None and abi != torch_abi and is_suspect:
         other = f"torch {torch.version}" if torch else "the library that defines it"
         cause = f"it was compiled with _GLIBCXX_USE_CXX11_ABI={abi:d}, and {other} with {not abi:d}"
         return cause, "Build it again without forcing the C++ ABI flag."
@@ -145,6 +191,5 @@ def _borrowed(subject: Subject, loading: Loading, portable: bool) -> Iterator[Fi
                 or kind in ("driver", "Python")
                 or (kind and not portable)
             ):
-                lacking = _missing(binary.member, (name,))
                 what = f"{binary.member} needs {name}, found only as this system's {found[name]}"
-                yield fault(what, lacking.cause, lacking.fix, warning=not portable)
+                yield fault(what, *why_missing(name, subject.target), warning=not portable)

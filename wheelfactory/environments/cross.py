@@ -12,7 +12,7 @@ from pathlib import Path
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
-from wheelfactory.environments import conda, emulation, inside, stubs
+from wheelfactory.environments import conda, emulation, stubs
 from wheelfactory.environments.packages import Installer
 from wheelfactory.environments.sandbox import ROOT, Sandbox
 from wheelfactory.errors import InputError
@@ -58,13 +58,7 @@ def complete(prefix: Path, target: Target, extra: Sequence[str], cache: Cache) -
 
 def disguise(sandbox: Sandbox, native_cc: str, toolchain: Path) -> None:
     """Set the variables that every later command of the sandbox gets."""
-    root, launcher = sandbox.root, emulation.install(sandbox)
-    shutil.copy(Path(inside.__file__).with_name("foreign_machine.c"), sandbox.folder / "emulation")
-    defines = [f'-DMACHINE="{emulation.GUEST}"', f"-DEMULATOR={json.dumps(str(launcher))}"]
-    source, preload = root / "emulation/foreign_machine.c", root / emulation.PRELOAD
-    flags = ["-shared", "-fPIC", "-O1", *defines, str(source), "-ldl", "-o", str(preload)]
-    if (done := sandbox.run([native_cc, *flags], {})).returncode:
-        raise InputError(f"cannot prepare the cross build: {done.stderr.strip()}", ADVICE)
+    emulation.disguise_native_programs(sandbox, native_cc)
     # CMake would find the libraries of the tools themselves, and of this machine.
     native = [toolchain / "lib", "/usr/local/lib", "/usr/lib64", "/usr/lib", "/lib64", "/lib"]
     (sandbox.folder / "emulation/toolchain.cmake").write_text(
@@ -72,8 +66,7 @@ def disguise(sandbox: Sandbox, native_cc: str, toolchain: Path) -> None:
         f"list(APPEND CMAKE_SYSTEM_PREFIX_PATH [[{toolchain / LIBRARIES}]])\n"
     )
     sandbox.env |= {
-        "LD_PRELOAD": str(preload),
-        "CMAKE_TOOLCHAIN_FILE": str(root / "emulation/toolchain.cmake"),
+        "CMAKE_TOOLCHAIN_FILE": str(sandbox.root / "emulation/toolchain.cmake"),
         "PKG_CONFIG_LIBDIR": str(toolchain / LIBRARIES / "lib/pkgconfig"),
     }
 

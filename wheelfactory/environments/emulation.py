@@ -1,5 +1,6 @@
 """Run arm64 programs in an x86-64 sandbox with qemu's user mode. It needs no root and no binfmt."""
 
+import json
 import shlex
 import shutil
 from pathlib import Path
@@ -7,12 +8,13 @@ from pathlib import Path
 from wheelfactory.cache import Cache
 from wheelfactory.environments import conda, inside
 from wheelfactory.environments.sandbox import Sandbox
-from wheelfactory.errors import InputError
+from wheelfactory.errors import BuildError, InputError
+from wheelfactory.process import run
 
 HOST, GUEST = "x86_64", "aarch64"
 TRIPLE = f"{GUEST}-conda-linux-gnu"
 # The newest glibc that packages are chosen for. Whether a wheel needs it is read from its symbols.
-SPECS = (f"qemu-execve-{GUEST}", f"sysroot_linux-{GUEST}=2.39", f"binutils_impl_linux-{GUEST}")
+SPECS = (f"qemu-execve-{GUEST}", f"sysroot_linux-{GUEST}=2.39", f"gcc_impl_linux-{GUEST}")
 SYSTEM_LIBRARIES = {  # What manylinux promises beside glibc, and the packages that have it.
     "libstdc++.so.6": "libstdcxx",
     "libgcc_s.so.1": "libgcc",
@@ -20,18 +22,8 @@ SYSTEM_LIBRARIES = {  # What manylinux promises beside glibc, and the packages t
     "libz.so.1": "libzlib",
 }
 CPU = "neoverse-n1"  # An early server core, so that nothing depends on a later one's features.
-PRELOAD = "emulation/foreign_machine.so"
-
-# qemu hands every execve of an emulated program to this script, as: -0 NAME PROGRAM ARGUMENTS
-DISPATCH = """\
-name=$1
-if [ "$1" = -0 ]; then name=$2; shift 2; fi
-case $(/usr/bin/od -An -tx1 -N20 -w20 "$1" 2>/dev/null) in
-  " 7f 45 4c 46 "*" b7 00") exec {qemu} -0 "$name" "$@" ;;  # ELF for arm64
-esac
-if [ -z "$LD_PRELOAD" ] && [ -f {preload} ]; then export LD_PRELOAD={preload}; fi
-exec "$@"\
-"""
+NATIVE_PRELOAD = "emulation/native.so"
+MARK = "WHEELFACTORY_EMULATED"  # A variable that is set for every emulated program.
 
 
 def can_emulate(machine: str, on: str) -> bool:
@@ -51,31 +43,20 @@ def binutil(name: str, cache: Cache) -> Path:
     return conda.prefix(SPECS, HOST, cache).path / f"bin/{TRIPLE}-{name}"
 
 
-def launcher(sandbox: Sandbox) -> Path:
-    """The script that runs any program, arm64 or native, with the arguments that follow it."""
-    return sandbox.root / "emulation/run"
-
-
-def install(sandbox: Sandbox) -> Path:
-    """Put the emulator in a sandbox, once. Returns `launcher`."""
-    if (sandbox.folder / "emulation/run").exists():
-        return launcher(sandbox)
-    prefix = conda.prefix(SPECS, HOST, sandbox.cache)
-    tools = sandbox.mount("emulator", prefix.path)
-    system = _guest_system(sandbox, prefix.path, tools)
-    qemu = [tools / f"bin/qemu-execve-{GUEST}", "-cpu", CPU, "-L", system]
-    qemu += ["-execve", launcher(sandbox)]
-    qemu += ["-U", "LD_PRELOAD"]  # It names a native library.
-    body = DISPATCH.format(
-        qemu=shlex.join(map(str, qemu)), preload=shlex.quote(str(sandbox.root / PRELOAD))
-    )
-    return sandbox.write_script("emulation/run", body)
-
-
 def wrap(sandbox: Sandbox, name: str, program: Path) -> None:
     """Make a script that native programs can run in the place of an arm64 `program`."""
-    command = [install(sandbox), "-0", sandbox.root / name, program]
+    command = [_install(sandbox), "-0", sandbox.root / name, program]
     sandbox.write_script(name, f'exec {shlex.join(map(str, command))} "$@"')
+
+
+def disguise_native_programs(sandbox: Sandbox, native_cc: str) -> None:
+    """Make the sandbox's shells and build tools see arm64, and able to start its programs."""
+    _install(sandbox)
+    source, library = sandbox.root / "emulation/foreign_machine.c", sandbox.root / NATIVE_PRELOAD
+    done = sandbox.run([native_cc, source, *_preload_flags(sandbox), "-o", library], {})
+    if done.returncode:
+        raise BuildError(f"cannot prepare the cross build:\n{done.stderr.strip()}")
+    sandbox.env["LD_PRELOAD"] = str(library)
 
 
 def compile_bytecode_natively(sandbox: Sandbox, native_python: Path) -> None:
@@ -83,6 +64,37 @@ def compile_bytecode_natively(sandbox: Sandbox, native_python: Path) -> None:
     shutil.copy(Path(inside.__file__).with_name("native_bytecode.py"), site / f"{module}.py")
     line = f"import {module}; {module}.install({str(native_python)!r})\n"
     (site / "0-wheelfactory.pth").write_text(line)  # They are read in the order of their names.
+
+
+def _install(sandbox: Sandbox) -> Path:
+    """Put qemu in the sandbox, once. Returns the script that starts it."""
+    if (sandbox.folder / "emulation/run").exists():
+        return sandbox.root / "emulation/run"
+    prefix = conda.prefix(SPECS, HOST, sandbox.cache)
+    tools = sandbox.mount("emulator", prefix.path)
+    system = _guest_system(sandbox, prefix.path, tools)
+
+    # This qemu has an -execve option for the same job, but that garbles a script's arguments.
+    folder = sandbox.folder / "emulation"
+    shutil.copy(Path(inside.__file__).with_name("foreign_machine.c"), folder)
+    gcc = prefix.path / f"bin/{TRIPLE}-gcc"
+    run([gcc, "foreign_machine.c", *_preload_flags(sandbox), "-o", "guest.so"], cwd=folder, env={})
+    (folder / "root/etc").mkdir()
+    (folder / "root/etc/ld.so.preload").write_text(f"{sandbox.root}/emulation/guest.so\n")
+
+    qemu = shlex.join([f"{tools}/bin/qemu-execve-{GUEST}", "-cpu", CPU, "-L", str(system)])
+    body = f'unset LD_PRELOAD\nexport {MARK}={GUEST}\nexec {qemu} "$@"'
+    return sandbox.write_script("emulation/run", body)
+
+
+def _preload_flags(sandbox: Sandbox) -> list[str]:
+    values = {
+        "MACHINE": GUEST,
+        "EMULATOR": f"{sandbox.root}/emulation/run",
+        "NATIVE_PRELOAD": f"{sandbox.root}/{NATIVE_PRELOAD}",
+    }
+    defines = [f"-D{name}={json.dumps(value)}" for name, value in values.items()]
+    return ["-shared", "-fPIC", "-O1", *defines, "-ldl"]
 
 
 def _guest_system(sandbox: Sandbox, prefix: Path, seen_at: Path) -> Path:

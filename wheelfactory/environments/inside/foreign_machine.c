@@ -1,15 +1,16 @@
-/* Preloaded into the native programs of a cross build, so that they behave as on the target.
+/* Preloaded into every program of a cross build, so that it behaves as on the target.
  *
  * uname names the target's machine, which is what CMake, make and configure go by. A program for
  * that machine, which the kernel refuses, is started through the emulator. binfmt_misc would do
  * the same, but setting it up needs root.
  *
- * Compiled with -DMACHINE and -DEMULATOR. */
+ * Compiled once for each machine, with -DMACHINE, -DEMULATOR and -DNATIVE_PRELOAD. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <elf.h>
 #include <fcntl.h>
 #include <spawn.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
@@ -38,6 +39,13 @@ static int is_foreign(const char *path, char *const argv[]) {
   close(file);
   return whole && !memcmp(header.e_ident, ELFMAG, SELFMAG) && header.e_machine == EM_AARCH64;
 }
+
+#ifdef __aarch64__
+/* The emulator drops the variable, which an arm64 loader cannot use. Native children need it. */
+__attribute__((constructor)) static void pass_on(void) {
+  if (!access(NATIVE_PRELOAD, F_OK)) setenv("LD_PRELOAD", NATIVE_PRELOAD, 1);
+}
+#endif
 
 int uname(struct utsname *names) {
   int result = syscall(SYS_uname, names);

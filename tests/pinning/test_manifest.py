@@ -1,5 +1,6 @@
 import pytest
 
+from wheelfactory import urls
 from wheelfactory.errors import InputError
 from wheelfactory.spec.manifest import load_manifest
 
@@ -62,3 +63,13 @@ def test_a_mistake_is_named(tmp_path, text, message):
     (path := tmp_path / "manifest.toml").write_text(text)
     with pytest.raises(InputError, match=message):
         load_manifest(path)
+
+
+def test_a_login_comes_out_as_the_manifest_is_read(tmp_path):
+    url = "HTTPS://me:s3/cr et@host.invalid/a.git"
+    text = f'requirements = ["b @ git+{url}"]\n[dependencies.a]\nurl = "{url}"\n'
+    text += f'upstream = "{url}"\nmirror = "{url}"\npatches = ["{url}#fix"]\n'
+    (path := tmp_path / "manifest.toml").write_text(text)
+    assert "s3/cr" not in repr(load_manifest(path))
+    assert urls.login_for("https://host.invalid/a.git").password == "s3/cr et"
+    urls.forget_logins()

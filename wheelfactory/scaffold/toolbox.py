@@ -1,7 +1,9 @@
 """Convert the manifest.yaml of NVIDIA's JAX-Toolbox."""
 
+import logging
 import os
 import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,25 +14,41 @@ import yaml
 from packaging.version import InvalidVersion, Version
 
 from wheelfactory import files
-from wheelfactory.errors import InputError
+from wheelfactory.errors import InputError, shorten
+from wheelfactory.pinning.bump import recipe_for
 from wheelfactory.pinning.draft import patch_table
 from wheelfactory.scaffold.project import MANIFEST_HEAD, without_login
 from wheelfactory.spec.documents import suggestion
 from wheelfactory.spec.manifest import FILE_NAME, parse_manifest, split_patch
 
-TABLES = {"git-clone": "sources", "pip-vcs": "dependencies"}
-KEYS = {"url": "url", "tracking_ref": "ref", "latest_verified_commit": "commit", "ref": "commit"}
-OTHER_KEYS = ("mode", "version", "mirror_url", "patches")
+log = logging.getLogger(__name__)
+
+MAX_BYTES = 2**18
+REPOSITORY_MODES = ("git-clone", "pip-vcs")
+KEYS = {
+    "url": "url",
+    "tracking_ref": "ref",
+    "latest_verified_commit": "commit",
+    "ref": "commit",
+    "mirror_url": "mirror",
+}
+OTHER_KEYS = ("mode", "version", "patches")
 NULLS = ("", "~", "null")
 
 
-def convert(path: Path, folder: Path, say: Callable[[str], object]) -> str:
-    """The text of a manifest.toml in `folder`. Patch files stay where they are."""
-    conversion = _Conversion(path, folder, say)
+def convert(path: Path, folder: Path, say: Callable[[str], object] | None = None) -> str:
+    """The text of a manifest.toml in `folder`. Patch files stay where they are.
+
+    The format does not say what needs compiling. What has a recipe becomes a source, and the rest
+    dependencies.
+    """
+    conversion = _Conversion(path, folder)
     for name, entry in _read(path).items():
         if not isinstance(entry, dict):
             raise InputError(f"{path}: {name} has no keys", "Indent its url and mode under it.")
         given = {key.lower().replace("-", "_"): value for key, value in entry.items()}
+        if len(given) < len(entry):
+            raise InputError(f"{path}: {name} spells one key in two ways", "Keep one of them.")
         conversion.add(name, {key: value for key, value in given.items() if value not in NULLS})
     text = tomlkit.dumps(conversion.document)
     try:
@@ -39,6 +57,8 @@ def convert(path: Path, folder: Path, say: Callable[[str], object]) -> str:
         raise InputError(
             error.cause.replace(str(folder / FILE_NAME), str(path)), error.fix
         ) from None
+    if "dependencies" in conversion.document:
+        log.info("entries without a recipe are [dependencies]; move any to compile to [sources]")
     return text
 
 
@@ -48,14 +68,16 @@ class _Loader(yaml.BaseLoader):
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         mapping = super().construct_mapping(node, deep)
         if len(mapping) < len(node.value):
-            keys = [key.value for key, _ in node.value]
-            raise yaml.YAMLError(f"{max(keys, key=keys.count)} is listed twice")
+            [(repeated, _)] = Counter(key.value for key, _ in node.value).most_common(1)
+            raise yaml.YAMLError(f"{repeated} is listed twice")
         return mapping
 
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        data = yaml.load(files.read_text(path), _Loader)
+        data = yaml.load(files.read_text(path, MAX_BYTES), _Loader)
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply", "Flatten it.") from None
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {error}", "Correct that line.") from None
     if not data or not isinstance(data, dict):
@@ -67,7 +89,6 @@ def _read(path: Path) -> dict[str, Any]:
 class _Conversion:
     path: Path
     folder: Path
-    say: Callable[[str], object]
     document: Any = field(default_factory=lambda: tomlkit.parse(MANIFEST_HEAD))
 
     def add(self, name: str, entry: dict[str, Any]) -> None:
@@ -80,23 +101,22 @@ class _Conversion:
         mode = entry.get("mode", "git-clone").strip().lower()
         if mode == "pip-constraint":
             self._add_version(name, entry.get("version", ""))
-        elif mode in TABLES:
-            # pip cannot patch, so what has patches must be built.
-            self._add_repository("sources" if entry.get("patches") else TABLES[mode], name, entry)
+        elif mode in REPOSITORY_MODES:
+            kind = "sources" if recipe_for(name, self.folder) else "dependencies"
+            self._add_repository(kind, name, entry)
         else:
-            fix = suggestion(mode, [*TABLES, "pip-constraint"])
+            fix = suggestion(mode, [*REPOSITORY_MODES, "pip-constraint"])
             raise InputError(f"{self.path}: {name} has the unknown mode {mode!r}", fix)
 
     def _add_version(self, name: str, version: str) -> None:
         try:
             self.document["requirements"].append(f"{name}=={Version(version)}")
         except InvalidVersion:
-            self.say(f"left out {name}: {version!r} is not a version")
+            log.warning("left out %s: %r is not a version", name, shorten(version))
 
     def _add_repository(self, kind: str, name: str, entry: dict[str, Any]) -> None:
         table = tomlkit.table()
-        keys = {**KEYS, "mirror_url": "mirror"} if kind == "sources" else KEYS
-        for old, new in keys.items():
+        for old, new in KEYS.items():
             if old in entry:
                 table[new] = without_login(entry[old].strip(), "Use a git credential helper.")
         if "ref" in entry and not re.fullmatch(r"[0-9a-fA-F]{40}", table["commit"]):
@@ -106,21 +126,25 @@ class _Conversion:
         self.document.setdefault(kind, tomlkit.table(is_super_table=True))[name] = table
 
     def _patches(self, name: str, listed: Any) -> Any:
-        pairs = listed if isinstance(listed, dict) else dict.fromkeys(map(str, listed), "")
-        if isinstance(listed, str) or not all(isinstance(each, str) for each in pairs.values()):
+        values = listed.values() if isinstance(listed, dict) else listed
+        if isinstance(listed, str) or not all(isinstance(each, str) for each in values):
             raise InputError(f"{self.path}: {name}.patches is malformed", "Write REF: file://PATH.")
+        pairs = listed if isinstance(listed, dict) else dict.fromkeys(listed, "")
         array = tomlkit.array()
         array.extend(self._patch(name, origin, file) for origin, file in pairs.items())
         return array.multiline(True)
 
     def _patch(self, name: str, origin: str, file: str) -> Any:
+        without_login(origin.partition("#")[0], "Use a git credential helper.")
         if origin.startswith("file://"):
             return self._relative(origin)
         if not origin.startswith("mirror/") and not split_patch(origin):
             origin = f"origin/{origin}"
         frozen = None if file in NULLS else self._relative(file)
         if frozen and not (self.folder / frozen).is_file():
-            self.say(f"{name}: there is no {frozen}; `wheelfactory bump` will freeze {origin}")
+            log.warning(
+                "%s: there is no %s; `wheelfactory bump` will freeze %s", name, frozen, origin
+            )
             frozen = None
         return patch_table(origin, frozen)
 

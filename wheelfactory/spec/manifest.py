@@ -8,12 +8,15 @@ from typing import Annotated, Any, Literal, Self
 from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from wheelfactory.errors import InputError
+from wheelfactory import urls
+from wheelfactory.errors import InputError, shorten
 from wheelfactory.spec import documents
 from wheelfactory.spec.documents import Model
 
 FILE_NAME = "manifest.toml"
 LOCK = Path("constraints/pinned.txt")
+PATCH_SUFFIXES = (".patch", ".diff")
+REPOSITORY_KEYS = ("url", "upstream", "mirror")
 RUN_BUMP = "Run `wheelfactory bump` to pin it."
 
 
@@ -23,7 +26,7 @@ def canonical(name: str) -> str:
 
 def split_patch(spec: str) -> tuple[str, str] | None:
     """The repository (empty: the source's) and the ref that a patch names. None for a file."""
-    if spec.endswith((".patch", ".diff")):
+    if spec.lower().endswith(PATCH_SUFFIXES):
         return None
     if match := re.fullmatch(r"(?:refs/)?((?:pull|merge-requests)/\d+)(?:/head)?", spec.lower()):
         return "", f"{match[1]}/head"
@@ -44,8 +47,15 @@ def _matching(pattern: str, fix: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _without_login(text: str) -> str:
+    """A requirement's `${VARIABLE}` is no secret, and is filled in when it is resolved."""
+    return text if re.search(r"\$\{\w+\}@", text) else urls.take_login(text)
+
+
 Text = Annotated[str, AfterValidator(str.strip), Field(min_length=1)]
-Lines = Annotated[tuple[Text, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Url = Annotated[Text, AfterValidator(_without_login)]
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Lines = Annotated[tuple[Url, ...], OneOrMore]
 Commit = Annotated[str, _matching(r"[0-9a-f]{40}", "Write the full hash, of 40 characters")]
 Sha256 = Annotated[str, _matching(r"[0-9a-f]{64}", "Write the 64 characters of a sha256")]
 Digest = Annotated[
@@ -56,7 +66,7 @@ Digest = Annotated[
 class Patch(Model):
     """A file, or a ref with the file that `bump` froze it as. A plain string is either."""
 
-    origin: Text | None = Field(None, alias="from")
+    origin: Url | None = Field(None, alias="from")
     file: Text | None = None
 
     @model_validator(mode="before")
@@ -64,7 +74,7 @@ class Patch(Model):
     def _from_text(cls, value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        mirrored = value.startswith("mirror/") and not value.endswith((".patch", ".diff"))
+        mirrored = value.startswith("mirror/") and not value.lower().endswith(PATCH_SUFFIXES)
         return {"from" if mirrored or split_patch(value.strip()) else "file": value}
 
     @model_validator(mode="after")
@@ -77,55 +87,29 @@ class Patch(Model):
 
 
 class Entry(Model):
-    url: Text | None = None  # A relative path starts at the manifest.
+    url: Url | None = None  # A relative path starts at the manifest.
     ref: Text | None = None  # None: the default branch.
     commit: Commit | None = None
-
-    def requirement(self, name: str, pinned: bool = True) -> str:
-        """`name @ git+URL@COMMIT`, or at the tracked ref."""
-        if pinned and not self.commit:
-            raise InputError(f"the manifest has no commit for {name}", RUN_BUMP)
-        url = str(self.url).removeprefix("git+")
-        url = Path(url).as_uri() if url.startswith("/") else url
-        url = re.sub(r"^([\w.@-]+):(?!//)/?", r"ssh://\1/", url)
-        at = self.commit if pinned else self.ref
-        return f"{name} @ git+{url}{f'@{at}' if at else ''}"
-
-
-class Dependency(Entry):
-    """A git repository that pip installs as it is."""
-
-    url: Text
-    subdirectory: Text | None = None
-
-    def requirement(self, name: str, pinned: bool = True) -> str:
-        inside = f"#subdirectory={self.subdirectory}" if self.subdirectory else ""
-        return super().requirement(name, pinned) + inside
-
-
-class Source(Entry):
-    """What we compile: a git repository, or with `sdist` a project on the package index."""
-
-    upstream: Text | None = None  # Where pull requests are, if `url` is a fork.
-    mirror: Text | None = None  # What a patch `mirror/BRANCH` refers to.
-    sdist: Text | None = None
-    version: Text | None = None
-    sha256: Sha256 | None = None
-    listed: Annotated[
-        tuple[Patch, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)
-    ] = Field((), alias="patches")
+    upstream: Url | None = None  # Where pull requests are, if `url` is a fork.
+    mirror: Url | None = None  # What a patch `mirror/BRANCH` refers to.
+    listed: Annotated[tuple[Patch, ...], OneOrMore] = Field((), alias="patches")
 
     @model_validator(mode="after")
-    def _is_one_kind(self) -> Self:
-        if bool(self.url) == bool(self.sdist):
-            raise ValueError("Give it either `url` or `sdist`")
-        if (self.ref or self.commit) if self.sdist else (self.version or self.sha256):
-            raise ValueError(
-                "`ref` and `commit` go with `url`; `version` and `sha256` with `sdist`"
-            )
+    def _has_its_mirror(self) -> Self:
         if not self.mirror and any(str(p.origin).startswith("mirror/") for p in self.listed):
             raise ValueError("A patch mirror/BRANCH needs the key `mirror`, a URL")
         return self
+
+    def requirement(self, name: str, pinned: bool = True) -> str:
+        """`name @ git+URL@COMMIT`, or at the tracked ref. It says nothing of the patches."""
+        if pinned and not self.commit:
+            raise InputError(f"the manifest has no commit for {name}", RUN_BUMP)
+        url = str(self.url).removeprefix("git+")
+        if url.startswith("/"):
+            url = Path(url).as_uri()
+        url = re.sub(r"^([\w.@-]+):(?!//)/?", r"ssh://\1/", url)  # pip lacks git's user@host:path.
+        at = self.commit if pinned else self.ref
+        return f"{name} @ git+{url}@{at}" if at else f"{name} @ git+{url}"
 
     @property
     def patches(self) -> tuple[str, ...]:
@@ -139,16 +123,51 @@ class Source(Entry):
 
     @property
     def floating(self) -> list[str]:
-        """What keeps this source from a pinned build."""
-        pins = {"version": self.version, "sha256": self.sha256} if self.sdist else {}
-        missing = [key for key, value in (pins or {"commit": self.commit}).items() if not value]
+        """What keeps this entry from a pinned build."""
+        missing = [key for key in self._pin_keys() if not getattr(self, key)]
         return missing + [f"file for the patch {p.origin}" for p in self.listed if not p.file]
+
+    def _pin_keys(self) -> tuple[str, ...]:
+        return ("commit",)
 
     def _live(self, patch: Patch) -> str:
         spec = str(patch.origin or patch.file)
         if patch.origin and spec.startswith("mirror/"):
             return f"{self.mirror}#{spec.removeprefix('mirror/')}"
         return spec
+
+
+class Dependency(Entry):
+    """A git repository that images install, and that is not among the wheels to publish."""
+
+    url: Url
+    subdirectory: Text | None = None
+
+    def requirement(self, name: str, pinned: bool = True) -> str:
+        inside = f"#subdirectory={self.subdirectory}" if self.subdirectory else ""
+        return super().requirement(name, pinned) + inside
+
+
+class Source(Entry):
+    """What we compile: a git repository, or with `sdist` a project on the package index."""
+
+    sdist: Url | None = None
+    version: Text | None = None
+    sha256: Sha256 | None = None
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if bool(self.url) == bool(self.sdist):
+            raise ValueError("Give it either `url` or `sdist`")
+        foreign = (self.ref, self.commit) if self.sdist else (self.version, self.sha256)
+        if any(foreign):
+            raise ValueError(
+                "`ref` and `commit` go with `url`; `version` and `sha256` with `sdist`"
+            )
+        return self
+
+    def _pin_keys(self) -> tuple[str, ...]:
+        return ("version", "sha256") if self.sdist else ("commit",)
 
 
 class Manifest(Model):
@@ -172,6 +191,14 @@ class Manifest(Model):
     def source(self, *names: str) -> Source | None:
         """The entry under any of these names, however it is spelled."""
         return next((self.sources[key] for key in self.sources if _among(key, names)), None)
+
+    @property
+    def entries(self) -> dict[str, Entry]:
+        return {**self.sources, **self.dependencies}
+
+    def entry(self, name: str) -> Entry | None:
+        """A source or a dependency."""
+        return next((each for key, each in self.entries.items() if _among(key, (name,))), None)
 
     def image(self, tag: str) -> str | None:
         """`repository@sha256:...`, if that image is pinned."""
@@ -197,7 +224,7 @@ def find_manifest(named: Path | None, project: Path) -> Manifest | None:
 
 
 def load_manifest(path: Path) -> Manifest:
-    if path.suffix in (".yaml", ".yml"):
+    if path.suffix.lower() in (".yaml", ".yml"):
         raise InputError(f"{path} is not TOML", f"Convert it: wheelfactory init --import {path}")
     return parse_manifest(documents.read_toml(path), path)
 
@@ -209,17 +236,17 @@ def parse_manifest(data: dict[str, Any], path: Path) -> Manifest:
     seen: set[str] = set()
     for name in [*manifest.sources, *manifest.dependencies]:
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name):
-            raise InputError(f"{path}: {name!r} is not a name", "Use letters, digits and hyphens.")
+            raise InputError(
+                f"{path}: {shorten(name)!r} is not a name", "Use letters, digits and hyphens."
+            )
         if canonical(name) in seen:
             raise InputError(f"{path} lists {name} twice", "Keep one of the entries.")
         seen.add(canonical(name))
-    return manifest.model_copy(
-        update={
-            table: {name: _anchored(entry, manifest.folder) for name, entry in entries.items()}
-            for table in ("sources", "dependencies")
-            if (entries := getattr(manifest, table))
-        }
-    )
+    sources = {name: _anchored(each, manifest.folder) for name, each in manifest.sources.items()}
+    dependencies = {
+        name: _anchored(each, manifest.folder) for name, each in manifest.dependencies.items()
+    }
+    return manifest.model_copy(update={"sources": sources, "dependencies": dependencies})
 
 
 def _among(key: str, names: tuple[str, ...]) -> bool:
@@ -228,8 +255,9 @@ def _among(key: str, names: tuple[str, ...]) -> bool:
 
 def _anchored(entry: Entry, folder: Path) -> Entry:
     """Make the paths among an entry's repositories absolute."""
-    urls = {key: getattr(entry, key, None) for key in ("url", "upstream", "mirror")}
-    paths = {key: url for key, url in urls.items() if url and not re.match(r"[^/]+:", url)}
-    return entry.model_copy(
-        update={key: str((folder / Path(url).expanduser()).resolve()) for key, url in paths.items()}
-    )
+    paths = {}
+    for key in REPOSITORY_KEYS:
+        location = getattr(entry, key)
+        if location and not re.match(r"[^/]+:", location):
+            paths[key] = str((folder / Path(location).expanduser()).resolve())
+    return entry.model_copy(update=paths)

@@ -98,6 +98,7 @@ def built(folder, binary=None, files=None, *, requires=(), library_path=(), **ta
 
 def c10(function="check"):
     source = f"#include <string>\nnamespace c10 {{ void {function}(const std::string &) {{}} }}"
+    source += f'\nextern "C" {{ {defines("aoti_torch_get_dim")} }}'
     return named("libc10.so", source, language="c++")
 
 

@@ -11,6 +11,7 @@ from wheelfactory.api.keywords import settings_for
 from wheelfactory.environments import probe
 from wheelfactory.environments.sandbox import Executor
 from wheelfactory.errors import InputError, WheelfactoryError
+from wheelfactory.indexes.opening import trusted_keys
 from wheelfactory.spec.settings import Settings
 from wheelfactory.wheels import adopt as adopting
 from wheelfactory.wheels import verify as checking
@@ -18,7 +19,8 @@ from wheelfactory.wheels.archive import Wheel, read_wheel
 from wheelfactory.wheels.explain import Explanation, explain
 from wheelfactory.wheels.overrides import Overrides, take_overrides
 from wheelfactory.wheels.report import SMOKE_TEST, Report
-from wheelfactory.wheels.statement import read_statement, write_statement
+from wheelfactory.wheels.signatures import require_signed
+from wheelfactory.wheels.statement import Statement, read_statement, write_statement
 
 log = logging.getLogger(__name__)
 
@@ -69,11 +71,18 @@ def verify(
 
     Raises:
         InputError: An argument cannot be used, or a file is no wheel that can be checked.
+        CheckError: Keys are trusted, and none signed a wheel. None of its code has run.
     """
     overrides, settings = _read_keywords(settings, keywords)
-    return _each(
-        wheels, lambda path: _verify(path, settings, overrides, gpu), keep_going, on_result
-    )
+    keys = trusted_keys(settings)
+
+    def verify_one(path: Path) -> VerifyResult:
+        wheel = read_wheel(path)
+        # With trusted keys, only what they signed may stand in for checks that are not run again.
+        earlier = require_signed(path, keys) if keys else read_statement(path)
+        return _verify(wheel, earlier, settings, overrides, gpu)
+
+    return _each(wheels, verify_one, keep_going, on_result)
 
 
 def adopt(
@@ -154,17 +163,25 @@ def _each(
     return results
 
 
-def _verify(path: Path, settings: Settings, overrides: Overrides, gpu: bool) -> VerifyResult:
-    wheel = read_wheel(path)
+def _verify(
+    wheel: Wheel, earlier: Statement | None, settings: Settings, overrides: Overrides, gpu: bool
+) -> VerifyResult:
+    path = wheel.path
     log.info("verifying %s", path.name)
-    report = _smoke_test_alone(path, overrides) if gpu else None
+    report = _smoke_test_alone(path, earlier, overrides) if gpu and earlier else None
     executor = None
     if not report:
         _require_full_install(path)
         executor = overrides.executor or checking.default_executor(wheel, settings)
         links = [path.parent, *overrides.find_links]
+        is_plain = not overrides.hints.overrides and not overrides.executor
         report = checking.verify(
-            path, settings.cache, executor=executor, find_links=links, hints=overrides.hints
+            path,
+            settings.cache,
+            executor=executor,
+            find_links=links,
+            hints=overrides.hints,
+            also=earlier.also_verified if earlier and is_plain else (),
         )
     if _is_what_if(wheel, report, overrides, executor):
         log.info("not recorded: the flags hold the wheel to something other than its provenance")
@@ -174,14 +191,16 @@ def _verify(path: Path, settings: Settings, overrides: Overrides, gpu: bool) -> 
     except OSError as error:
         log.warning("the result cannot be recorded beside %s: %s", path, error.strerror)
         return VerifyResult(path, report, needs_gpu=gpu)
+    if earlier and earlier.passed and not statement.passed:
+        log.info("if it is published, `wheelfactory publish %s` records this on the index", path)
     # The statement keeps an earlier result from a GPU, which must not answer for this machine's.
     return VerifyResult(path, report if gpu else statement, recorded=True, needs_gpu=gpu)
 
 
-def _smoke_test_alone(path: Path, overrides: Overrides) -> Report | None:
+def _smoke_test_alone(path: Path, statement: Statement, overrides: Overrides) -> Report | None:
     """None if the other checks have to be run too."""
-    statement, executor = read_statement(path), overrides.executor
-    if not statement or overrides.hints.overrides or (executor and executor.image):
+    executor = overrides.executor
+    if overrides.hints.overrides or (executor and executor.image):
         return None
     python = _python_of(executor.venv if executor else None)
     return checking.verify_on_gpu(statement, path, python, overrides.hints)

@@ -80,4 +80,6 @@ def _verified(statement: "Statement | None") -> str:
     if not statement:
         return "no statement beside it is about these bytes"
     verdict = "passed" if statement.passed else "FAILED"
+    if statement.emulated:
+        verdict += " under emulation"
     return f"{verdict}, {statement.verified_at}; smoke test {statement.check('smoke-test').status}"

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wheelfactory.cli.common import add_settings_flags, print_json, settings_from
+from wheelfactory.cli.signing_flags import add_trust_flag
 from wheelfactory.urls import redact
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL")
     parser.add_argument("--gpu", action="store_true", help="fail unless the smoke test passes here")
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
+    add_trust_flag(parser)
     add_target_flags(parser)
     add_settings_flags(parser)
 
@@ -87,7 +89,8 @@ def show(result: "VerifyResult", json: bool) -> None:
     if not (report := result.report):
         return
     if not json:
-        print(f"{report.wheel}: {'passed' if report.passed else 'FAILED'}")
+        verdict = "passed" if report.passed else "FAILED"
+        print(f"{report.wheel}: {verdict}{', under emulation' if report.emulated else ''}")
         for check in report.checks:
             print(f"  {check.name:11} {check.status:14} {check.summary}".rstrip())
             for finding in check.findings:
@@ -102,7 +105,9 @@ def as_json(result: "VerifyResult") -> dict[str, Any]:
     if not (report := result.report):
         error = redact(str(result.error))
         return {"wheel": result.wheel.name, "passed": False, "gpu-passed": False, "error": error}
-    found = report.model_dump(mode="json", include={"wheel", "sha256", "target", "checks"})
+    found = report.model_dump(
+        mode="json", include={"wheel", "sha256", "target", "checks", "emulated"}
+    )
     return {**found, "passed": report.passed, "gpu-passed": report.gpu_passed}
 
 

@@ -11,7 +11,7 @@ from wheelfactory.environments import probe
 from wheelfactory.spec.documents import Model
 from wheelfactory.spec.provenance import Provenance
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, Target
-from wheelfactory.wheels import infer, manylinux
+from wheelfactory.wheels import infer, manylinux, stable_abi
 from wheelfactory.wheels.archive import Wheel, read_wheel, refusing_corruption
 from wheelfactory.wheels.binaries import Binary, gpu_code_of, unpack_binaries
 from wheelfactory.wheels.checks import symbols
@@ -149,8 +149,14 @@ def _framework_misfits(subject: Subject, used: dict[str, str | None]) -> Iterato
     for name, version in used.items():
         if not (here := subject.target.framework(name)):
             yield f"it needs {name}, which is not installed"
-        elif version and Framework(name=name, version=version).tag != here.tag:
+        elif version and not _fits(subject.wheel, Framework(name=name, version=version), here):
             yield f"it was built for {name} {version}, and {here.version} is installed"
+
+
+def _fits(wheel: Wheel, built_for: Framework, here: Framework) -> bool:
+    if built_for.tag == here.tag:
+        return True
+    return stable_abi.is_declared(wheel) and stable_abi.serves(built_for, here)
 
 
 def _ask_loader(subject: Subject, python: Path, folder: Path) -> Verdict:

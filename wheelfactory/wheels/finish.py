@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from wheelfactory.spec.label import Label
 from wheelfactory.spec.provenance import Provenance
 from wheelfactory.spec.target import Target
-from wheelfactory.wheels import libraries, manylinux, programs, repair
+from wheelfactory.wheels import libraries, manylinux, programs, repair, stable_abi
 from wheelfactory.wheels.archive import PROVENANCE_FILE, Wheel, read_wheel
 from wheelfactory.wheels.binaries import Binary, unpack_binaries
 from wheelfactory.wheels.relabel import Content, labelled_version, relabel
@@ -57,7 +57,7 @@ def finish(
             out_dir,
             label,
             platform=_platform(wheel, binaries, target),
-            requirements=_requirements(wheel, provenance),
+            requirements=_requirements(wheel, binaries, provenance),
             changes={**draft.changes, **_records(wheel, binaries, label, provenance)},
             executables=draft.executables(),
             compress=True,
@@ -107,9 +107,14 @@ def _platform(wheel: Wheel, binaries: Sequence[Binary], target: Target) -> str:
     return manylinux.platform_tag(binaries, target.machine, target.glibc)
 
 
-def _requirements(wheel: Wheel, provenance: Provenance) -> list[str]:
+def _requirements(wheel: Wheel, binaries: Sequence[Binary], provenance: Provenance) -> list[str]:
     """What verification installs beside the wheel, a user's installer must install too."""
-    ours = [framework.requirement for framework in provenance.target.frameworks]
+    ours = []
+    for framework in provenance.target.frameworks:
+        if framework.name == "torch" and stable_abi.qualifies(wheel, binaries, provenance.target):
+            ours.append(stable_abi.requirement(framework))
+        else:
+            ours.append(framework.requirement)
     ours += provenance.expect.requires
     added = [line for line in ours if Requirement(line) not in wheel.requirements]
     return [*added, *wheel.metadata.get_all("Requires-Dist", [])]

@@ -51,6 +51,13 @@ class Report(Model):
         """No check failed, and none but the smoke test was left to run."""
         return not self._blocking
 
+    def covers(self, target: Target) -> bool:
+        """Whether the wheel was loaded and imported on that Python, beside those frameworks."""
+        if not self.target:
+            return True
+        tried = (self.target, *self.also_verified)
+        return any((each.python, each.channel) == (target.python, target.channel) for each in tried)
+
     @property
     def gpu_passed(self) -> bool:
         return self.check(SMOKE_TEST).status == "passed"
@@ -89,6 +96,24 @@ def judged(name: str, findings: Iterable[Finding], summary: str = "") -> Check:
     failed = any(not finding.warning for finding in found)
     return Check(
         name=name, status="failed" if failed else "passed", summary=summary, findings=found
+    )
+
+
+def combined(first: Check, second: Check, where: str) -> Check:
+    """One check on two targets, of which `where` names the second. The worse result counts."""
+    worst_first: tuple[Status, ...] = ("failed", "not run", "passed", "not applicable")
+    if second.status == "not applicable":
+        return first
+    news = [each for each in second.findings if each not in first.findings]
+    placed = [each.model_copy(update={"what": f"with {where}: {each.what}"}) for each in news]
+    summary = f"{first.summary}; also with {where}"
+    if second.status == "not run":
+        summary += f", where it was not run: {second.summary}"
+    return Check(
+        name=first.name,
+        status=min(first.status, second.status, key=worst_first.index),
+        summary=summary,
+        findings=(*first.findings, *placed),
     )
 
 

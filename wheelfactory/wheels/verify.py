@@ -30,7 +30,7 @@ from wheelfactory.wheels.infer import Hints, accepts_python
 from wheelfactory.wheels.loading import Loader
 from wheelfactory.wheels.overrides import image_executor
 from wheelfactory.wheels.relabel import relabel
-from wheelfactory.wheels.report import CHECKS, SMOKE_TEST, Check, Report, fault, judged
+from wheelfactory.wheels.report import CHECKS, SMOKE_TEST, Check, Report, combined, fault, judged
 from wheelfactory.wheels.runtime import clean_runtime, current_runtime
 from wheelfactory.wheels.statement import Statement, read_statement, write_statement
 from wheelfactory.wheels.subject import Subject, examine, with_exact_frameworks
@@ -70,11 +70,13 @@ def verify(
     find_links: Sequence[Path] = (),
     gpu: bool = True,
     hints: Hints = Hints(),  # noqa: B008
+    also: Sequence[Target] = (),
     place: Executor | None = None,
 ) -> Report:
     """Run every check. Nothing is written beside the wheel.
 
     The smoke test runs if this machine has a GPU that the wheel is for, unless `gpu` is false.
+    `also` are other targets that the wheel claims to serve: it is loaded and imported on each.
     `place` is an older name of `executor`.
     """
     opened = read_wheel(wheel)
@@ -88,10 +90,49 @@ def verify(
         static = [contents.check(subject), platform.check(subject), gpu_code.check(subject)]
         checks = [*static, *load_checks(subject, environments), sound.result()]
         checks.append(_smoke(subject, environments, checks, probe.gpus() if gpu else ()))
-    checks.sort(key=lambda check: CHECKS.index(check.name))
-    return Report(
-        wheel=wheel.name, sha256=sha256.result(), target=subject.target, checks=tuple(checks)
-    )
+        checks.sort(key=lambda check: CHECKS.index(check.name))
+        report = Report(
+            wheel=wheel.name,
+            sha256=sha256.result(),
+            target=subject.target,
+            emulated=subject.target.is_foreign,
+            checks=tuple(checks),
+        )
+        for target in also:
+            report = _extended(
+                report, target, load_checks(replace(subject, target=target), environments)
+            )
+    return report
+
+
+def verify_also(wheel: Path, target: Target, environments: Environments) -> Statement:
+    """Load and import a verified wheel on another target that it serves, and record the result.
+
+    A failure there is the wheel's: it would be installed where it does not work.
+    """
+    cache = environments.cache
+    statement = read_statement(wheel, cache)
+    if statement and statement.covers(target):
+        return statement
+    with refusing_corruption(wheel), cache.scratch() as folder:
+        subject = examine(read_wheel(wheel), folder, Hints())
+        checks = load_checks(replace(subject, target=target), environments)
+    with cache.lock(["statement", str(wheel.resolve())]):  # Other targets are tried meanwhile.
+        if not (statement := read_statement(wheel, cache)):
+            raise CheckError(f"{wheel} changed while it was being verified", "Run again.")
+        return write_statement(wheel, _extended(statement, target, checks))
+
+
+def _extended(report: Report, target: Target, checks: Sequence[Check]) -> Report:
+    frameworks = [f"{each.name} {each.version}" for each in target.frameworks]
+    where = ", ".join([*frameworks, f"Python {target.python}"])
+    others = {check.name: check for check in checks}
+    merged = [
+        combined(check, others[check.name], where) if check.name in others else check
+        for check in report.checks
+    ]
+    also = (*report.also_verified, target)
+    return report.model_copy(update={"checks": tuple(merged), "also_verified": also})
 
 
 def verify_on_gpu(statement: Statement, wheel: Path, python: Path, hints: Hints) -> Report | None:
@@ -107,7 +148,9 @@ def verify_on_gpu(statement: Statement, wheel: Path, python: Path, hints: Hints)
     with tempfile.TemporaryDirectory(prefix="wheelfactory-") as name:
         subject = examine(read_wheel(wheel), Path(name, "binaries"), hints)
         if not (result := smoke.obstacle(subject, gpus := probe.gpus())):
-            if not _is_target(probe.probe(str(python)).target, subject):
+            here = probe.probe(str(python)).target
+            targets = (subject.target, *statement.also_verified)
+            if not any(_is_target(here, subject.wheel, target) for target in targets):
                 return None
             with current_runtime(subject.wheel, python) as runtime:
                 result = smoke.check(subject, runtime, Path(name), gpus)
@@ -121,7 +164,8 @@ def ensure_verified(
     statement = read_statement(wheel)
     if not statement or not statement.passed:
         executor = default_executor(read_wheel(wheel), settings or Settings())
-        report = verify(wheel, cache, executor=executor, find_links=[wheel.parent])
+        also = statement.also_verified if statement else ()
+        report = verify(wheel, cache, executor=executor, find_links=[wheel.parent], also=also)
         statement = write_statement(wheel, report)
     if not statement.passed:
         raise CheckError(f"{wheel.name} did not pass verification", statement.failures)
@@ -184,10 +228,10 @@ def _installable(subject: Subject, folder: Path) -> Wheel:
     return read_wheel(relabel(wheel, folder, Label(wheel.version.local or ""), requirements=kept))
 
 
-def _is_target(environment: Target, subject: Subject) -> bool:
+def _is_target(environment: Target, wheel: Wheel, target: Target) -> bool:
     have = {framework.tag for framework in environment.frameworks}
-    want = {framework.tag for framework in subject.target.frameworks}
-    return want <= have and accepts_python(subject.wheel, environment.python)
+    want = {framework.tag for framework in target.frameworks}
+    return want <= have and accepts_python(wheel, environment.python)
 
 
 def _not_run(why: str) -> list[Check]:

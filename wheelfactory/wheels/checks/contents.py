@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from packaging.requirements import Requirement
 
-from wheelfactory.wheels import layout, libraries, rpath
+from wheelfactory.wheels import layout, libraries, rpath, stable_abi
 from wheelfactory.wheels.archive import installed_path, open_zip
 from wheelfactory.wheels.binaries import INITIALISERS, gpu_code_of
 from wheelfactory.wheels.infer import linked_frameworks, pinned_framework
@@ -228,12 +228,15 @@ def _states_needs(subject: Subject) -> Iterator[Finding]:
                 "Patch the project so that it requires a name and a version.",
                 warning=requirement not in subject.active_requirements,
             )
+    is_stable = stable_abi.qualifies(wheel, subject.binaries, subject.target)
     for framework in wheel.provenance.target.frameworks if wheel.provenance else ():
+        if framework.name == "torch" and is_stable and stable_abi.is_declared(wheel):
+            continue
         if Requirement(framework.requirement) not in wheel.requirements:
             what = f"METADATA lacks Requires-Dist: {framework.requirement}"
             yield fault(what, "it was edited after the build", "Build it again.")
     for name in [] if wheel.provenance else linked_frameworks(subject.binaries):
-        if not pinned_framework(wheel, name):
+        if not pinned_framework(wheel, name) and not (name == "torch" and is_stable):
             what = f"it links {name}, but does not require one version of it"
             yield fault(
                 what, "pip will put it beside a version it cannot load with", ADOPT, warning=True

@@ -1,22 +1,24 @@
 """The way of one wheel: source, environment, compile, label, verify, wheelhouse."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from wheelfactory import files
-from wheelfactory.ci.summary import ci_run_id
-from wheelfactory.compiler import build_environment, failures
-from wheelfactory.compiler.compile import Compiler, UnmetRequirements
+from packaging.utils import canonicalize_name
+
+from wheelfactory.compiler import attempts, failures, plain
+from wheelfactory.compiler.compile import Compiler
 from wheelfactory.environments import builders
-from wheelfactory.environments.sandbox import Executor
-from wheelfactory.errors import BuildError, CheckError, WheelfactoryError
+from wheelfactory.errors import CheckError
+from wheelfactory.planning.review import review
 from wheelfactory.progress import Task
 from wheelfactory.sources.tree import source_tree
+from wheelfactory.spec.actor import ci_run_id
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.provenance import SourceRecord
 from wheelfactory.spec.settings import Settings
+from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.finish import finish
 from wheelfactory.wheels.preflight import preflight
 from wheelfactory.wheels.report import Report
@@ -36,20 +38,23 @@ class Pipeline:
         cache, out = self.settings.cache, self.settings.out
         task.step("source")
         tree, source = self.source(build, task)
+        if build.provenance.built_against and not build.find_links:
+            build = replace(build, find_links=tuple(requirements()))
         with cache.scratch() as folder:
             wheel = self.make(build, tree, source, folder, task)
             with failures.keeping(build, out, wheel=wheel):
-                links = [out, *requirements()]
+                folders = requirements()
+                links = [*folders, out]
+                build = replace(build, needed=_only_versions(folders))
                 task.step("verify")
                 report = self.check(build, wheel, links, task)
                 for warning in report.warnings:
                     task.warn(warning)
                 if not report.passed:
                     raise CheckError(f"the wheel failed verification:\n{report.failures}")
-                facts = {"ci-run": ci_run_id(), "seconds": round(task.seconds)}
-                admitted = admit(
-                    wheel, report, out, {k: v for k, v in facts.items() if v is not None}
-                )
+                if self.settings.plain:
+                    plain.set_aside(wheel, out, task)
+                admitted = admit(wheel, report, out, _run_facts(build, task))
         failures.forget(build, out, cache)
         return admitted
 
@@ -64,59 +69,69 @@ class Pipeline:
         self, build: Build, tree: Path, source: SourceRecord, folder: Path, task: Task
     ) -> Path:
         """The labelled wheel, in `folder`. On a cluster, this and `check` run on nodes."""
+        out = self.settings.out
         task.step("environment")
         executor, clean_executor = builders.choose(build, self.settings, task.say)
         if first := [build.fill(line) for line in build.config.check_first]:
             preflight(first, build.target, self.settings.cache, clean_executor)
-        with self._compiled(build, tree, executor, task) as (raw, environment):
+        with (
+            attempts.compiled(self.compiler, build, tree, executor, task, out) as made,
+            failures.keeping(build, out, wheel=made.path),
+        ):
             task.step("label")
-            made = {"source": source, "builder": environment.record}
-            provenance = build.provenance.model_copy(update=made)
-            with failures.keeping(build, self.settings.out, wheel=raw):
-                return finish(
-                    raw, folder, build.label, provenance, library_path=environment.libraries
-                )
+            environment = made.environment
+            expect = build.provenance.expect.model_copy(update={"requires": review(build, made)})
+            build = build.updated(source=source, builder=environment.record, expect=expect)
+            provenance = build.provenance.for_wheel()
+            return finish(
+                made.path, folder, build.label, provenance, library_path=environment.libraries
+            )
 
     def check(
         self, build: Build, wheel: Path, links: Sequence[Path], task: Task, gpu: bool = True
     ) -> Report:
         _, executor = builders.choose(build, self.settings, lambda _: None)
+        if build.needed or build.locked:
+            constraints, overrides = _pins(build, wheel, links)
+            executor = replace(executor, constraints=constraints, overrides=overrides)
         return verify(wheel, self.settings.cache, executor=executor, find_links=links, gpu=gpu)
 
     def log(self, build: Build) -> Path:
         return failures.log_path(build, self.settings.out)
 
-    @contextlib.contextmanager
-    def _compiled(
-        self, build: Build, tree: Path, executor: Executor, task: Task
-    ) -> Iterator[tuple[Path, build_environment.BuildEnvironment]]:
-        """If the backend asks for more build requirements, start again with them, and remember."""
-        compiler, out = self.compiler, self.settings.out
-        known = (
-            self.settings.cache.folder("lookups")
-            / f"requires-{files.digest(_identity(build))[:20]}"
-        )
-        more = known.read_text().splitlines() if known.exists() else []
-        while not compiler.cancelled.is_set():
-            with build_environment.prepare(
-                build, tree, executor, compiler.store, compiler.cores, more
-            ) as environment:
-                task.step("compile")
-                self.log(build).parent.mkdir(parents=True, exist_ok=True)
-                try:
-                    raw = compiler.compile(build, environment, self.log(build), task)
-                except WheelfactoryError as error:
-                    if isinstance(error, UnmetRequirements) and {*error.requirements} - {*more}:
-                        task.say(error.cause)
-                        more += error.requirements
-                        files.write(known, "\n".join(more))
-                        continue
-                    with failures.keeping(build, out, environment=environment):
-                        raise
-                yield raw, environment
-                return
-        raise BuildError("interrupted")
+
+def _run_facts(build: Build, task: Task) -> dict[str, object]:
+    """What differs between two runs that give the same wheel."""
+    facts = {
+        "ci-run": ci_run_id(),
+        "ref": build.provenance.source.ref,
+        "seconds": round(task.seconds),
+    }
+    return {name: value for name, value in facts.items() if value is not None}
 
 
-def _identity(build: Build) -> list[object]:
-    return [build.provenance.digest, build.target.python]
+def _only_versions(folders: Sequence[Path]) -> tuple[str, ...]:
+    """The names of the wheels in `folders` that have no rival of the same project."""
+    names = [path.name for folder in folders for path in folder.glob("*.whl")]
+    projects = Counter(name.partition("-")[0] for name in names)
+    return tuple(sorted(name for name in names if projects[name.partition("-")[0]] == 1))
+
+
+def _pins(
+    build: Build, wheel: Path, links: Sequence[Path]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Constraints and overrides, so that a wheel is verified beside ours and the lock's packages.
+
+    A requirement such as `dep @ git+URL` would fetch the source again: only an override stops it.
+    """
+    offered = {path.name: path for folder in links for path in folder.glob("*.whl")}
+    ours = [read_wheel(offered[name]) for name in build.needed if name in offered]
+    by_url = {
+        canonicalize_name(requirement.name)
+        for each in (read_wheel(wheel), *ours)
+        for requirement in each.requirements
+        if requirement.url
+    }
+    pins = {each.name: f"{each.name}=={each.version}" for each in ours}
+    overrides = tuple(pin for name, pin in pins.items() if name in by_url)
+    return (*build.locked, *pins.values()), overrides

@@ -5,17 +5,21 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
+from packaging.utils import parse_wheel_filename
 
 from wheelfactory import files
+from wheelfactory.compiler import failures
 from wheelfactory.compiler.compile import Compiler
+from wheelfactory.compiler.diagnosis import Misjudged
 from wheelfactory.compiler.scheduler import Scheduler
 from wheelfactory.compiler.store import Store
 from wheelfactory.environments import machine
 from wheelfactory.errors import BuildError, WheelfactoryError
 from wheelfactory.indexes import open_index
 from wheelfactory.pipeline import Pipeline
-from wheelfactory.planning.plan import Item, in_order, in_wheelhouse
+from wheelfactory.planning import guesses
+from wheelfactory.planning.existing import in_wheelhouse
+from wheelfactory.planning.plan import Item, in_order, plan_again
 from wheelfactory.progress import OnProgress, Progress, Task, duration
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.settings import Settings
@@ -23,6 +27,10 @@ from wheelfactory.spec.settings import Settings
 log = logging.getLogger(__name__)
 
 BUILD_OVERHEAD = 2**29  # What a build holds outside its compiles: setup.py with torch imported.
+
+
+class NeedsFailed(BuildError):
+    """A build cannot go on, because there is no wheel of something that it needs."""
 
 
 def builds_at_once(settings: Settings) -> int:
@@ -35,7 +43,7 @@ def local_pipeline(settings: Settings, builds: int = 1) -> Pipeline:
     budget = settings.memory or machine.memory()
     budget = max(budget // 2, budget - min(builds, builds_at_once(settings)) * BUILD_OVERHEAD)
     scheduler = Scheduler(settings.jobs or machine.cores(), budget)
-    store = Store(settings.cache, settings.cache_size, settings.cache_remote)
+    store = Store(settings.cache, settings.cache_size, settings.cache_remote, plain=settings.plain)
     return Pipeline(settings, Compiler(scheduler, store))
 
 
@@ -53,7 +61,7 @@ def run(
     with runner.progress.shown(), ThreadPoolExecutor(at_once or builds_at_once(settings)) as pool:
         try:
             for item in todo:
-                runner.futures[id(item)] = pool.submit(runner.attempt, item)
+                runner.futures[item.key] = pool.submit(runner.attempt, item)
             return [runner.result(item) for item in items]
         except BaseException:
             runner.pipeline.compiler.cancelled.set()
@@ -69,32 +77,27 @@ class _Runner:
         pipeline: Pipeline,
         on_progress: OnProgress | None,
     ) -> None:
-        self.items, self.settings, self.pipeline = items, settings, pipeline
+        self.items = {item.key: item for item in items}
+        self.settings = settings
+        self.pipeline = pipeline
         self.progress = Progress(on_progress)
-        self.futures: dict[int, Future[Item]] = {}
+        self.futures: dict[str, Future[Item]] = {}
 
     def result(self, item: Item) -> Item:
-        return self.futures[id(item)].result() if id(item) in self.futures else item
+        """Builds start in order, so what one waits for is running or done."""
+        return self.futures[item.key].result() if item.key in self.futures else item
 
     def attempt(self, item: Item) -> Item:
-        build = item.build
-        assert build
-        if wheel := self._shared_wheel(build):
+        assert item.build
+        if wheel := self._shared_wheel(item.build):
             return replace(item, status="in wheelhouse", wheel=wheel)
-        with self.progress.task(build.title) as task:
-            try:
-                wheel = self.pipeline.run(build, task, lambda: self._requirements(build))
-                item = replace(item, status="built", wheel=wheel)
-            except (WheelfactoryError, OSError) as error:
-                code = getattr(error, "exit_code", 1)
-                item = replace(item, status="failed", reason=str(error), exit_code=code)
+        with self.progress.task(item.title) as task:
+            item = self._build(item, task)
             counts = task.stats.counts() if task.stats else None
             if not self.pipeline.compiler.cancelled.is_set():
-                if item.reason:
-                    log.error("[%s] %s", task.title, item.reason)
-                else:
-                    task.say(_summary(task, counts))
-            log_file = self.pipeline.log(build)
+                _report(item, task, counts)
+            assert item.build
+            log_file = self.pipeline.log(item.build)
             return replace(
                 item,
                 seconds=task.seconds,
@@ -102,44 +105,96 @@ class _Runner:
                 log=log_file if log_file.exists() else None,
             )
 
+    def _build(self, item: Item, task: Task) -> Item:
+        """A guess that the build shows to be wrong is corrected, and the build starts again."""
+        try:
+            while item.build and item.status == "to build":
+                try:
+                    wheel = self._run_pipeline(item, item.build, task)
+                    item = replace(item, status="built", wheel=wheel, reason="")
+                except Misjudged as error:
+                    item = self._corrected(item, item.build, error, task)
+        except NeedsFailed as error:
+            return replace(item, status="skipped", reason=error.cause, exit_code=error.exit_code)
+        except (WheelfactoryError, OSError) as error:
+            code = getattr(error, "exit_code", 1)
+            return replace(item, status="failed", reason=str(error), exit_code=code)
+        return item
+
+    def _run_pipeline(self, item: Item, build: Build, task: Task) -> Path:
+        with self.settings.cache.scratch() as folder:
+            if build.provenance.built_against:
+                pins = self._gather(item, folder)
+                build = replace(build, find_links=(folder,), constraints=build.constraints + pins)
+
+            def requirements() -> list[Path]:
+                return [folder] if self._gather(item, folder) else []
+
+            # What is needed only at run time is waited for after the compile, unless it has failed.
+            self._require_none_failed(item)
+            return self.pipeline.run(build, task, requirements)
+
+    def _corrected(self, item: Item, build: Build, error: Misjudged, task: Task) -> Item:
+        if not build.drafted:
+            raise error
+        task.say(f"{error.cause}; planning it again")
+        guesses.learn(build, error.uses, self.settings.cache)
+        corrected = plan_again(item, self.settings)
+        if corrected.key == item.key:
+            raise error
+        failures.forget(build, self.settings.out, self.settings.cache)
+        task.title = corrected.title
+        return corrected
+
     def _shared_wheel(self, build: Build) -> Path | None:
         """An abi3 wheel is built once, for the oldest Python."""
+        oldest = None
         if build.config.abi3:
-            oldest = next(
-                i for i in in_order(self.items) if i.build and i.build.family == build.family
-            )
-            if oldest.build is not build:
-                self.result(oldest)
-        return in_wheelhouse(build, self.settings.out)
+            family = (i for i in self.items.values() if i.build and i.build.family == build.family)
+            oldest = in_order(list(family))[0]
+        if oldest and oldest.build is not build:
+            self.result(oldest)
+        elif self.settings.plain:
+            return None
+        return in_wheelhouse(build, self.settings.out, self.settings.cache)
 
-    def _requirements(self, build: Build) -> list[Path]:
-        """Wait for the recipes that `build` needs, and fetch those that are only on the index."""
-        folders = []
-        for item in self.items:
-            other = item.build
-            if not other or other.recipe.names().isdisjoint(
-                map(canonicalize_name, build.config.needs)
-            ):
-                continue
-            if (other.target.python, other.target.channel) != (
-                build.target.python,
-                build.target.channel,
-            ):
-                continue
-            if (done := self.result(item)).status == "failed":
-                raise BuildError(f"it needs {item.title}, which failed")
-            if done.status == "on index" and done.wheel:
-                index, folder = (
-                    open_index(None, self.settings),
-                    self.settings.cache.folder("downloads"),
-                )
-                listed = index.files(other.distribution, other.target.channel)
-                index.download(next(f for f in listed if f.filename == done.wheel.name), folder)
-                folders.append(folder)
-        return folders
+    def _require_none_failed(self, item: Item) -> None:
+        for key in item.needs:
+            if key in self.items and (key not in self.futures or self.futures[key].done()):
+                _require_wheel(self.result(self.items[key]))
+
+    def _gather(self, item: Item, folder: Path) -> tuple[str, ...]:
+        """Wait for the wheels that `item` needs, and link them in `folder`. Returns their pins."""
+        pins = []
+        for key in filter(self.items.__contains__, item.needs):
+            done = self.result(self.items[key])
+            wheel = _require_wheel(done)
+            if done.status == "on index" and done.build:
+                wheel = self._download(done.build, wheel.name)
+            if not (folder / wheel.name).exists():
+                (folder / wheel.name).symlink_to(wheel.resolve())
+            name, version, _, _ = parse_wheel_filename(wheel.name)
+            pins.append(f"{name}=={version}")
+        return tuple(pins)
+
+    def _download(self, build: Build, name: str) -> Path:
+        index = open_index(None, self.settings)
+        for file in index.files(build.distribution, build.target.channel):
+            if file.filename == name:
+                return index.download(file, self.settings.cache.folder("downloads"))
+        raise BuildError(f"{name} has left {index} since the plan was made", "Run again.")
 
 
-def _summary(task: Task, counts: dict[str, int] | None) -> str:
-    text = f"built in {duration(task.seconds)}"
-    cached = "; compiler cache: {hits} hits, {misses} misses, {uncacheable} uncacheable"
-    return text + (cached.format(**counts) if counts else "")
+def _require_wheel(needed: Item) -> Path:
+    if not needed.wheel:
+        outcome = "failed" if needed.status == "failed" else "was not built"
+        raise NeedsFailed(f"it needs {needed.title}, which {outcome}")
+    return needed.wheel
+
+
+def _report(item: Item, task: Task, counts: dict[str, int] | None) -> None:
+    if item.exit_code:
+        log.error("[%s] %s", task.title, item.reason)
+    elif item.status == "built":
+        cached = "; compiler cache: {hits} hits, {misses} misses, {uncacheable} uncacheable"
+        task.say(f"built in {duration(task.seconds)}" + (cached.format(**counts) if counts else ""))

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import shlex
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelfactory import files
-from wheelfactory.compiler import inside
+from wheelfactory.compiler import crates, gpu_stand_in, inside
 from wheelfactory.compiler.launcher_config import launcher_config
 from wheelfactory.compiler.store import Store
 from wheelfactory.compiler.variables import variables
@@ -46,7 +47,7 @@ class BuildEnvironment:
     sandbox: Sandbox
     python: Path
     env: dict[str, str]
-    path: list[str]  # To go before the place's own PATH.
+    path: list[str]  # To go before the sandbox's own PATH.
     sockets: Path  # On this machine.
     record: BuilderRecord
     libraries: tuple[Path, ...]  # Folders of this machine with libraries that a wheel may bundle.
@@ -67,22 +68,20 @@ def prepare(
     executor: Executor,
     objects: Store,
     jobs: int,
-    more: Sequence[str] = (),
     keep_in: Path | None = None,
 ) -> Iterator[BuildEnvironment]:
-    """`more` are build requirements that the project's backend asked for.
-
-    The folder is removed afterwards, unless it is the caller's own, `keep_in`.
-    """
+    """The folder is removed afterwards, unless it is the caller's own, `keep_in`."""
     cache = objects.cache
     with contextlib.ExitStack() as stack:
         folder = keep_in or stack.enter_context(cache.scratch())
         # A socket's path can have only about 100 characters.
         sockets = stack.enter_context(tempfile.TemporaryDirectory(prefix="wf", dir="/tmp"))
         sandbox = Sandbox(executor, cache, folder)
-        tools = _toolchain(build, sandbox)
-        installer = Installer(build.target, cache, executor.torch_index)
-        locked = _lock(build, installer, executor, [*_declared_requires(build, tree), *more])
+        project = tree / build.config.subdirectory
+        has_rust = crates.uses_rust(project) or "rust" in build.supplied.conda
+        tools = _toolchain(build, sandbox, has_rust)
+        installer = Installer(build.target, cache, executor.torch_index, build.find_links)
+        locked = _lock(build, installer, executor, _declared_requires(build, project))
         if keep_in:
             installer.install(locked, folder / "site")
         else:
@@ -96,8 +95,13 @@ def prepare(
         sandbox.mount("inside", Path(inside.__file__).parent)
         _stand_in(sandbox, python, tools)
         launcher = launcher_config(build, sandbox, tools, tree, objects.relayed)
+        # Kernels that we only guessed at may never be compiled, which a rehearsal shows at once.
+        launcher["rehearse"] = build.drafted and build.provenance.expect.gpu_code
         (folder / "build.json").write_text(json.dumps(launcher))
         env = {**python.env, **objects.mount(sandbox, launcher["namespace"])}
+        env |= _stand_in_gpu(build, sandbox, python)
+        if has_rust:
+            env |= crates.provide(tree, sandbox)
         env |= variables(build, sandbox, python, jobs)
         known = {"compilers": tools.versions, "conda": tools.pins, "python": python.pins}
         record = build.provenance.builder.model_copy(update={**known, "requirements": locked})
@@ -107,12 +111,15 @@ def prepare(
         )
 
 
-def _toolchain(build: Build, sandbox: Sandbox) -> Toolchain:
+def _toolchain(build: Build, sandbox: Sandbox, has_rust: bool) -> Toolchain:
     (sandbox.folder / "bin").mkdir()
     record, config = build.provenance.builder, build.config
     if record.toolchain == "system":
         return toolchain.from_system(sandbox, build.target)
-    specs = toolchain.conda_specs(build.target, config.gcc, config.conda_packages)
+    packages = [*config.conda_packages, *build.supplied.conda]
+    if has_rust:
+        packages.append("rust")
+    specs = toolchain.conda_specs(build.target, config.gcc, list(dict.fromkeys(packages)))
     return toolchain.from_conda(
         sandbox, build.target, record.conda or _dated(specs, build, sandbox)
     )
@@ -128,9 +135,9 @@ def _dated(specs: Sequence[str], build: Build, sandbox: Sandbox) -> Sequence[str
     return conda.as_of(build.conda_date, specs, build.target.machine, sandbox.cache)
 
 
-def _declared_requires(build: Build, tree: Path) -> list[str]:
+def _declared_requires(build: Build, project: Path) -> list[str]:
     """pyproject.toml's build requirements, but the framework, which the target has chosen."""
-    path = tree / build.config.subdirectory / "pyproject.toml"
+    path = project / "pyproject.toml"
     if not build.config.project_requires or not path.is_file():
         return []
     chosen = {name for each in build.target.frameworks for name in (each.name, each.package)}
@@ -139,45 +146,69 @@ def _declared_requires(build: Build, tree: Path) -> list[str]:
 
 
 def _lock(
-    build: Build, installer: Installer, executor: Executor, more: Sequence[str]
+    build: Build, installer: Installer, executor: Executor, declared: Sequence[str]
 ) -> tuple[str, ...]:
     if recorded := build.provenance.builder.requirements:
         return recorded
-    no_ninja = ["ninja"] * (build.provenance.builder.toolchain == "system")
-    wanted = ["build", *no_ninja, *map(build.fill, build.config.requires), *more]
+    wanted = ["build"]
+    if build.provenance.builder.toolchain == "system":
+        wanted.append("ninja")  # conda-forge's toolchain has its own.
+    wanted += [*map(build.fill, build.config.requires), *declared, *build.supplied.requires]
     locked = venv.lock(installer, executor, wanted, build.constraints)
     if build.pinned:
-        lines = map(Requirement, build.constraints)
-        exact = {
-            str(canonicalize_name(r.name))
-            for r in lines
-            if re.match(r"==[^*,]+$", str(r.specifier))
-        }
-        # One lock cannot hold several frameworks. Each is exact, and brings its own packages.
-        exact |= {
-            line.partition("==")[0]
-            for line in venv.lock(installer, executor, [], build.constraints)
-        }
-        if floating := [line for line in locked if line.partition("==")[0] not in exact]:
-            raise InputError(
-                f"--mode pinned: no constraint pins {', '.join(floating)}",
-                "Run `wheelfactory bump`, or give these lines in a file with -c.",
-            )
+        _require_pins(build, installer, executor, locked)
     return locked
+
+
+def _require_pins(
+    build: Build, installer: Installer, executor: Executor, locked: Sequence[str]
+) -> None:
+    exact = {
+        str(canonicalize_name(each.name))
+        for each in map(Requirement, build.constraints)
+        if each.url or re.match(r"==[^*,]+$", str(each.specifier))
+    }
+    # One lock cannot hold several frameworks. Each is exact, and brings its own packages.
+    of_frameworks = venv.lock(installer, executor, [], build.constraints)
+    exact |= {Requirement(line).name for line in of_frameworks}
+    if floating := [line for line in locked if Requirement(line).name not in exact]:
+        raise InputError(
+            f"--mode pinned: no constraint pins {', '.join(floating)}",
+            "Run `wheelfactory bump`, or give these lines in a file with -c.",
+        )
+
+
+def _stand_in_gpu(build: Build, sandbox: Sandbox, python: Venv) -> dict[str, str]:
+    """Let the build find the target's GPUs. Returns the variable that names them."""
+    numbers = sorted({arch.number for arch in build.target.gpu_archs})
+    if not numbers:
+        return {}
+    module = "_wheelfactory_gpu"
+    shutil.copyfile(gpu_stand_in.__file__, sandbox.folder / f"site/{module}.py")
+    (sandbox.folder / f"site/{module}.pth").write_text(f"import {module}; {module}.install()\n")
+    command = [str(python.python), "-I", "-S", "-B", f"{python.site}/{module}.py"]
+    _write_script(sandbox.folder / "bin/nvidia-smi", command)
+    return {gpu_stand_in.GPUS: f"{build.target.cuda}:{','.join(map(str, numbers))}"}
+
+
+def _write_script(path: Path, command: Sequence[str]) -> None:
+    path.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+    path.chmod(0o755)
 
 
 def _entry(python: Path, root: Path, module: str) -> list[str]:
     code = f"import sys; sys.path.append({str(root)!r}); from inside.{module} import entry; entry()"
-    return [str(python), *(["-I", "-S", "-B"] if module != "agent" else []), "-c", code]
+    # Only the agent needs site-packages. The others start once for each compile, so start bare.
+    flags = [] if module == "agent" else ["-I", "-S", "-B"]
+    return [str(python), *flags, "-c", code]
 
 
 def _stand_in(sandbox: Sandbox, python: Venv, tools: Toolchain) -> None:
     """Our launcher under each compiler's name, and a CUDA_HOME whose nvcc is ours too."""
     scripts = {name: ["launcher", tool] for tool in tools.tools for name in ALIASES[tool]}
     for name, (module, *args) in {**scripts, "gate": ["gate"]}.items():
-        command = shlex.join([*_entry(python.python, sandbox.root, module), *args])
-        (sandbox.folder / "bin" / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-        (sandbox.folder / "bin" / name).chmod(0o755)
+        command = [*_entry(python.python, sandbox.root, module), *args]
+        _write_script(sandbox.folder / "bin" / name, command)
     if tools.cuda:
         home, programs = sandbox.folder / "cuda", Path(tools.tools["nvcc"]).parent
         (home / "bin").mkdir(parents=True)

@@ -1,7 +1,6 @@
 """Run a prepared build to its raw wheel."""
 
 import contextlib
-import email
 import subprocess
 import threading
 import zipfile
@@ -9,22 +8,29 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
-from packaging.version import Version
-
-from wheelfactory.compiler import logs
+from wheelfactory.compiler import omissions
 from wheelfactory.compiler.build_environment import BuildEnvironment
+from wheelfactory.compiler.confirm import confirm_metadata
 from wheelfactory.compiler.history import History
+from wheelfactory.compiler.logs import Log
 from wheelfactory.compiler.scheduler import Scheduler
 from wheelfactory.compiler.session import Elsewhere, Session
 from wheelfactory.compiler.store import Store
-from wheelfactory.errors import BuildError, InputError
+from wheelfactory.errors import BuildError
 from wheelfactory.progress import Task
 from wheelfactory.spec.build import Build
+from wheelfactory.spec.core_metadata import parse_metadata
 
 Farm = Callable[[Build, BuildEnvironment], contextlib.AbstractContextManager[Elsewhere]]
 """Offers other machines to one build, for as long as the context lasts."""
+
+
+class BackendFailed(BuildError):
+    """The project's own build went wrong. Its log has the cause."""
+
+
+class _MetadataKept(BuildError):
+    """Stops a build of which no more is wanted."""
 
 
 class UnmetRequirements(BuildError):
@@ -47,18 +53,31 @@ class Compiler:
     def cores(self) -> int:
         return self.farm_cores or self.scheduler.cores
 
-    def compile(self, build: Build, environment: BuildEnvironment, log: Path, task: Task) -> Path:
-        with self.session(build, environment, task) as session, log.open("w") as output:
+    def compile(
+        self,
+        build: Build,
+        environment: BuildEnvironment,
+        log: Path,
+        task: Task,
+        metadata_only: bool = False,
+    ) -> Path:
+        """The raw wheel. With `metadata_only`, only METADATA, if the backend can make that."""
+        folder = environment.sandbox.folder
+        metadata = folder / "METADATA" if metadata_only else None
+        with self.session(build, environment, task, metadata) as session, log.open("w") as output:
             task.watch(session.stats, self.cores)
             with environment.sandbox.command(
                 environment.entry("agent"), environment.env
             ) as command:
-                code = self._wait(command, output.fileno(), session)
+                code = self._wait(build, environment, command, output.fileno(), session)
+        if metadata and metadata.exists():
+            return metadata
         if session.error and (code or session.stopped.is_set()):
             raise session.error
-        wheels = list(environment.sandbox.folder.glob("dist/*.whl"))
+        wheels = list(folder.glob("dist/*.whl"))
         if code or len(wheels) != 1:
-            raise BuildError(f"the build failed:\n{logs.first_error(log)}")
+            raise BackendFailed("the build failed")
+        _check_omissions(build, folder / "src", wheels[0], session, log, task)
         if session.stats.nvcc_never_cached():
             task.warn("no nvcc call could be cached; each build will compile every kernel again")
         if not environment.sandbox.executor.isolates(environment.sandbox.cache):
@@ -68,21 +87,33 @@ class Compiler:
         return wheels[0]
 
     @contextlib.contextmanager
-    def session(self, build: Build, environment: BuildEnvironment, task: Task) -> Iterator[Session]:
-        """Answer the launchers of one build."""
+    def session(
+        self, build: Build, environment: BuildEnvironment, task: Task, metadata: Path | None = None
+    ) -> Iterator[Session]:
+        """Answer the compiler wrappers of one build. With `metadata`, write it there and stop."""
+
+        def confirm(text: str, unmet: list[str]) -> None:
+            _confirm(build, text, unmet, metadata)
+
         history = History.of(build, self.store.cache)
         with contextlib.ExitStack() as stack:
             elsewhere = stack.enter_context(self.farm(build, environment)) if self.farm else None
-            session = Session(
-                self.scheduler, history, lambda *said: _confirm(build, *said), elsewhere
-            )
+            session = Session(self.scheduler, history, confirm, elsewhere)
             source, archs = environment.sandbox.folder / "src", len(build.target.gpu_archs)
             session.stats.foreseen = history.foresee(source, build.left_out(), archs)
             stack.enter_context(session.listening(environment.sockets / "scheduler"))
             stack.enter_context(self.store.relay(environment.sockets / "remote", task.warn))
             yield session
 
-    def _wait(self, command: list[str], log: int, session: Session) -> int:
+    def _wait(
+        self,
+        build: Build,
+        environment: BuildEnvironment,
+        command: list[str],
+        log: int,
+        session: Session,
+    ) -> int:
+        project = environment.sandbox.folder / "src" / build.config.subdirectory
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
         )
@@ -91,28 +122,60 @@ class Compiler:
                 return process.wait(0.2)
             if self.cancelled.is_set():
                 session.stop(BuildError("interrupted"))
+            if build.provenance.expect.gpu_code and (seen := _skips_its_kernels(session)):
+                session.stop(omissions.nvcc_not_called(project, seen))
 
 
-def _confirm(build: Build, text: str, unmet: list[str]) -> None:
-    """Hold what the project says of its wheel against the plan, before anything is compiled."""
+def _confirm(build: Build, text: str, unmet: list[str], keep_in: Path | None) -> None:
+    """Nothing is compiled until this returns. `text` is empty if the backend could not tell."""
     if unmet:
         error = UnmetRequirements(f"the build also requires {', '.join(unmet)}")
         error.requirements = unmet
         raise error
-    if not text:
+    if text and keep_in:
+        keep_in.write_text(text)
+        raise _MetadataKept("only the metadata was wanted")
+    if text:
+        confirm_metadata(build, parse_metadata(text))
+
+
+def _skips_its_kernels(session: Session) -> int | None:
+    """If the rehearsal shows that nvcc will never be called, how many files it saw."""
+    if not (rehearsal := getattr(session, "rehearsal", None)):
+        return None
+    completed, compiles = rehearsal
+    # A file outside the source is a probe, whose pretended result may have misled the build.
+    is_certain = completed and not any(path.startswith("..") for path, _ in compiles)
+    calls_nvcc = any(is_nvcc for _, is_nvcc in compiles)
+    calls_nvcc = calls_nvcc or any(file.cuda for file in list(session.stats.files.values()))
+    return len(compiles) if is_certain and not calls_nvcc else None
+
+
+def _check_omissions(
+    build: Build, source: Path, wheel: Path, session: Session, log: Path, task: Task
+) -> None:
+    """A build can succeed though part of it did not compile, or was never tried."""
+    with zipfile.ZipFile(wheel) as archive:
+        members = archive.namelist()
+    seen = list(session.stats.files.values())
+    failed = [file.name for file in seen if not file.outcome and not file.name.startswith("..")]
+    skipped = Log.read(log).skipped_extensions()
+    has_binaries = any(".so" in Path(name).suffixes for name in members)
+    # A recipe that lists its binaries has said which of them matter.
+    if (skipped or (failed and not has_binaries)) and not build.config.binaries:
+        raise BackendFailed(
+            f"{', '.join(skipped or failed[:3])} did not compile, and the build left it out",
+            "To go without it, give the project a recipe whose `binaries` lists the others.",
+        )
+    if skipped:
+        task.warn(f"{', '.join(skipped)} did not compile, and the build left it out; see {log}")
+    if not build.drafted:
         return
-    metadata = email.message_from_string(text)
-    name, version = canonicalize_name(metadata["Name"]), Version(metadata["Version"]).public
-    if build.config.distribution and name != build.distribution:
-        fix = "Check the source, or the recipe's `distribution`."
-        raise InputError(f"this source builds {name}, not {build.distribution}", fix)
-    if build.version and Version(version) != Version(build.version):
-        fix = "Check the recipe's `version-file`, and variables that change the version."
-        raise InputError(f"this source builds version {version}, not {build.version}", fix)
-    pythons = SpecifierSet(metadata["Requires-Python"] or "")
-    if not any(f"{build.target.python}.{patch}" in pythons for patch in (0, 99)):
-        cause = f"{name} {version} needs Python {pythons}, not {build.target.python}"
-        raise InputError(cause, "Change --python.")
+    project = source / build.config.subdirectory
+    if build.provenance.expect.gpu_code and not has_binaries:
+        raise omissions.nvcc_not_called(project, len(seen))
+    for warning in omissions.warnings(project, [file.name for file in seen], members):
+        task.warn(warning)
 
 
 def _check_that_it_compiled(build: Build, wheel: Path, session: Session) -> None:

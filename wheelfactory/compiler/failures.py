@@ -50,8 +50,9 @@ def keeping(
         failure = Failure(provenance=provenance, builder=build.builder, venv=build.venv)
         files.write(folder / "build.json", failure.model_dump_json())
         notes = [error.fix, f"Log: {folder / 'build.log'}"]
-        notes += [f"Wheel: {shutil.copy(wheel, folder)}"] if wheel else []
-        notes += [f"To look inside: wheelfactory shell {build.slug}"]
+        if wheel:
+            notes.append(f"Wheel: {shutil.copy(wheel, folder)}")
+        notes.append(f"To look inside: wheelfactory shell {build.slug}")
         raise type(error)(error.cause, "\n".join(filter(None, notes))) from error
 
 

@@ -1,41 +1,66 @@
 """The environment variables that a project's build sees."""
 
-import os
-import re
-from pathlib import Path
-
 from wheelfactory.compiler.launcher_config import wheel_headers
 from wheelfactory.environments.sandbox import Sandbox
 from wheelfactory.environments.venv import Venv
 from wheelfactory.spec.build import Build
+from wheelfactory.spec.outside_files import paths_in
 
 EARLIEST_ZIP_TIME = 315532800
 
 
 def variables(build: Build, sandbox: Sandbox, python: Venv, jobs: int) -> dict[str, str]:
     """Ours, then the recipe's, then the user's."""
-    root, source = sandbox.root, build.provenance.source
+    root = sandbox.root
     # The scheduler decides what runs. The more files it is shown, the better it can order them.
     width = str(max(32, 2 * jobs))
-    env = {"CC": f"{root}/bin/cc", "CXX": f"{root}/bin/c++", "TORCH_NO_COMPILER_WRAPPER": "1"}
-    env |= {"MAX_JOBS": width, "CMAKE_BUILD_PARALLEL_LEVEL": width, "PYTHONUNBUFFERED": "1"}
-    env |= {"SOURCE_DATE_EPOCH": str(max(source.commit_time, EARLIEST_ZIP_TIME))}
-    env |= {"PYTHONHASHSEED": "0", "GIT_CEILING_DIRECTORIES": f"{root}:{root}/trial"}
     # setuptools would compress on one core what labelling then compresses on all of them.
     (sandbox.folder / "setuptools.cfg").write_text("[bdist_wheel]\ncompression = stored\n")
-    env |= {"DIST_EXTRA_CONFIG": f"{root}/setuptools.cfg"}
-    env |= {"VIRTUAL_ENV": f"{root}/env", "PIP_NO_INDEX": "1"}
+    env = {
+        "CC": f"{root}/bin/cc",
+        "CXX": f"{root}/bin/c++",
+        "TORCH_NO_COMPILER_WRAPPER": "1",
+        "MAX_JOBS": width,
+        "CMAKE_BUILD_PARALLEL_LEVEL": width,
+        "PYTHONUNBUFFERED": "1",
+        "SOURCE_DATE_EPOCH": str(max(build.provenance.source.commit_time, EARLIEST_ZIP_TIME)),
+        "PYTHONHASHSEED": "0",
+        "GIT_CEILING_DIRECTORIES": f"{root}:{root}/trial",
+        "DIST_EXTRA_CONFIG": f"{root}/setuptools.cfg",
+        "VIRTUAL_ENV": f"{root}/env",
+        "PIP_NO_INDEX": "1",
+    }
+    if build.config.conda_packages:
+        env["PKG_CONFIG_PATH"] = f"{root}/toolchain/lib/pkgconfig:{root}/toolchain/share/pkgconfig"
     if build.target.cuda:
-        env |= dict.fromkeys(["CUDA_HOME", "CUDA_PATH", "CUDAToolkit_ROOT"], f"{root}/cuda")
-        env |= {"CUDACXX": f"{root}/cuda/bin/nvcc", "CMAKE_LIBRARY_PATH": f"{root}/links"}
-        env |= {"CMAKE_INCLUDE_PATH": ":".join(wheel_headers(sandbox))}
-        env |= {"TORCH_CUDA_ARCH_LIST": "{archs-dotted}", "CUDAARCHS": "{archs}"}
+        env |= _cuda_variables(build, sandbox)
     for option, value in build.omitted():
-        env |= {k.replace("{value}", value.upper()): v for k, v in option.omitted_env.items()}
+        for name, setting in option.omitted_env.items():
+            env[name.replace("{value}", value.upper())] = setting
+    env |= build.config.env
+
     paths = {"source": root / "src", "site": python.site, "toolchain": root / "toolchain"}
-    env = {key: build.fill(value, **paths) for key, value in {**env, **build.config.env}.items()}
-    for value in build.provenance.env.values():  # Such as --env MPI_HOME=/sw/mpi.
-        is_path = re.match(r"/(?!dev/|proc/)[^/]+/.", value) and os.path.exists(value)
-        if is_path and not sandbox.executor.engine:
-            sandbox.share(Path(value))
+    env = {name: build.fill(value, **paths) for name, value in env.items()}
+    if not sandbox.executor.engine:
+        for value in build.provenance.env.values():
+            for path in paths_in(value):
+                sandbox.share(path)
     return env | build.provenance.env
+
+
+def _cuda_variables(build: Build, sandbox: Sandbox) -> dict[str, str]:
+    root = sandbox.root
+    env = {
+        "CUDA_HOME": f"{root}/cuda",
+        "CUDA_PATH": f"{root}/cuda",
+        "CUDAToolkit_ROOT": f"{root}/cuda",
+        "CUDACXX": f"{root}/cuda/bin/nvcc",
+        "CMAKE_LIBRARY_PATH": f"{root}/links",
+        "CMAKE_INCLUDE_PATH": ":".join(wheel_headers(sandbox)),
+        # torch refuses a family's form, 10.0f. The compiler wrapper puts it back.
+        "TORCH_CUDA_ARCH_LIST": build.fill("{archs-dotted}").replace("f", ""),
+        "CUDAARCHS": build.fill("{archs}"),
+    }
+    if build.provenance.expect.gpu_code:
+        env["FORCE_CUDA"] = "1"  # The switch that torchvision began, and that many copied.
+    return env

@@ -1,18 +1,50 @@
-"""A recipe for a project that has none, from what its files show."""
+"""A recipe for a project that has none, from what its files show and what else is known.
+
+The keys of a draft are inputs of the digest. So a new guess must apply only to projects that
+could not be built rightly without it, or it renames wheels that users have.
+"""
 
 import re
+from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from wheelfactory.compiler.omissions import EXTENSION, kernel_files, read_source
 from wheelfactory.errors import InputError
-from wheelfactory.spec.pyproject import Pyproject, parse_pyproject
+from wheelfactory.planning.build_files import BuildFiles
+from wheelfactory.spec.core_metadata import parse_metadata
 
-CUDA_SIGNS = (
+REVISION = 2  # Drafts are cached. Raise this with each change to them.
+KERNEL_SIGNS = (
     r"\.cu\b|CUDAExtension|\bnvcc\b|LANGUAGES[^)]*\bCUDA\b|enable_language\(CUDA|CUDAToolkit"
 )
-BUILD_FILES = ("setup.py", "CMakeLists.txt", "meson.build", "Makefile", "pyproject.toml")
-EXTENSION = r"Extension\(\s*(?:name\s*=\s*)?(?:[\"']([\w.]+)[\"'])?"
+TOOLKIT_SIGNS = r"CUDAExtension|CUDAToolkit|CUDA_HOME"
+TRACES = {
+    "torch": r"torch\b|\bATen/|\bc10\b|\(Torch\b",
+    "jax": r"\bjax(lib)?\b",
+    "cuda": r"(?i:\bnvcc\b|\bcuda|cuda\b|_cuda_)|\.cu\b",
+}
+SWITCH = re.compile(
+    r"""(?i:env)\w*(?:\.get)?\s*[(\[]\s*["']
+        (?P<name>(?:[A-Z0-9]+_)*(?:(?:FORCE|WITH|USE|ENABLE|BUILD)_CUDA(?:_EXT\w*|_OPS)?|CUDA_EXT))
+        ["']\s*(?:,\s*(?:default\s*=\s*)?["']?(?P<default>\w*)["']?\s*)?[)\]]
+        (?:\s*==\s*["'](?P<compared>\w+)["'])?""",
+    re.VERBOSE,
+)
+CMAKE_SWITCH = r'(?im)^\s*option\s*\(\s*((?:\w+_)?CUDA)\s+"[^"]*"\s*(?:OFF|FALSE|NO)?\s*\)'
+NEGATIVE = r"(^|_)(NO|SKIP|DISABLE|WITHOUT|ONLY|STATIC|SYSTEM|TESTS?|EXAMPLES?)_"
+TRUE_WORDS = ("1", "on", "true", "yes", "y")
 VERSION_KEY = r"""(?m)(?:^|[(,])\s*version\s*=\s*["'](\d[\w.]*)["']\s*(?:[,)]|$)"""
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """What is known of a project beside its files. `asked` and `seen` hold torch, jax or cuda."""
+
+    asked: tuple[str, ...] = ()  # By a flag, which applies unless the source has no trace of it.
+    seen: tuple[str, ...] = ()  # In use, in an earlier build.
+    given_variables: tuple[str, ...] = ()  # With --env.
 
 
 def name_from(location: str) -> str:
@@ -21,30 +53,79 @@ def name_from(location: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-") or "project"
 
 
-def draft(tree: Path, location: str) -> dict[str, Any]:
+def draft(tree: Path, location: str, known: Knowledge = Knowledge()) -> dict[str, Any]:
     """The keys of a recipe.toml. Build requirements are left to the project's own backend."""
-    texts = {name: _text(tree / name) for name in BUILD_FILES}
-    if not texts["setup.py"] and not texts["pyproject.toml"]:
+    files = BuildFiles.read(tree)
+    if not files.setup and not files.top["pyproject.toml"]:
         raise InputError(
             f"{location} has no pyproject.toml or setup.py at its top",
-            "If the project is in a folder of it, write a recipe with `subdirectory`.",
+            "If the project is in a folder of it, write git+URL#subdirectory=FOLDER.",
         )
-    project = parse_pyproject(texts["pyproject.toml"])
-    declared = project.name
-    keys: dict[str, Any] = {"format": 1}
-    keys["name"] = name_from(declared or _name_in(texts["setup.py"]) or location)
-    keys |= {"distribution": declared} if declared else {}
-    keys |= {"frameworks": found} if (found := _frameworks(texts, project)) else {}
-    kernels = any(tree.rglob("*.cu")) and bool(re.search(CUDA_SIGNS, "\n".join(texts.values())))
-    if not kernels:
+    uses = {*known.seen, *(name for name in known.asked if files.mentions(TRACES[name]))}
+    frameworks = [name for name in ("torch", "jax") if name in uses or _builds_with(name, files)]
+    has_kernels = any(tree.rglob("*.cu")) and bool(re.search(KERNEL_SIGNS, files.text))
+    if "cuda" in known.asked and kernel_files(tree):
+        has_kernels = True
+        uses.add("cuda")
+
+    stated = parse_metadata(read_source(tree / "PKG-INFO"))["Name"]
+    name = files.pyproject.name or stated or _name_in(files.setup) or location
+    keys: dict[str, Any] = {"format": 1, "name": name_from(str(name))}
+    if files.pyproject.name:
+        keys["distribution"] = files.pyproject.name
+    if frameworks:
+        keys["frameworks"] = frameworks
+    top_text = "\n".join(files.top.values())
+    if not has_kernels:
         keys["gpu-code"] = False
-        if not re.search(r"CUDAExtension|CUDAToolkit|CUDA_HOME", "\n".join(texts.values())):
+        if "cuda" not in uses and not re.search(TOOLKIT_SIGNS, top_text):
             keys["uses-cuda"] = False
-    keys |= {"requires": ["setuptools", "wheel", "packaging"]} if texts["setup.py"] else {}
-    keys |= {"conda-packages": ["cmake"]} if texts["CMakeLists.txt"] else {}
-    if re.search(r"py[_-]limited[_-]api|py-api", "\n".join(texts.values())):
+    if files.setup:
+        keys["requires"] = ["setuptools", "wheel", "packaging"]
+    if files.top["CMakeLists.txt"]:
+        keys["conda-packages"] = ["cmake"]
+    if re.search(r"py[_-]limited[_-]api|py-api", top_text):
         keys["abi3"] = True
-    return keys | _known_traps(texts["setup.py"], found)
+
+    # Unless it is forced to build, such a setup.py fetches a release wheel.
+    env = dict(re.findall(r"(\w+_FORCE_BUILD)[\"'].*==\s*[\"'](\w+)[\"']", files.setup))
+    if has_kernels:
+        env |= _cuda_switches(files, known.given_variables)
+    if env:
+        keys["env"] = env
+    if "torch" in frameworks and "-std=c++17" in files.setup:  # torch's headers refuse it.
+        newer = {"-std=c++17": "-std=c++20"}
+        keys["rules"] = [{"when": {"torch": ">=2.14"}, "replace-flags": newer}]
+    return keys
+
+
+def _builds_with(framework: str, files: BuildFiles) -> bool:
+    """A framework that is only needed at run time does not count."""
+    required = {each.name for each in files.pyproject.requires}
+    code = files.setup + files.top["CMakeLists.txt"]
+    if re.search(rf"(?m)^\s*(from |import ([\w.]+, *)*){framework}\b", code):
+        return True
+    if framework == "jax":
+        return bool(required & {"jax", "jaxlib"})
+    return "torch" in required or "(Torch" in code or "torch.utils.cpp_extension" in files.text
+
+
+def _cuda_switches(files: BuildFiles, given: Collection[str]) -> dict[str, str]:
+    """The project's own switches for its kernels that are off unless they are set."""
+    env = {}
+    for match in SWITCH.finditer(files.text):
+        is_on = (match["default"] or "").lower() in TRUE_WORDS
+        # Every build of kernels has FORCE_CUDA=1.
+        if not is_on and match["name"] != "FORCE_CUDA" and not re.search(NEGATIVE, match["name"]):
+            compared = match["compared"] or ""
+            env[match["name"]] = compared if compared.lower() in TRUE_WORDS else "1"
+    if files.top["CMakeLists.txt"] or "cmake" in files.setup.lower():
+        options = {name for text in files.cmake_lists() for name in re.findall(CMAKE_SWITCH, text)}
+        python = files.setup + files.helpers + files.top["pyproject.toml"]
+        unset = [name for name in options if not re.search(rf"-D{name}\b|\b{name} *=", python)]
+        if flags := [f"-D{name}=ON" for name in sorted(unset) if not re.search(NEGATIVE, name)]:
+            env["CMAKE_ARGS"] = " ".join(flags)
+    return {name: value for name, value in env.items() if name not in given}
 
 
 def _name_in(setup: str) -> str | None:
@@ -55,54 +136,42 @@ def _name_in(setup: str) -> str | None:
     return given[1] if given else None
 
 
-def _known_traps(setup: str, frameworks: list[str]) -> dict[str, Any]:
-    keys: dict[str, Any] = {}
-    # Unless it is forced to build, such a setup.py fetches a release wheel.
-    if switches := re.findall(r"(\w+_FORCE_BUILD)[\"'].*==\s*[\"'](\w+)[\"']", setup):
-        keys["env"] = dict(switches)
-    if "torch" in frameworks and "-std=c++17" in setup:  # Which torch's headers refuse from 2.14.
-        newer = {"-std=c++17": "-std=c++20"}
-        keys["rules"] = [{"when": {"torch": ">=2.14"}, "replace-flags": newer}]
-    return keys
-
-
-def draft_to_keep(tree: Path, location: str, git: str) -> dict[str, Any]:
+def draft_to_keep(
+    tree: Path,
+    location: str,
+    git: str | None,
+    known: Knowledge = Knowledge(),
+) -> dict[str, Any]:
     """A draft with guesses too, which its author can correct: the version's place, the binary."""
-    keys = draft(tree, location)
-    tables: dict[str, Any] = {key: keys.pop(key) for key in ("env", "rules") if key in keys}
-    extensions = re.findall(EXTENSION, _text(tree / "setup.py"))
-    # Of several extensions, some are usually optional.
-    module = extensions[0] if len(extensions) == 1 else ""
-    only = {"binaries": [f"{module.replace('.', '/')}.*so"]} if module else {}
-    return {**keys, "git": git, **_version_keys(tree, keys["name"]), **only, **tables}
+    keys = draft(tree, location, known)
+    if git:
+        keys["git"] = git
+    keys |= _version_keys(tree, keys["name"])
+    extensions = EXTENSION.findall(read_source(tree / "setup.py"))
+    if len(extensions) == 1 and extensions[0]:  # Of several, some are usually optional.
+        keys["binaries"] = [f"{extensions[0].replace('.', '/')}.*so"]
+    return keys
 
 
 def _version_keys(tree: Path, name: str) -> dict[str, str]:
     """Only a version that is written out, since a wrong guess would stop every build."""
     module = name.replace("-", "_")
     for file in ("pyproject.toml", "setup.py"):
-        if len(re.findall(VERSION_KEY, _text(tree / file))) == 1:
+        if len(re.findall(VERSION_KEY, read_source(tree / file))) == 1:
             return {"version-file": file, "version-pattern": VERSION_KEY}
     for file in (f"{module}/__init__.py", f"src/{module}/__init__.py"):
-        if re.search(r"(?m)^__version__\s*=\s*[\"']\d[\w.]*[\"']$", _text(tree / file)):
+        if re.search(r"(?m)^__version__\s*=\s*[\"']\d[\w.]*[\"']$", read_source(tree / file)):
             return {"version-file": file}
     return {}
 
 
-def _text(path: Path) -> str:
-    return path.read_text(errors="replace") if path.is_file() else ""
-
-
-def _frameworks(texts: dict[str, str], project: Pyproject) -> list[str]:
-    """Those that the build itself uses. One that is only needed at run time does not count."""
-    required = {each.name for each in project.requires}
-    code = texts["setup.py"] + texts["CMakeLists.txt"]
-    found = {
-        "torch": "torch" in required or _imports(code, "torch") or "(Torch" in code,
-        "jax": required & {"jax", "jaxlib"} or _imports(code, "jax"),
-    }
-    return [name for name, used in found.items() if used]
-
-
-def _imports(code: str, module: str) -> bool:
-    return bool(re.search(rf"(?m)^\s*(from |import ([\w.]+, *)*){module}\b", code))
+def absent_sources(tree: Path) -> list[str]:
+    """The files that setup.py names, if the tree has no native source and nothing to make one."""
+    setup = read_source(tree / "setup.py")
+    native = {".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".i", ".in", ".rs", ".f", ".f90"}
+    present = (path for path in tree.rglob("*") if path.name != "MANIFEST.in")
+    generates = re.search(r"""write|["']w[bt]?["']|cythonize|cffi|generat|\bcopy""", setup)
+    if generates or any(path.suffix in native for path in present):
+        return []
+    lists = re.findall(r"Extension\([^\[\]]*\[([^\[\]]*)\]", setup)
+    return re.findall(r"[\"']([\w./-]+\.(?:c|cc|cpp|cxx|cu))[\"']", " ".join(lists))

@@ -1,18 +1,26 @@
-"""Start a recipe's folder from a project."""
+"""Start a recipe's folder from a project, with all that its builds have taught us."""
 
+import contextlib
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-
-import tomlkit
+from typing import Any
 
 from wheelfactory import files
+from wheelfactory.compiler import attempts
 from wheelfactory.errors import InputError
+from wheelfactory.planning import guesses
 from wheelfactory.planning.drafts import draft_to_keep, name_from
+from wheelfactory.planning.packages import find_package
+from wheelfactory.planning.source import find_source, with_choices_of
 from wheelfactory.sources.git import is_url
-from wheelfactory.sources.resolve import resolve_git
 from wheelfactory.sources.tree import source_tree
+from wheelfactory.spec.matrix import Request
+from wheelfactory.spec.provenance import Additions, Provenance, SourceRecord
+from wheelfactory.spec.recipe import BuildConfig
 from wheelfactory.spec.settings import Settings
+from wheelfactory.wheels.archive import read_wheel
 
 HEADER = """\
 # Drafted by `wheelfactory recipes new`. Still to add: `imports`, the modules that must load, and
@@ -21,17 +29,81 @@ HEADER = """\
 
 
 def write_recipe(
-    location: str, name: str | None, ref: str | None, settings: Settings, say: Callable[[str], None]
+    target: str,
+    name: str | None,
+    ref: str | None,
+    settings: Settings,
+    say: Callable[[str], None] = lambda line: None,
 ) -> Path:
-    """Returns the new recipe.toml. One that is there is never replaced."""
-    source = resolve_git(location, settings.cache, ref=ref)
-    tree, _ = source_tree(source, settings.cache, say)
-    keys = draft_to_keep(tree, source.location, git=source.location)
-    keys["name"] = name_from(name) if name else keys["name"]
+    """`target` is as for `build`. Returns the new recipe.toml, and never replaces one."""
+    # The matrix's source and mode are about other packages.
+    unset = dict.fromkeys(("githash", "version", "source", "mode"))
+    settings = settings.model_copy(update={**unset, "ref": ref, "packages": (target,)})
+    package = find_package(target, settings, None)
+    if package.recipe and not package.location:
+        sdist = package.distribution or package.recipe.sdist or package.name
+        package = replace(package, distribution=sdist)
+    package = replace(package, recipe=None)
+    source = find_source(package, BuildConfig(), with_choices_of(package, settings), None)
+    tree = source_tree(source, settings.cache, say)[0] / package.subdirectory
+
+    known = guesses.knowledge_of(Request(settings, target), source, package.subdirectory)
+    last = _last_build(source, package.subdirectory, settings.out)
+    if last:
+        seen = [each.name for each in last.target.frameworks]
+        if last.target.cuda:
+            seen.append("cuda")
+        asked = (*known.asked, "cuda") if last.expect.gpu_code else known.asked
+        known = replace(known, seen=(*known.seen, *seen), asked=asked)
+    is_git = source.kind != "sdist"
+    keys = draft_to_keep(tree, source.location, source.location if is_git else None, known)
+    if not is_git:
+        keys["sdist"] = keys["name"] if package.location is None else source.location
+    if package.subdirectory:
+        keys["subdirectory"] = package.subdirectory
+        if "version-file" in keys:
+            keys["version-file"] = f"{package.subdirectory}/{keys['version-file']}"
+    if last:
+        _add_lessons(keys, last, attempts.recall(last, settings.cache))
+
+    if name:
+        keys["name"] = name_from(name)
     path: Path = settings.project / "recipes" / keys["name"] / "recipe.toml"
     if path.exists():
         raise InputError(f"{path} is already there", "Edit it, or choose another with --name.")
-    if not is_url(source.location):
+    if is_git and not is_url(source.location):
         keys["git"] = os.path.relpath(source.location, path.parent)
-    files.write(path, HEADER + tomlkit.dumps(keys))
+    files.write(path, HEADER + guesses.recipe_text(keys))
     return path
+
+
+def _last_build(source: SourceRecord, subdirectory: str, wheelhouse: Path) -> Provenance | None:
+    """Of this very source. Its wheel records what it took."""
+    for path in sorted(wheelhouse.glob("*.whl"), key=os.path.getmtime, reverse=True):
+        with contextlib.suppress(InputError):
+            made = read_wheel(path).provenance
+            if not made or made.subdirectory != subdirectory:
+                continue
+            if (made.source.commit, made.source.sha256) == (source.commit, source.sha256):
+                return made
+    return None
+
+
+def _add_lessons(keys: dict[str, Any], last: Provenance, supplied: Additions) -> None:
+    """What the user's flags added to that build, and what we supplied."""
+    packages = last.added.plus(supplied)
+    # NVIDIA's packages have other names and versions with another CUDA.
+    of_cuda = [line for line in packages.requires if line.startswith(("nvidia-", "cuda-"))]
+    lists = {
+        "requires": [line for line in packages.requires if line not in of_cuda],
+        "conda-packages": list(packages.conda),
+        "run-requires": [line for line in last.expect.requires if line in last.added.requires],
+    }
+    for key, more in lists.items():
+        if more:
+            keys[key] = list(dict.fromkeys([*keys.get(key, []), *more]))
+    if last.env:
+        keys["env"] = {**keys.get("env", {}), **last.env}
+    if of_cuda and last.target.cuda:
+        rule = {"when": {"cuda": f"=={last.target.cuda}"}, "requires": of_cuda}
+        keys["rules"] = [*keys.get("rules", []), rule]

@@ -1,20 +1,24 @@
-"""The builds of a run, and what is already there."""
+"""The builds of a run, what each of them needs, and what is already there."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelfactory.errors import InputError, WheelfactoryError
-from wheelfactory.indexes import Index, open_index
-from wheelfactory.planning.resolve import Resolver
-from wheelfactory.planning.target import Impossible
+from wheelfactory.environments.frameworks import Impossible
+from wheelfactory.errors import InputError, NotFound, WheelfactoryError
+from wheelfactory.planning.existing import Finder, broken_constraint
+from wheelfactory.planning.requirements import build_requirements, stated_metadata
+from wheelfactory.planning.resolve import Resolver, sealed
 from wheelfactory.spec.build import Build
+from wheelfactory.spec.core_metadata import requirements_of
+from wheelfactory.spec.for_model import require_model_options
 from wheelfactory.spec.matrix import Request, expand
 from wheelfactory.spec.settings import Settings
-from wheelfactory.wheels.statement import statement_path
 
 Status = Literal["to build", "built", "in wheelhouse", "on index", "skipped", "failed"]
 
@@ -32,10 +36,16 @@ class Item:
     seconds: float = 0
     counts: dict[str, int] | None = None
     log: Path | None = None
+    needs: tuple[str, ...] = ()  # The keys of the rows whose wheels it needs, directly or not.
 
     @property
     def title(self) -> str:
         return self.build.title if self.build else self.request.title
+
+    @property
+    def key(self) -> str:
+        """Rows with one key are one wheel."""
+        return self.build.slug if self.build else f"{self.title} {self.reason}"
 
     def to_json(self) -> dict[str, Any]:
         build = self.build
@@ -57,87 +67,182 @@ class Item:
 
 def plan(settings: Settings) -> list[Item]:
     """What cannot be built is an error when asked for alone, and a row in a matrix."""
-    requests, resolver = expand(settings), Resolver(settings)
-    for request in requests:
-        resolver.package(request)  # A misspelt name stops the whole run, before any of it starts.
-    index = open_index(None, settings) if settings.to or len(settings.indexes) < 2 else None
-    items: dict[str, Item] = {}
-    for request in requests:
-        for item in _resolved(request, resolver, alone=len(requests) == 1):
-            key = item.build.slug if item.build else f"{item.title} {item.reason}"
-            if key not in items:
-                items[key] = _located(item, settings, index)
-    if all(item.status == "skipped" for item in items.values()):
-        reasons = dict.fromkeys(item.reason for item in items.values())
+    requests = expand(settings)
+    planner = _Planner(settings, requests, is_project=False)
+    # A misspelt name stops the whole run, before any of it starts.
+    packages = [planner.resolver.package(request) for request in requests]
+    require_model_options([each.recipe for each in packages if each.recipe], settings.for_model)
+    items = planner.all_items()
+    if all(item.status == "skipped" for item in items):
+        reasons = dict.fromkeys(item.reason for item in items)
         raise InputError("no combination can be built: " + "; ".join(reasons))
-    return list(items.values())
+    return items
 
 
-def _resolved(
-    request: Request, resolver: Resolver, alone: bool, path: tuple[str, ...] = ()
-) -> Iterator[Item]:
-    try:
-        for variants in resolver.variant_sets(request):
-            build = resolver.resolve(request, variants)
-            if build.recipe.name in path:
-                raise InputError(
-                    f"recipes need one another: {', '.join(path)}", "Break the circle."
-                )
-            for name in build.config.needs:
-                yield from _resolved(
-                    _sibling(name, request, build), resolver, alone, (*path, build.recipe.name)
-                )
-            yield Item(request, "to build", build)
-    except WheelfactoryError as error:
-        if alone:
-            raise
-        if isinstance(error, Impossible):
-            yield Item(request, "skipped", reason=error.cause)
-        else:
-            yield Item(request, "failed", reason=str(error), exit_code=error.exit_code)
+def plan_requests(requests: Sequence[Request], settings: Settings) -> list[Item]:
+    """A project's plan. A request that cannot be built is a row, and raises nothing.
+
+    Where one request is a build requirement of another, the other is built against its wheel.
+    """
+    return _Planner(settings, requests, is_project=True).all_items()
+
+
+def plan_again(item: Item, settings: Settings) -> Item:
+    """After a build has corrected our guess. The source stays, even if its branch has moved."""
+    assert item.build
+    resolver = Resolver(settings, fixed_source=item.build.provenance.source)
+    [build] = resolver.builds(item.request)
+    build = sealed(build.updated(built_against=item.build.provenance.built_against), settings)
+    return _located(replace(item, build=build), Finder(settings), settings)
+
+
+class _Planner:
+    def __init__(self, settings: Settings, requests: Sequence[Request], is_project: bool) -> None:
+        self.resolver = Resolver(settings)
+        self._settings = settings
+        self._requests = requests
+        self._is_project = is_project
+        self._finder = Finder(settings)
+        self._items: dict[str, Item] = {}  # By key, each after those that it needs.
+        self._planned: dict[int, list[Item]] = {}  # By the request's position.
+
+    def all_items(self) -> list[Item]:
+        for position in range(len(self._requests)):
+            self._plan(position)
+        return list(self._items.values())
+
+    def _plan(self, position: int) -> list[Item]:
+        if position not in self._planned:
+            self._planned[position] = []  # Packages may require one another. That ends here.
+            self._planned[position] = list(self._rows(self._requests[position], ()))
+        return self._planned[position]
+
+    def _rows(self, request: Request, path: tuple[str, ...]) -> Iterator[Item]:
+        """`path` has the recipes whose `needs` led here."""
+        rows: list[Item] = []
+        try:
+            for build in self.resolver.builds(request):
+                rows.append(self._linked(request, build, path))
+        except WheelfactoryError as error:
+            if not self._is_project and (len(self._requests) == 1 or self._is_typo(request, error)):
+                raise
+            if isinstance(error, Impossible):
+                rows.append(Item(request, "skipped", reason=error.cause))
+            else:
+                rows.append(Item(request, "failed", reason=str(error), exit_code=error.exit_code))
+        for row in rows:
+            if row.key not in self._items or self._is_project:
+                row = _located(row, self._finder, self._settings)
+            yield self._items.setdefault(row.key, row)
+
+    def _is_typo(self, request: Request, error: WheelfactoryError) -> bool:
+        package = self.resolver.package(request)
+        return isinstance(error, NotFound) and not package.recipe and not package.location
+
+    def _linked(self, request: Request, build: Build, path: tuple[str, ...]) -> Item:
+        """Plan what a build needs first. What it is built against is one of its inputs."""
+        if build.recipe.name in path:
+            raise InputError(f"recipes need one another: {', '.join(path)}", "Break the circle.")
+        needed: list[Item] = []
+        for name in build.config.needs:
+            needed += self._rows(_sibling(name, request, build), (*path, build.recipe.name))
+
+        against = {}
+        if self._is_project or (build.drafted and len(self._settings.packages) > 1):
+            for requirement in build_requirements(build, self._settings.cache):
+                for row in self._providing(requirement.name, request):
+                    if _fits(row, requirement) and (self._is_project or _is_from_index(row)):
+                        needed.append(row)
+                        if row.build:
+                            against[row.build.distribution] = row.build.provenance.digest
+            for name in self._run_time_needs(request, build):
+                needed += self._providing(name, request)
+        if against:
+            build = sealed(build.updated(built_against=against), self._settings)
+        keys = [key for row in needed for key in (*row.needs, row.key)]
+        return Item(request, "to build", build, needs=tuple(dict.fromkeys(keys)))
+
+    def _run_time_needs(self, request: Request, build: Build) -> Sequence[str]:
+        if self._is_project:
+            return request.needs
+        source, cache = build.provenance.source, self._settings.cache
+        metadata = stated_metadata(source, build.config.subdirectory, cache)
+        return [each.name for each in requirements_of(metadata)]
+
+    def _providing(self, name: str, request: Request) -> Iterator[Item]:
+        """The rows of the other requests for that package, in the same cell of the matrix."""
+        for position, other in enumerate(self._requests):
+            if other is not request and other.cell == request.cell and self._names(other, name):
+                yield from self._plan(position)
+
+    def _names(self, request: Request, name: str) -> bool:
+        try:
+            package = self.resolver.package(request)
+        except WheelfactoryError:
+            return False  # Its own row will say why.
+        names = {package.distribution or package.name}
+        if package.recipe:
+            names |= package.recipe.names()
+        return canonicalize_name(name) in map(canonicalize_name, names)
+
+
+def _fits(row: Item, requirement: Requirement) -> bool:
+    version = row.build.version if row.build else None
+    return not version or requirement.specifier.contains(version, prereleases=True)
+
+
+def _is_from_index(row: Item) -> bool:
+    """Named as a requirement, and so in place of the index's own wheel, if there is one."""
+    return bool(row.build and row.build.wanted_name)
 
 
 def _sibling(name: str, request: Request, build: Build) -> Request:
     """A requirement that we build: its default source, for the same target."""
-    own = {"githash": None, "ref": None, "version": None, "source": None, "revision": 0}
-    settings = request.settings.model_copy(
-        update={**own, "packages": (name,), "patch": (), "option": {}, "framework": ()}
-    )
+    unset = ("githash", "ref", "version", "source")
+    empty = ("patch", "framework", "with_", "conda", "for_model")
+    update = {**dict.fromkeys(unset), **dict.fromkeys(empty, ()), "revision": 0, "option": {}}
     versions = {each.name: each.version for each in build.target.frameworks}
-    return replace(
-        request,
-        settings=settings,
-        package=name,
+    return Request(
+        request.settings.model_copy(update={**update, "packages": ()}),
+        name,
+        python=build.target.python,
         cuda=build.target.cuda,
         torch=versions.get("torch"),
         jax=versions.get("jax"),
+        platform=request.platform,
     )
 
 
-def in_wheelhouse(build: Build, folder: Path) -> Path | None:
-    wheels = (path for path in sorted(folder.glob("*.whl")) if build.is_made_by(path))
-    return next((path for path in wheels if statement_path(path).exists()), None)
-
-
-def _located(item: Item, settings: Settings, index: Index | None) -> Item:
-    if not (build := item.build):
+def _located(item: Item, finder: Finder, settings: Settings) -> Item:
+    """The row, with its wheel if there is one. One that breaks a constraint is superseded."""
+    build, reason = item.build, ""
+    if not build or settings.plain:
         return item
-    if wheel := in_wheelhouse(build, settings.out):
-        return replace(item, status="in wheelhouse", wheel=wheel)
-    channel = build.target.channel
-    if index and not (settings.offline and not index.simple_url(channel).startswith("file:")):
-        for file in index.files(build.distribution, channel):
-            if build.is_made_by(file.filename):
-                note = "yanked: --revision supersedes it" if file.yanked else ""
-                return replace(item, status="on index", wheel=Path(file.filename), reason=note)
-    return item
+    while found := finder.find(build):
+        if broken := broken_constraint(build, found.provenance):
+            reason = f"the next revision: the earlier wheel was built with {broken}"
+            build = sealed(build.updated(revision=build.provenance.revision + 1), settings)
+            continue
+        if not found.file:
+            return replace(item, status="in wheelhouse", build=found.build, wheel=found.path)
+        note = ""
+        if found.file.yanked or found.file.failed:
+            note = f"{'yanked' if found.file.yanked else 'it failed'}: --revision supersedes it"
+        wheel = Path(found.file.filename)
+        return replace(item, status="on index", build=found.build, wheel=wheel, reason=note)
+    return replace(item, build=build, reason=reason)
 
 
 def in_order(items: list[Item]) -> list[Item]:
     """Those to build: requirements first, and of a family the oldest Python first."""
     builds = [(item, item.build) for item in items if item.build and item.status == "to build"]
-    families = list(dict.fromkeys(build.family for _, build in builds))
-    builds.sort(
-        key=lambda pair: (families.index(pair[1].family), Version(pair[1].target.python_version))
-    )
-    return [item for item, _ in builds]
+    # `needs` is transitive, so a row has more of them than any row that it needs.
+    depth: dict[tuple[str, str], int] = {}
+    for item, build in builds:
+        depth[build.family] = max(depth.get(build.family, 0), len(item.needs))
+    families = sorted(depth, key=depth.__getitem__)
+
+    def position(pair: tuple[Item, Build]) -> tuple[int, Version]:
+        return families.index(pair[1].family), Version(pair[1].target.python_version)
+
+    return [item for item, _ in sorted(builds, key=position)]

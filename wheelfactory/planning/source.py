@@ -1,86 +1,128 @@
-"""Which recipe, and which exact source, a request means."""
+"""Which exact source a request means."""
 
+import difflib
 import re
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Sequence
 
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from wheelfactory import __version__
 from wheelfactory.cache import Cache
-from wheelfactory.errors import InputError, WheelfactoryError
+from wheelfactory.errors import InputError, NotFound
+from wheelfactory.planning.guesses import drafted_recipe
 from wheelfactory.planning.modes import resolve_entry
+from wheelfactory.planning.packages import Package, find_package
 from wheelfactory.sources.git import is_url
 from wheelfactory.sources.resolve import latest_release_tag, read_file, resolve_git, resolve_sdist
-from wheelfactory.spec.build import parse_recipe
+from wheelfactory.sources.sdist import is_archive
+from wheelfactory.spec.documents import suggestion
 from wheelfactory.spec.manifest import Manifest
 from wheelfactory.spec.provenance import SourceRecord
-from wheelfactory.spec.recipe import BuildConfig, Recipe, find_recipe, load_recipe
+from wheelfactory.spec.recipe import BuildConfig, all_recipes
 from wheelfactory.spec.settings import Settings
 
-
-@dataclass(frozen=True)
-class Package:
-    """What a TARGET names: a recipe, or else the place of a project that has none."""
-
-    name: str
-    recipe: Recipe | None = None
-    location: str | None = None
+__all__ = ["drafted_recipe", "find_package", "find_source", "source_version", "with_choices_of"]
 
 
-def find_package(word: str, settings: Settings, manifest: Manifest | None) -> Package:
-    path = Path(word).expanduser()
-    if word.endswith(".toml") and path.name != "pyproject.toml":
-        recipe = load_recipe(path)
-    elif is_url(word) or "/" in word or word.startswith((".", "~")):
-        is_project = any((path / name).exists() for name in ("pyproject.toml", "setup.py"))
-        if is_project or not (path / "recipe.toml").is_file():
-            return Package(word, location=word)
-        recipe = load_recipe(path)
-    else:
-        try:
-            recipe = find_recipe(word, settings.project)
-        except InputError as error:
-            listed = manifest and manifest.source(word)
-            if not error.cause.startswith("there is no recipe") or not (listed or path.exists()):
-                raise
-            return Package(word, location=None if listed else word)
-    return Package(recipe.name, recipe)
+def with_choices_of(package: Package, settings: Settings) -> Settings:
+    """The settings, with the version or the ref that the TARGET itself names.
+
+    It beats the settings file. A flag may narrow it, to one commit or one version, and no more.
+    """
+    if not (package.ref or package.specifier):
+        return settings
+    choices = ("githash", "ref", "version")
+    from_file = [key for key in choices if settings.origins.get(key, "").endswith(".toml")]
+    settings = settings.model_copy(update=dict.fromkeys(from_file))
+    if package.ref and (settings.version or settings.ref not in (None, package.ref)):
+        flag = "--version" if settings.version else "--ref"
+        raise InputError(f"@{package.ref} and {flag} both choose the source", "Give only one.")
+    if settings.version and not SpecifierSet(package.specifier).contains(settings.version, True):
+        raise InputError(f"--version {settings.version} is not {package.specifier}", "Give one.")
+    if settings.githash or settings.ref or settings.version:
+        return settings
+    return settings.model_copy(update={"ref": package.ref, "version": package.exact_version})
 
 
 def find_source(
-    package: Package, config: BuildConfig, settings: Settings, manifest: Manifest | None
+    package: Package,
+    config: BuildConfig,
+    settings: Settings,
+    manifest: Manifest | None,
+    hashes: Sequence[str] = (),
+    python: str | None = None,
 ) -> SourceRecord:
     """Flags first, then the manifest, then the mode. With none of them, the latest release."""
     cache, recipe = settings.cache, package.recipe
     upstream = recipe.git if recipe else None
     if upstream and recipe and recipe.folder and not is_url(upstream):
         upstream = str(recipe.folder / upstream)
+    given = settings.source or package.location
+    from_git = settings.githash or settings.ref
+    floats = not (from_git or settings.version)
+
     names = [package.name, *(recipe.aliases if recipe else ())]
     entry = manifest.source(*names) if manifest and not package.location else None
-    by_flag = settings.githash or settings.ref or settings.version or settings.source
-    if manifest and entry and not by_flag:
+    if manifest and entry and floats and not given:
         mode = settings.mode or ("nightly" if entry.floating else "pinned")
         name = next(name for name in names if manifest.source(name))
         return resolve_entry(name, manifest, mode, cache, upstream=upstream)
-    if settings.mode == "pinned" and not (settings.githash or settings.version):
+    if settings.mode == "pinned" and not _is_pinned(given, settings, hashes):
         fix = "Add it to manifest.toml and run `wheelfactory bump`, or pass --githash."
         raise InputError(f"--mode pinned: nothing pins the source of {package.name}", fix)
-    given = settings.source or package.location
-    floats = not (settings.githash or settings.ref or settings.version)
-    release = bool(settings.version) or (floats and not given and settings.mode != "nightly")
-    if release and config.sdist and not given:
-        return resolve_sdist(config.sdist, settings.version, cache)
-    if not (location := given or (entry and entry.url) or upstream):
+    if given and is_archive(given) and not from_git:
+        return resolve_sdist(given, None, cache, hashes=hashes)
+
+    location = given or (entry and entry.url) or upstream
+    sdist = config.sdist or (entry and entry.sdist)
+    if hashes or not (location or recipe):  # A hash can only be that of an index's file.
+        sdist = sdist or package.distribution or package.name
+    # A nightly is the default branch, if there is a repository and no release was asked for.
+    is_nightly = settings.mode == "nightly" and bool(location) and not package.specifier
+    is_release = bool(settings.version) or (floats and not given and not is_nightly)
+    if is_release and sdist and not given:
+        return _release(sdist, package, settings, hashes, python)
+    if not location:
         raise InputError(f"{package.name} has no git repository", "Pass --source or --version.")
     if settings.version:
         return _tagged(location, settings.version, cache)
     ref = settings.ref
-    if floats and (settings.mode == "stable" or (release and is_url(location))):
+    if floats and (settings.mode == "stable" or (is_release and is_url(location))):
         ref = _latest_tag(location, cache, required=settings.mode == "stable")
     return resolve_git(
         location, cache, githash=settings.githash, ref=ref, dirty=settings.dirty, upstream=upstream
     )
+
+
+def _is_pinned(location: str | None, settings: Settings, hashes: Sequence[str]) -> bool:
+    is_commit = re.fullmatch(r"[0-9a-fA-F]{40}", settings.ref or "")
+    has_hash = hashes or "#sha256=" in (location or "")
+    return bool(settings.githash or settings.version or is_commit or has_hash)
+
+
+def _release(
+    sdist: str, package: Package, settings: Settings, hashes: Sequence[str], python: str | None
+) -> SourceRecord:
+    specifier = "" if settings.version else package.specifier
+    if not package.recipe and not settings.version:
+        specifier = specifier or ">=0"  # As with pip, the newest that supports this Python.
+    try:
+        return resolve_sdist(
+            sdist,
+            settings.version,
+            settings.cache,
+            specifier=specifier,
+            hashes=hashes,
+            python=python if specifier else None,
+        )
+    except NotFound as error:
+        if package.recipe:
+            raise
+        names = [name for recipe in all_recipes(settings.project) for name in recipe.names()]
+        near = difflib.get_close_matches(canonicalize_name(sdist), names, n=1, cutoff=0.8)
+        fix = f"{suggestion(sdist, near)} {error.fix}" if near else error.fix
+        raise NotFound(error.cause, fix) from None
 
 
 def _latest_tag(location: str, cache: Cache, required: bool) -> str | None:
@@ -99,31 +141,8 @@ def _tagged(location: str, version: str, cache: Cache) -> SourceRecord:
         try:
             return resolve_git(location, cache, ref=tag)
         except InputError as error:
-            last: WheelfactoryError = error
+            last = error
     raise InputError(f"no tag for version {version} ({', '.join(tags)}): {last.cause}", last.fix)
-
-
-def drafted_recipe(source: SourceRecord, cache: Cache) -> str:
-    """The text of the recipe that a project without one is built by."""
-
-    def look() -> str:
-        import tomlkit
-
-        from wheelfactory.planning.drafts import draft
-        from wheelfactory.sources.tree import source_tree
-
-        tree, _ = source_tree(source, cache, lambda _: None)
-        return tomlkit.dumps(draft(tree, source.location))
-
-    key = [source.commit, source.sha256, [patch.sha256 for patch in source.patches], __version__]
-    return Cache(cache.root).remember("a drafted recipe", key, look)
-
-
-def recipe_for(package: Package, source: SourceRecord, cache: Cache) -> tuple[Recipe, str]:
-    if package.recipe:
-        return package.recipe, package.recipe.text
-    text = drafted_recipe(source, cache)
-    return parse_recipe(text, package.name), text
 
 
 def source_version(source: SourceRecord, config: BuildConfig, cache: Cache) -> str | None:

@@ -39,6 +39,7 @@ class Build:
     pinned: bool = False  # Whether `constraints` must pin every build requirement.
     conda_date: date | None = None  # Compilers and Python are the newest from before that day.
     find_links: tuple[Path, ...] = ()  # Folders with the wheels of ours that it is built against.
+    needed: tuple[str, ...] = ()  # The file names of the wheels of ours that it runs beside.
     locked: tuple[str, ...] = ()  # A project's versions, beside which the wheel is verified.
     drafted: bool = False  # Whether the recipe is our guess.
     wanted_name: str | None = None  # What the user asked for, which the wheel is held to.
@@ -160,6 +161,11 @@ class Build:
             for value in option.values:
                 if value not in self.options[name]:
                     yield option, value
+
+    def defines(self) -> list[str]:
+        """The macros that turn off what the options leave out."""
+        macros = (option.omitted_defines.get(value) for option, value in self.omitted())
+        return list(filter(None, macros))
 
     def left_out(self) -> list[str]:
         """Globs over the names of the source files that the options leave out."""

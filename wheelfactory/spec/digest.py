@@ -47,7 +47,7 @@ UNNOTICED_KEYS = {
     *("default_versions", "default_cuda", "default_archs", "base_image", "patches"),
     # They check a wheel or make it sooner, and leave no trace in its code.
     *("version_file", "version_pattern", "smoke_test", "check_first", "imports", "preload"),
-    "precompile",
+    *("precompile", "stand_in_headers"),
 }
 
 RELEASED_OPTIONS = {
@@ -128,10 +128,12 @@ def _option_effects(build: "Build") -> dict[str, object]:
     texts = repr([getattr(build.config, key) for key in RECIPE_KEYS])
     effects: dict[str, object] = {}
     for name, option in build.recipe.options.items():
-        if fingerprint(option) in RELEASED_OPTIONS:
-            continue
         chosen = build.options[name]
         omitted = sorted(set(option.values) - set(chosen))
+        if macros := [option.omitted_defines[v] for v in omitted if v in option.omitted_defines]:
+            effects[f"{name} defines"] = macros
+        if fingerprint(option) in RELEASED_OPTIONS:
+            continue
         if omitted and (option.leaves_out or option.omitted_env):
             effects[f"{name} omits"] = [omitted, option.leaves_out, option.omitted_env]
         if f"{{option.{name}}}" in texts:

@@ -33,6 +33,11 @@ class Request:
     locked: tuple[str, ...] = ()  # The lock's other packages, as constraints.
 
     @property
+    def cell(self) -> tuple[str | None, ...]:
+        """Requests of one cell are for one environment, whatever each package uses of it."""
+        return self.python, self.cuda, self.torch, self.jax, self.platform
+
+    @property
     def title(self) -> str:
         named = {"py": self.python, "cuda": self.cuda, "torch": self.torch, "jax": self.jax}
         words = [f"{name}{value}" for name, value in named.items() if value]
@@ -53,11 +58,7 @@ class Request:
 
 def expand(settings: Settings) -> list[Request]:
     """The product of the lists, less `exclude`, plus `include`."""
-    requests = [
-        request
-        for request in _product(settings)
-        if not any(_matches(rule, request) for rule in settings.exclude)
-    ]
+    requests = [request for request in _product(settings) if not is_excluded(request)]
     if settings.origins.get("packages") != "command line":
         for extra in settings.include:
             requests += _product(_with_include(settings, extra))
@@ -67,6 +68,10 @@ def expand(settings: Settings) -> list[Request]:
         fix = "Name a package, a git URL or a path, or set `packages` in wheelfactory.toml."
         raise InputError("there is nothing to build", fix)
     return requests
+
+
+def is_excluded(request: Request) -> bool:
+    return any(_matches(rule, request) for rule in request.settings.exclude)
 
 
 def _with_include(settings: Settings, extra: Selection) -> Settings:

@@ -1,0 +1,159 @@
+"""What to do about a build that failed: supply what it lacks, correct a guess, or tell the user."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from wheelfactory.compiler.logs import Lack, Log
+from wheelfactory.errors import BuildError
+from wheelfactory.spec.build import Build
+from wheelfactory.spec.core_metadata import parse_metadata, requirements_of
+from wheelfactory.spec.provenance import Additions
+from wheelfactory.spec.providers import Provider, find_provider
+
+FRAMEWORK_MODULES = {"torch": "torch", "jax": "jax", "jaxlib": "jax"}
+TORCH_HEADERS = ("torch/", "ATen/", "c10/")
+TORCH_LIBRARIES = ("c10", "torch", "torch_cpu", "torch_python", "Torch")
+CUDA_HEADERS = ("cuda.h", "cuda_", "cuda/", "cub/", "thrust/", "cuComplex.h", "driver_types.h")
+CUDA_LIBRARIES = ("cuda", "cudart", "cudart_static", "CUDA", "CUDAToolkit")
+
+
+class Misjudged(BuildError):
+    """The build uses something that its plan, and so its label, lacks.
+
+    A recipe that we guessed is corrected and planned again. A written one is for its author.
+    """
+
+    uses = ""  # torch, jax or cuda. A class attribute, so that it survives the trip from a node.
+
+
+class UsesTorch(Misjudged):
+    uses = "torch"
+
+
+class UsesJax(Misjudged):
+    uses = "jax"
+
+
+class UsesCuda(Misjudged):
+    uses = "cuda"
+
+
+def misjudged(uses: str, evidence: str) -> Misjudged:
+    if uses == "cuda":
+        fix = "Remove `uses-cuda = false` from the recipe."
+        return UsesCuda(f"the build uses CUDA: {evidence}", fix)
+    kind = UsesTorch if uses == "torch" else UsesJax
+    return kind(f"the build uses {uses}: {evidence}", f"Add {uses} to the recipe's `frameworks`.")
+
+
+def find_misjudged(log: Log, build: Build) -> Misjudged | None:
+    for lack in log.lacks():
+        framework = _framework_of(lack)
+        if framework and not build.target.framework(framework):
+            return misjudged(framework, f"it looked for {lack.name}")
+        if _is_cuda(lack) and not build.target.cuda:
+            return misjudged("cuda", f"it looked for {lack.name}")
+    if log.lacks_nvcc() and not build.target.cuda:
+        return misjudged("cuda", "it looked for nvcc")
+    return None
+
+
+def _framework_of(lack: Lack) -> str | None:
+    if lack.kind == "modules":
+        return FRAMEWORK_MODULES.get(lack.name)
+    if lack.kind == "headers" and lack.name.startswith(TORCH_HEADERS):
+        return "torch"
+    if lack.kind == "libraries" and lack.name in TORCH_LIBRARIES:
+        return "torch"
+    return None
+
+
+def _is_cuda(lack: Lack) -> bool:
+    if lack.kind == "headers" and lack.name.startswith(CUDA_HEADERS):
+        return True
+    if lack.kind == "libraries" and lack.name in CUDA_LIBRARIES:
+        return True
+    provider = _provider(lack)
+    return lack == Lack("programs", "nvcc") or bool(provider and provider.is_cuda)
+
+
+def _provider(lack: Lack) -> Provider | None:
+    # CMake spells its packages as MPI and ZLIB, and programs as CMake.
+    return find_provider(lack.kind, lack.name) or find_provider(lack.kind, lack.name.lower())
+
+
+def what_to_supply(log: Log, build: Build, project: Path) -> dict[str, Additions]:
+    """The packages that the build lacks and has not been given, by the name that it looked for."""
+    found = {}
+    for lack in log.lacks():
+        wanted = _supply(lack, build, project)
+        if build.provenance.builder.toolchain == "system" and wanted.conda:
+            continue
+        if build.supplied.plus(wanted) != build.supplied:
+            found[lack.name] = wanted
+    return found
+
+
+def _supply(lack: Lack, build: Build, project: Path) -> Additions:
+    provider = _provider(lack)
+    if provider and provider.supplied:
+        return provider.additions(build.target.cuda)
+    if lack.kind != "modules":
+        return Additions()
+    # A project that is built without isolation, as torch extensions are, takes for granted the
+    # usual packages and its own requirements. A name that is only a guess is never installed.
+    if provider and build.target.frameworks:
+        return provider.additions(build.target.cuda)
+    name = canonicalize_name(provider.pip if provider else lack.name)
+    info = project / "PKG-INFO"
+    stated = parse_metadata(info.read_text(errors="replace") if info.is_file() else "")
+    if any(canonicalize_name(each.name) == name for each in requirements_of(stated)):
+        return Additions(requires=(name,))
+    return Additions()
+
+
+def explain(log: Log, build: Build, project: Path) -> BuildError:
+    """What the log says went wrong, and the fix, for a failure that we cannot mend."""
+    cause = log.first_error()
+    absent = log.absent_source()
+    if absent and not any(project.rglob(Path(absent).name)):
+        return BuildError(cause, _incomplete(Path(absent).name, build))
+    if fix := _flag_to_add(log.lacks(), log.first_error(), build, project):
+        return BuildError(cause, fix)
+    if log.tried_the_network():
+        return BuildError(
+            cause,
+            "The build tried the network, which is cut so that a wheel comes only from its source. "
+            "Give it what it would fetch with --with, --conda or --patch, or turn the download "
+            "off with --env.",
+        )
+    return BuildError(cause)
+
+
+def _incomplete(name: str, build: Build) -> str:
+    if build.provenance.source.kind == "sdist":
+        return f"The sdist is incomplete: it lacks {name}. Build from git: NAME @ git+URL@TAG"
+    return f"The source lacks {name}. Is it generated, or in a submodule that is skipped?"
+
+
+def _flag_to_add(lacks: Sequence[Lack], error: str, build: Build, project: Path) -> str | None:
+    """For what the error itself is about; failing that, for anything that the table knows."""
+    fatal = [lack for lack in lacks if lack.name in error]
+    for lack in (*fatal, *lacks):
+        provider = _provider(lack)
+        if provider and not provider.supplied:
+            return f"For {lack.name}, add: {provider.flag(build.target.cuda)}"
+        if lack not in fatal or provider:
+            continue
+        if lack.kind == "modules" and not any(project.rglob(f"{lack.name}.py")):
+            return f"If its package has that name, add: --with {canonicalize_name(lack.name)}"
+        if lack.kind == "headers" and any(project.rglob(Path(lack.name).name)):
+            return f"The source has {lack.name}, but not in a folder that the build searches."
+        if lack.kind != "modules":
+            fix = f"Add the conda-forge package that has {lack.name} with --conda PACKAGE."
+            if lack.kind == "headers" and build.provenance.source.kind == "sdist":
+                fix += " If it is the project's own file, the sdist is incomplete: build from git."
+            return fix
+    return None

@@ -1,0 +1,141 @@
+"""Answers a build's questions about its GPU, as a machine with the target's GPUs would.
+
+Most setup.py files ask torch or nvidia-smi, and skip their kernels or stop if there is no GPU.
+This file is copied into the build's site-packages, where a .pth file calls `install`, and is also
+run as `nvidia-smi`. It runs under the target's Python, from 3.8 on, and never while verifying.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False  # Every Python process of a build imports this file, so it imports little.
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+GPUS = "WHEELFACTORY_GPUS"
+"""Such as `13.0:80,90`: CUDA, then one GPU for each architecture, oldest first."""
+MEMORY_MIB = 81920
+DRIVERS = {"11": "525.60.13", "12": "575.57.08", "13": "595.45.04"}
+
+
+def _machine() -> tuple[str, list[tuple[int, int]]]:
+    cuda, _, numbers = os.environ[GPUS].partition(":")
+    return cuda, [divmod(int(number), 10) for number in numbers.split(",")]
+
+
+def _name(capability: tuple[int, int]) -> str:
+    return f"NVIDIA GPU sm_{capability[0]}{capability[1]}"
+
+
+def _torch_answers() -> dict[str, Callable[..., object]]:
+    from types import SimpleNamespace
+
+    _, gpus = _machine()
+
+    def capability(device: Any = None) -> tuple[int, int]:
+        """`device` is a number, `cuda:1` or a torch.device."""
+        index = str(device).rpartition(":")[2]
+        return gpus[int(index) if index.isdigit() else 0]
+
+    def properties(device: Any = None) -> object:
+        major, minor = capability(device)
+        sizes = {"total_memory": MEMORY_MIB << 20, "multi_processor_count": 108, "warp_size": 32}
+        return SimpleNamespace(name=_name((major, minor)), major=major, minor=minor, **sizes)
+
+    return {
+        "is_available": lambda: True,
+        "device_count": lambda: len(gpus),
+        "current_device": lambda: 0,
+        "get_device_capability": capability,
+        "get_device_properties": properties,
+        "get_device_name": lambda device=None: _name(capability(device)),
+        "is_bf16_supported": lambda *_, **__: gpus[0] >= (8, 0),
+    }
+
+
+def _for_the_project(real: Callable[..., object], answer: Callable[..., object]) -> object:
+    """torch itself gets the true answer, or it would go on to load the driver."""
+    import functools
+
+    @functools.wraps(real)
+    def ask(*args: object, **keywords: object) -> object:
+        caller = sys._getframe(1).f_globals.get("__name__") or ""
+        function = real if caller.partition(".")[0] == "torch" else answer
+        return function(*args, **keywords)
+
+    return ask
+
+
+class _TorchFinder:
+    """Replaces torch.cuda's functions as soon as that module has run."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != "torch.cuda":
+            return None
+        from importlib.machinery import PathFinder
+
+        spec = PathFinder.find_spec(name, path)
+        loader: Any = spec and spec.loader
+        if not loader:
+            return None
+        run_module = loader.exec_module
+
+        def run_and_replace(module: ModuleType) -> None:
+            run_module(module)
+            for function, answer in _torch_answers().items():
+                real = getattr(module, function, answer)
+                setattr(module, function, _for_the_project(real, answer))
+
+        loader.exec_module = run_and_replace
+        return spec
+
+
+def install() -> None:
+    if GPUS in os.environ:
+        sys.meta_path.insert(0, _TorchFinder())
+
+
+def nvidia_smi(words: list[str]) -> int:
+    """The forms that builds use: the bare command, `-L`, and `--query-gpu` as CSV."""
+    import argparse
+
+    parser = argparse.ArgumentParser(prog="nvidia-smi")
+    parser.add_argument("-L", "--list-gpus", action="store_true")
+    parser.add_argument("-i", "--id", type=int)
+    parser.add_argument("--query-gpu", default="")
+    parser.add_argument("--format", default="")
+    asked, _ = parser.parse_known_args(words)
+
+    cuda, gpus = _machine()
+    driver = DRIVERS.get(cuda[:2], max(DRIVERS.values()))
+    fields = [field.strip() for field in asked.query_gpu.split(",") if field]
+    if fields and "noheader" not in asked.format:
+        print(", ".join(fields))
+    if not fields and not asked.list_gpus:
+        print(f"| NVIDIA-SMI {driver}    Driver Version: {driver}    CUDA Version: {cuda} |")
+    for index, gpu in enumerate(gpus):
+        values = {
+            "index": str(index),
+            "count": str(len(gpus)),
+            "name": _name(gpu),
+            "gpu_name": _name(gpu),
+            "compute_cap": f"{gpu[0]}.{gpu[1]}",
+            "driver_version": driver,
+            "memory.total": str(MEMORY_MIB) if "nounits" in asked.format else f"{MEMORY_MIB} MiB",
+        }
+        if asked.id not in (None, index):
+            continue
+        if fields:
+            print(", ".join(values.get(field, "[N/A]") for field in fields))
+        else:
+            print(f"GPU {index}: {_name(gpu)}")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(nvidia_smi(sys.argv[1:]))

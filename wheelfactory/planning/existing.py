@@ -1,0 +1,103 @@
+"""Whether a build's wheel exists already, in the wheelhouse or on the index."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from wheelfactory.cache import Cache
+from wheelfactory.errors import InputError, WheelfactoryError
+from wheelfactory.indexes import Index, IndexFile, open_index
+from wheelfactory.planning.requirements import marker_environment
+from wheelfactory.spec.build import Build
+from wheelfactory.spec.digest import former_digest, input_digest
+from wheelfactory.spec.provenance import Provenance
+from wheelfactory.spec.settings import Settings
+from wheelfactory.wheels.archive import read_wheel
+from wheelfactory.wheels.statement import is_verified
+
+
+@dataclass(frozen=True)
+class Existing:
+    build: Build  # With the name that the wheel has.
+    path: Path | None = None  # In the wheelhouse; or else
+    file: IndexFile | None = None  # on the index.
+    provenance: Provenance | None = None  # Some indexes do not keep it.
+
+
+def in_wheelhouse(build: Build, folder: Path, cache: Cache) -> Path | None:
+    """Only a wheel that is whole and passed its checks counts."""
+    wheels = (path for path in sorted(folder.glob("*.whl")) if build.is_made_by(path))
+    return next((path for path in wheels if is_verified(path, cache)), None)
+
+
+@dataclass
+class Finder:
+    """Asks the index once for each project, and not again after it has failed to answer."""
+
+    settings: Settings
+    _files: dict[tuple[str, str], list[IndexFile]] = field(default_factory=dict)
+    _failure: WheelfactoryError | None = None
+
+    def __post_init__(self) -> None:
+        has_one = self.settings.to or len(self.settings.indexes) < 2
+        self._index: Index | None = open_index(None, self.settings) if has_one else None
+
+    def find(self, build: Build) -> Existing | None:
+        """Under its name, or under the first release's if that wheel records the same inputs."""
+        if found := self._named(build):
+            return found
+        former = build.updated(digest=former_digest(build))
+        if former.provenance.digest == build.provenance.digest:
+            return None
+        found = self._named(former)
+        if found and found.provenance and _has_inputs_of(build, found.provenance):
+            return found
+        return None
+
+    def _named(self, build: Build) -> Existing | None:
+        if path := in_wheelhouse(build, self.settings.out, self.settings.cache):
+            return Existing(build, path=path, provenance=read_wheel(path).provenance)
+        index = self._index
+        if not index:
+            return None
+        for file in self._listed(index, build):
+            if build.is_made_by(file.filename) and not index.refusal(file):
+                return Existing(build, file=file, provenance=index.provenance(file))
+        return None
+
+    def _listed(self, index: Index, build: Build) -> list[IndexFile]:
+        key = project, channel = build.distribution, build.target.channel
+        if self.settings.offline and not index.simple_url(channel).startswith("file:"):
+            return []
+        if self._failure:
+            raise self._failure
+        if key not in self._files:
+            try:
+                self._files[key] = index.files(project, channel)
+            except WheelfactoryError as error:
+                self._failure = error
+                raise
+        return self._files[key]
+
+
+def _has_inputs_of(build: Build, recorded: Provenance) -> bool:
+    try:
+        return input_digest(Build.from_provenance(recorded)) == input_digest(build)
+    except InputError:
+        return False
+
+
+def broken_constraint(build: Build, recorded: Provenance | None) -> str | None:
+    """A mode's constraints are not in the digest, so an existing wheel is held against them."""
+    if not recorded:
+        return None
+    used = dict(line.partition("==")[::2] for line in recorded.builder.requirements)
+    for constraint in map(Requirement, build.constraints):
+        version = used.get(canonicalize_name(constraint.name))
+        if constraint.marker and not constraint.marker.evaluate(marker_environment(build)):
+            continue
+        if version and not constraint.specifier.contains(version, prereleases=True):
+            return f"{constraint.name} {version}, not {str(constraint.specifier).lstrip('=')}"
+    return None

@@ -1,0 +1,45 @@
+"""What a source says of itself in files that can be read without running it."""
+
+import posixpath
+from email.message import Message
+
+from packaging.requirements import Requirement
+
+from wheelfactory.cache import Cache
+from wheelfactory.sources.resolve import read_file
+from wheelfactory.spec.build import Build
+from wheelfactory.spec.core_metadata import metadata_of_pyproject, parse_metadata
+from wheelfactory.spec.provenance import SourceRecord
+from wheelfactory.spec.pyproject import parse_pyproject
+
+
+def stated_metadata(source: SourceRecord, subdirectory: str, cache: Cache) -> Message:
+    """An sdist's PKG-INFO, else pyproject.toml's `[project]`. Either may be empty or partial."""
+    if source.kind == "sdist" and (info := _read(source, subdirectory, "PKG-INFO", cache)):
+        return parse_metadata(info)
+    return metadata_of_pyproject(_read(source, subdirectory, "pyproject.toml", cache))
+
+
+def build_requirements(build: Build, cache: Cache) -> list[Requirement]:
+    """Those of the recipe, of --with and of pyproject.toml. A backend may ask for more later."""
+    config = build.config
+    found = [Requirement(build.fill(line)) for line in config.requires]
+    if config.project_requires:
+        text = _read(build.provenance.source, config.subdirectory, "pyproject.toml", cache)
+        found += parse_pyproject(text).requires
+    environment = marker_environment(build)
+    return [each for each in found if not each.marker or each.marker.evaluate(environment)]
+
+
+def marker_environment(build: Build) -> dict[str, str]:
+    python = build.target.python_version
+    return {
+        "python_version": python,
+        "python_full_version": f"{python}.0",
+        "platform_machine": build.target.machine,
+        "extra": "",
+    }
+
+
+def _read(source: SourceRecord, subdirectory: str, name: str, cache: Cache) -> str:
+    return read_file(source, posixpath.join(subdirectory, name), cache) or ""

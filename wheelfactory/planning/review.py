@@ -1,0 +1,98 @@
+"""Hold the wheel that a backend made against its plan, before it is labelled."""
+
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from wheelfactory.compiler.attempts import Compiled
+from wheelfactory.compiler.confirm import confirm_metadata
+from wheelfactory.compiler.diagnosis import misjudged
+from wheelfactory.spec.build import Build
+from wheelfactory.spec.providers import find_provider, provider_of_soname
+from wheelfactory.wheels import libraries
+from wheelfactory.wheels.archive import Wheel, read_wheel
+from wheelfactory.wheels.binaries import Binary, gpu_code_of, unpack_binaries
+
+
+def review(build: Build, made: Compiled) -> tuple[str, ...]:
+    """The run-time requirements that the wheel must state, the recipe's first.
+
+    Raises Misjudged if the binaries use a framework or CUDA that the label would not name.
+    """
+    wheel = read_wheel(made.path)
+    confirm_metadata(build, wheel.metadata)
+    binaries = unpack_binaries(wheel, made.environment.sandbox.folder / "reviewed")
+    _confirm_label(build, binaries)
+
+    requires = list(build.provenance.expect.requires)
+    stated = {canonicalize_name(Requirement(line).name) for line in requires}
+    stated |= {canonicalize_name(each.name) for each in wheel.requirements if not each.marker}
+    found = list(_imported_additions(build, wheel))
+    if "cuda-toolkit" not in stated:
+        found += _cuda_libraries(build, made, binaries)
+    for line in dict.fromkeys(found):
+        if canonicalize_name(Requirement(line).name) not in stated:
+            requires.append(line)
+    return tuple(requires)
+
+
+def _confirm_label(build: Build, binaries: Sequence[Binary]) -> None:
+    target = build.target
+    for binary in binaries:
+        for soname in binary.needed:
+            kind = libraries.kind_of(soname)
+            evidence = f"{binary.member} links {soname}"
+            if kind in ("torch", "jax") and not target.framework(kind):
+                raise misjudged(kind, evidence)
+            if kind == "CUDA" and not target.cuda:
+                raise misjudged("cuda", evidence)
+    if gpu_code_of(binaries) and not target.cuda:
+        raise misjudged("cuda", "its binaries hold kernels")
+
+
+def _cuda_libraries(build: Build, made: Compiled, binaries: Sequence[Binary]) -> Iterator[str]:
+    """A requirement for each of NVIDIA's libraries that is linked, unless the framework has it."""
+    if build.provenance.builder.supplies_framework:
+        return
+    installed = dict(line.partition("==")[::2] for line in made.environment.record.requirements)
+    added = {canonicalize_name(Requirement(line).name) for line in build.provenance.added.requires}
+    external, cuda = build.config.external_libraries, build.target.cuda
+    for soname in sorted({name for binary in binaries for name in binary.needed}):
+        provider = provider_of_soname(soname)
+        if not provider or not provider.pip or libraries.matches(soname, external):
+            continue
+        name = provider.distribution(cuda)
+        is_ours = name in added or made.supplied.plus(provider.additions(cuda)) == made.supplied
+        if build.target.frameworks and name in installed and not is_ours:
+            continue
+        # What was linked against one release may call what an earlier one lacks.
+        if name in installed:
+            linked = Version(installed[name])
+        elif provider.toolkit == "cudart":
+            linked = Version(str(cuda))
+        else:
+            linked = Version(re.sub(r".*\.so\.?", "", soname) or "0")
+        yield f"{name}>={linked.major}.{linked.minor},<{linked.major + 1}" if linked.major else name
+
+
+def _imported_additions(build: Build, wheel: Wheel) -> Iterator[str]:
+    """The packages of --with that the wheel's own modules cannot be imported without."""
+    if not build.provenance.added.requires:
+        return
+    modules = set()
+    with zipfile.ZipFile(wheel.path) as archive:
+        for member in wheel.members:
+            if member.endswith(".py") and Path(member).name != "setup.py":
+                modules.update(re.findall(rb"(?m)^(?:from|import) (\w+)", archive.read(member)))
+    names = set()
+    for module in map(bytes.decode, modules):
+        provider = find_provider("modules", module)
+        names.add(canonicalize_name(provider.pip if provider else module))
+    for line in build.provenance.added.requires:
+        if canonicalize_name(Requirement(line).name) in names:
+            yield line

@@ -62,7 +62,7 @@ class Pipeline:
         """The pristine tree, and its record with the submodules filled in."""
         record, skip = build.provenance.source, build.config.skip_submodules
         where = record.model_copy(update={"location": build.mirror or record.location})
-        tree, found = source_tree(where, self.settings.cache, task.say, skip_submodules=skip)
+        tree, found = source_tree(where, self.settings.cache, skip_submodules=skip)
         return tree, found.model_copy(update={"location": record.location})
 
     def make(

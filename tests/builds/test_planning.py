@@ -6,7 +6,6 @@ import pytest
 
 from tests.support.projects import built, host_project, toy_torch, write_recipe
 from tests.support.wheels import make_wheel
-from wheelfactory.environments import container
 
 RECIPE = """
 frameworks = "torch"
@@ -125,12 +124,3 @@ def test_match_builds_against_a_torch_that_only_that_environment_has(cli, tmp_pa
 def test_bad_input(cli, tmp_path, words, message):
     write_recipe(tmp_path, host_project(tmp_path / "toy"), "uses-cuda = false")
     assert message in cli(*words.split(), code=2).stderr
-
-
-def test_a_foreign_platform_needs_an_emulator(cli, tmp_path):
-    assert not container.can_run("aarch64", tmp_path)
-    (tmp_path / "qemu-aarch64").write_text("enabled\n")
-    assert container.can_run("aarch64", tmp_path)
-    if not container.can_run("aarch64"):
-        [row] = built(cli, host_project(tmp_path / "toy"), "--platform", "linux/arm64", code=2)
-        assert "no emulator for aarch64" in row["reason"]

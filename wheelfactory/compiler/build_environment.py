@@ -26,7 +26,7 @@ from wheelfactory.environments.venv import Venv
 from wheelfactory.errors import InputError
 from wheelfactory.process import run
 from wheelfactory.spec.build import Build
-from wheelfactory.spec.provenance import BuilderRecord
+from wheelfactory.spec.provenance import Additions, BuilderRecord
 from wheelfactory.spec.pyproject import parse_pyproject
 
 ALIASES = {"cc": ("cc", "gcc"), "c++": ("c++", "g++"), "nvcc": ("nvcc",)}
@@ -83,7 +83,7 @@ def prepare(
         installer = Installer(build.target, cache, executor.torch_index, build.find_links)
         locked = _lock(build, installer, executor, _declared_requires(build, project))
         if keep_in:
-            installer.install(locked, folder / "site")
+            sites.install(sandbox, installer, locked)
         else:
             stack.enter_context(sites.borrowed(sandbox, installer, locked))
         python = venv.create(sandbox, build.target, _interpreter(build, sandbox))
@@ -105,7 +105,7 @@ def prepare(
         env |= variables(build, sandbox, python, jobs)
         known = {"compilers": tools.versions, "conda": tools.pins, "python": python.pins}
         record = build.provenance.builder.model_copy(update={**known, "requirements": locked})
-        libraries = (*([tools.prefix / "lib"] if tools.prefix else []), folder / "libraries")
+        libraries = (*tools.libraries, folder / "libraries")
         yield BuildEnvironment(
             sandbox, python.python, env, launcher["path"], Path(sockets), record, libraries
         )
@@ -113,16 +113,10 @@ def prepare(
 
 def _toolchain(build: Build, sandbox: Sandbox, has_rust: bool) -> Toolchain:
     (sandbox.folder / "bin").mkdir()
-    record, config = build.provenance.builder, build.config
-    if record.toolchain == "system":
-        return toolchain.from_system(sandbox, build.target)
-    packages = [*config.conda_packages, *build.supplied.conda]
+    added = build.provenance.added.plus(Additions(conda=build.supplied.conda))
     if has_rust:
-        packages.append("rust")
-    specs = toolchain.conda_specs(build.target, config.gcc, list(dict.fromkeys(packages)))
-    return toolchain.from_conda(
-        sandbox, build.target, record.conda or _dated(specs, build, sandbox)
-    )
+        added = added.plus(Additions(conda=("rust",)))
+    return toolchain.for_build(sandbox, build.updated(added=added))
 
 
 def _interpreter(build: Build, sandbox: Sandbox) -> Sequence[str]:
@@ -186,7 +180,7 @@ def _stand_in_gpu(build: Build, sandbox: Sandbox, python: Venv) -> dict[str, str
     module = "_wheelfactory_gpu"
     shutil.copyfile(gpu_stand_in.__file__, sandbox.folder / f"site/{module}.py")
     (sandbox.folder / f"site/{module}.pth").write_text(f"import {module}; {module}.install()\n")
-    command = [str(python.python), "-I", "-S", "-B", f"{python.site}/{module}.py"]
+    command = [str(python.helper_python), "-I", "-S", "-B", f"{python.site}/{module}.py"]
     _write_script(sandbox.folder / "bin/nvidia-smi", command)
     return {gpu_stand_in.GPUS: f"{build.target.cuda}:{','.join(map(str, numbers))}"}
 
@@ -207,7 +201,7 @@ def _stand_in(sandbox: Sandbox, python: Venv, tools: Toolchain) -> None:
     """Our launcher under each compiler's name, and a CUDA_HOME whose nvcc is ours too."""
     scripts = {name: ["launcher", tool] for tool in tools.tools for name in ALIASES[tool]}
     for name, (module, *args) in {**scripts, "gate": ["gate"]}.items():
-        command = [*_entry(python.python, sandbox.root, module), *args]
+        command = [*_entry(python.helper_python, sandbox.root, module), *args]
         _write_script(sandbox.folder / "bin" / name, command)
     if tools.cuda:
         home, programs = sandbox.folder / "cuda", Path(tools.tools["nvcc"]).parent

@@ -6,6 +6,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from wheelfactory.compiler.logs import Lack, Log
+from wheelfactory.environments import cross
 from wheelfactory.errors import BuildError
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.core_metadata import parse_metadata, requirements_of
@@ -117,6 +118,8 @@ def _supply(lack: Lack, build: Build, project: Path) -> Additions:
 def explain(log: Log, build: Build, project: Path) -> BuildError:
     """What the log says went wrong, and the fix, for a failure that we cannot mend."""
     cause = log.first_error()
+    if build.target.is_foreign and (advice := cross.explain_failure(log.text)):
+        return BuildError(cause, advice)
     absent = log.absent_source()
     if absent and not any(project.rglob(Path(absent).name)):
         return BuildError(cause, _incomplete(Path(absent).name, build))

@@ -45,7 +45,7 @@ def write_recipe(
         package = replace(package, distribution=sdist)
     package = replace(package, recipe=None)
     source = find_source(package, BuildConfig(), with_choices_of(package, settings), None)
-    tree = source_tree(source, settings.cache, say)[0] / package.subdirectory
+    tree = source_tree(source, settings.cache)[0] / package.subdirectory
 
     known = guesses.knowledge_of(Request(settings, target), source, package.subdirectory)
     last = _last_build(source, package.subdirectory, settings.out)

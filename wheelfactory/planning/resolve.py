@@ -24,6 +24,7 @@ from wheelfactory.planning.requirements import (
 from wheelfactory.planning.source import find_source, source_version, with_choices_of
 from wheelfactory.sources.git import is_url
 from wheelfactory.sources.patches import resolve_patches
+from wheelfactory.sources.versions import with_version_tags
 from wheelfactory.spec.build import RECIPE_FILE, Build, parse_recipe
 from wheelfactory.spec.core_metadata import python_problem
 from wheelfactory.spec.digest import input_digest
@@ -121,6 +122,8 @@ class Resolver:
         version = source_version(source, recipe.config(facts), cache)
         config = recipe.config(replace(facts, versions={"version": version}))
         _refuse(config)
+        if not config.version_file and not any("VERSION" in name for name in settings.env):
+            source = self._with_tags(source, package.subdirectory or config.subdirectory)
 
         example = targets.find_example(request, config, self.manifest)
         filled = targets.with_defaults(request, config, example)
@@ -171,6 +174,13 @@ class Resolver:
         if build.drafted:
             self._say_guess(request, build)
         return sealed(_with_locked_requirements(_completed(build, settings), settings), settings)
+
+    def _with_tags(self, source: SourceRecord, subdirectory: str) -> SourceRecord:
+        """For a project that takes its version from git. Finding out may fetch tags."""
+        key = repr([source, subdirectory])
+        if key not in self._sources:
+            self._sources[key] = with_version_tags(source, self.settings.cache, subdirectory)
+        return self._sources[key]
 
     def _say_guess(self, request: Request, build: Build) -> None:
         self._say_once(logging.INFO, guesses.describe(build))

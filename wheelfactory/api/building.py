@@ -1,5 +1,6 @@
 """Plan and build wheels."""
 
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,12 @@ from typing import Any
 from wheelfactory.api.keywords import settings_for
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import IndexFile, open_index
+from wheelfactory.indexes.opening import signing_key
 from wheelfactory.planning import plan as planning
 from wheelfactory.progress import OnProgress
 from wheelfactory.spec.settings import Settings
+
+log = logging.getLogger(__name__)
 
 BuildResult = planning.Item
 
@@ -25,7 +29,11 @@ def plan(
     """
     names = [os.fspath(package) for package in packages]
     settings = settings_for(settings, {"packages": names, **keywords})
-    return planning.plan(settings)
+    planned = planning.plan(settings)
+    warnings = [text for item in planned if item.build for text in item.build.config.warn]
+    for text in dict.fromkeys(warnings):
+        log.warning("%s", text)
+    return planned
 
 
 def build(
@@ -65,6 +73,7 @@ def run_plan(
 def check_publishable(planned: list[BuildResult], settings: Settings) -> None:
     """Raise now what `publish` would raise only after the compile."""
     index = open_index(None, settings)
+    signing_key(settings, index.config)
     for item in planned:
         if not item.build or item.status == "on index":
             continue

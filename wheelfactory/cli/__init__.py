@@ -13,6 +13,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from wheelfactory import __version__
 from wheelfactory.cli.log import add_verbosity_flags, show_log
@@ -30,6 +31,8 @@ COMMANDS = {
         "init": "write wheelfactory.toml, a manifest or a CI workflow",
         "doctor": "check this machine and its access to the index",
         "recipes": "list, show or draft recipes",
+        "completion": "print the script that completes commands and flags in a shell",
+        "schema": "print the JSON Schema of a TOML file, for your editor",
     },
     "Builds": {
         "plan": "show what would be built, and what is already there",
@@ -57,8 +60,16 @@ SUMMARIES = {name: text for group in COMMANDS.values() for name, text in group.i
 def overview() -> str:
     lines = ["usage: wheelfactory COMMAND [options]   (COMMAND --help lists the options)"]
     for title, group in COMMANDS.items():
-        lines += ["", f"{title}:", *(f"  {name:9}{text}" for name, text in group.items())]
+        lines += ["", f"{title}:", *(f"  {name:12}{text}" for name, text in group.items())]
     return "\n".join(lines)
+
+
+def configure_command(name: str, parser: argparse.ArgumentParser) -> ModuleType:
+    """Give the parser a command's flags, and return the command's module."""
+    command = importlib.import_module(f"wheelfactory.cli.{name}")
+    command.configure(parser)
+    add_verbosity_flags(parser)
+    return command
 
 
 def dispatch(words: Sequence[str]) -> int:
@@ -70,12 +81,10 @@ def dispatch(words: Sequence[str]) -> int:
         nearest = difflib.get_close_matches(name, SUMMARIES, n=1)
         fix = f"Did you mean {nearest[0]!r}?" if nearest else "See wheelfactory --help."
         raise InputError(f"there is no command {name!r}", fix)
-    command = importlib.import_module(f"wheelfactory.cli.{name}")
     parser = argparse.ArgumentParser(
         f"wheelfactory {name}", description=SUMMARIES[name], allow_abbrev=False
     )
-    command.configure(parser)
-    add_verbosity_flags(parser)
+    command = configure_command(name, parser)
     args = parser.parse_intermixed_args(words[1:])
     show_log(args)
     return int(command.run(args))

@@ -10,6 +10,7 @@ from wheelfactory.cli.build_flags import add_selection_flags
 from wheelfactory.cli.build_progress import build_progress
 from wheelfactory.cli.common import print_json, settings_from
 from wheelfactory.cli.plan import print_items
+from wheelfactory.cli.signing_flags import add_sign_flag
 from wheelfactory.spec.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flag("--ray", metavar="ADDRESS", help="build on a Ray cluster: HOST:PORT, auto, or local")
     flag("--ray-wait", metavar="SECONDS", help="how long to wait for a node that fits (default: 0)")
     flag("--publish", action="store_true", help="publish the wheels afterwards")
+    add_sign_flag(parser)
     flag("--dry-run", action="store_true", help="only show what would be built")
     flag("--json", action="store_true", help="print the result as JSON")
 

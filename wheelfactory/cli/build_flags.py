@@ -3,6 +3,7 @@
 import argparse
 
 from wheelfactory.cli.common import add_settings_flags
+from wheelfactory.cli.signing_flags import add_trust_flag
 
 LIST = "A,B"
 
@@ -60,6 +61,7 @@ def add_selection_flags(parser: argparse.ArgumentParser) -> None:
     flag("--base-image", metavar="IMAGE", help="build on this image")
     flag("--toolchain", metavar="conda|system", help="system: the host's or the image's compilers")
     flag("--to", metavar="NAME_URL_OR_DIR", help="the index to look at, and to publish to")
+    add_trust_flag(parser)
     add_builder_flags(parser)
 
 

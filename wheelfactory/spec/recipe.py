@@ -1,5 +1,6 @@
 """A recipe: how one package is built. docs/reference/recipes.md describes every key."""
 
+import fnmatch
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -85,6 +86,7 @@ class BuildConfig(Model):
     skip_submodules: Texts = ()
     patches: Texts = ()
     refuse: str | None = None
+    warn: Texts = ()
     # Environment
     frameworks: Annotated[tuple[Literal["torch", "jax", "paddle"], ...], One] = ()
     default_versions: dict[Versioned, Annotated[str, AfterValidator(parse_version)]] = {}
@@ -133,6 +135,8 @@ class Condition(Model):
     source: Literal["git", "sdist"] | None = None
     variant: Words = ()  # All of them are chosen.
     arch: Specifier | None = None  # One of the architectures, as a number such as 90, is in it.
+    arch_name: Words = ()  # One of the architectures, such as 120a, matches one of these globs.
+    vendor: bool | None = None  # Whether an image or an environment supplies the framework.
     option: dict[str, str] = {}
 
 
@@ -141,8 +145,9 @@ class Rule(BuildConfig):
 
     @model_validator(mode="after")
     def _one_digest_for_all_pythons(self) -> "Rule":
-        if (self.when.python or self.when.platform) and self.model_fields_set - {"when", "refuse"}:
-            raise ValueError("A rule on python or platform may only refuse")
+        changes_the_wheel = self.model_fields_set - {"when", "refuse", "warn"}
+        if (self.when.python or self.when.platform) and changes_the_wheel:
+            raise ValueError("A rule on python or platform may only refuse or warn")
         return self
 
 
@@ -201,23 +206,35 @@ class Facts:
     platform: str | None = None
     versions: Mapping[str, str | None] = field(default_factory=dict)  # version, cuda, torch...
     archs: tuple[int, ...] = ()
+    arch_names: tuple[str, ...] = ()
+    vendor: bool | None = None
 
     def meet(self, condition: Condition) -> bool:
         for name in ("version", "cuda", "torch", "jax", "python"):
-            wanted, known = getattr(condition, name), self.versions.get(name)
-            # A development version follows the rules of the release that it leads to.
-            if wanted and not (known and Version(known).base_version in SpecifierSet(wanted)):
+            wanted = getattr(condition, name)
+            if wanted and not _in_range(self.versions.get(name), wanted):
                 return False
+        if condition.arch and not any(_in_range(str(n), condition.arch) for n in self.archs):
+            return False
+        globs = condition.arch_name
+        if globs and not any(fnmatch.filter(self.arch_names, glob) for glob in globs):
+            return False
         return (
             condition.source in (None, self.source)
             and condition.platform in (None, self.platform)
+            and condition.vendor in (None, self.vendor)
             and set(condition.variant) <= set(self.variants)
-            and (
-                not condition.arch
-                or any(str(n) in SpecifierSet(condition.arch) for n in self.archs)
-            )
             and all(value in self.options.get(key, ()) for key, value in condition.option.items())
         )
+
+
+def _in_range(version: str | None, specifier: str) -> bool:
+    if not version:
+        return False
+    if specifier.startswith("==="):  # The one way to tell a release from its .post1.
+        return version in SpecifierSet(specifier)
+    # A development version follows the rules of the release that it leads to.
+    return Version(version).base_version in SpecifierSet(specifier)
 
 
 class Recipe(BuildConfig):

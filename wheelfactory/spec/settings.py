@@ -188,6 +188,8 @@ class Settings(Selection):
             return "a table"
         if key in ("exclude", "include", "runner"):
             return f"{len(value)} rules"
+        if key in ("sign", "trust") and "-----BEGIN" in str(value):
+            return "(a key)"  # CI passes the key itself in a variable.
         if key == "option":
             return " ".join(f"{name}={each}" for name, each in value.items())
         # Of a table such as `env`, only the names: values stay out of logs.

@@ -1,0 +1,60 @@
+"""JSON Schemas of the TOML files that users write, so that editors can check and complete them."""
+
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from wheelfactory.spec.manifest import Manifest
+from wheelfactory.spec.recipe import Recipe
+from wheelfactory.spec.settings import Settings
+
+FORMATS: dict[str, tuple[type[BaseModel], set[str]]] = {
+    "wheelfactory": (Settings, {"project", "origins"}),
+    "recipe": (Recipe, {"folder", "text"}),
+    "manifest": (Manifest, {"path"}),
+}
+"""Each file's name, its model, and the fields of that model that are filled in by loading."""
+
+TEXT = {"type": ["string", "number"]}  # `python = 3.12` needs no quotes.
+
+
+class _AsUsersWrite(GenerateJsonSchema):
+    """pydantic describes values as they are once read. Files may spell them more loosely."""
+
+    def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
+        return dict(TEXT)
+
+    def function_before_schema(
+        self, schema: core_schema.BeforeValidatorFunctionSchema
+    ) -> JsonSchemaValue:
+        strict = super().function_before_schema(schema)
+        if strict.get("type") == "array":  # One value needs no brackets.
+            return {"anyOf": [strict, dict(TEXT)]}
+        if strict.get("type") == "integer":  # A size, such as 32G.
+            return dict(TEXT)
+        if strict.get("additionalProperties") == TEXT:  # A table, or the K=V words of flags.
+            return {"type": ["object", "array", "string"]}
+        return strict
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        """The reference has the defaults. Most are null or empty, which would only be noise."""
+        return self.generate_inner(schema["schema"])
+
+    def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
+        """TOML has no null."""
+        return self.generate_inner(schema["schema"])
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def json_schema(name: str) -> dict[str, Any]:
+    """`name` is a key of FORMATS."""
+    model, internal = FORMATS[name]
+    schema = model.model_json_schema(schema_generator=_AsUsersWrite)
+    for key in internal:
+        del schema["properties"][key]
+    schema.pop("required", None)  # No top-level key is: a recipe's name defaults to its folder's.
+    return {"$schema": _AsUsersWrite.schema_dialect, **schema, "title": f"{name}.toml"}

@@ -13,7 +13,7 @@ def flags_of(command):
 
 
 def parameters_of(name):
-    """Those of a function or class such as `spec.matrix:expand`. `*` marks one that has no place."""
+    """Whether each parameter of `spec.matrix:expand` is required. `*` marks keyword-only ones."""
     module, _, path = name.partition(":")
     value = importlib.import_module(f"wheelfactory.{module}")
     for part in path.split("."):

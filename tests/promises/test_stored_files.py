@@ -39,12 +39,14 @@ def test_settings(project):
 
 def test_a_recipe(project):
     stored = tomllib.loads((project / "recipes/toy/recipe.toml").read_text())
+    stored["version-file"] = [stored["version-file"]]
     assert_holds(find_recipe("plaything", project).model_dump(mode="json"), stored)
 
 
 def test_a_manifest(project):
     stored = tomllib.loads((project / "manifest.toml").read_text())
     stored["conda-date"] = stored["conda-date"].isoformat()
+    stored["sources"]["toy"]["patches"] = [{"file": "patches/answer.patch"}]
     assert_holds(find_manifest(None, project).model_dump(mode="json"), stored)
 
 
@@ -61,7 +63,7 @@ def test_a_wheels_provenance_still_gives_its_name(wheel):
 
 def test_a_statement(wheel):
     stored = json.loads(wheel.with_name(f"{wheel.name}.intoto.json").read_text())
-    assert_holds(read_statement(wheel).model_dump(mode="json"), stored)
+    assert_holds(read_statement(wheel).model_dump(mode="json"), stored["predicate"])
 
 
 def test_an_index_lists_its_wheel_and_takes_it_again(project, wheel, cache):

@@ -11,11 +11,13 @@ from packaging.requirements import Requirement
 
 from tests.support.git import git, make_repo
 from wheelfactory.downstream.conflicts import problems
+from wheelfactory.spec.archs import parse_archs
 from wheelfactory.spec.recipe import (
     Condition,
     Facts,
     Option,
     Pairing,
+    Proof,
     Recipe,
     Rule,
     all_recipes,
@@ -25,14 +27,18 @@ from wheelfactory.spec.recipe import (
 ROOT = Path(__file__).parents[2]
 RECIPES = all_recipes(ROOT)
 CXX20 = {"-std=c++17": "-std=c++20"}
+RELEASE_13 = {"source": "sdist", "cuda": "13.0", "torch": "2.11"}
 HEADS_160, HEADS_224 = {"head-dims": "160"}, {"head-dims": "128,224"}
 
 
-def config(name, frameworks="", source="git", archs=(90,), options=None, **versions):
+def config(name, frameworks="", source="git", archs=(90,), options=None, vendor=False, **versions):
     recipe = find_recipe(name, ROOT)
     variants = recipe.choose_variants(frameworks.split())
     chosen = recipe.choose_options(options or {})
-    return recipe.config(Facts(variants, chosen, source, "x86_64", versions, archs))
+    parsed = parse_archs(map(str, archs))
+    numbers, names = tuple(each.number for each in parsed), tuple(each.name for each in parsed)
+    facts = Facts(variants, chosen, source, "x86_64", versions, numbers, names, vendor)
+    return recipe.config(facts)
 
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
@@ -78,6 +84,16 @@ def test_cxx17_gives_way_to_cxx20_from_torch_2_14(name):
         ("te", {"options": {"features": "nccl-ep"}, "version": "2.17"}, {"version": "2.16"}, "ep"),
         ("te", {"version": "2.21", "archs": (100, 110)}, {"archs": (100, 103)}, "pass 100"),
         ("te", {"version": "2.21", "archs": (121,), "source": "sdist"}, {"source": "git"}, "120"),
+        ("te", {"version": "2.21", "archs": ("90a", "100a")}, {"archs": ("120a",)}, "plain number"),
+        ("te", {"version": "2.21", "archs": (110,)}, {"archs": ("110a",)}, "plain number"),
+        ("te", {"version": "2.21", "archs": (100,)}, {"archs": ("100f",)}, "plain number"),
+        ("te", {"version": "2.11", "cuda": "13.0"}, {"version": "2.10"}, "--cuda 12.8"),
+        ("te", {"version": "2.9", "cuda": "13.1", "vendor": True}, {"vendor": False}, "import"),
+        ("te", {**RELEASE_13, "version": "2.12"}, {"version": "2.13"}, "cuBLAS 13.2"),
+        ("te", {**RELEASE_13, "version": "2.21", "torch": "2.15"}, {"torch": "2.14"}, "cuBLAS"),
+        ("te", {"version": "2.19", "torch": "2.10"}, {"version": "2.21"}, "cuDNN 9.12"),
+        ("te", {"options": {"features": "nccl-ep"}, "torch": "2.14"}, {"torch": "2.13"}, "NCCL"),
+        ("te", {"source": "sdist", "version": "2.6.0.post1"}, {"version": "2.6.0"}, "post1"),
         ("flash-attn", {"version": "2.8.3"}, {"options": HEADS_160}, "no head-dims 160"),
         ("flash-attn", {"options": HEADS_160, "version": "2.7.4"}, {"version": "2.8"}, "160"),
         ("flash-attn", {"options": HEADS_224, "version": "2.6.1"}, {"version": "2.6.2"}, "224"),
@@ -197,7 +213,7 @@ def test_flash_attention_3_gets_the_toolkits_nvcc_in_place_of_a_download(tmp_pat
 
 
 def test_the_reference_describes_every_key():
-    models = (Recipe, Rule, Condition, Option, Pairing)
+    models = (Recipe, Rule, Condition, Option, Pairing, Proof)
     keys = {name.replace("_", "-") for model in models for name in model.model_fields}
     described = re.findall(r"`\[*([\w-]+)", (ROOT / "docs/reference/recipes.md").read_text())
     assert keys - set(described) - {"folder", "text"} == set()

@@ -15,12 +15,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from wheelfactory.api.building import BuildResult, build, plan
+    from wheelfactory.api.copying import CopyReport, copy
     from wheelfactory.api.installing import InstallResult, PinnedWheel, PinResult, install, pin
     from wheelfactory.api.publishing import PublishReport, publish
     from wheelfactory.api.verifying import VerifyResult, adopt, inspect, verify
 
 __all__ = [
     "BuildResult",
+    "CopyReport",
     "InstallResult",
     "PinResult",
     "PinnedWheel",
@@ -28,6 +30,7 @@ __all__ = [
     "VerifyResult",
     "adopt",
     "build",
+    "copy",
     "inspect",
     "install",
     "pin",
@@ -38,6 +41,7 @@ __all__ = [
 
 _MODULES = {
     "building": ("BuildResult", "build", "plan"),
+    "copying": ("CopyReport", "copy"),
     "installing": ("InstallResult", "PinnedWheel", "PinResult", "install", "pin"),
     "publishing": ("PublishReport", "publish"),
     "verifying": ("VerifyResult", "adopt", "inspect", "verify"),

@@ -49,6 +49,7 @@ COMMANDS = {
     "Indexes and images": {
         "serve": "offer a static index over HTTP",
         "list": "show what an index holds",
+        "copy": "promote wheels to another index, or mirror one",
         "yank": "withdraw a wheel from all but exact pins",
         "prune": "remove old nightlies from a static index or a wheelhouse",
         "image": "make an image with your dependencies installed",

@@ -36,6 +36,8 @@ class _AsUsersWrite(GenerateJsonSchema):
             return dict(TEXT)
         if strict.get("additionalProperties") == TEXT:  # A table, or the K=V words of flags.
             return {"type": ["object", "array", "string"]}
+        if "properties" in strict or "$ref" in strict:  # A table with a short form, as a patch has.
+            return {"anyOf": [strict, {"type": "string"}]}
         return strict
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:

@@ -5,6 +5,19 @@ import threading
 import pytest
 
 from tests.support.wheels import make_wheel
+from wheelfactory import api
+
+
+@pytest.fixture
+def planned(tmp_path, cache, monkeypatch):
+    """The one row of a plan that is made in this process, in `tmp_path`."""
+    monkeypatch.chdir(tmp_path)
+
+    def plan(target, **settings):
+        [item] = api.plan(str(target), cache_dir=cache.root, **settings)
+        return item
+
+    return plan
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from tests.support.projects import (
     cuda_files,
     host_files,
     host_project,
+    pure,
     write_recipe,
 )
 from wheelfactory.cache import Cache
@@ -153,12 +154,6 @@ def test_an_abi3_wheel_is_built_once(cli, tmp_path):
     rows = built(cli, make_repo(tmp_path / "toy", source), "--python", "3.12,3.11")
     assert [row["status"] for row in rows] == ["in wheelhouse", "built"]
     assert rows[0]["wheel"] == rows[1]["wheel"] and "abi3" in rows[0]["wheel"]
-
-
-def pure(name, *requires):
-    project = f'[project]\nname = "{name}"\nversion = "1"\ndependencies = {json.dumps(requires)}\n'
-    system = '[build-system]\nrequires = ["flit_core"]\nbuild-backend = "flit_core.buildapi"\n'
-    return {"pyproject.toml": f'{project}description = "A toy"\n{system}', f"{name}.py": ""}
 
 
 def test_a_requirement_that_we_build_comes_first(cli, tmp_path):

@@ -76,6 +76,21 @@ def cuda_files(flags=UPSTREAM_FLAGS):
     return {**SHARED, "kernel.cu": KERNEL, "setup.py": CUDA_SETUP.format(flags=flags)}
 
 
+def pure(name, *requires, builds_with=()):
+    """The files of a project with no binary."""
+    text = f"""
+[project]
+name = "{name}"
+version = "1"
+description = "A toy"
+dependencies = {json.dumps(requires)}
+[build-system]
+requires = {json.dumps(["flit_core", *builds_with])}
+build-backend = "flit_core.buildapi"
+"""
+    return {"pyproject.toml": text, f"{name}.py": ""}
+
+
 def host_project(folder, **files):
     return make_repo(folder, {**host_files(), **files})
 

@@ -1,6 +1,7 @@
 """What a failed build leaves behind: its log, its wheel if it got that far, and its source tree."""
 
 import contextlib
+import shlex
 import shutil
 from collections.abc import Iterator
 from dataclasses import replace
@@ -52,7 +53,10 @@ def keeping(
         notes = [error.fix, f"Log: {folder / 'build.log'}"]
         if wheel:
             notes.append(f"Wheel: {shutil.copy(wheel, folder)}")
-        notes.append(f"To look inside: wheelfactory shell {build.slug}")
+        command = ["wheelfactory", "shell", build.slug]
+        if out.resolve() != Path("wheelhouse").resolve():
+            command += ["--out", str(out)]
+        notes.append(f"To look inside: {shlex.join(command)}")
         raise type(error)(error.cause, "\n".join(filter(None, notes))) from error
 
 

@@ -58,6 +58,21 @@ class Pipeline:
         failures.forget(build, out, cache)
         return admitted
 
+    def first_object(self, build: Build, task: Task) -> str:
+        """Start a build, and stop it once a file has compiled: a kernel, if the project has any.
+
+        Returns that file's name, or the wheel's if the project compiles nothing. No wheel is kept.
+        """
+        task.step("source")
+        tree, _ = self.source(build, task)
+        task.step("environment")
+        executor, _ = builders.choose(build, self.settings, task.say)
+        out = self.settings.out
+        with attempts.compiled(
+            self.compiler, build, tree, executor, task, out, goal="first object"
+        ) as made:
+            return made.path.name
+
     def source(self, build: Build, task: Task) -> tuple[Path, SourceRecord]:
         """The pristine tree, and its record with the submodules filled in."""
         record, skip = build.provenance.source, build.config.skip_submodules

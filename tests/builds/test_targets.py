@@ -18,7 +18,7 @@ from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.settings import load_settings
 
 HELPER = {
-    "setup.py": "from setuptools import setup\nfrom tools import exts\nsetup(name='toy', **exts.ALL)",
+    "setup.py": "from setuptools import setup\nfrom tools import exts\nsetup(**exts.ALL)",
     "tools/exts.py": "from torch.utils.cpp_extension import CUDAExtension",
     "src/op.cu": "",
 }

@@ -57,7 +57,6 @@ def make_build(recipe, version=None, kind="git", **fields):
         ("grouped-gemm", "0.3.0", "sdist", None, {}, "295decfd33a5"),
         ("grouped-gemm", "0.3.0", "sdist", None, {"features": "cutlass"}, "7af49ae5e2e3"),
         ("mamba-ssm", "2.3.1", "sdist", None, {}, "74e67dd0b323"),
-        ("transformer-engine", "2.21.0", "sdist", "pytorch", {}, "4263bcecc0bd"),
         ("transformer-engine", "2.21.0", "sdist", "jax", {}, "a2d7ea740e17"),
         ("transformer-engine", "2.21.0", "git", "pytorch", {}, "bbea3dbb3174"),
         ("transformer-engine", "1.13.0", "git", "core", {}, "4eec457aa30f"),
@@ -67,6 +66,29 @@ def test_a_shipped_recipe_keeps_its_names(name, version, kind, variant, options,
     """A change that alters a wheel's code must rename it. Then, and only then, drop the row."""
     build = make_build(find_recipe(name, ROOT), version, kind, variant=variant, options=options)
     assert input_digest(build)[:12] == released
+
+
+def test_transformer_engines_release_keeps_its_name_beside_its_default_torch():
+    build = make_build(
+        find_recipe("transformer-engine", ROOT), "2.21.0", "sdist", variant="pytorch"
+    )
+    torch = (Framework(name="torch", version="2.15.0"),)
+    build = build.updated(target=build.target.model_copy(update={"frameworks": torch}))
+    assert input_digest(build)[:12] == "042f60456475"
+
+
+def test_stand_in_headers_and_macros_count_only_where_they_apply():
+    def digest(header):
+        recipe_files = {"small/nvcc/a.h": header}
+        return input_digest(make_build('stand-in-headers = "small"', recipe_files=recipe_files))
+
+    plain = input_digest(make_build(""))
+    assert len({plain, digest("int a;"), digest("long a;")}) == 3
+
+    option = '[options.fast]\nvalues = ["a", "b"]\nomitted-defines = { b = "NO_B" }'
+    assert input_digest(make_build(option)) == plain
+    edited = (option, option.replace("NO_B", "WITHOUT_B"))
+    assert len({input_digest(make_build(text, options={"fast": "a"})) for text in edited}) == 2
 
 
 def test_each_key_of_a_recipe_is_known_to_be_an_input_or_not():

@@ -9,7 +9,7 @@ from wheelfactory import files
 from wheelfactory.cache import Cache
 from wheelfactory.compiler import build_environment, diagnosis, failures
 from wheelfactory.compiler.build_environment import BuildEnvironment
-from wheelfactory.compiler.compile import BackendFailed, Compiler, UnmetRequirements
+from wheelfactory.compiler.compile import BackendFailed, Compiler, Goal, UnmetRequirements
 from wheelfactory.compiler.logs import Log
 from wheelfactory.environments.sandbox import Executor
 from wheelfactory.errors import BuildError, WheelfactoryError
@@ -20,7 +20,7 @@ from wheelfactory.spec.provenance import Additions, Provenance
 
 @dataclass(frozen=True)
 class Compiled:
-    path: Path  # The raw wheel, or a METADATA file. It lasts as long as the environment.
+    path: Path  # As `Compiler.compile` gives it. It lasts as long as the environment.
     environment: BuildEnvironment
     supplied: Additions
 
@@ -34,7 +34,7 @@ def compiled(
     task: Task,
     out: Path,
     *,
-    metadata_only: bool = False,
+    goal: Goal = "wheel",
 ) -> Iterator[Compiled]:
     """What was supplied is remembered, so that the next build of these inputs starts with it.
 
@@ -52,7 +52,7 @@ def compiled(
         ) as environment:
             task.step("compile")
             try:
-                path = compiler.compile(build, environment, log, task, metadata_only)
+                path = compiler.compile(build, environment, log, task, goal)
             except WheelfactoryError as error:
                 with failures.keeping(build, out, environment=environment):
                     more = _remedy(error, build, log, project, task)

@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from wheelfactory.compiler import omissions
 from wheelfactory.compiler.build_environment import BuildEnvironment
@@ -24,12 +25,15 @@ from wheelfactory.spec.core_metadata import parse_metadata
 Farm = Callable[[Build, BuildEnvironment], contextlib.AbstractContextManager[Elsewhere]]
 """Offers other machines to one build, for as long as the context lasts."""
 
+Goal = Literal["wheel", "metadata", "first object"]
+"""How far a build is taken. One that gets to its wheel before a lesser goal gives the wheel."""
+
 
 class BackendFailed(BuildError):
     """The project's own build went wrong. Its log has the cause."""
 
 
-class _MetadataKept(BuildError):
+class _GoalReached(BuildError):
     """Stops a build of which no more is wanted."""
 
 
@@ -59,19 +63,21 @@ class Compiler:
         environment: BuildEnvironment,
         log: Path,
         task: Task,
-        metadata_only: bool = False,
+        goal: Goal = "wheel",
     ) -> Path:
-        """The raw wheel. With `metadata_only`, only METADATA, if the backend can make that."""
+        """The raw wheel, or a METADATA file, or the name of the first source file to compile."""
         folder = environment.sandbox.folder
-        metadata = folder / "METADATA" if metadata_only else None
+        metadata = folder / "METADATA" if goal == "metadata" else None
         with self.session(build, environment, task, metadata) as session, log.open("w") as output:
             task.watch(session.stats, self.cores)
             with environment.sandbox.command(
                 environment.entry("agent"), environment.env
             ) as command:
-                code = self._wait(build, environment, command, output.fileno(), session)
+                code = self._wait(build, environment, command, output.fileno(), session, goal)
         if metadata and metadata.exists():
             return metadata
+        if goal == "first object" and (name := _first_compiled(build, session)):
+            return Path(name)
         if session.error and (code or session.stopped.is_set()):
             raise session.error
         wheels = list(folder.glob("dist/*.whl"))
@@ -112,6 +118,7 @@ class Compiler:
         command: list[str],
         log: int,
         session: Session,
+        goal: Goal,
     ) -> int:
         project = environment.sandbox.folder / "src" / build.config.subdirectory
         process = subprocess.Popen(
@@ -122,6 +129,8 @@ class Compiler:
                 return process.wait(0.2)
             if self.cancelled.is_set():
                 session.stop(BuildError("interrupted"))
+            if goal == "first object" and _first_compiled(build, session):
+                session.stop(_GoalReached("only one object was wanted"))
             if build.provenance.expect.gpu_code and (seen := _skips_its_kernels(session)):
                 session.stop(omissions.nvcc_not_called(project, seen))
 
@@ -134,9 +143,18 @@ def _confirm(build: Build, text: str, unmet: list[str], keep_in: Path | None) ->
         raise error
     if text and keep_in:
         keep_in.write_text(text)
-        raise _MetadataKept("only the metadata was wanted")
+        raise _GoalReached("only the metadata was wanted")
     if text:
         confirm_metadata(build, parse_metadata(text))
+
+
+def _first_compiled(build: Build, session: Session) -> str | None:
+    """A kernel file, if the build has any. A probe of the compiler does not count."""
+    for file in list(session.stats.files.values()):
+        is_probe = file.name.startswith("..") or "CMakeFiles/" in file.name
+        if file.outcome and not is_probe and (file.cuda or not build.provenance.expect.gpu_code):
+            return file.name
+    return None
 
 
 def _skips_its_kernels(session: Session) -> int | None:

@@ -79,7 +79,7 @@ def _ask_backend(build: Build, settings: Settings) -> str:
     scheduler = Scheduler(settings.jobs or machine.cores(), settings.memory or machine.memory())
     compiler = Compiler(scheduler, Store(cache, settings.cache_size, settings.cache_remote))
     with attempts.compiled(
-        compiler, build, tree, executor, task, settings.out, metadata_only=True
+        compiler, build, tree, executor, task, settings.out, goal="metadata"
     ) as made:
         if made.path.suffix == ".whl":
             return read_wheel(made.path).metadata_bytes.decode(errors="replace")

@@ -12,8 +12,9 @@ from packaging.version import Version
 from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.errors import InputError, NotFound, WheelfactoryError
 from wheelfactory.planning.existing import Finder, broken_constraint
+from wheelfactory.planning.inputs import sealed
 from wheelfactory.planning.requirements import build_requirements, stated_metadata
-from wheelfactory.planning.resolve import Resolver, sealed
+from wheelfactory.planning.resolve import Resolver
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.core_metadata import requirements_of
 from wheelfactory.spec.for_model import require_model_options

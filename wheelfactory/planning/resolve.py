@@ -7,17 +7,14 @@ from pathlib import Path
 from typing import Literal
 
 from packaging.markers import Marker
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from wheelfactory import files
-from wheelfactory.environments.frameworks import FrameworkFinder, Impossible
+from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.errors import InputError
-from wheelfactory.planning import guesses
+from wheelfactory.planning import guesses, inputs
 from wheelfactory.planning import target as targets
 from wheelfactory.planning.packages import Package, find_package, recipe_named
 from wheelfactory.planning.requirements import (
-    build_requirements,
     marker_environment,
     stated_metadata,
 )
@@ -27,15 +24,11 @@ from wheelfactory.sources.patches import resolve_patches
 from wheelfactory.sources.versions import with_version_tags
 from wheelfactory.spec.build import RECIPE_FILE, Build, parse_recipe
 from wheelfactory.spec.core_metadata import python_problem
-from wheelfactory.spec.digest import input_digest
 from wheelfactory.spec.for_model import options_for
 from wheelfactory.spec.manifest import Manifest, find_manifest
 from wheelfactory.spec.matrix import Request
-from wheelfactory.spec.outside_files import hash_named_files
 from wheelfactory.spec.provenance import (
-    Additions,
     BuilderRecord,
-    Expectations,
     Provenance,
     SourceRecord,
 )
@@ -131,7 +124,7 @@ class Resolver:
         if not package.recipe:
             _refuse_other_python(source, package.subdirectory, filled)
         own = read_constraints(settings.constraints)
-        constraints = (*self._mode_constraints(), *own)
+        constraints = (*inputs.mode_constraints(self.settings, self.manifest), *own)
         changed = {key: v for key, v in options.items() if v != recipe.options[key].defaults}
         provenance = Provenance(
             package=recipe.name,
@@ -152,8 +145,8 @@ class Resolver:
                 toolchain=_toolchain(settings, bool(supplied)),
             ),
             subdirectory=package.subdirectory,
-            added=_additions(settings),
-            outside_files=self._outside_files(settings, in_image=bool(example.image)),
+            added=inputs.additions(settings),
+            outside_files=inputs.outside_files(settings, in_image=bool(example.image)),
         )
         pinned = settings.mode == "pinned"
         build = Build(
@@ -173,7 +166,10 @@ class Resolver:
         _refuse_what_was_not_asked(build, package)
         if build.drafted:
             self._say_guess(request, build)
-        return sealed(_with_locked_requirements(_completed(build, settings), settings), settings)
+        _refuse(build.config)
+        build = inputs.with_recipe_rules(build, settings)
+        build = inputs.with_locked_requirements(build, settings)
+        return inputs.sealed(build, settings)
 
     def _with_tags(self, source: SourceRecord, subdirectory: str) -> SourceRecord:
         """For a project that takes its version from git. Finding out may fetch tags."""
@@ -228,45 +224,11 @@ class Resolver:
             self._sources[key] = source.model_copy(update={"patches": source.patches + own})
         return self._sources[key]
 
-    def _mode_constraints(self) -> tuple[str, ...]:
-        if self.settings.mode == "nightly":
-            return ()
-        if self.settings.mode == "pinned":
-            lock = self.manifest.lock if self.manifest else None
-            return read_constraints([lock] if lock and lock.exists() else [])
-        return _bounds(self.settings.project)
-
-    def _outside_files(self, settings: Settings, in_image: bool) -> dict[str, str]:
-        hashes = {} if in_image else hash_named_files(settings.env, settings.cache)
-        # The bounds that we ship only keep known faults out. A project's own choose its tools.
-        is_stable = settings.mode not in ("nightly", "pinned")
-        bounds = sorted(_bounds(settings.project)) if is_stable else []
-        if is_stable and bounds != sorted(_bounds(None)):
-            hashes["constraints/build.txt"] = files.digest(bounds)
-        return hashes
-
-
-def _bounds(project: Path | None) -> tuple[str, ...]:
-    """The project's constraints/build.txt, else ours."""
-    path = files.data_file("constraints", "build.txt", project or Path("/dev/null"))
-    return read_constraints([path] if path else [])
-
 
 def _drafted(request: Request, package: Package, source: SourceRecord) -> Recipe:
     known = guesses.knowledge_of(request, source, package.subdirectory)
     text = guesses.drafted_recipe(source, request.settings.cache, package.subdirectory, known)
     return parse_recipe(text, package.name).model_copy(update={"text": text})
-
-
-def _additions(settings: Settings) -> Additions:
-    try:
-        requires = {str(Requirement(line)) for line in settings.with_}
-    except InvalidRequirement as error:
-        cause = f"--with takes a requirement: {str(error).splitlines()[0]}"
-        raise InputError(cause, "Write it like numpy or 'numpy>=2'.") from None
-    if settings.conda and settings.toolchain == "system":
-        raise InputError("--conda needs the conda toolchain", "Leave out --toolchain system.")
-    return Additions(requires=tuple(sorted(requires)), conda=tuple(sorted({*settings.conda})))
 
 
 def _default_variant(recipe: Recipe, request: Request, distribution: str | None) -> tuple[str, ...]:
@@ -307,59 +269,3 @@ def _refuse_what_was_not_asked(build: Build, package: Package) -> None:
         raise Impossible(f"{package.name} is only asked for where {package.marker}")
     if build.version and (problem := build.version_problem(build.version)):
         raise InputError(problem, "Ask for one version, or name the commit with --githash.")
-
-
-def _completed(build: Build, settings: Settings) -> Build:
-    """Add what depends on the rules that now apply: patches and expectations."""
-    config, recipe, source = build.config, build.recipe, build.provenance.source
-    _refuse(config)
-    if config.patches and not recipe.folder:
-        raise InputError(f"the recipe of {recipe.name} has patches but no folder")
-    patches = resolve_patches(
-        config.patches,
-        source,
-        settings.cache,
-        base=recipe.folder or settings.project,
-        upstream=recipe.git,
-    )
-    expect = Expectations(
-        binaries=config.binaries,
-        imports=config.imports,
-        requires=tuple(map(build.fill, config.run_requires)),
-        preload=config.preload,
-        external_libraries=config.external_libraries,
-        gpu_code=config.gpu_code and bool(build.target.cuda),
-        debug_info=settings.debug_info,
-        smoke_test=recipe.read(config.smoke_test) if config.smoke_test else None,
-    )
-    return build.updated(
-        source=source.model_copy(update={"patches": patches + source.patches}),
-        expect=expect,
-        label_template=settings.label if config.labelled else "",
-    )
-
-
-def _with_locked_requirements(build: Build, settings: Settings) -> Build:
-    """Build against a project's own version of a library, such as numpy, but not of a tool."""
-    if not build.locked:
-        return build
-    tools = {canonicalize_name(Requirement(line).name) for line in _bounds(None)}
-    locked = {canonicalize_name(each.name): each for each in map(Requirement, build.locked)}
-    pins = set()
-    for declared in build_requirements(build, settings.cache):
-        name = canonicalize_name(declared.name)
-        if name in locked and name not in tools:
-            versions = [each.version for each in locked[name].specifier]
-            if all(declared.specifier.contains(each, prereleases=True) for each in versions):
-                pins.add(str(locked[name]))
-    build = build.updated(constraints=(*build.provenance.constraints, *sorted(pins)))
-    return replace(build, constraints=(*build.constraints, *sorted(pins)))
-
-
-def sealed(build: Build, settings: Settings) -> Build:
-    """With its digest, which is the same on every platform, so that one pin serves them all."""
-    target = build.target
-    if not build.provenance.builder.supplies_framework:
-        finder = FrameworkFinder(settings.cache, settings.torch_index, build.constraints)
-        target = finder.as_on_primary_machine(target)
-    return build.updated(digest=input_digest(build.updated(target=target)))

@@ -73,9 +73,16 @@ class Build:
         target, provenance = self.target, self.provenance
         versions = {"version": self.version, "cuda": target.cuda, "python": target.python_version}
         versions |= {framework.name: framework.version for framework in target.frameworks}
-        archs = tuple(arch.number for arch in target.gpu_archs)
-        kind = "sdist" if provenance.source.kind == "sdist" else "git"
-        facts = Facts(self.variants, self.options, kind, target.machine, versions, archs)
+        facts = Facts(
+            variants=self.variants,
+            options=self.options,
+            source="sdist" if provenance.source.kind == "sdist" else "git",
+            platform=target.machine,
+            versions=versions,
+            archs=tuple(arch.number for arch in target.gpu_archs),
+            arch_names=tuple(arch.name for arch in target.gpu_archs),
+            vendor=provenance.builder.supplies_framework,
+        )
         config = self.recipe.config(facts)
 
         changes: dict[str, object] = {}
@@ -166,6 +173,17 @@ class Build:
         """The macros that turn off what the options leave out."""
         macros = (option.omitted_defines.get(value) for option, value in self.omitted())
         return list(filter(None, macros))
+
+    @property
+    def stand_in_headers(self) -> dict[str, str]:
+        """The text of each, by its path inside the recipe's `stand-in-headers` folder."""
+        if not (folder := self.config.stand_in_headers):
+            return {}
+        return {
+            str(Path(path).relative_to(folder)): text
+            for path, text in self.provenance.recipe_files.items()
+            if Path(path).is_relative_to(folder)
+        }
 
     def left_out(self) -> list[str]:
         """Globs over the names of the source files that the options leave out."""

@@ -47,7 +47,8 @@ UNNOTICED_KEYS = {
     *("default_versions", "default_cuda", "default_archs", "base_image", "patches"),
     # They check a wheel or make it sooner, and leave no trace in its code.
     *("version_file", "version_pattern", "smoke_test", "check_first", "imports", "preload"),
-    *("precompile", "stand_in_headers"),
+    *("precompile", "warn"),
+    "stand_in_headers",  # A folder's name. The headers in it are an input.
 }
 
 RELEASED_OPTIONS = {
@@ -72,6 +73,7 @@ def input_digest(build: "Build") -> str:
     document["recipe"] = _recipe_keys(build)
     newer = {
         "option effects": _option_effects(build),
+        "stand-in headers": build.stand_in_headers,
         "outside files": provenance.outside_files,
         "built against": provenance.built_against,
     }

@@ -1,0 +1,129 @@
+"""The inputs of a build beside its source and its target, and the digest that seals them."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from wheelfactory import files
+from wheelfactory.environments.frameworks import FrameworkFinder
+from wheelfactory.errors import InputError
+from wheelfactory.planning.requirements import build_requirements
+from wheelfactory.sources.patches import resolve_patches
+from wheelfactory.spec.build import RECIPE_FILE, Build
+from wheelfactory.spec.digest import input_digest
+from wheelfactory.spec.manifest import Manifest
+from wheelfactory.spec.outside_files import hash_named_files
+from wheelfactory.spec.provenance import Additions, Expectations
+from wheelfactory.spec.recipe import BuildConfig, Recipe
+from wheelfactory.spec.requirements import read_constraints
+from wheelfactory.spec.settings import Settings
+
+
+def mode_constraints(settings: Settings, manifest: Manifest | None) -> tuple[str, ...]:
+    """Not in the digest, or each `bump` would rename every wheel. See `broken_constraint`."""
+    if settings.mode == "nightly":
+        return ()
+    if settings.mode == "pinned":
+        lock = manifest.lock if manifest else None
+        return read_constraints([lock] if lock and lock.exists() else [])
+    return _bounds(settings.project)
+
+
+def outside_files(settings: Settings, in_image: bool) -> dict[str, str]:
+    """Hashes of what a build reads beside its source. An image's files are in its own digest."""
+    hashes = {} if in_image else hash_named_files(settings.env, settings.cache)
+    # The bounds that we ship only keep known faults out. A project's own choose its tools.
+    if settings.mode not in ("nightly", "pinned"):
+        bounds = sorted(_bounds(settings.project))
+        if bounds != sorted(_bounds(None)):
+            hashes["constraints/build.txt"] = files.digest(bounds)
+    return hashes
+
+
+def _bounds(project: Path | None) -> tuple[str, ...]:
+    """The project's constraints/build.txt, else ours."""
+    path = files.data_file("constraints", "build.txt", project or Path("/dev/null"))
+    return read_constraints([path] if path else [])
+
+
+def additions(settings: Settings) -> Additions:
+    """Those of --with and --conda, in an order that does not depend on the flags'."""
+    try:
+        requires = {str(Requirement(line)) for line in settings.with_}
+    except InvalidRequirement as error:
+        cause = f"--with takes a requirement: {str(error).splitlines()[0]}"
+        raise InputError(cause, "Write it like numpy or 'numpy>=2'.") from None
+    if settings.conda and settings.toolchain == "system":
+        raise InputError("--conda needs the conda toolchain", "Leave out --toolchain system.")
+    return Additions(requires=tuple(sorted(requires)), conda=tuple(sorted({*settings.conda})))
+
+
+def with_recipe_rules(build: Build, settings: Settings) -> Build:
+    """Add what depends on the rules that now apply: patches and expectations."""
+    config, recipe, source = build.config, build.recipe, build.provenance.source
+    if config.patches and not recipe.folder:
+        raise InputError(f"the recipe of {recipe.name} has patches but no folder")
+    patches = resolve_patches(
+        config.patches,
+        source,
+        settings.cache,
+        base=recipe.folder or settings.project,
+        upstream=recipe.git,
+    )
+    expect = Expectations(
+        binaries=config.binaries,
+        imports=config.imports,
+        requires=tuple(map(build.fill, config.run_requires)),
+        preload=config.preload,
+        external_libraries=config.external_libraries,
+        gpu_code=config.gpu_code and bool(build.target.cuda),
+        debug_info=settings.debug_info,
+        smoke_test=recipe.read(config.smoke_test) if config.smoke_test else None,
+    )
+    return build.updated(
+        source=source.model_copy(update={"patches": patches + source.patches}),
+        expect=expect,
+        label_template=settings.label if config.labelled else "",
+        recipe_files={RECIPE_FILE: recipe.text, **_stand_in_headers(recipe, config)},
+    )
+
+
+def _stand_in_headers(recipe: Recipe, config: BuildConfig) -> dict[str, str]:
+    """They travel in the provenance, so that a node or `rebuild` needs no recipe folder."""
+    if not config.stand_in_headers:
+        return {}
+    base = recipe.folder or Path()
+    folder = base / config.stand_in_headers
+    if not folder.is_dir() or ".." in folder.parts or not folder.is_relative_to(base):
+        cause = f"the recipe of {recipe.name} has no folder {config.stand_in_headers}"
+        raise InputError(cause, "`stand-in-headers` names a folder beside recipe.toml.")
+    headers = [path for path in sorted(folder.rglob("*")) if path.is_file()]
+    return {str(path.relative_to(base)): files.read_text(path) for path in headers}
+
+
+def with_locked_requirements(build: Build, settings: Settings) -> Build:
+    """Build against a project's own version of a library, such as numpy, but not of a tool."""
+    if not build.locked:
+        return build
+    tools = {canonicalize_name(Requirement(line).name) for line in _bounds(None)}
+    locked = {canonicalize_name(each.name): each for each in map(Requirement, build.locked)}
+    pins = set()
+    for declared in build_requirements(build, settings.cache):
+        name = canonicalize_name(declared.name)
+        if name in locked and name not in tools:
+            versions = [each.version for each in locked[name].specifier]
+            if all(declared.specifier.contains(each, prereleases=True) for each in versions):
+                pins.add(str(locked[name]))
+    build = build.updated(constraints=(*build.provenance.constraints, *sorted(pins)))
+    return replace(build, constraints=(*build.constraints, *sorted(pins)))
+
+
+def sealed(build: Build, settings: Settings) -> Build:
+    """With its digest, which is the same on every platform, so that one pin serves them all."""
+    target = build.target
+    if not build.provenance.builder.supplies_framework:
+        finder = FrameworkFinder(settings.cache, settings.torch_index, build.constraints)
+        target = finder.as_on_primary_machine(target)
+    return build.updated(digest=input_digest(build.updated(target=target)))

@@ -176,6 +176,14 @@ def test_a_target_can_have_a_repository_of_its_own(registry, send, tmp_path):
     ]
 
 
+def test_a_stable_abi_wheel_goes_to_the_repositories_of_later_torches(registry, send, tmp_path):
+    wheel = built(tmp_path, torch="2.10.0", requires=["torch>=2.10"])
+    table = {"channels": {CHANNEL: "cu130"}}
+    assert [send(wheel, **table).status for _ in range(2)] == ["published", "already there"]
+    assert registry.names() == registry.names("cu130") == [wheel.name]
+    assert len(index_at(registry.url, **table).all_files("toy")) == 1
+
+
 def test_a_companion_folder_holds_what_a_registry_cannot(registry, send, tmp_path, cli):
     wheel, table = built(tmp_path, options={"backward": "false"}), {"provenance": f"{tmp_path}/p"}
     send(wheel)

@@ -127,6 +127,19 @@ def test_a_channel_offers_only_its_own_target(tmp_path, folder, cache):
         assert run_line(line, tmp_path) == {"toy": version_of(wheel)}
 
 
+def test_a_stable_abi_wheel_is_in_the_channels_of_later_torches(tmp_path, folder, cache):
+    stable = built(tmp_path, torch="2.10.0", requires=["torch>=2.10"])
+    pinned = built(tmp_path, day=1, torch="2.10.0", requires=["torch==2.10.*"])
+    index = index_at(folder)
+    file = publish([stable, pinned], index, cache)[0].file
+    assert set(on_page(folder, root="cu130-torch2.10")) == {stable.name, pinned.name}
+    for later in ("cu130-torch2.11", "cu130-torch2.14"):
+        assert list(on_page(folder, root=later)) == [stable.name]
+    assert not index.files("toy", "cu130-torch2.9") and not index.files("toy", "cu128-torch2.11")
+    index.yank([file])
+    assert on_page(folder, root="cu130-torch2.14")[stable.name].is_yanked
+
+
 @pytest.mark.parametrize("template", ["", "{commit}"])
 def test_a_wheel_without_the_digest_lives_only_in_its_channel(tmp_path, folder, cache, template):
     ours, other = (

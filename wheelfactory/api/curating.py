@@ -11,7 +11,7 @@ from wheelfactory.indexes import IndexFile, open_index, selection
 from wheelfactory.indexes import prune as pruning
 from wheelfactory.indexes.components import Component
 from wheelfactory.indexes.history import Event
-from wheelfactory.indexes.pins import project_pins
+from wheelfactory.indexes.pins import pins_of_project
 from wheelfactory.indexes.prune import PrunePlan
 from wheelfactory.indexes.static import check_exists, existing_static
 from wheelfactory.spec.settings import Settings
@@ -130,4 +130,4 @@ def plan_prune(
         raise InputError(f"--keep {keep} would keep nothing", "Keep 1 or more.")
     settings = settings_for(settings, keywords)
     holder = pruning.holder_at(open_index(str(to) if to else None, settings))
-    return pruning.plan(holder, keep, project_pins(settings, [Path(each) for each in images]))
+    return pruning.plan(holder, keep, pins_of_project(settings, [Path(each) for each in images]))

@@ -77,6 +77,8 @@ def _row(wheel: ListedWheel) -> list[str]:
         f"failed {', '.join(file.failed)}": file.failed,
         "patched": file.patched,
         "reduced": file.reduced,
+        "stable ABI": file.stable_abi,
+        f"from {file.mirrored_from}": file.mirrored_from,
         "channel only": file.channel_only,
         "passed on a GPU": file.gpu_passed,
         "signed": file.signers,

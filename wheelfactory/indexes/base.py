@@ -154,10 +154,10 @@ class Index(ABC):
         """
         path = folder / Path(file.filename).name
         if path.is_file() and files.sha256(path) == file.sha256:
-            self._fetch_papers(file, path)
+            self._fetch_sidecars(file, path)
             return path
         with files.atomic(path) as partial:
-            self._fetch_papers(self.fetch(file, partial), path)
+            self._fetch_sidecars(self.fetch(file, partial), path)
         return path
 
     def components(self, file: IndexFile) -> list[Component]:
@@ -189,7 +189,7 @@ class Index(ABC):
         with tempfile.TemporaryDirectory(prefix="wheelfactory-") as folder:
             return self.fetch(file, Path(folder, "wheel"))
 
-    def _fetch_papers(self, file: IndexFile, path: Path) -> None:
+    def _fetch_sidecars(self, file: IndexFile, path: Path) -> None:
         statement = self.trusted_statement(file) or self.statement(file)
         if statement:
             files.write(statement_path(path), dump_statement(statement))

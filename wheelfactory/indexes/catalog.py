@@ -19,7 +19,16 @@ FORMAT = 1
 OVERVIEW = "catalog.json"
 # The first release refuses an entry with a key that it does not know. So what has been added since
 # is kept in a table beside the entries, by hash, and the format is still one that it reads.
-DETAILS = ("source_sha256", "failed", "gpu_summary", "published_by", "signers")
+DETAILS = (
+    "source_location",
+    "source_sha256",
+    "failed",
+    "gpu_summary",
+    "published_by",
+    "signers",
+    "stable_abi",
+    "mirrored_from",
+)
 Document = dict[str, Any]
 UNLISTED: Document = {"serial": 0, "roots": [], "written": 0}
 
@@ -32,11 +41,11 @@ def key_of(file: IndexFile) -> str:
     return folder_of(file.project, file.sha256) + file.filename
 
 
-def roots_of(file: IndexFile) -> list[str]:
+def roots_of(file: IndexFile) -> tuple[str, ...]:
     """Where a wheel is listed. The empty name is the root that is tied to no target."""
-    if not file.channel:
-        return [""]
-    return [file.channel] if file.channel_only else ["", file.channel]
+    if file.channel and file.channel_only:
+        return file.channels
+    return ("", *file.channels)
 
 
 def next_serial(serial: int) -> int:

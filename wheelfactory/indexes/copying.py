@@ -1,7 +1,7 @@
 """Copy wheels from one index to another, with their statements, signatures and yanks.
 
-Each wheel is judged by its small papers first, and is fetched only if the destination lacks
-something. So a second run, or one after a kill, moves only what is still missing.
+Each wheel is judged by its statement and signatures first, and is fetched only if the destination
+lacks something. So a second run, or one after a kill, moves only what is still missing.
 """
 
 import functools
@@ -15,7 +15,7 @@ from wheelfactory.errors import CheckError
 from wheelfactory.indexes import rules, signing, transfers
 from wheelfactory.indexes.base import Advance, Index, Upload
 from wheelfactory.indexes.index_file import IndexFile, describe
-from wheelfactory.indexes.publish import proven
+from wheelfactory.indexes.publish import passing_statement
 from wheelfactory.indexes.static import StaticIndex
 from wheelfactory.indexes.transfers import Progress, Result, Status
 from wheelfactory.spec.settings import Settings
@@ -51,21 +51,17 @@ class Copier:
         self.key = key
         self.dry_run = dry_run
         self._chosen: Sequence[IndexFile] = ()
-        self._held: dict[str, list[IndexFile]] = {}  # By project: what the destination had.
 
     def copy(self, chosen: Sequence[IndexFile], progress: Progress | None) -> list[Result]:
         """A wheel that is refused is a result, and stops no other."""
         self._chosen = chosen
+        there: dict[str, IndexFile] = {}
         for project in dict.fromkeys(file.project for file in chosen):
-            self._held[project] = self.destination.all_files(project)
-        there = {
-            (each.filename, each.channel): each for held in self._held.values() for each in held
-        }
+            there.update({each.filename: each for each in self.destination.all_files(project)})
         jobs = []
         for file in chosen:
-            # A registry with no companion does not know the channel of a wheel.
-            known = there.get((file.filename, file.channel)) or there.get((file.filename, None))
-            jobs.append(transfers.Job(None, file, functools.partial(self._one, file, known)))
+            send = functools.partial(self._one, file, there.get(file.filename))
+            jobs.append(transfers.Job(None, file, send))
         return transfers.run(jobs, progress)
 
     def _one(self, file: IndexFile, known: IndexFile | None, advance: Advance) -> Result:
@@ -154,12 +150,17 @@ class Copier:
             rules.check_committed([wheel])
             rules.check_split_sets([wheel], functools.partial(self._siblings, wheel))
             statement = evidence.statement
-            if not statement and not self._is_public(wheel):
+            if not statement and not self._stays_public(file, wheel):
                 log.info("verifying %s", file.filename)
-                statement = proven(path, None, self.destination, self.settings.cache, self.settings)
+                statement = passing_statement(
+                    path, None, self.destination, self.settings.cache, self.settings
+                )
             entry = describe(wheel, statement)
             entry = entry._replace(
-                ref=entry.ref or file.ref, yanked=file.yanked, yank_reason=file.yank_reason
+                ref=entry.ref or file.ref,
+                yanked=file.yanked,
+                yank_reason=file.yank_reason,
+                mirrored_from=file.mirrored_from,
             )
             self.destination.check_accepts(entry)
             upload = Upload(wheel, entry, statement, evidence.envelopes)
@@ -171,10 +172,10 @@ class Copier:
                     signatures.trusted_statement(entry.filename, sha256, upload.envelopes, keys)
             return self.destination.add(upload, advance)
 
-    def _is_public(self, wheel: Wheel) -> bool:
-        """Whether `copy --public` brought it. Nothing else enters a folder with no statement."""
+    def _stays_public(self, file: IndexFile, wheel: Wheel) -> bool:
+        """Whether `copy --public` brought it. Nothing else is copied with no statement."""
         is_strict = self.key or self.destination.config.require_gpu_test
-        return isinstance(self.source, StaticIndex) and not wheel.provenance and not is_strict
+        return bool(file.mirrored_from) and not wheel.provenance and not is_strict
 
     def _siblings(self, wheel: Wheel, project: str) -> list[IndexFile]:
         """What the destination will hold of a project that `wheel` requires."""

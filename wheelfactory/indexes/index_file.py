@@ -13,12 +13,15 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from wheelfactory import files
 from wheelfactory.errors import InputError
 from wheelfactory.spec.target import Target
-from wheelfactory.wheels import signatures
+from wheelfactory.wheels import signatures, stable_abi
 from wheelfactory.wheels.archive import Wheel
 from wheelfactory.wheels.report import SMOKE_TEST
 from wheelfactory.wheels.statement import Statement
 
 CHANNEL = re.compile(r"(cpu|cu\d+)(-[a-z]+[\d.]+)*")
+RELEASE_TAG = re.compile(r"(refs/tags/.+|v?\d+(\.\d+)+([.-]?(a|b|rc|post)\.?\d+)*)")
+# A static index cannot make a page on demand, so a stable-ABI wheel is listed ahead of time.
+LATER_TORCHES = 12
 _targets: dict[str, Target] = {}  # Thousands of wheels share a few, and each is slow to validate.
 
 
@@ -33,6 +36,15 @@ def project_name(name: str) -> str:
 def check_channel(channel: str) -> None:
     if not CHANNEL.fullmatch(channel):
         raise InputError(f"{channel!r} is not a channel", "Write it like cu130-torch2.11.")
+
+
+@functools.cache
+def _with_later_torches(channel: str) -> tuple[str, ...]:
+    torch = re.search(r"-torch\d+\.(\d+)", channel)
+    if not torch:
+        return (channel,)
+    before, oldest, after = channel[: torch.start(1)], int(torch[1]), channel[torch.end(1) :]
+    return tuple(f"{before}{minor}{after}" for minor in range(oldest, oldest + LATER_TORCHES + 1))
 
 
 class IndexFile(NamedTuple):
@@ -61,11 +73,14 @@ class IndexFile(NamedTuple):
     options: Mapping[str, str] = {}
     reduced: bool | None = None  # None: not known.
     target_fields: Mapping[str, Any] | None = None
+    source_location: str | None = None  # A repository's URL, or an sdist's project.
     source_sha256: str | None = None  # Of the sdist.
     failed: Sequence[str] = ()  # The checks that it failed after it was published.
     gpu_summary: str = ""  # What the smoke test said, if it ran.
     published_by: str = ""
     signers: Sequence[str] = ()  # The fingerprints that its signatures name. Not checked.
+    stable_abi: bool = False  # It uses only torch's stable ABI, so it serves later torches too.
+    mirrored_from: str = ""  # The host of a public wheel that `copy --public` brought.
 
     @property
     def project(self) -> str:
@@ -100,6 +115,20 @@ class IndexFile(NamedTuple):
     def channel_only(self) -> bool:
         """Whether its version cannot tell it from other builds, so that only a hash pins it."""
         return self.build is not None
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """Its own channel and, with torch's stable ABI, those of the torches that follow."""
+        if not self.channel:
+            return ()
+        if not self.stable_abi:
+            return (self.channel,)
+        return _with_later_torches(self.channel)
+
+    @property
+    def is_nightly(self) -> bool:
+        """Built from a git commit that was not asked for as a release's tag."""
+        return bool(self.commit) and not RELEASE_TAG.fullmatch(self.ref or "")
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -162,5 +191,7 @@ def describe(wheel: Wheel, statement: Statement | None) -> IndexFile:
         options=made.options,
         reduced=made.reduced,
         target_fields=made.target.model_dump(mode="json", exclude_defaults=True),
+        source_location=None if made.adopted else made.source.location,
         source_sha256=made.source.sha256,
+        stable_abi=stable_abi.is_declared(wheel),
     )

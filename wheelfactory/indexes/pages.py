@@ -1,4 +1,4 @@
-"""A static index's pages: the simple API in HTML and JSON, and the landing page.
+"""A static index's pages: the simple API in HTML and JSON.
 
 Each page starts with the serial of the record that it shows, and is only ever replaced by a
 later one. So publishers need no common lock, and a slow one cannot hide a quick one's wheel.
@@ -9,7 +9,6 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from html import escape
-from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -19,7 +18,6 @@ from wheelfactory.indexes.index_file import IndexFile
 from wheelfactory.indexes.stores import Store
 
 API_VERSION = "1.1"
-LANDING_PAGE = Path(__file__).with_name("landing.html")
 _SERIAL = re.compile(rb'(?:<!--SERIAL |"_last-serial":)(\d+)')
 _PLAIN_NAME = re.compile(r"[\w.+-]+", re.ASCII)
 Listing = list[tuple[int, IndexFile]]  # Each wheel with the serial that added it.
@@ -42,7 +40,6 @@ def write_pages(catalog: Catalog, project: str, record: Record) -> None:
     for root in {"", *stale}:
         names = sorted(name for name, each in overview["projects"].items() if root in each["roots"])
         _write_project_list(store, root, names, overview["serial"])
-    store.update("index.html", _landing_page)
     catalog.note(project, written=record.serial)
 
 
@@ -155,10 +152,3 @@ def _file_json(url: str, file: IndexFile) -> str:
         "yanked": (file.yank_reason or True) if file.yanked else False,
     }
     return _compact(fields)
-
-
-def _landing_page(old: bytes | None) -> bytes | None:
-    """A page that the owner put there stays."""
-    new = LANDING_PAGE.read_bytes()
-    ours = old is None or b'name="generator" content="wheelfactory"' in old
-    return new if ours and old != new else None

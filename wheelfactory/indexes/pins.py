@@ -68,7 +68,7 @@ class Pins:
         self._versions.setdefault(canonicalize_name(name), {}).setdefault(exact, where)
 
 
-def project_pins(settings: Settings, image_folders: Sequence[Path] = ()) -> Pins:
+def pins_of_project(settings: Settings, image_folders: Sequence[Path] = ()) -> Pins:
     """The constraints, the manifest with its locks, and the plans of the project's images."""
     pins = Pins()
     pins.add_lines(read_requirements(settings.constraints))

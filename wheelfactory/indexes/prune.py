@@ -1,6 +1,5 @@
 """Which nightlies of a static index or a wheelhouse can go."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +12,6 @@ from wheelfactory.indexes.static import StaticIndex, existing_static
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.signatures import bundle_path
 from wheelfactory.wheels.statement import read_statement, statement_path
-
-RELEASE_TAG = re.compile(r"(refs/tags/.+|v?\d+(\.\d+)+([.-]?(a|b|rc|post)\.?\d+)*)")
 
 
 class Wheelhouse:
@@ -68,18 +65,14 @@ def plan(holder: StaticIndex | Wheelhouse, keep: int, pins: Pins) -> PrunePlan:
     """Keep the newest `keep` commits of each package and target, and whatever is pinned."""
     planned = PrunePlan(holder, keep, [], [])
     for project in holder.projects():
-        for group in _groups(filter(is_nightly, holder.all_files(project))):
+        nightlies = [file for file in holder.all_files(project) if file.is_nightly]
+        for group in _groups(nightlies):
             for file in _beyond(keep, group):
                 if where := pins.where(file):
                     planned.spared.append((file, where))
                 else:
                     planned.to_remove.append(file)
     return planned
-
-
-def is_nightly(file: IndexFile) -> bool:
-    """Built from a git commit that was not asked for as a release's tag."""
-    return bool(file.commit) and not RELEASE_TAG.fullmatch(file.ref or "")
 
 
 def _groups(nightlies: Iterable[IndexFile]) -> Iterable[list[IndexFile]]:

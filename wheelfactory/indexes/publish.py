@@ -65,11 +65,11 @@ def publish(
     for wheel in opened:
         statement = read_statement(wheel.path)
         if not dry_run and not _is_failure_to_record(wheel, statement, listed):
-            statement = proven(wheel.path, statement, index, cache, settings)
+            statement = passing_statement(wheel.path, statement, index, cache, settings)
         uploads.append(_prepare(wheel, statement, index))
     _check_names(uploads, index, listed)
     if dry_run:
-        return [_foreseen(upload, listed(upload.file.project)) for upload in uploads]
+        return [_dry_run_result(upload, listed(upload.file.project)) for upload in uploads]
     if key:
         uploads = [signing.signed(upload, key, index) for upload in uploads]
         log.info("signed with the key %s", key.fingerprint)
@@ -78,7 +78,7 @@ def publish(
         status: Status = "published" if index.add(upload, advance) else "already there"
         if key:
             _keep_signatures(upload)
-        return _concluded(Result(upload.wheel.path, upload.file, status), index)
+        return _after_upload(Result(upload.wheel.path, upload.file, status), index)
 
     jobs = [
         transfers.Job(upload.wheel.path, upload.file, functools.partial(send, upload))
@@ -87,7 +87,7 @@ def publish(
     return transfers.run(jobs, progress)
 
 
-def proven(
+def passing_statement(
     path: Path, statement: Statement | None, index: Index, cache: Cache, settings: Settings
 ) -> Statement:
     """A statement that meets the index's rules. If this one does not, the checks are run."""
@@ -137,7 +137,7 @@ def _keep_signatures(upload: Upload) -> None:
         files.write(signatures.bundle_path(upload.wheel.path), bundle)
 
 
-def _concluded(result: Result, index: Index) -> Result:
+def _after_upload(result: Result, index: Index) -> Result:
     file = result.file
     if file.yanked and isinstance(index, StaticIndex):
         index.keep_yanked(file)
@@ -168,7 +168,7 @@ def _check_names(uploads: Sequence[Upload], index: Index, listed: Listed) -> Non
         earlier.append(file)
 
 
-def _foreseen(upload: Upload, listed: Sequence[IndexFile]) -> Result:
+def _dry_run_result(upload: Upload, listed: Sequence[IndexFile]) -> Result:
     there = next((each for each in listed if each.filename == upload.file.filename), None)
     status: Status = "already there" if there else "would publish"
     return Result(upload.wheel.path, upload.file, status)

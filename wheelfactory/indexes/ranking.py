@@ -34,7 +34,7 @@ class Rank(NamedTuple):
 
 
 def rank(
-    file: IndexFile, *, releases_first: bool = True, cuda: str | None = None, mispairings: int = 0
+    file: IndexFile, *, releases_first: bool = False, cuda: str | None = None, mispairings: int = 0
 ) -> Rank:
     """`cuda` is the user's. `mispairings` counts the installed packages that the wheel upsets."""
     public, _, label = file.version.partition("+")

@@ -16,7 +16,7 @@ from wheelfactory.indexes.catalog import Catalog, Record, key_of
 from wheelfactory.indexes.client import Client
 from wheelfactory.indexes.components import Component
 from wheelfactory.indexes.index_file import IndexFile, check_channel, describe, project_name
-from wheelfactory.indexes.papers import Papers
+from wheelfactory.indexes.sidecars import Sidecars
 from wheelfactory.indexes.upload_form import WatchedFile, form_fields
 from wheelfactory.spec.index import IndexSettings
 from wheelfactory.spec.provenance import Provenance
@@ -67,7 +67,7 @@ class Registry(Index):
             self.main = self.main._replace(simple=config.install_url.rstrip("/") + "/")
         self.client = client
         self.companion = companion
-        self.papers = Papers(companion.store) if companion else None
+        self.sidecars = Sidecars(companion.store) if companion else None
         self.has_catalog = companion is not None
         self.channels = {key: self._mapped(key, value) for key, value in config.channels.items()}
 
@@ -86,14 +86,17 @@ class Registry(Index):
         return self._with_provenance(project, self._listed(project, self._repository(channel)))
 
     def all_files(self, project: str) -> list[IndexFile]:
-        listed = [file for each in self._repositories() for file in self._listed(project, each)]
-        return self._with_provenance(project, listed)
+        listed: dict[tuple[str, str | None], IndexFile] = {}
+        for repository in self._repositories():
+            for file in self._listed(project, repository):
+                listed.setdefault((file.filename, file.sha256), file)  # It may be in several.
+        return self._with_provenance(project, list(listed.values()))
 
     def provenance(self, file: IndexFile) -> Provenance | None:
-        return self.papers.provenance(file) if self.papers else None
+        return self.sidecars.provenance(file) if self.sidecars else None
 
     def statement(self, file: IndexFile) -> Statement | None:
-        if stored := self.papers and self.papers.statement(file):
+        if stored := self.sidecars and self.sidecars.statement(file):
             return stored
         claimed = map(signatures.claimed_statement, self.envelopes(file))
         about = [each for each in claimed if each and file.is_subject_of(each)]
@@ -109,7 +112,7 @@ class Registry(Index):
         return list(filter(None, found))
 
     def metadata(self, file: IndexFile) -> bytes | None:
-        return self.papers.metadata(file) if self.papers else None
+        return self.sidecars.metadata(file) if self.sidecars else None
 
     def check_accepts(self, file: IndexFile) -> None:
         if file.channel_only and file.channel not in self.channels:
@@ -127,19 +130,27 @@ class Registry(Index):
             self.companion.store.check_writable()
 
     def add(self, upload: Upload, advance: Advance) -> bool:
-        file = upload.file
-        is_there = self._holds(file)
+        lacking = [file for file in self._copies(upload.file) if not self._holds(file)]
         # These come first, so that a listed wheel is never without its provenance or signature.
         self._record(upload)
         self._upload_envelopes(upload)
-        if not is_there:
+        for file in lacking:
             try:
-                self._upload(upload, advance)
+                self._upload(upload._replace(file=file), advance)
                 self._confirm(file)
             except rules.ConflictError:  # A rival took the name meanwhile.
-                self._forget(file)
+                if file.channel == upload.file.channel:
+                    self._forget(file)
                 raise
-        return not is_there
+        return bool(lacking)
+
+    def _copies(self, file: IndexFile) -> list[IndexFile]:
+        """One for each repository that is to hold the wheel. A stable-ABI wheel has several."""
+        copies = {self._repository(file.channel): file}
+        for channel in file.channels:
+            if channel in self.channels:
+                copies.setdefault(self.channels[channel], file._replace(channel=channel))
+        return list(copies.values())
 
     def _carriers(self, file: IndexFile) -> list[IndexFile]:
         """The tiny wheels that hold the signatures of `file`."""
@@ -241,10 +252,10 @@ class Registry(Index):
             raise self.client.refusal(reply, "upload to")
 
     def _record(self, upload: Upload) -> None:
-        if self.companion and self.papers:
+        if self.companion and self.sidecars:
             file = upload.file
-            self.papers.put(upload)
-            record = self.companion.change(file.project, partial(self.papers.enter, file))
+            self.sidecars.put(upload)
+            record = self.companion.change(file.project, partial(self.sidecars.enter, file))
             self.companion.note(file.project, serial=record.serial, roots=[""])
 
     def _forget(self, file: IndexFile) -> None:
@@ -252,9 +263,9 @@ class Registry(Index):
             record.drop([file])
             record.trash = []
 
-        if self.companion and self.papers:
+        if self.companion and self.sidecars:
             self.companion.change(file.project, drop)
-            self.companion.store.delete_all(self.papers.keys(key_of(file)))
+            self.companion.store.delete_all(self.sidecars.keys(key_of(file)))
 
     def _listed(self, project: str, repository: Addresses) -> list[IndexFile]:
         # A repository that serves one channel tells the channel of its wheels.
@@ -280,7 +291,7 @@ class Registry(Index):
             raise PublishError(f"{self} lists {file.filename}, but {file.url} is not there")
 
     def _components(self, file: IndexFile) -> list[Component] | None:
-        return self.papers.components(file) if self.papers else None
+        return self.sidecars.components(file) if self.sidecars else None
 
     def _repository(self, channel: str | None) -> Addresses:
         return self.channels.get(channel or "", self.main)

@@ -33,7 +33,7 @@ def check_against(file: IndexFile, others: Iterable[IndexFile], where: object) -
             raise conflict(file, where)
     for rival in rivals:
         mine, theirs = file.build, rival.build
-        same_channel = rival.channel in (None, file.channel)
+        same_channel = not rival.channel or not set(rival.channels).isdisjoint(file.channels)
         if mine and theirs and same_channel and theirs[1] != mine[1] and theirs[0] >= mine[0]:
             raise ConflictError(
                 f"{file.filename} and {rival.filename} were built from different inputs, but would "

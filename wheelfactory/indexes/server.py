@@ -21,7 +21,7 @@ from wheelfactory.indexes.stores import CHUNK, CONTENT_TYPES, FolderStore
 
 JSON = "application/vnd.pypi.simple.v1+json"
 HTML = "application/vnd.pypi.simple.v1+html"
-TOP_LEVEL = ("index.html", "catalog.json", "catalog", "history", "files", "simple")
+TOP_LEVEL = ("index.html", "catalog.json", "catalog", "history", "landing", "files", "simple")
 PAGE_HEADERS = {"Cache-Control": "no-cache", "Vary": "Accept", "X-Content-Type-Options": "nosniff"}
 
 

@@ -11,7 +11,8 @@ from wheelfactory.indexes.base import Advance, Index, Upload
 from wheelfactory.indexes.catalog import Catalog, Record, key_of, roots_of
 from wheelfactory.indexes.components import Component
 from wheelfactory.indexes.index_file import IndexFile, project_name
-from wheelfactory.indexes.papers import Papers
+from wheelfactory.indexes.landing.writer import write_landing
+from wheelfactory.indexes.sidecars import Sidecars
 from wheelfactory.indexes.stores import Store
 from wheelfactory.spec.index import IndexSettings
 from wheelfactory.spec.provenance import Provenance
@@ -25,7 +26,7 @@ class StaticIndex(Index):
         super().__init__(name, config, store.location)
         self.store = store
         self.catalog = Catalog(store)
-        self.papers = Papers(store)
+        self.sidecars = Sidecars(store)
         self.url = (config.install_url or store.url).rstrip("/").removesuffix("/simple") + "/"
         self._writing = threading.Lock()
 
@@ -61,16 +62,16 @@ class StaticIndex(Index):
         return self.catalog.record(project).files
 
     def provenance(self, file: IndexFile) -> Provenance | None:
-        return self.papers.provenance(file)
+        return self.sidecars.provenance(file)
 
     def statement(self, file: IndexFile) -> Statement | None:
-        return self.papers.statement(file)
+        return self.sidecars.statement(file)
 
     def envelopes(self, file: IndexFile) -> list[bytes]:
-        return self.papers.envelopes(file)
+        return self.sidecars.envelopes(file)
 
     def metadata(self, file: IndexFile) -> bytes | None:
-        return self.papers.metadata(file)
+        return self.sidecars.metadata(file)
 
     def events(self, project: str) -> list[history.Event]:
         return history.read(self.store, project)
@@ -86,11 +87,11 @@ class StaticIndex(Index):
         known = record.find(file)
         if not known:
             self.store.put(key_of(file), upload.wheel.path, advance)
-        self.papers.put(upload)
+        self.sidecars.put(upload)
 
         def enter(latest: Record) -> None:
             rules.check_against(file, latest.files, self)
-            self.papers.enter(file, latest)
+            self.sidecars.enter(file, latest)
 
         try:
             self._change(file.project, enter)
@@ -146,12 +147,13 @@ class StaticIndex(Index):
         self._change(project, forget)
 
     def _delete(self, wheel_keys: Sequence[str]) -> None:
-        self.store.delete_all([key for each in wheel_keys for key in self.papers.keys(each)])
+        self.store.delete_all([key for each in wheel_keys for key in self.sidecars.keys(each)])
 
     def _change(self, project: str, edit: Callable[[Record], object]) -> Record:
         with self._writing:
             record = self.catalog.change(project, edit)
             pages.write_pages(self.catalog, project, record)
+            write_landing(self.catalog, project, record)
         return record
 
     def _fetch(self, file: IndexFile, path: Path) -> None:
@@ -162,7 +164,7 @@ class StaticIndex(Index):
             raise PublishError(f"{self} lists {file.filename}, but lacks the file", fix) from None
 
     def _components(self, file: IndexFile) -> list[Component] | None:
-        return self.papers.components(file)
+        return self.sidecars.components(file)
 
 
 def existing_static(index: Index, action: str, otherwise: str) -> StaticIndex:

@@ -20,6 +20,7 @@ INCOMING = ".incoming"
 ABANDONED_SECONDS = 3600
 CONTENT_TYPES = {
     ".html": "text/html; charset=utf-8",
+    ".js": "text/javascript; charset=utf-8",
     ".json": "application/json",
     ".jsonl": "text/plain; charset=utf-8",
     ".metadata": "text/plain; charset=utf-8",

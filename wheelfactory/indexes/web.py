@@ -26,7 +26,7 @@ class WebStore(Store):
 
     def read(self, key: str) -> bytes | None:
         # A bucket that cannot be listed answers 403 for a missing file. The overview tells which
-        # records exist. Of a wheel's papers, and of a history, any may be missing.
+        # records exist. Of a wheel's sidecars, and of a history, any may be missing.
         if key.startswith("catalog/") and Path(key).stem not in catalog.Catalog(self).projects():
             return None
         missing = (404,) if key.startswith("catalog") else (403, 404)

@@ -1,4 +1,4 @@
-"""The small files beside a wheel in a static index, or in a registry's companion."""
+"""Sidecars: the small files beside a wheel in a static index, or in a registry's companion."""
 
 from wheelfactory.indexes.base import Upload
 from wheelfactory.indexes.catalog import Record, key_of, parse
@@ -23,7 +23,7 @@ COMPONENTS = ".components.json"
 SUFFIXES = (METADATA, PROVENANCE, STATEMENT, BUNDLE, COMPONENTS)
 
 
-class Papers:
+class Sidecars:
     def __init__(self, store: Store) -> None:
         self.store = store
 
@@ -40,7 +40,7 @@ class Papers:
             self._add_envelopes(key + BUNDLE, upload.envelopes)
 
     def enter(self, file: IndexFile, record: Record) -> None:
-        """List a wheel with the results of its stored papers, which a rival may have added to."""
+        """List a wheel with the results of its stored sidecars, which a rival may have added to."""
         known = record.find(file)
         signers = signatures.claimed_signers(self.envelopes(file))
         entry = (known or file).with_results(self.statement(file))._replace(signers=signers or ())

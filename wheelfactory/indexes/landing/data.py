@@ -1,0 +1,224 @@
+"""What the landing page knows of a project: its wheels, best first, and what each one fits.
+
+The order is `pin`'s, and what fits is worked out here too. The page only filters.
+"""
+
+import bisect
+import functools
+import json
+from pathlib import Path
+from typing import Any
+
+from packaging.tags import parse_tag
+from packaging.version import Version
+
+from wheelfactory import files
+from wheelfactory.indexes import ranking
+from wheelfactory.indexes.catalog import Document, Record
+from wheelfactory.indexes.index_file import IndexFile
+from wheelfactory.spec.archs import GPUS
+from wheelfactory.spec.target import Framework, Target
+from wheelfactory.wheels.manylinux import glibc_of_tag
+
+FORMAT = 1
+PYTHONS = (*(f"3.{minor}" for minor in range(8, 17)), "3.13t", "3.14t", "3.15t", "3.16t")
+GPU_NAMES = {
+    70: "V100",
+    75: "T4",
+    80: "A100",
+    86: "A10",
+    89: "L4, L40",
+    90: "H100, H200",
+    100: "B200",
+    103: "B300",
+    120: "RTX 5090",
+}
+GPU_NUMBERS = sorted(set(GPUS.values()))
+CHOICES = {"pythons": PYTHONS, "gpus": {each: GPU_NAMES.get(each, "") for each in GPU_NUMBERS}}
+"""The Pythons and GPUs for which the data say whether a wheel fits."""
+
+_START, _HEAD_END, _SEPARATOR, _END = b"wheelfactory.project(", b",[\n", b",\n", b"\n]);\n"
+
+
+def compact(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+class ProjectTable:
+    """A line for each wheel: name, hash, size, commit, its time, and a target's and facts' number.
+
+    Wheels share few targets and facts, so those are in the head. A new wheel is put in its place
+    among the lines that are there: ranking them all again would slow each publish down.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.head: Document = {"format": FORMAT, "name": name, "serial": 0}
+        self.head |= {"targets": [], "facts": [], "offered": [], "release": None, "nightly": 0}
+        self.lines: list[bytes] = []
+        self._numbers: dict[tuple[str, str], int] = {}
+
+    @classmethod
+    def parse(cls, content: bytes | None) -> "ProjectTable | None":
+        """None if the file is missing, damaged or of another format."""
+        if not content or not content.endswith(_END):
+            return None
+        head, _, body = content.removeprefix(_START).removesuffix(_END).partition(_HEAD_END)
+        table = cls("")
+        try:
+            table.head = json.loads(head)
+        except ValueError:
+            return None
+        table.lines = body.split(_SEPARATOR) if body else []
+        return table if table.head.get("format") == FORMAT else None
+
+    @property
+    def serial(self) -> int:
+        return int(self.head["serial"])
+
+    def updated(self, record: Record) -> "ProjectTable":
+        added = zip(record.entries, record.files, strict=True)
+        new = [file for entry, file in added if entry["added"] > self.serial]
+        only_added = self.serial >= record.edited and len(self.lines) + len(new) == len(
+            record.files
+        )
+        if self.lines and only_added:
+            table = self
+            for file in new:
+                table._insert(file, record)
+        else:
+            table = ProjectTable(self.head["name"])
+            table.lines = [table._line(file) for file in sorted(record.files, key=_order)][::-1]
+        table.head["serial"] = record.serial
+        if record.files:
+            table.head["build"] = _what_to_build(record.files[-1])
+            table.head["recipe"] = record.files[-1].package
+        return table
+
+    def summary(self) -> Document:
+        """What the list of packages shows before this project's own data are loaded."""
+        shown = {key: self.head.get(key) for key in ("serial", "recipe", "release", "nightly")}
+        targets = self.head["targets"]
+        signers = {signer for facts in self.head["facts"] for signer in facts.get("signers", ())}
+        return {
+            **shown,
+            "count": len(self.lines),
+            "targets": targets,
+            "offered": self.head["offered"],
+            "signers": sorted(signers),
+        }
+
+    def to_bytes(self) -> bytes:
+        return _START + compact(self.head) + _HEAD_END + _SEPARATOR.join(self.lines) + _END
+
+    def _insert(self, file: IndexFile, record: Record) -> None:
+        order = _order(file)
+
+        def is_worse(line: bytes) -> bool:
+            filename, sha256, *_ = json.loads(line)
+            other = record.find(IndexFile(filename, sha256=sha256))
+            return other is None or _order(other) < order
+
+        self.lines.insert(bisect.bisect_left(self.lines, True, key=is_worse), self._line(file))
+
+    def _line(self, file: IndexFile) -> bytes:
+        tag = "-".join(file.filename.removesuffix(".whl").split("-")[-3:])
+        known = (file.target, ranking.cuda_of(file), ranking.frameworks_of(file))
+        target = self._number("targets", _target(tag, *known, file.stable_abi))
+        facts = self._number("facts", _facts(file))
+        if _is_offered(file):
+            self._offer(file, target)
+        row = [file.filename, file.sha256, file.size, ranking.commit_of(file), file.commit_time]
+        return compact([*row, target, facts])
+
+    def _offer(self, file: IndexFile, target: int) -> None:
+        head = self.head
+        if target not in head["offered"]:
+            head["offered"].append(target)
+        public = file.version.partition("+")[0]
+        if file.is_nightly:
+            head["nightly"] = max(head["nightly"], file.commit_time)
+        elif not head["release"] or Version(public) > Version(head["release"]):
+            head["release"] = public
+
+    def _number(self, kind: str, value: Document) -> int:
+        """Its place in the head's list, to which it is added if it is new."""
+        key = (kind, repr(value))
+        if key not in self._numbers:
+            if value not in self.head[kind]:
+                self.head[kind].append(value)
+            self._numbers[key] = self.head[kind].index(value)
+        return self._numbers[key]
+
+
+def _is_offered(file: IndexFile) -> bool:
+    """Whether `pin` would take it unasked."""
+    return not (file.yanked or file.failed or file.reduced)
+
+
+def _order(file: IndexFile) -> tuple[Any, ...]:
+    """Higher is better. What `pin` passes over comes last, a reduced wheel before a broken one."""
+    is_sound = not (file.yanked or file.failed)
+    return (is_sound, not file.reduced, ranking.rank(file), ranking.tie_break(file))
+
+
+@functools.cache
+def _target(
+    tag: str,
+    target: Target | None,
+    cuda: str | None,
+    frameworks: tuple[Framework, ...],
+    stable_abi: bool,
+) -> Document:
+    tags = parse_tag(tag)
+    platforms = sorted({each.platform for each in tags})
+    machines = [name for name in ("x86_64", "aarch64") if platforms[0].endswith(name)]
+    archs = target.gpu_archs if target else ()
+    return {
+        "cuda": cuda,
+        # torch's interface can differ between two CUDA minors. Others need only the same major.
+        "exactCuda": any(each.name == "torch" for each in frameworks),
+        "frameworks": [_framework(each, stable_abi) for each in frameworks],
+        "pythons": [each for each in PYTHONS if Target(python=each).python_accepts(tags)],
+        "machine": machines[0] if machines else platforms[0],
+        "glibc": min(glibc_of_tag(each) or 0 for each in platforms),
+        "archs": [str(each) for each in archs],
+        "gpus": [gpu for gpu in GPU_NUMBERS if any(each.serves(gpu) for each in archs)],
+    }
+
+
+def _framework(framework: Framework, stable_abi: bool) -> Document:
+    """A vendor's build shares its interface with no other, so it goes by its whole version."""
+    is_vendor = framework.is_vendor_build
+    version = framework.version if is_vendor else framework.compatible
+    and_newer = stable_abi and framework.name == "torch"
+    return {"name": framework.name, "version": version, "vendor": is_vendor, "andNewer": and_newer}
+
+
+def _facts(file: IndexFile) -> Document:
+    facts = {
+        "offered": _is_offered(file),
+        "nightly": file.is_nightly,
+        "channel": file.channel_only and file.channel,
+        "provenance": bool(file.digest),
+        "ref": file.ref,
+        "revision": file.revision,
+        "patched": file.patched,
+        "options": dict(file.options),
+        "reduced": file.reduced,
+        "yanked": file.yanked,
+        "reason": file.yank_reason,
+        "checks": list(file.checks),
+        "failed": list(file.failed),
+        "gpu": file.gpu_passed and (file.gpu_summary or "passed"),
+        "signers": list(file.signers),
+        "publisher": file.published_by,
+        "mirrored": file.mirrored_from,
+    }
+    return {name: value for name, value in facts.items() if value}
+
+
+def _what_to_build(file: IndexFile) -> str | None:
+    """With no recipe, a bare name would build the public package, and not the team's fork."""
+    if file.package and files.data_file("recipes", f"{file.package}/recipe.toml", Path()):
+        return file.package
+    return file.source_location or file.package

@@ -1,10 +1,13 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from packaging.requirements import Requirement
 
 from tests.support.downstream import make_venv, sh
 from tests.support.git import write_files
 from tests.support.wheels import make_wheel
 from wheelfactory.errors import InputError
-from wheelfactory.spec.requirements import read_constraints
+from wheelfactory.spec.requirements import parse_line, read_constraints, read_requirements
 
 LOCK = """\
 # This file was made by a locking tool
@@ -72,3 +75,52 @@ def test_an_unclear_line_is_named(tmp_path, line, said):
     with pytest.raises(InputError, match=rf"c\.txt:3: .*{said}") as error:
         read_constraints([tmp_path / "c.txt"])
     assert "hunter2" not in str(error.value)
+
+
+SEEDED = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+PIECES = [
+    *("a", "A_b", "[x]", "==", ">=", "1.0", ".*", ",", ";", " @ ", "os_name", "'", '"', "(", ")"),
+    *("-e", "-r", "-c", "-i", "--pre", "--hash=", "sha256:00", "git+", "https://", "host", "/"),
+    *("u:p@", "${V}", "#", "egg=", "&", ".whl", "\\", "\n", " ", "\t", "é", "./", "file:"),
+]
+
+
+@SEEDED
+@given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
+def test_any_text_is_read_or_refused_and_what_is_read_reads_the_same_again(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "fuzzed.txt"
+    path.write_text(text)
+    try:
+        lines = read_requirements([path])
+    except InputError as error:
+        assert str(path) in str(error) and "://u:p@" not in str(error)
+        return
+    for line in lines:
+        assert "://u:p@" not in line.text
+        if line.requirement:
+            assert parse_line("", line.text).requirement == line.requirement
+
+
+@SEEDED
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["toy", "Toy_Kit", "a.b"]),
+            st.sampled_from(["", "[x,y]"]),
+            st.sampled_from(["", "==1.0", ">=1,<2", " @ git+https://example.invalid/a@v1#egg=a"]),
+            st.sampled_from(["", " ; os_name == 'posix'"]),
+            st.lists(st.sampled_from(["sha256:aa", "sha256:bb"]), max_size=2),
+            st.sampled_from([" ", " \\\n    ", "\t", "\n  "]),
+            st.sampled_from(["\n", "  # why\n", "\n\n# -r other.txt\n", "\r\n"]),
+        ),
+        max_size=5,
+    )
+)
+def test_no_layout_loses_a_requirement_or_a_hash(tmp_path_factory, rows):
+    text, expected = "", []
+    for *parts, hashes, gap, end in rows:
+        text += "".join(parts) + "".join(f"{gap}--hash={each}" for each in hashes) + end
+        expected.append((Requirement("".join(parts)), tuple(hashes)))
+    path = tmp_path_factory.getbasetemp() / "laid-out.txt"
+    path.write_text(text)
+    assert [(line.requirement, line.hashes) for line in read_requirements([path])] == expected

@@ -25,11 +25,12 @@ def plan(
 
     :param packages: What the command takes as TARGET. With none, those of the settings.
     :param keywords: Keys of wheelfactory.toml, such as `python=["3.11", "3.12"]` or `arch="90"`.
+        `requirements`, `extra` and `group` name a project: each of its packages gets a result.
     :raises InputError: A setting cannot be used, or the only combination cannot be built.
     """
     names = [os.fspath(package) for package in packages]
     settings = settings_for(settings, {"packages": names, **keywords})
-    planned = planning.plan(settings)
+    planned = _plan(settings)
     warnings = [text for item in planned if item.build for text in item.build.config.warn]
     for text in dict.fromkeys(warnings):
         log.warning("%s", text)
@@ -47,6 +48,7 @@ def build(
     :param packages: What the command takes as TARGET. With none, those of the settings.
     :param progress: Called with the running builds, at each step and twice a second.
     :param keywords: Keys of wheelfactory.toml, such as `python=["3.11", "3.12"]` or `arch="90"`.
+        `requirements`, `extra` and `group` name a project: each of its packages gets a result.
     :raises InputError: As for `plan`. Nothing was compiled.
 
     A build that fails stops no other and raises nothing: its result has the status "failed".
@@ -68,6 +70,35 @@ def run_plan(
     if settings.ray:
         return cluster.run(planned, settings, on_progress=progress)
     return runner.run(planned, settings, on_progress=progress)
+
+
+def is_project_meant(settings: Settings, has_names: bool) -> bool:
+    """Packages that the user has just named beat the `requirements` of wheelfactory.toml."""
+    if settings.requirements and (_is_flag(settings, "requirements") or not has_names):
+        return True
+    for key in ("extra", "group"):
+        if getattr(settings, key) and _is_flag(settings, key):
+            raise InputError(f"--{key} is for a project", "Name its files with -r.")
+    return False
+
+
+def _is_flag(settings: Settings, key: str) -> bool:
+    return settings.origins.get(key, "command line") == "command line"
+
+
+def _plan(settings: Settings) -> list[BuildResult]:
+    """A project and packages are both planned if both are flags, or both are in the file."""
+    has_names = bool(settings.packages) and _is_flag(settings, "packages")
+    if not is_project_meant(settings, has_names):
+        return planning.plan(settings)
+    from wheelfactory.downstream.project_plan import plan_project  # One package starts sooner.
+
+    planned = plan_project(settings)
+    has_matrix = settings.packages or settings.include
+    if has_names or (has_matrix and not _is_flag(settings, "requirements")):
+        keys = {item.key for item in planned}
+        planned += [item for item in planning.plan(settings) if item.key not in keys]
+    return planned
 
 
 def check_publishable(planned: list[BuildResult], settings: Settings) -> None:

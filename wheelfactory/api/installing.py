@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from wheelfactory.api import projects
+from wheelfactory.api.building import build, is_project_meant
 from wheelfactory.api.keywords import settings_for
 from wheelfactory.downstream import conflicts
 from wheelfactory.downstream import install as installer
@@ -13,9 +15,10 @@ from wheelfactory.downstream.catalog import Catalog
 from wheelfactory.downstream.choose import Choice, Chooser, NothingFitsError
 from wheelfactory.downstream.environment import Environment, active_python, probed, stated_target
 from wheelfactory.downstream.formats import Format, Pins
+from wheelfactory.downstream.supply import ProjectPins
 from wheelfactory.downstream.wanted import WantedPackage, parse_wanted
 from wheelfactory.environments.probe import named_python
-from wheelfactory.errors import BuildError, InputError
+from wheelfactory.errors import InputError
 from wheelfactory.indexes import open_index
 from wheelfactory.progress import OnProgress
 from wheelfactory.spec import documents
@@ -55,8 +58,10 @@ def pin(
     """Choose the wheels that fit an environment, and write pins for stock pip or uv.
 
     :param names: Recipes or distributions, each with extras and a specifier if need be.
-    :param format: `pip` (the default), `uv`, `constraints` or `requirements`.
-    :param keywords: Settings. `to` is the index. `match` names the environment, which is
+    :param format: For names: `pip` (the default), `uv`, `constraints` or `requirements`. For a
+        project: `requirements` (the default), `pylock` or `uv`.
+    :param keywords: Settings. `requirements`, `extra` and `group` name a project, whose complete
+        set is then pinned. `to` is the index. `match` names the environment, which is
         otherwise the active one; `python`, `platform`, `glibc`, `cuda`, `torch`, `jax` and `arch`
         replace what is found there. `githash` and `option` narrow the choice. The matrix in
         wheelfactory.toml has no effect.
@@ -65,7 +70,11 @@ def pin(
     :raises PublishError: The index cannot be read.
     """
     settings = _without_matrix(settings, keywords)
+    if is_project_meant(settings, bool(names)):
+        return _pin_project(names, _format(format or Format.REQUIREMENTS), settings)
     kind = _format(format or Format.PIP)
+    if kind is Format.PYLOCK:
+        raise InputError("pylock.toml is for a complete set", "Name the project's files with -r.")
     environment = probed(settings.match or active_python()).overridden(stated_target(settings))
     log.info("for %s", environment.describe())
     chooser = _chooser(settings)
@@ -87,7 +96,9 @@ def install(
     settings: Settings | None = None,
     **keywords: Any,
 ) -> InstallResult:
-    """Install the wheels that fit an environment. Its torch or jaxlib is never replaced.
+    """Install the wheels that fit an environment, or a project's complete set.
+
+    The environment's torch or jaxlib is replaced only if a project's files ask for another.
 
     :param names: Recipes or distributions, each with extras and a specifier if need be.
     :param build_missing: Build what the index lacks into the wheelhouse, and install from there.
@@ -107,6 +118,11 @@ def install(
     if stated.python or stated.machine or stated.glibc:
         cause = "`install` takes the Python, the platform and glibc from the environment"
         raise InputError(cause, "Name another one with `match`.")
+    if is_project_meant(settings, bool(names)):
+        pins = projects.pins_for(probed(place), names, settings)
+        if build_missing and not dry_run:
+            pins = projects.build_missing_wheels(pins, progress)
+        return _install_project(pins, python, dry_run)
     environment = probed(place).overridden(PartialTarget(cuda=stated.cuda, archs=stated.archs))
     environment = environment.wanting(stated.frameworks)
     log.info("for %s: %s", python, environment.describe())
@@ -125,6 +141,42 @@ def install(
     for problem in mispairings:
         log.warning("%s", problem)
     return InstallResult(wheels, python)
+
+
+def _pin_project(names: Sequence[str], kind: Format, settings: Settings) -> PinResult:
+    seen = probed(settings.match or active_python())
+    pins = projects.pins_for(seen, names, settings, may_choose_python=not settings.match)
+    text = pins.text(kind)
+    wheels = _project_wheels(pins)
+    assert pins.supplier.chooser
+    leftovers, mispairings = _conflicts(wheels, pins.environment, pins.supplier.chooser)
+    for problem in [*leftovers, *mispairings]:
+        log.warning("%s", problem)
+    return PinResult(text, wheels, pins.target, tuple(pins.advice(kind)))
+
+
+def _install_project(pins: ProjectPins, python: Path, dry_run: bool) -> InstallResult:
+    chooser = pins.supplier.chooser
+    assert chooser
+    pins.require_wheels()
+    wheels = _project_wheels(pins)
+    leftovers, mispairings = _conflicts(wheels, probed(str(python)), chooser)
+    if leftovers:
+        raise InputError("\n".join(leftovers), "Nothing was installed.")
+    if not dry_run:
+        installer.install_project(pins, python, chooser.catalog)
+    for problem in mispairings:
+        log.warning("%s", problem)
+    return InstallResult(wheels, python)
+
+
+def _project_wheels(pins: ProjectPins) -> tuple[PinnedWheel, ...]:
+    _announced([row.choice for row in pins.rows if row.choice])
+    return tuple(
+        PinnedWheel(row.package.name, row.version, file.filename, file.url, file.sha256)
+        for row in pins.rows
+        if (file := row.file)
+    )
 
 
 def _without_matrix(settings: Settings | None, keywords: Mapping[str, Any]) -> Settings:
@@ -157,8 +209,10 @@ def _wanted(
     names: Sequence[str], settings: Settings, chooser: Chooser, environment: Environment
 ) -> list[WantedPackage]:
     if not names:
-        raise InputError("no package is named", "Give a recipe's or a package's name.")
-    wanted = parse_wanted(names, chooser.recipes, settings.githash, settings.option)
+        raise InputError("no package is named", "Give a recipe's or a package's name, or -r FILE.")
+    wanted = parse_wanted(
+        names, chooser.recipes, settings.githash, settings.option, settings.for_model
+    )
     chooser.refuse_guessing(wanted, environment)
     return wanted
 
@@ -200,12 +254,7 @@ def _choose_or_build(
 
 
 def _build(keywords: Mapping[str, Any], settings: Settings, progress: OnProgress | None) -> None:
-    from wheelfactory import runner  # Slow to import, and seldom needed.
-    from wheelfactory.planning.plan import plan
-
     selection = documents.validate(Selection, keywords, "the environment")
     origins = {**settings.origins, **dict.fromkeys(keywords, "command line")}
-    settings = settings.model_copy(update={**dict(selection), "origins": origins})
-    for item in runner.run(plan(settings), settings, on_progress=progress):
-        if item.exit_code:
-            raise BuildError(f"the build of {item.title} failed")
+    changes = {**dict(selection), "requirements": (), "origins": origins}
+    projects.raise_failures(build(progress=progress, settings=settings.model_copy(update=changes)))

@@ -21,10 +21,10 @@ from wheelfactory.compiler.compile import Compiler
 from wheelfactory.compiler.history import Cost
 from wheelfactory.compiler.scheduler import Scheduler
 from wheelfactory.compiler.session import Elsewhere, Message
+from wheelfactory.compiler.stats import CompileStats
 from wheelfactory.environments import machine
 from wheelfactory.errors import WheelfactoryError
 from wheelfactory.pipeline import Pipeline
-from wheelfactory.compiler.stats import CompileStats
 from wheelfactory.progress import Task
 from wheelfactory.runner import local_pipeline
 from wheelfactory.spec.build import Build

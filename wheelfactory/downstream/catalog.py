@@ -1,35 +1,37 @@
 """The wheels on offer, and what is known of each: from its provenance, else from its name."""
 
-import re
-from collections.abc import Sequence
+import functools
+import zipfile
+from collections.abc import Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 from packaging.version import Version
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
-from wheelfactory.indexes import Index, IndexFile
+from wheelfactory.errors import InputError
+from wheelfactory.indexes import Index, IndexFile, ranking
 from wheelfactory.spec.provenance import Provenance
 from wheelfactory.spec.target import Framework, Target
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.statement import read_statement
 
-FRAMEWORK = re.compile(r"\btorch\d+\.\d+|\b(?:jax|paddle)\d+\.\d+\.\d+")
+PARALLEL_REQUESTS = 8
 
 
 @dataclass(frozen=True)
 class Candidate:
     file: IndexFile
-    provenance: Provenance | None = None
+    provenance: Provenance | None = None  # Fetched only for a wheel that is about to be chosen.
     path: Path | None = None  # Set for a wheel that is in the wheelhouse, not on the index.
 
     @property
     def name(self) -> str:
         return self.file.project
 
-    @cached_property
+    @functools.cached_property
     def version(self) -> Version:
         return Version(self.file.version)
 
@@ -38,99 +40,157 @@ class Candidate:
         """Such as `cp312-cp312-manylinux_2_28_x86_64`."""
         return "-".join(self.file.filename.removesuffix(".whl").rsplit("-", 3)[1:])
 
-    @cached_property
+    @property
     def target(self) -> Target | None:
         """None until provenance has been seen. The properties below then read the label."""
         return self.file.target
 
     @property
     def cuda(self) -> str | None:
-        match = re.search(r"\bcu(1\d)(\d)", self._words)
-        return self.target.cuda if self.target else match and f"{match[1]}.{match[2]}"
+        return ranking.cuda_of(self.file)
 
-    @cached_property
+    @property
     def frameworks(self) -> tuple[Framework, ...]:
-        if self.target:
-            return self.target.frameworks
-        found = dict(re.findall(r"([a-z]+)(\S+)", " ".join(FRAMEWORK.findall(self._words))))
-        return tuple(Framework(name=name, version=version) for name, version in found.items())
+        return ranking.frameworks_of(self.file)
 
     @property
     def commit(self) -> str | None:
-        match = re.search(r"\bg([0-9a-f]{7})\b", self._words)
-        return self.file.commit if self.target else match and match[1]
-
-    @property
-    def age(self) -> tuple[int, ...]:
-        """The label's numbers, then the revision: higher for a later commit or revision."""
-        numbers = re.findall(r"\b\d+\b", FRAMEWORK.sub("", self.version.local or ""))
-        unlabelled = (self.file.commit_time, self.file.build[0]) if self.file.build else ()
-        return (*map(int, numbers), *unlabelled)
+        return ranking.commit_of(self.file)
 
     @property
     def is_ours(self) -> bool:
         """A registry that fronts a public index lists public wheels too."""
-        return bool(self.target or self.version.local or self.file.build)
-
-    @property
-    def _words(self) -> str:
-        return f"{self.version.local or ''} {self.file.channel or ''}"
+        return bool(self.file.target_fields or "+" in self.file.version or self.file.build)
 
 
 @dataclass
 class Catalog:
-    """An index, read once for each project, and perhaps wheels that were just built."""
+    """An index, read once for each project, and perhaps wheels that are not published yet."""
 
     index: Index
     cache: Cache
-    local: list[Candidate] = field(default_factory=list)
     _listed: dict[str, list[Candidate]] = field(default_factory=dict)
-    _known: dict[str, Candidate] = field(default_factory=dict)
+    _known: dict[str, Candidate] = field(default_factory=dict)  # With provenance, by URL.
+    _wheelhouses: dict[Path, Collection[str] | None] = field(default_factory=dict)
+    _local: dict[Path, Candidate | None] = field(default_factory=dict)
 
     def wheels(self, project: str) -> list[Candidate]:
+        """Those on the index, then those that only a wheelhouse has."""
+        published = self.published(project)
+        local = self._in_wheelhouses(project)
+        if local:
+            names = {wheel.file.filename for wheel in published}
+            local = [wheel for wheel in local if wheel.file.filename not in names]
+        return published + local
+
+    def published(self, project: str) -> list[Candidate]:
         if project not in self._listed:
             found = [Candidate(file) for file in self.index.all_files(project)]
             self._listed[project] = [wheel for wheel in found if wheel.is_ours] or found
-        listed = [self._known.get(wheel.file.url, wheel) for wheel in self._listed[project]]
-        return listed + [wheel for wheel in self.local if wheel.name == project]
+        return [self._known.get(wheel.file.url, wheel) for wheel in self._listed[project]]
+
+    def held(self, projects: Iterable[str]) -> list[str]:
+        """Those of many names for which the index has wheels of ours."""
+        names = [name for name in projects if self._projects is None or name in self._projects]
+        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+            listed = dict(zip(names, pool.map(self.published, names), strict=True))
+        return [name for name in names if any(wheel.is_ours for wheel in listed[name])]
+
+    @functools.cached_property
+    def _projects(self) -> set[str] | None:
+        try:
+            return set(self.index.projects())
+        except InputError:  # Some registries have no such list.
+            return None
+
+    def refusal(self, wheel: Candidate) -> str:
+        """Why the trusted keys rule a wheel out. It costs a request."""
+        return "" if wheel.path else self.index.refusal(wheel.file)
 
     def with_provenance(self, wheel: Candidate) -> Candidate:
         """A registry without a companion holds it only inside the wheel, so that is fetched."""
         if wheel.provenance or wheel.file.url in self._known:
             return self._known.get(wheel.file.url, wheel)
-        file, made = wheel.file, self.index.provenance(wheel.file)
-        if not made or not file.sha256:
+        file = wheel.file
+        provenance = self.index.provenance(file)
+        if not provenance or not file.sha256:
             path = self.download(wheel)
             file = file._replace(sha256=file.sha256 or files.sha256(path))
-            made = read_wheel(path).provenance
-        self._known[file.url] = _described(file, made)
+            provenance = read_wheel(path).provenance
+        self._known[file.url] = _described(file, provenance)
         return self._known[file.url]
+
+    def metadata(self, wheel: Candidate) -> str:
+        """The text of the wheel's METADATA."""
+
+        def fetch() -> str:
+            if not wheel.path and (listed := self.index.metadata(wheel.file)):
+                return listed.decode()
+            with zipfile.ZipFile(self.download(wheel)) as archive:
+                names = [name for name in archive.namelist() if name.count("/") == 1]
+                [name] = [name for name in names if name.endswith(".dist-info/METADATA")]
+                return archive.read(name).decode()
+
+        # A file's content never changes, and may be on this machine: look it up offline too.
+        key = wheel.file.sha256 or wheel.file.url
+        return Cache(self.cache.root).remember("a wheel's metadata", key, fetch)
 
     def download(self, wheel: Candidate) -> Path:
         def fetch(folder: Path) -> None:
             folder.mkdir()
             self.index.download(wheel.file, folder)
 
+        def is_whole(folder: Path) -> bool:
+            return wheel.file.sha256 in (None, files.sha256(folder / wheel.file.filename))
+
+        if wheel.path:
+            return wheel.path
         key = [wheel.file.filename, wheel.file.sha256 or wheel.file.url]
-        return wheel.path or self.cache.entry("downloads", key, fetch) / wheel.file.filename
+        return self.cache.entry("downloads", key, fetch, is_whole) / wheel.file.filename
 
-    def add_wheelhouse(self, folder: Path, projects: Sequence[str]) -> None:
-        """Offer the verified wheels of these projects that are in a folder."""
-        for path in sorted(folder.glob("*.whl")):
-            file = IndexFile(path.name, path.resolve().as_uri())
-            if file.project in projects and (proof := read_statement(path)) and proof.passed:
-                file = file._replace(sha256=proof.sha256)
-                if (made := read_wheel(path).provenance) and not made.source.dirty:
-                    self.local.append(_described(file, made, path))
+    def add_wheelhouse(self, folder: Path, projects: Collection[str] | None = None) -> None:
+        """Offer the verified wheels in a folder, now and later: all, or those of these projects."""
+        earlier = self._wheelhouses.get(folder, ())
+        is_all = projects is None or earlier is None
+        self._wheelhouses[folder] = None if is_all else {*(earlier or ()), *(projects or ())}
+
+    def _in_wheelhouses(self, project: str) -> list[Candidate]:
+        found = []
+        for folder, projects in self._wheelhouses.items():
+            if projects is None or project in projects:
+                found += [path for path in sorted(folder.glob("*.whl")) if _is_of(path, project)]
+        for path in found:
+            if path not in self._local:
+                self._local[path] = _verified(path, self.cache)
+        return [wheel for path in found if (wheel := self._local[path])]
 
 
-def _described(file: IndexFile, made: Provenance | None, path: Path | None = None) -> Candidate:
-    if made:
+def _is_of(path: Path, project: str) -> bool:
+    return path.name.partition("-")[0].lower().replace("_", "-").replace(".", "-") == project
+
+
+def _verified(path: Path, cache: Cache) -> Candidate | None:
+    statement = read_statement(path, cache)
+    if not statement or not statement.passed:
+        return None
+    provenance = read_wheel(path).provenance
+    if not provenance or provenance.source.dirty:
+        return None
+    file = IndexFile(path.name, path.resolve().as_uri(), statement.sha256)
+    return _described(file, provenance, path)
+
+
+def _described(
+    file: IndexFile, provenance: Provenance | None, path: Path | None = None
+) -> Candidate:
+    if provenance:
         file = file._replace(
-            commit=made.source.commit,
-            commit_time=made.source.commit_time,
-            options=made.options,
-            reduced=made.reduced,
-            target_fields=made.target.model_dump(),
+            commit=provenance.source.commit,
+            commit_time=provenance.source.commit_time,
+            source_sha256=provenance.source.sha256,
+            patched=bool(provenance.source.patches),
+            options=provenance.options,
+            reduced=provenance.reduced,
+            target_fields=provenance.target.model_dump(),
         )
-    return Candidate(file, made, path)
+    return Candidate(file, provenance, path)

@@ -1,11 +1,13 @@
 """Choose, for each package asked for, the best wheel that fits; or say what is missing."""
 
+import functools
 import heapq
 import itertools
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 from packaging.version import Version
@@ -17,6 +19,7 @@ from wheelfactory.downstream.fit import fits, misfits
 from wheelfactory.downstream.wanted import WantedPackage
 from wheelfactory.environments.packages import framework_requirement
 from wheelfactory.errors import InputError, WheelfactoryError
+from wheelfactory.indexes import ranking
 from wheelfactory.spec.recipe import Recipe
 from wheelfactory.spec.target import Framework
 
@@ -82,7 +85,7 @@ class Chooser:
         failure = None
         tried = set()
         for wheel in self.fitting(first, environment):
-            settled = _with_installed(environment, wheel)
+            settled = with_installed(environment, wheel)
             if settled.target in tried:
                 continue
             tried.add(settled.target)
@@ -94,16 +97,16 @@ class Chooser:
         raise failure or self._nothing_fits(first, environment)
 
     def fitting(self, wanted: WantedPackage, environment: Environment) -> Iterator[Candidate]:
-        """Best first. Provenance is fetched only for a wheel that is about to win."""
-        ranked = [
-            (self._rank(wheel, wanted, environment), wheel)
-            for wheel in self._listed(wanted)
-            if fits(wheel, wanted, environment)
-        ]
-        ranked.sort(key=lambda pair: pair[0], reverse=True)
-        for _, equals in itertools.groupby(ranked, key=lambda pair: pair[0]):
-            known = [self.catalog.with_provenance(wheel) for _, wheel in equals]
-            known.sort(key=lambda wheel: _tie_break(wheel, environment), reverse=True)
+        """Best first. Signatures and provenance are fetched only for a wheel about to win."""
+        wheels = [each for each in self._listed(wanted) if fits(each, wanted, environment)]
+        rank = self._ranking(wanted, environment)
+        ranked = sorted(((rank(each), each) for each in wheels), key=itemgetter(0), reverse=True)
+        for _, equals in itertools.groupby(ranked, key=itemgetter(0)):
+            trusted = [wheel for _, wheel in equals if not self.catalog.refusal(wheel)]
+            known = [self.catalog.with_provenance(wheel) for wheel in trusted]
+            known.sort(
+                key=lambda w: ranking.tie_break(w.file, environment.frameworks), reverse=True
+            )
             yield from (wheel for wheel in known if fits(wheel, wanted, environment))
 
     def refuse_guessing(self, wanted: Sequence[WantedPackage], environment: Environment) -> None:
@@ -127,36 +130,51 @@ class Chooser:
     def _listed(self, wanted: WantedPackage) -> list[Candidate]:
         return [wheel for name in wanted.projects for wheel in self.catalog.wheels(name)]
 
-    def _rank(
-        self, wheel: Candidate, wanted: WantedPackage, environment: Environment
-    ) -> tuple[Any, ...]:
-        beside = {**environment.distributions, wheel.name: str(wheel.version)}
-        return (
-            _is_welcome(wheel, environment),
-            bool(wheel.cuda),
-            wanted.releases_first and not wheel.version.is_prerelease,
-            Version(wheel.version.public),
-            -len(list(conflicts.mispairings(beside, self.recipes))),
-            wanted.releases_first and not wheel.commit,
-            [Version(framework.compatible) for framework in wheel.frameworks],
-            wheel.cuda == environment.target.cuda,
-            wheel.age,
-        )
+    def _ranking(
+        self, wanted: WantedPackage, environment: Environment
+    ) -> Callable[[Candidate], tuple[bool, ranking.Rank]]:
+        """The index's own order, in which a wheel that needs no further framework comes first."""
+        paired = [recipe for recipe in self.recipes if recipe.pairings]
 
-    def _nothing_fits(self, wanted: WantedPackage, environment: Environment) -> NothingFitsError:
+        @functools.cache
+        def mispairings(name: str, version: str) -> int:
+            beside = {**environment.distributions, name: version}
+            return len(list(conflicts.mispairings(beside, paired)))
+
+        def rank(wheel: Candidate) -> tuple[bool, ranking.Rank]:
+            # To a pairing, all labels of one version are alike.
+            version = re.sub(r"\+.*", "+label", wheel.file.version)
+            return _is_welcome(wheel, environment), ranking.rank(
+                wheel.file,
+                releases_first=wanted.releases_first,
+                cuda=environment.target.cuda,
+                mispairings=mispairings(wheel.name, version),
+            )
+
+        return rank
+
+    def nearest(
+        self, wanted: WantedPackage, environment: Environment, count: int = NEAREST
+    ) -> list[tuple[Candidate, str]]:
+        """The wheels that miss by the least, each with why it does not fit."""
+
         def distance(wheel: Candidate) -> int:
             wrong_version = not wanted.specifier.contains(wheel.version, prereleases=True)
             return len(list(misfits(wheel, wanted, environment))) + wrong_version
 
-        wheels = self._listed(wanted)
-        wheels.sort(key=lambda wheel: wheel.version, reverse=True)
-        nearest = heapq.nsmallest(NEAREST, wheels, key=distance)
+        wheels = sorted(self._listed(wanted), key=lambda wheel: wheel.version, reverse=True)
+        return [
+            (wheel, "; ".join(misfits(wheel, wanted, environment)) or self.catalog.refusal(wheel))
+            for wheel in heapq.nsmallest(count, wheels, key=distance)
+        ]
+
+    def _nothing_fits(self, wanted: WantedPackage, environment: Environment) -> NothingFitsError:
+        nearest = self.nearest(wanted, environment)
         cause = f"no wheel of {wanted.name} in {self.catalog.index} fits {environment.describe()}"
         cause += ". The nearest:" if nearest else ". It holds none at all."
-        for wheel in nearest:
-            reasons = "; ".join(misfits(wheel, wanted, environment))
+        for wheel, reasons in nearest:
             cause += f"\n  {wheel.file.filename}\n    {reasons}"
-        source = self._what_to_build(wanted, nearest)
+        source = self._what_to_build(wanted, [wheel for wheel, _ in nearest])
         build = build_keywords(source, wanted, environment) if source else None
         return NothingFitsError(cause, wanted, build)
 
@@ -164,7 +182,9 @@ class Chooser:
         """Without a recipe: the source of a wheel that is there, which may be the user's fork."""
         if wanted.has_recipe:
             return wanted.name
-        provenance = self.catalog.with_provenance(nearest[0]).provenance if nearest else None
+        if not nearest or self.catalog.refusal(nearest[0]):
+            return None
+        provenance = self.catalog.with_provenance(nearest[0]).provenance
         if not provenance or provenance.adopted:
             return None
         return provenance.source.location
@@ -191,19 +211,7 @@ def _brought_by(wheel: Candidate, environment: Environment) -> tuple[Framework, 
     return tuple(each for each in wheel.frameworks if not environment.target.framework(each.name))
 
 
-def _tie_break(wheel: Candidate, environment: Environment) -> tuple[Any, ...]:
-    """Of one commit's wheels: the plainest, for this very framework build, with the most GPUs."""
-    made = wheel.provenance
-    return (
-        wheel.file.commit_time,
-        bool(made) and set(wheel.frameworks) <= set(environment.frameworks),
-        -len(made.options) - len(made.source.patches) if made else 0,
-        len(made.target.archs) if made else 0,
-        wheel.file.filename,
-    )
-
-
-def _with_installed(environment: Environment, wheel: Candidate) -> Environment:
+def with_installed(environment: Environment, wheel: Candidate) -> Environment:
     """The environment once this wheel and the frameworks that it needs are installed."""
     settled = environment.with_target(
         cuda=environment.target.cuda or wheel.cuda,

@@ -34,6 +34,8 @@ def misfits(wheel: Candidate, wanted: WantedPackage, environment: Environment) -
 def _identity(wheel: Candidate, wanted: WantedPackage, environment: Environment) -> Iterator[str]:
     if wheel.file.yanked:
         yield "it was yanked"
+    if wheel.file.failed:
+        yield f"it failed {', '.join(wheel.file.failed)} after it was published"
     limits = [each for each in environment.limits if each.name == wheel.name]
     for specifier in (wanted.specifier, *(each.specifier for each in limits)):
         if specifier and not specifier.contains(wheel.version, prereleases=True):
@@ -47,11 +49,14 @@ def _identity(wheel: Candidate, wanted: WantedPackage, environment: Environment)
 
 
 def _source(wheel: Candidate, wanted: WantedPackage) -> Iterator[str]:
-    if not wanted.source or not wheel.provenance:
+    if not wanted.source:
+        return
+    is_known = wheel.provenance or wheel.file.source_sha256 or wheel.file.commit
+    if is_known and wanted.source.sha256 not in (None, wheel.file.source_sha256):
+        yield "it is not from the pinned source"
+    if not wheel.provenance:
         return
     actual = wheel.provenance.source
-    if wanted.source.sha256 not in (None, actual.sha256):
-        yield "it is not from the pinned source"
     for patch in wanted.source.patches:
         if patch.sha256 not in (each.sha256 for each in actual.patches):
             yield f"it lacks the patch {patch.name}"
@@ -61,11 +66,24 @@ def _options(wheel: Candidate, wanted: WantedPackage) -> Iterator[str]:
     built_with = wheel.file.options
     if not wheel.target or _as_sets(built_with) == _as_sets(wanted.options):
         return
+    if wanted.options_at_least and _holds(_as_sets(built_with), wanted):
+        return
     flags = " ".join(f"--option {key}={value}" for key, value in built_with.items())
     if wanted.options:
         yield f"it was built with {flags or 'no option'}"
     elif wheel.file.reduced:
         yield f"it leaves kernels out; ask for it with {flags}"
+
+
+def _holds(built_with: Mapping[str, set[str]], wanted: WantedPackage) -> bool:
+    """Whether a wheel has every value that is needed. An option that it lacks has its default."""
+    needed, defaults = _as_sets(wanted.options), _as_sets(wanted.default_options)
+    for key in {*needed, *built_with}:
+        has = built_with.get(key, defaults.get(key, set()))
+        wants = needed.get(key, defaults.get(key, set()))
+        if has != wants and not (key in wanted.options_at_least and has >= wants):
+            return False
+    return True
 
 
 def _as_sets(options: Mapping[str, str]) -> dict[str, set[str]]:

@@ -20,6 +20,7 @@ class Format(StrEnum):
     UV = "uv"
     CONSTRAINTS = "constraints"
     REQUIREMENTS = "requirements"
+    PYLOCK = "pylock"  # Only for a whole project.
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,12 @@ from uv import find_uv_bin
 from wheelfactory.downstream.catalog import Catalog
 from wheelfactory.downstream.choose import Choice
 from wheelfactory.downstream.environment import Environment
+from wheelfactory.downstream.supply import Origin, ProjectPins
 from wheelfactory.environments.packages import index_variables, with_torch_index
+from wheelfactory.environments.probe import probe
 from wheelfactory.errors import CommandError, InputError
 from wheelfactory.process import run
+from wheelfactory.project.uv import with_login_variable
 from wheelfactory.urls import redact
 
 log = logging.getLogger(__name__)
@@ -42,16 +45,51 @@ def install(
     uv_install(arguments, python, variables, stdin="\n".join(held))
 
 
+def install_project(pins: ProjectPins, python: Path, catalog: Catalog) -> None:
+    """Exactly the pinned files, each checked against its hash. Nothing is resolved or compiled."""
+    variables = user_variables()
+    installed = probe(str(python)).distributions
+    common = ["--no-deps"]
+    if catalog.cache.offline:
+        common.append("--offline")
+    if provider := pins.supplier.project.uv_settings.get("keyring-provider"):
+        common.append(f"--keyring-provider={provider}")
+    arguments = [*common, "--require-hashes", "--only-binary=:all:", "--requirements=-"]
+    lines = []
+    for row in pins.rows:
+        name = row.package.name
+        if row.choice:
+            *flags, pin = _arguments(row.choice, catalog.download(row.choice.wheel))
+            arguments += flags
+            lines.append(f"{pin} --hash=sha256:{row.choice.wheel.file.sha256}")
+        elif row.file:
+            lines.append(with_login_variable(redact(pins.line(row)), variables))
+        # To uv, an installed 1.0+label satisfies ==1.0.
+        if row.file and installed.get(name, row.version) != row.version:
+            arguments.append(f"--reinstall-package={name}")
+    # Not in the project's folder, where uv would apply its overrides a second time.
+    with catalog.cache.scratch() as folder:
+        if lines:
+            uv_install(arguments, python, variables, "\n".join(lines), folder)
+        editable = [f"--editable={row.package.folder}" for row in pins.of(Origin.LOCAL)]
+        if editable:
+            uv_install([*common, *editable], python, variables, cwd=folder)
+
+
 def user_variables() -> dict[str, str]:
     """uv's environment for an install. The cache is the user's: the installed files link to it."""
     return {**os.environ, **index_variables()}
 
 
 def uv_install(
-    arguments: Sequence[str], python: Path, variables: Mapping[str, str], stdin: str = ""
+    arguments: Sequence[str],
+    python: Path,
+    variables: Mapping[str, str],
+    stdin: str = "",
+    cwd: Path | None = None,
 ) -> None:
     argv = [find_uv_bin(), "pip", "install", "--python", str(python), *arguments]
-    done = run(argv, env=variables, stdin=stdin, check=False)
+    done = run(argv, env=variables, stdin=stdin, cwd=cwd, check=False)
     said = redact(done.stderr.strip())
     if done.returncode:
         # uv has one exit code for all its failures.

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
@@ -10,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from wheelfactory.downstream import conflicts
 from wheelfactory.errors import InputError
+from wheelfactory.spec.for_model import options_for, require_model_options
 from wheelfactory.spec.provenance import SourceRecord
 from wheelfactory.spec.recipe import Recipe
 
@@ -24,6 +26,8 @@ class WantedPackage:
     extras: tuple[str, ...] = ()
     githash: str | None = None
     options: Mapping[str, str] = field(default_factory=dict)
+    options_at_least: frozenset[str] = frozenset()  # Of these, more values do no harm.
+    default_options: Mapping[str, str] = field(default_factory=dict)  # The recipe's.
     has_recipe: bool = False
     releases_first: bool = False
     source: SourceRecord | None = None  # What a manifest or a lock pins, with its patches.
@@ -34,6 +38,7 @@ def parse_wanted(
     recipes: Sequence[Recipe],
     githash: str | None = None,
     options: Mapping[str, str] | None = None,
+    models: Sequence[Path] = (),
 ) -> list[WantedPackage]:
     """Each name is a recipe's or a distribution's, with extras and a specifier if need be."""
     if githash is not None:
@@ -42,6 +47,7 @@ def parse_wanted(
             raise InputError(f"{githash!r} is not a git hash", "Give 4 to 40 of its characters.")
     requirements = [_requirement(name) for name in dict.fromkeys(names)]
     their_recipes = [recipe_for(each.name, recipes) for each in requirements]
+    require_model_options(their_recipes, models)
     wanted = []
     for requirement, recipe in zip(requirements, their_recipes, strict=True):
         projects: tuple[str, ...] = (requirement.name,)
@@ -56,8 +62,24 @@ def parse_wanted(
             options=_own_options(recipe, their_recipes, options or {}),
             has_recipe=bool(recipe),
         )
-        wanted.append(package)
+        wanted.append(for_models(package, recipe, models, options or {}))
     return wanted
+
+
+def for_models(
+    wanted: WantedPackage, recipe: Recipe | None, models: Sequence[Path], given: Mapping[str, str]
+) -> WantedPackage:
+    """With the options that these models need. A wheel that holds more serves them too."""
+    if not recipe or not models:
+        return wanted
+    own = {key: value for key, value in given.items() if canonicalize_name(key) in recipe.options}
+    chosen = options_for(recipe, models, own)
+    return replace(
+        wanted,
+        options=_own_options(recipe, [recipe], chosen),
+        options_at_least=frozenset(chosen.keys() - own.keys()),
+        default_options={key: ",".join(each.defaults) for key, each in recipe.options.items()},
+    )
 
 
 def recipe_for(name: str, recipes: Sequence[Recipe]) -> Recipe | None:

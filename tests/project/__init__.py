@@ -1,0 +1,1 @@
+"""Reading and resolving a project."""

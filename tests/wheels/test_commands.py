@@ -7,9 +7,11 @@ import zipfile
 
 import pytest
 
+from tests.support.keys import key_pair
 from tests.support.wheels import make_provenance, make_wheel
 from tests.wheels import toys
 from tests.wheels.toys import MACHINE, built, torch_extension, toy_wheel
+from wheelfactory import api
 from wheelfactory.errors import CheckError, InputError
 from wheelfactory.spec.provenance import Expectations
 from wheelfactory.spec.target import Framework, Target
@@ -180,3 +182,41 @@ def test_the_target_is_read_from_label_and_requirements(
 def test_a_wheel_that_links_an_unnamed_torch_asks_for_the_flag(tmp_path, subject):
     with pytest.raises(InputError, match="--torch VERSION"):
         subject(toy_wheel(tmp_path, torch_extension()))
+
+
+def test_with_trust_only_a_signed_wheel_has_its_code_run(tmp_path, cli, gpus):
+    gpus("9.0")
+    key = key_pair(tmp_path)
+    path = with_smoke_test(tmp_path, f"open({str(tmp_path / 'ran')!r}, 'w')")
+    assert "refused" in cli("verify", "--gpu", "--trust", key.public, path, code=1).stderr
+    assert not (tmp_path / "ran").exists()
+    api.publish(path, to=str(tmp_path / "index"), sign=key.private)
+    (result,) = api.verify(path, gpu=True, trust=str(key.public))
+    assert (result.passed, result.gpu_passed, result.recorded) == (True, True, True)
+    assert (tmp_path / "ran").exists()
+
+
+def test_the_library_returns_failures_and_raises_on_bad_input(tmp_path, cache, capsys):
+    path = built(tmp_path, files={"toy/__init__.py": "raise SystemExit('broken')"})
+    (result,) = api.verify(str(path), cache_dir=cache.root)
+    assert (result.wheel, result.passed, result.recorded) == (path, False, True)
+    assert "broken" in result.report.failures
+    with pytest.raises(InputError, match="is not a file"):
+        api.verify(tmp_path / "missing.whl")
+    with pytest.raises(InputError, match="Did you mean 'torch'"):
+        api.verify(path, troch="2.11")
+    with pytest.raises(InputError, match="not a Python"):
+        api.verify(path, python="2.7")
+    assert capsys.readouterr() == ("", "")
+
+
+def test_a_pass_in_a_matched_environment_is_not_recorded(tmp_path, cache):
+    """That environment has packages which the wheel does not require."""
+    target = Target(python=f"3.{sys.version_info.minor}", machine=MACHINE)
+    stated = make_provenance(target=target)
+    path = make_wheel(
+        tmp_path, files={"toy.py": "import pytest"}, provenance=stated, verified=False
+    )
+    (result,) = api.verify(path, match=sys.prefix, cache_dir=cache.root)
+    assert (result.passed, result.recorded) == (True, False), result.report.failures
+    assert read_statement(path) is None

@@ -33,13 +33,20 @@ void *PyInit__ext(void) { return PyModuleDef_Init(definition); }
 
 
 @functools.cache
-def library(source="", *flags, links=(), soname=None, language="c"):
+def library(source="", *flags, links=(), soname=None, language="c", compiler=None):
     """The bytes of a shared library that binds lazily. `links` are (soname, bytes) pairs."""
     need(shutil.which("g++"), "g++")
     with tempfile.TemporaryDirectory() as name:
         for linked, content in links:
             Path(name, linked).write_bytes(content)
-        argv = ["g++" if language == "c++" else "gcc", "-shared", "-fPIC", "-x", language, "-"]
+        argv = [
+            compiler or ("g++" if language == "c++" else "gcc"),
+            "-shared",
+            "-fPIC",
+            "-x",
+            language,
+            "-",
+        ]
         argv += ["-fno-stack-protector", "-o", "out", "-L.", "-Wl,-z,lazy", *flags]
         argv += [f"-Wl,-soname,{soname}"] if soname else []
         argv += ["-Wl,--no-as-needed", *(f"-l:{linked}" for linked, _ in links), "-Wl,--as-needed"]
@@ -48,11 +55,11 @@ def library(source="", *flags, links=(), soname=None, language="c"):
 
 
 @functools.cache
-def program(source="int main() {}", *flags, links=()):
+def program(source="int main() {}", *flags, links=(), compiler="gcc"):
     with tempfile.TemporaryDirectory() as name:
         for linked, content in links:
             Path(name, linked).write_bytes(content)
-        argv = ["gcc", "-xc", "-", "-o", "out", "-L.", "-Wl,--no-as-needed", *flags]
+        argv = [compiler, "-xc", "-", "-o", "out", "-L.", "-Wl,--no-as-needed", *flags]
         argv += [f"-l:{linked}" for linked, _ in links]
         subprocess.run(argv, input=source, text=True, cwd=name, check=True)
         return Path(name, "out").read_bytes()

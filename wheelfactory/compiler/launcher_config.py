@@ -31,6 +31,7 @@ def launcher_config(
     others = [sandbox.folder / "site", *([tools.prefix] if tools.prefix else [])]
     frameworks = [each.version for each in target.frameworks]
     namespace = [tools.identity, frameworks, store.shadowing_headers(tree, others)]
+    ccache = sandbox.mount("tools", store.ccache(sandbox.executor.machine, sandbox.cache))
     options = " ".join(f"--option {key}={value}" for key, value in build.provenance.options.items())
     return {
         "root": str(root),
@@ -40,12 +41,7 @@ def launcher_config(
             key: build.fill(value) for key, value in config.config_settings.items()
         },
         "project_requires": config.project_requires,
-        "tools": {
-            **tools.tools,
-            "ccache": str(
-                sandbox.mount("tools", store.ccache(target.machine, sandbox.cache)) / "bin/ccache"
-            ),
-        },
+        "tools": {**tools.tools, "ccache": str(ccache / "bin/ccache")},
         "path": [str(each / "bin") for each in (root, root / "env", *toolkit, *prefix)],
         "paths": [
             (f"{root}/env/lib/{version}/site-packages", f"{root}/site"),

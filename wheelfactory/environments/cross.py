@@ -21,6 +21,7 @@ from wheelfactory.spec.target import Target
 CUDA_TARGET = "targets/sbsa-linux"  # Where nvcc looks when its host compiler is for arm64.
 LIBRARIES = "arm64"  # The folder of the prefix with the recipe's libraries, built for arm64.
 ADVICE = "Build this one on an arm64 machine or Ray node."
+OTHER_COMPILERS = re.compile(r"rust|go|go-cgo|gfortran|fortran-compiler|flang|clang|clangxx")
 SYMPTOMS = {
     r"Exec format error|cannot execute binary file": "run an arm64 program in a way that qemu "
     "cannot follow",
@@ -29,6 +30,12 @@ SYMPTOMS = {
     ),
     r"unknown value .native. for": "tune its code for this machine's processor",
 }
+
+
+def refuse_other_compilers(specs: Sequence[str]) -> None:
+    """Only gcc and nvcc are set up for the target. Any other compiler would make x86-64 code."""
+    if found := [name for name in map(_name, specs) if OTHER_COMPILERS.fullmatch(name)]:
+        raise InputError(f"{', '.join(found)} cannot be used in a cross build", ADVICE)
 
 
 def explain_failure(log: str) -> str | None:
@@ -42,7 +49,7 @@ def explain_failure(log: str) -> str | None:
 def complete(prefix: Path, target: Target, extra: Sequence[str], cache: Cache) -> None:
     """Add to a new prefix what arm64 code links against. `extra` are the recipe's packages."""
     packages = [json.loads(path.read_text()) for path in prefix.glob("conda-meta/*.json")]
-    named = {re.split(r"[^\w.-]", spec)[0] for spec in extra}
+    named = set(map(_name, extra))
     # One with headers is a library. The others are tools, or belong to the CUDA toolkit.
     libraries = [
         f"{each['name']}={each['version']}"
@@ -69,6 +76,10 @@ def disguise(sandbox: Sandbox, native_cc: str, toolchain: Path) -> None:
         "CMAKE_TOOLCHAIN_FILE": str(sandbox.root / "emulation/toolchain.cmake"),
         "PKG_CONFIG_LIBDIR": str(toolchain / LIBRARIES / "lib/pkgconfig"),
     }
+
+
+def _name(spec: str) -> str:
+    return re.split(r"[^\w.-]", spec)[0]
 
 
 def _add_libraries(prefix: Path, specs: Sequence[str], cache: Cache) -> None:

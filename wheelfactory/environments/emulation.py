@@ -79,12 +79,17 @@ def _install(sandbox: Sandbox) -> Path:
     shutil.copy(Path(inside.__file__).with_name("foreign_machine.c"), folder)
     gcc = prefix.path / f"bin/{TRIPLE}-gcc"
     run([gcc, "foreign_machine.c", *_preload_flags(sandbox), "-o", "guest.so"], cwd=folder, env={})
-    (folder / "root/etc").mkdir()
-    (folder / "root/etc/ld.so.preload").write_text(f"{sandbox.root}/emulation/guest.so\n")
 
     qemu = shlex.join([f"{tools}/bin/qemu-execve-{GUEST}", "-cpu", CPU, "-L", str(system)])
-    body = f'unset LD_PRELOAD\nexport {MARK}={GUEST}\nexec {qemu} "$@"'
-    return sandbox.write_script("emulation/run", body)
+    preload = shlex.quote(f"LD_PRELOAD={sandbox.root}/emulation/guest.so")
+    lines = [
+        "unset LD_PRELOAD",
+        f"export {MARK}={GUEST}",
+        # A caller that sets the loader's variables itself, as the symbols check does, gets no more.
+        f'[ -n "$QEMU_SET_ENV" ] || set -- -E {preload} "$@"',
+        f'exec {qemu} "$@"',
+    ]
+    return sandbox.write_script("emulation/run", "\n".join(lines))
 
 
 def _preload_flags(sandbox: Sandbox) -> list[str]:

@@ -57,7 +57,9 @@ def for_build(sandbox: Sandbox, build: Build) -> Toolchain:
         return from_conda(sandbox, target, record.conda, config.conda_packages)
     gcc = _arm_gcc(sandbox, config.gcc) if target.machine == emulation.GUEST else config.gcc
     specs = conda_specs(target, gcc, config.conda_packages)
-    if sandbox.executor.emulates(target):  # A second gcc, for programs that must run here.
+    if sandbox.executor.emulates(target):
+        cross.refuse_other_compilers(config.conda_packages)
+        # A second gcc, for programs that must run here.
         specs += _gcc_specs(target.model_copy(update={"machine": machine}), config.gcc)
     dated = conda.as_of(build.conda_date, specs, machine, sandbox.cache)
     return from_conda(sandbox, target, dated, config.conda_packages)

@@ -38,7 +38,9 @@ def adopt(
         subject = with_exact_frameworks(subject, hints, cache, executor)
         provenance = _provenance(subject, executor, template, revision)
         label = make_label(template, subject.target, provenance.digest, revision=revision)
-        repaired = finish(wheel, folder / "out", label, provenance, library_path=library_path)
+        repaired = finish(
+            wheel, folder / "out", label, provenance, library_path=library_path, cache=cache
+        )
         report = verify(repaired, cache, executor=executor, find_links=[wheelhouse, *find_links])
         facts = {"adopted-from": wheel.name}
         return admit(repaired, report, wheelhouse, facts) if report.passed else None, report

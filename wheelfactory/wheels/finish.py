@@ -8,6 +8,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from wheelfactory.cache import Cache
 from wheelfactory.spec.label import Label
 from wheelfactory.spec.provenance import Provenance
 from wheelfactory.spec.target import Target
@@ -26,12 +27,13 @@ def finish(
     *,
     library_path: Sequence[Path] = (),
     site: Path | None = None,
+    cache: Cache | None = None,
 ) -> Path:
     """Label, requirements, provenance, search paths and platform tag, in a new file.
 
     Ordinary libraries that are found on `library_path` are bundled. Faults that cannot be repaired
     are left for verification to name. The raw wheel's order, times and umask leave no trace.
-    `site` is the site-packages that it was built beside.
+    `site` is the site-packages that it was built beside. `cache` has tools for other machines.
     """
     wheel, target = read_wheel(raw_wheel), provenance.target
     out_dir.mkdir(parents=True, exist_ok=True)
@@ -39,7 +41,7 @@ def finish(
         openmp = repair.torch_openmp(target, site)
         draft = _Draft(wheel, list(unpack_binaries(wheel, Path(scratch, "raw"))))
         if not provenance.expect.debug_info:  # First: `strip` can damage what patchelf has edited.
-            draft.changes.update(repair.strip_debug_info(draft.binaries))
+            draft.changes.update(repair.strip_debug_info(draft.binaries, cache))
         draft.move_programs(target)
         draft.changes.update(repair.relink(draft.binaries, target, openmp))
         external = list(provenance.expect.external_libraries)

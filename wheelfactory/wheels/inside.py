@@ -62,12 +62,14 @@ def run_loader(path: str, is_program: bool, search: list[str]) -> subprocess.Com
     """A library is traced inside this Python, whose own symbols an extension may use."""
     folder, name = os.path.split(path)
     env = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_WARN": "1", "LD_BIND_NOW": "1"}
-    env["LD_LIBRARY_PATH"] = ":".join(dict.fromkeys(filter(None, search)))
     if is_program:
         argv = [next(filter(LOADER.search, mapped_files())), path]
     else:
         argv = [sys.executable]
         env["LD_PRELOAD"] = f"./{name}"  # The folder's name may hold a space, and this cannot.
+    if "WHEELFACTORY_EMULATED" in os.environ:  # Or qemu itself would be the one that is traced.
+        env = {"QEMU_SET_ENV": ",".join(f"{key}={value}" for key, value in env.items())}
+    env["LD_LIBRARY_PATH"] = ":".join(dict.fromkeys(filter(None, search)))
     return subprocess.run(argv, cwd=folder, env=env, capture_output=True, errors="replace")
 
 

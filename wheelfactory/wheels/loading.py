@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from wheelfactory.cache import Cache
-from wheelfactory.environments import conda
+from wheelfactory.environments.stubs import driver_stub
 from wheelfactory.errors import CommandError
 from wheelfactory.spec.documents import Model
 from wheelfactory.spec.target import Target
@@ -127,8 +127,7 @@ class Loader:
         cuda = self.target.cuda
         version = f"<={max(cuda, '12.0')}.9999" if cuda else ""
         for soname in sonames:
-            prefix = conda.prefix([STUBS[soname] + version], self.target.machine, cache).path
-            stub = next(prefix.glob(f"targets/*/lib/stubs/{soname.removesuffix('.1')}"))
+            stub = driver_stub(STUBS[soname] + version, soname, self.target.machine, cache)
             shutil.copyfile(stub, folder / soname)
         return folder
 

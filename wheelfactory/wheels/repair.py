@@ -9,23 +9,29 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from wheelfactory import process
-from wheelfactory.spec.target import Target
+from wheelfactory.cache import Cache
+from wheelfactory.environments import emulation
+from wheelfactory.spec.target import Target, host_machine
 from wheelfactory.wheels import libraries, manylinux
 from wheelfactory.wheels.binaries import Binary, read_binary
 from wheelfactory.wheels.rpath import wanted_rpath
 
 
-def strip_debug_info(binaries: Sequence[Binary]) -> dict[str, Path]:
+def strip_debug_info(binaries: Sequence[Binary], cache: Cache | None) -> dict[str, Path]:
     """The members that changed. Where `strip` is missing or fails, verification says so."""
     changed: dict[str, Path] = {}
-    if not (strip := shutil.which("strip")):
-        return changed
     for binary in binaries:
-        if binary.debug_info and not binary.is_bundled:
+        if binary.debug_info and not binary.is_bundled and (strip := _strip_for(binary, cache)):
             done = process.run([strip, "--strip-debug", binary.file], check=False)
             if not done.returncode:
                 changed[binary.member] = binary.file
     return changed
+
+
+def _strip_for(binary: Binary, cache: Cache | None) -> str | Path | None:
+    if cache and emulation.can_emulate(binary.machine, on=host_machine()):
+        return emulation.binutil("strip", cache)
+    return shutil.which("strip")
 
 
 def relink(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
-from wheelfactory.environments import container, probe
+from wheelfactory.environments import container, emulation, probe
 from wheelfactory.environments.packages import Unresolvable
 from wheelfactory.environments.sandbox import Executor
 from wheelfactory.errors import CheckError
@@ -189,7 +189,7 @@ def load_checks(subject: Subject, environments: Environments) -> list[Check]:
     """The two checks that share one process, and one import of the framework."""
     if any(structure.unreadable_requirements(subject.wheel)):
         return _not_run("its requirements cannot be read")
-    if not container.can_run(subject.target.machine):
+    if not _can_run(subject.target, environments.executor):
         return _not_run(f"this machine cannot run {subject.target.machine} code; verify on one")
     portable = not environments.executor.supplies_framework
     with contextlib.ExitStack() as stack:
@@ -206,6 +206,12 @@ def load_checks(subject: Subject, environments: Environments) -> list[Check]:
             symbols.check(subject, loading, portable=portable),
             imports.check(subject, loading, loader, portable=portable),
         ]
+
+
+def _can_run(target: Target, executor: Executor) -> bool:
+    if executor.emulates(target):
+        return emulation.can_emulate(target.machine, on=executor.machine)
+    return container.can_run(target.machine)
 
 
 def _smoke(

@@ -41,9 +41,12 @@ static int is_foreign(const char *path, char *const argv[]) {
 }
 
 #ifdef __aarch64__
-/* The emulator drops the variable, which an arm64 loader cannot use. Native children need it. */
+/* The variable names this library, which a native child cannot load. The emulator sets it anew. */
 __attribute__((constructor)) static void pass_on(void) {
-  if (!access(NATIVE_PRELOAD, F_OK)) setenv("LD_PRELOAD", NATIVE_PRELOAD, 1);
+  if (access(NATIVE_PRELOAD, F_OK))
+    unsetenv("LD_PRELOAD");
+  else
+    setenv("LD_PRELOAD", NATIVE_PRELOAD, 1);
 }
 #endif
 

@@ -23,6 +23,8 @@ def obstacle(subject: Subject, gpus: Sequence[int]) -> Check | None:
         if code or (subject.binaries and subject.target.cuda):
             return not_run("the wheel has no smoke test")
         return Check(name=SMOKE_TEST, status="not applicable", summary="no use of a GPU")
+    if subject.target.is_foreign:
+        return not_run(f"it needs an {subject.target.machine} machine with a GPU")
     if not gpus:
         return not_run("no GPU here; run `wheelfactory verify --gpu` where there is one")
     if code and not all(map(code.runs_on, gpus)):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelfactory.compiler import attempts, failures, plain
@@ -99,14 +100,19 @@ class Pipeline:
             build = build.updated(source=source, builder=environment.record, expect=expect)
             provenance = build.provenance.for_wheel()
             return finish(
-                made.path, folder, build.label, provenance, library_path=environment.libraries
+                made.path,
+                folder,
+                build.label,
+                provenance,
+                library_path=environment.libraries,
+                site=environment.sandbox.folder / "site",
             )
 
     def check(
         self, build: Build, wheel: Path, links: Sequence[Path], task: Task, gpu: bool = True
     ) -> Report:
         _, executor = builders.choose(build, self.settings, lambda _: None)
-        if build.needed or build.locked:
+        if build.needed or build.locked or build.pinned:
             constraints, overrides = _pins(build, wheel, links)
             executor = replace(executor, constraints=constraints, overrides=overrides)
         return verify(wheel, self.settings.cache, executor=executor, find_links=links, gpu=gpu)
@@ -149,4 +155,7 @@ def _pins(
     }
     pins = {each.name: f"{each.name}=={each.version}" for each in ours}
     overrides = tuple(pin for name, pin in pins.items() if name in by_url)
-    return (*build.locked, *pins.values()), overrides
+    lock = build.constraints if build.pinned else ()
+    # Our own wheel of a package takes the place of the lock's line for it.
+    pinned = [line for line in lock if canonicalize_name(Requirement(line).name) not in pins]
+    return (*pinned, *build.locked, *pins.values()), overrides

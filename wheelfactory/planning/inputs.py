@@ -10,10 +10,13 @@ from wheelfactory import files
 from wheelfactory.environments.frameworks import FrameworkFinder
 from wheelfactory.errors import InputError
 from wheelfactory.planning.requirements import build_requirements
+from wheelfactory.planning.target import asked_target
 from wheelfactory.sources.patches import resolve_patches
 from wheelfactory.spec.build import RECIPE_FILE, Build
 from wheelfactory.spec.digest import input_digest
+from wheelfactory.spec.locks import lock_for
 from wheelfactory.spec.manifest import Manifest
+from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.outside_files import hash_named_files
 from wheelfactory.spec.provenance import Additions, Expectations
 from wheelfactory.spec.recipe import BuildConfig, Recipe
@@ -21,14 +24,17 @@ from wheelfactory.spec.requirements import read_constraints
 from wheelfactory.spec.settings import Settings
 
 
-def mode_constraints(settings: Settings, manifest: Manifest | None) -> tuple[str, ...]:
+def mode_constraints(
+    request: Request, config: BuildConfig, manifest: Manifest | None
+) -> tuple[str, ...]:
     """Not in the digest, or each `bump` would rename every wheel. See `broken_constraint`."""
+    settings = request.settings
     if settings.mode == "nightly":
         return ()
-    if settings.mode == "pinned":
-        lock = manifest.lock if manifest else None
-        return read_constraints([lock] if lock and lock.exists() else [])
-    return _bounds(settings.project)
+    if settings.mode != "pinned":
+        return _bounds(settings.project)
+    lock = lock_for(manifest, asked_target(request, config)) if manifest else None
+    return read_constraints([lock] if lock else [])
 
 
 def outside_files(settings: Settings, in_image: bool) -> dict[str, str]:

@@ -21,7 +21,10 @@ from wheelfactory.spec.for_model import require_model_options
 from wheelfactory.spec.matrix import Request, expand
 from wheelfactory.spec.settings import Settings
 
-Status = Literal["to build", "built", "in wheelhouse", "on index", "skipped", "failed"]
+Status = Literal[
+    "to build", "built", "in wheelhouse", "on index", "skipped", "failed", "public", "local"
+]
+"""The last two are a project's: a wheel on another index, and an editable folder."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Item:
     counts: dict[str, int] | None = None
     log: Path | None = None
     needs: tuple[str, ...] = ()  # The keys of the rows whose wheels it needs, directly or not.
+    why: str = ""  # For a project: why the package comes from there.
 
     @property
     def title(self) -> str:
@@ -60,6 +64,7 @@ class Item:
             "commit": build and build.provenance.source.commit,
             "target": build and build.target.model_dump(mode="json"),
             "reason": self.reason,
+            "why": self.why,
             "seconds": round(self.seconds, 1),
             "compiler_cache": self.counts,
             "log": self.log and str(self.log),

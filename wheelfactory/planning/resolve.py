@@ -42,6 +42,20 @@ log = logging.getLogger(__name__)
 SOURCE_KEYS = ("githash", "ref", "version", "source", "patch", "framework")
 
 
+@dataclass(frozen=True)
+class ResolvedSource:
+    """The part of a build that does not depend on its target."""
+
+    request: Request  # With the version or the ref that its TARGET names.
+    package: Package
+    source: SourceRecord
+    recipe: Recipe  # The package's, else a draft.
+    config: BuildConfig  # With the rules that need no target.
+    variants: tuple[str, ...]
+    options: dict[str, tuple[str, ...]]
+    version: str | None
+
+
 @dataclass
 class Resolver:
     """Remembers sources, so that a branch that moves during a run is one commit for all of it."""
@@ -64,12 +78,15 @@ class Resolver:
         return self._packages[word]
 
     def builds(self, request: Request) -> Iterator[Build]:
+        return map(self._build, self.sources(request))
+
+    def sources(self, request: Request) -> Iterator[ResolvedSource]:
         """Usually one. Variants that each have an sdist of their own are a build each."""
         package = self.package(request)
         request = replace(request, settings=with_choices_of(package, request.settings))
         package = self._with_recipe_of_fork(request, package)
         for variants in self._variant_sets(request, package):
-            yield self._resolve(request, package, variants)
+            yield self._resolve_source(request, package, variants)
 
     def _with_recipe_of_fork(self, request: Request, package: Package) -> Package:
         """A URL says nothing of what it holds, so the project's own name finds the recipe."""
@@ -100,7 +117,9 @@ class Resolver:
             return [(name,) for name in chosen]
         return [chosen]
 
-    def _resolve(self, request: Request, package: Package, variants: tuple[str, ...]) -> Build:
+    def _resolve_source(
+        self, request: Request, package: Package, variants: tuple[str, ...]
+    ) -> ResolvedSource:
         settings, cache = request.settings, request.settings.cache
         early = BuildConfig()
         if package.recipe:
@@ -117,23 +136,31 @@ class Resolver:
         _refuse(config)
         if not config.version_file and not any("VERSION" in name for name in settings.env):
             source = self._with_tags(source, package.subdirectory or config.subdirectory)
+        return ResolvedSource(request, package, source, recipe, config, variants, options, version)
 
+    def _build(self, resolved: ResolvedSource) -> Build:
+        request, package, source = resolved.request, resolved.package, resolved.source
+        settings, recipe, config = request.settings, resolved.recipe, resolved.config
         example = targets.find_example(request, config, self.manifest)
         filled = targets.with_defaults(request, config, example)
         supplied = targets.supplied_frameworks(filled, config, example)
         if not package.recipe:
             _refuse_other_python(source, package.subdirectory, filled)
         own = read_constraints(settings.constraints)
-        constraints = (*inputs.mode_constraints(self.settings, self.manifest), *own)
-        changed = {key: v for key, v in options.items() if v != recipe.options[key].defaults}
+        constraints = (*inputs.mode_constraints(filled, config, self.manifest), *own)
+        changed = {
+            key: values
+            for key, values in resolved.options.items()
+            if values != recipe.options[key].defaults
+        }
         provenance = Provenance(
             package=recipe.name,
             digest="",
             label_template=settings.label,
             revision=settings.revision,
-            source=source.model_copy(update={"version": version}),
+            source=source.model_copy(update={"version": resolved.version}),
             target=targets.make_target(filled, config, supplied, constraints),
-            variant=",".join(variants) or None,
+            variant=",".join(resolved.variants) or None,
             options={key: ",".join(values) or "none" for key, values in changed.items()},
             reduced=any(set(recipe.options[key].defaults) - set(v) for key, v in changed.items()),
             env=settings.env,
@@ -152,7 +179,7 @@ class Resolver:
         build = Build(
             provenance,
             recipe,
-            version,
+            resolved.version,
             settings.builder,
             example.venv if supplied else None,
             constraints=constraints,

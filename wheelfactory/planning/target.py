@@ -157,6 +157,21 @@ def _starts_with(version: str, start: str) -> bool:
     return f"{version}.".replace("+", ".").startswith(f"{start}.".replace("+", "."))
 
 
+def asked_target(request: Request, config: BuildConfig) -> Target:
+    """Before any look-up: a framework's version may be a series, or empty."""
+    frameworks = tuple(
+        Framework(name=name, version=getattr(request, name, None) or "")
+        for name in sorted(config.frameworks, reverse=True)  # The label's order: torch, then jax.
+    )
+    return Target(
+        python=request.python or "",
+        machine=request.platform or "",
+        cuda=request.cuda,
+        frameworks=frameworks,
+        glibc=request.settings.glibc,
+    )
+
+
 def make_target(
     request: Request,
     config: BuildConfig,
@@ -166,20 +181,11 @@ def make_target(
     settings = request.settings
     if problem := request.problem():
         raise Impossible(problem, "Choose another combination.")
-    loose = tuple(
-        Framework(name=name, version=getattr(request, name, None) or "")
-        for name in sorted(config.frameworks, reverse=True)  # The label's order: torch, then jax.
-    )
-    target = Target(
-        python=request.python or "",
-        machine=request.platform or "",
-        cuda=request.cuda,
-        frameworks=supplied or loose,
-        glibc=settings.glibc,
-    )
+    target = asked_target(request, config)
     default_cuda = config.default_cuda if config.uses_cuda else None
     if supplied:
-        target = target.model_copy(update={"cuda": target.cuda or default_cuda})
+        cuda = target.cuda or default_cuda
+        target = target.model_copy(update={"cuda": cuda, "frameworks": supplied})
     else:
         finder = FrameworkFinder(settings.cache, settings.torch_index, constraints)
         target = finder.exact(target, default_cuda=default_cuda)

@@ -13,13 +13,14 @@ from wheelfactory.wheels.statement import read_statement
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]  # They share one cluster.
 AGENT = "inside.agent"
+STEPS = 4 * KERNELS  # cudafe++, cicc, ptxas and the host compile.
 
 
 def leftovers(cluster):
     folders = [
         path
         for address in cluster.nodes
-        for kind in ("benches", "work")
+        for kind in ("workers", "work")
         for path in cluster.cache(address).glob(f"{kind}/*")
     ]
     return folders + cluster.running("from inside.")
@@ -31,7 +32,7 @@ def test_two_nodes_make_the_local_wheel_and_compile_each_kernel_once(toy, cluste
     assert driver.bytes_of(second) == (toy.folder / second["wheel"]).read_bytes()
     assert sum(row["compiler_cache"]["cuda_compiled"] for row in (first, second)) == KERNELS
     assert len(shares := driver.shares()) == 2
-    assert sum(shares.values()) == KERNELS + 2  # And module.cpp, for each Python.
+    assert sum(shares.values()) == STEPS + 2  # And module.cpp, for each Python.
     assert "toy_ext" in (driver.folder / first["log"]).read_text()
     assert len(list(driver.folder.glob("index/**/*.whl"))) >= 2
     assert not leftovers(cluster)
@@ -116,10 +117,10 @@ def test_ctrl_c_leaves_nothing_on_the_nodes(cluster, driver):
 def test_the_node_of_the_build_dies_halfway(toy, cluster, driver):
     driver.start()
     entries = driver.cache / "objects"
-    wait_for(lambda: len(list(entries.glob("?/?/*"))) >= KERNELS, "half of the objects")
+    wait_for(lambda: len(list(entries.glob("?/?/*"))) >= STEPS // 2, "half of the steps")
     [node] = cluster.running(AGENT)
     cluster.kill(node)
     [row] = driver.finish()
     assert driver.bytes_of(row) == toy.wheel.read_bytes()
     assert f"lost the node {node}" in driver.stderr
-    assert sum(driver.shares().values()) == KERNELS + 1  # No finished file was compiled again.
+    assert sum(driver.shares().values()) == STEPS + 1  # No finished step was compiled again.

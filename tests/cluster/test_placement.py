@@ -32,32 +32,30 @@ def pool_of(*sizes, builds=1):
     [("80", 86, True), ("80", 90, False), ("80+PTX", 90, True), ("100a", 103, False)],
 )
 def test_a_smoke_test_goes_to_a_gpu_that_the_wheel_has_code_for(archs, gpu, fits):
-    from wheelfactory.cluster.nodes import Need, Node
+    from wheelfactory.cluster.nodes import Node, Resources
 
     node = Node("id", "host", 1, GIB, "x86_64", (gpu,))
-    assert Need("x86_64", gpu=parse_archs([archs])).fits(node) == fits
+    assert Resources("x86_64", gpu=parse_archs([archs])).fits(node) == fits
 
 
 @pytest.mark.parametrize(
-    ("sizes", "builds", "peak", "cores", "memory"),
+    ("sizes", "builds", "peak", "memory"),
     [
-        ([(16, 64)], 1, 5, 4, 20),  # A thread for each GPU architecture.
-        ([(2, 64)] * 8, 1, 5, 2, 10),  # No more threads than a node has cores.
-        ([(16, 12)], 1, 5, 2, 10),
-        ([(16, 8), (16, 32)], 2, 100, 1, 30),  # What the waiting builds leave of the largest.
-        ([(16, 8)] * 10, 10, 100, 1, 7),  # Some node has at most one of the ten.
+        ([(16, 64)], 1, 5, 5),
+        ([(16, 8), (16, 32)], 2, 100, 30),  # What the waiting builds leave of the largest.
+        ([(16, 8)] * 10, 10, 100, 7),  # Some node has at most one of the ten.
     ],
 )
-def test_a_compile_asks_for_no_more_than_a_node_can_give(sizes, builds, peak, cores, memory):
-    with pool_of(*sizes, builds=builds).turn(60, peak * GIB, 4, threading.Event()) as asked:
-        assert (asked.cores, asked.memory) == (cores, memory * GIB)
+def test_a_compile_asks_for_no_more_than_a_node_can_give(sizes, builds, peak, memory):
+    with pool_of(*sizes, builds=builds).turn(60, peak * GIB, threading.Event()) as asked:
+        assert (asked.cores, asked.memory) == (1, memory * GIB)
 
 
 def test_ray_is_offered_little_more_than_it_can_run():
     pool, inside, release = pool_of((1, 8)), threading.Semaphore(0), threading.Event()
 
     def compile_file():
-        with pool.turn(60, GIB, 1, threading.Event()):
+        with pool.turn(60, GIB, threading.Event()):
             inside.release()
             release.wait()
 

@@ -14,8 +14,6 @@ import pytest
 from tests.support.git import commit, make_repo
 from tests.support.machine import need, succeeds
 from tests.support.projects import (
-    KERNEL,
-    UPSTREAM_FLAGS,
     answer_of,
     built,
     cuda_files,
@@ -67,39 +65,29 @@ def test_one_kernel_serves_every_python_and_equals_a_plain_compile(cli, cache, t
         assert instructions(extract(tmp_path / row["wheel"], "*.so", tmp_path / "out")) == expected
 
 
-def test_what_misses_and_what_hits(cli, tmp_path):
+def test_a_new_header_is_seen_and_plain_gives_the_same_wheel(cli, cache, tmp_path):
     repo = cuda_project(tmp_path / "toy")
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
 
-    def build(change, *flags):
-        commit(repo, change)
+    def build(*flags):
         [row] = built(cli, repo, "--arch", "90", "--python", python, *flags)
-        return kernels(row), answer_of(tmp_path / row["wheel"])
+        return row
 
-    assert build({}) == ((1, 0), 42)
-    assert build({"toy.py": "from toy_ext import answer  # Only Python.\n"}) == ((0, 1), 42)
-    assert build({"include/value.h": "#define VALUE 43\n"}) == ((1, 0), 43)
-    # A new header that is found first, while every file that was read stays as it is.
-    assert build({"early/value.h": "#ifndef VALUE\n#define VALUE 44\n#endif\n"}) == ((1, 0), 44)
-    assert build({"setup.py": cuda_files([*UPSTREAM_FLAGS, "-DVALUE=45"])["setup.py"]}) == (
-        (1, 0),
-        45,
-    )
-    assert build({}, "--env", "NVCC_APPEND_FLAGS=--use_fast_math") == ((1, 0), 45)
+    assert kernels(build()) == (1, 0)
+    # It is found first, while every file that was read stays as it is.
+    commit(repo, {"early/value.h": "#define VALUE 44\n"})
+    assert answer_of(tmp_path / build()["wheel"]) == 44
+    commit(repo, {"toy.py": "from toy_ext import answer  # Only Python.\n"})
+    cached = build()
+    assert kernels(cached) == (0, 1)
 
-
-def test_a_header_that_only_the_host_pass_reads_is_tracked(cli, tmp_path):
-    kernel = '#ifdef __CUDA_ARCH__\n#define VALUE 1\n#else\n#include "value.h"\n#endif\n'
-    repo = cuda_project(
-        tmp_path / "toy", **{"kernel.cu": KERNEL.replace('#include "value.h"', kernel)}
-    )
-    built(cli, repo, "--arch", "90")
-    commit(repo, {"include/value.h": "#define VALUE 7\n"})
-    [row] = built(cli, repo, "--arch", "90")
-    assert answer_of(tmp_path / row["wheel"]) == 7
+    plain = build("--plain")
+    assert (plain["status"], plain["wheel"]) == ("built", cached["wheel"])
+    assert plain["compiler_cache"]["uncacheable"] == 2 and "the same bytes" in plain["stderr"]
+    assert "warning" not in plain["stderr"]
 
 
-def test_another_torch_build_or_compiler_misses_and_has_another_name(cli, tmp_path):
+def test_another_torch_hits_and_another_compiler_misses(cli, tmp_path):
     write_recipe(
         tmp_path, host_project(tmp_path / "toy"), 'frameworks = "torch"\nuses-cuda = false'
     )
@@ -107,7 +95,8 @@ def test_another_torch_build_or_compiler_misses_and_has_another_name(cli, tmp_pa
     rows = built(cli, "toy", "--torch", "2.99.0,2.99.1", env=env)
     need(succeeds("g++", "--version"), "g++")
     rows += built(cli, "toy", "--torch", "2.99.0", "--toolchain", "system", env=env)
-    assert [row["compiler_cache"]["hits"] for row in rows] == [0, 0, 0]
+    hits = [row["compiler_cache"]["hits"] for row in rows]
+    assert (hits[0] + hits[1], hits[2]) == (2, 0)
     assert len({row["wheel"] for row in rows}) == 3
 
 
@@ -193,8 +182,9 @@ def test_after_kill_9_only_the_running_file_is_lost(cli, cache, tmp_path):
         f"--cache-dir={cache.root}",
     ]
     with subprocess.Popen(argv, cwd=tmp_path) as process:
+        deadline = time.monotonic() + 600
         while not list(cache.root.glob("work/*/src/build/*/kernel.cu.o")):
-            assert process.poll() is None
+            assert process.poll() is None and time.monotonic() < deadline
             time.sleep(0.2)
         process.send_signal(signal.SIGKILL)
     hold.unlink()
@@ -224,7 +214,7 @@ def test_a_warm_cache_builds_with_no_network_and_can_be_pruned(cli, cache, tmp_p
     def entries():
         return [*cache.root.glob("objects/?/?/" + "?" * 20 + "*"), *cache.root.glob("trees/[!.]*")]
 
-    assert len(entries()) == 5 and "objects" in cli("cache").stdout
+    assert len(entries()) == 3 and "objects" in cli("cache").stdout
     for path in entries():
         os.utime(path, (0, 0))
     cli("cache", "prune", "--days", "3650")

@@ -1,11 +1,15 @@
 import contextlib
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from tests.support.git import write_files
 from wheelfactory.compiler.history import Cost, History
+from wheelfactory.compiler.inside import channel
 from wheelfactory.compiler.scheduler import Scheduler, Ticket
+from wheelfactory.compiler.session import Session
 from wheelfactory.compiler.stats import CompileStats, File
 from wheelfactory.environments import machine
 
@@ -98,5 +102,27 @@ def test_the_time_left_counts_files_that_the_build_has_yet_to_start(tmp_path):
 def test_the_time_left_follows_the_pace_of_the_finished_files():
     files = {name: File(name, cuda=True, expected=60) for name in "abcde"}
     assert CompileStats(files).progress(cores=2) == (0, 5, 150)
-    files["a"].took, files["a"].outcome = 6, "miss"
+    files["a"].took, files["a"].outcome, files["a"].steps = 6, "miss", ["cicc"]
     assert CompileStats(files).progress(cores=2) == (1, 5, 12)
+
+
+def test_the_time_left_allows_for_what_is_cached():
+    files = {name: File(name, cuda=True, expected=400, archs=4) for name in "abcd"}
+    files["a"].steps = ["cicc"]  # One architecture of four is new.
+    assert CompileStats(files).progress(cores=1) == (0, 4, 4 * 100)
+    files["b"].outcome = "hit"
+    assert CompileStats(files).progress(cores=1) == (1, 4, 100 + 2 * 50)
+
+
+@pytest.mark.parametrize("error", [ValueError("no such specifier"), OSError(28, "disk full")])
+def test_an_error_while_answering_stops_the_build(tmp_path, error):
+    def confirm(*_):
+        raise error
+
+    session = Session(Scheduler(1, GB), History(tmp_path / "costs.json"), confirm)
+    with tempfile.TemporaryDirectory(dir="/tmp") as root:
+        Path(root, "run").mkdir()
+        with session.listening(Path(root, "run/scheduler")):
+            with pytest.raises(channel.RunEnded):
+                channel.tell({"root": root}, "metadata", text="", missing=[])
+            assert session.stopped.is_set() and str(error) in str(session.error)

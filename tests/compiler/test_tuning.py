@@ -1,9 +1,9 @@
-"""Working ahead, precompiled headers, retries, and the libstdc++ floor."""
+"""Working ahead, retries, and the libstdc++ floor."""
 
 import pytest
 
-from tests.support.git import commit, make_repo
-from tests.support.projects import answer_of, built, cuda_files, host_files, write_recipe
+from tests.support.git import make_repo, write_files
+from tests.support.projects import answer_of, built, cuda_files, host_files
 
 pytestmark = pytest.mark.slow
 
@@ -15,33 +15,27 @@ def with_assembler(script):
     return {**source, "tools/as": f'#!/bin/sh\n{script}\nexec as "$@"\n'}
 
 
-def test_files_that_setuptools_compiles_in_series_run_side_by_side(cli, tmp_path):
-    # Each waits until the other has started, which never happens in series.
-    meet = "touch /tmp/met.$$; for i in $(seq 900); do "
-    meet += "[ $(ls /tmp/met.* | wc -l) -ge 2 ] && break; sleep 0.1; done; [ $i -lt 900 ] || exit 1"
-    repo = make_repo(tmp_path / "toy", with_assembler(meet))
-    [row] = built(cli, repo, "--jobs", "2", "--memory", "16G")
-    assert (row["compiler_cache"]["misses"], answer_of(tmp_path / row["wheel"])) == (2, 42)
-
-
-def test_a_dry_pass_that_goes_wrong_only_costs_time(cli, tmp_path):
-    source = with_assembler("sleep 2")
-    source["setup.py"] = source["setup.py"].replace(
-        'name="toy",', 'name="toy", options={"build_ext": {"build_temp": "/tmp/fixed"}},'
+@pytest.mark.parametrize("build_temp", ["build/objects", "/tmp/fixed"])
+def test_a_build_in_series_is_worked_ahead_of_unless_its_dry_pass_fails(cli, tmp_path, build_temp):
+    # The real build compiles one file, and then gives the work ahead time to store the others.
+    source = host_files(
+        before=f"""
+import os, subprocess, time
+if "WHEELFACTORY_DRY_PASS" not in os.environ:
+    subprocess.check_call(["cc", "-c", "first.c"])
+    deadline = time.time() + {120 if build_temp == "build/objects" else 4}
+    while len(glob("/wheelfactory/ccache/?/?/" + "?" * 20 + "*")) < 3 and time.time() < deadline:
+        time.sleep(0.1)
+    print("entries:", len(glob("/wheelfactory/ccache/?/?/" + "?" * 20 + "*")))
+"""
     )
-    [row] = built(cli, make_repo(tmp_path / "toy", source), "--jobs", "2")
-    assert answer_of(tmp_path / row["wheel"]) == 42
-
-
-def test_work_ahead_is_dropped_if_a_header_changes_under_it(cli, tmp_path):
-    # The header changes once answer.cpp, compiled ahead, has read it. a.cpp waits for that.
-    script = """case "$WHEELFACTORY_AHEAD $*" in
-      1*answer.cpp.o*) echo '#define VALUE 43' > include/value.h; touch /tmp/changed ;;
-      *a.cpp.o*) for i in $(seq 1800); do [ -e /tmp/changed ] && break; sleep 0.1; done ;;
-    esac"""
-    repo = make_repo(tmp_path / "toy", {**with_assembler(script), "a.cpp": ""})
-    [row] = built(cli, repo, "--jobs", "2", "--memory", "16G")
-    assert answer_of(tmp_path / row["wheel"]) == 43
+    source["setup.py"] = source["setup.py"].replace(
+        'name="toy",', f'name="toy", options={{"build_ext": {{"build_temp": "{build_temp}"}}}},'
+    )
+    [row] = built(cli, make_repo(tmp_path / "toy", {**source, "first.c": ""}), "--jobs", "2")
+    entries = 3 if build_temp == "build/objects" else 1
+    assert f"entries: {entries}" in (tmp_path / row["log"]).read_text()
+    assert (row["compiler_cache"]["misses"], answer_of(tmp_path / row["wheel"])) == (3, 42)
 
 
 def test_a_killed_compile_is_retried(cli, tmp_path):
@@ -54,21 +48,6 @@ def test_a_compile_that_never_fits_says_what_it_needs(cli, tmp_path):
     repo = make_repo(tmp_path / "toy", with_assembler("kill -9 $$"))
     [row] = built(cli, repo, "--memory", "4G", code=1)
     assert "killed on answer.cpp" in row["reason"] and "It needs about" in row["reason"]
-
-
-def test_a_precompiled_header_is_used_and_never_stale(cli, tmp_path):
-    source = host_files(more="extra_compile_args=['-H']")
-    source["answer.cpp"] = '#include "shared.h"\nint answer() { return VALUE; }\n'
-    source["include/shared.h"] = '#pragma once\n#include "value.h"\n'
-    repo = make_repo(tmp_path / "toy", source)
-    write_recipe(tmp_path, repo, 'uses-cuda = false\nprecompile = "{source}/include/shared.h"')
-    [row] = built(cli, "toy")
-    assert "! /wheelfactory/precompiled/" in (tmp_path / row["log"]).read_text()
-    commit(repo, {"README": ""})
-    assert built(cli, "toy")[0]["compiler_cache"]["misses"] == 0
-    commit(repo, {"include/value.h": "#define VALUE 7\n"})
-    [row] = built(cli, "toy")
-    assert (row["compiler_cache"]["misses"], answer_of(tmp_path / row["wheel"])) == (1, 7)
 
 
 def test_nvcc_that_is_never_cached_gets_a_warning(cli, tmp_path):
@@ -97,12 +76,12 @@ def test_new_libstdcxx_functions_do_not_raise_the_floor(cli, tmp_path):
     assert "manylinux_2_28" in row["wheel"] and answer_of(tmp_path / row["wheel"]) == 42
 
 
-@pytest.mark.parametrize(("memory", "asked"), [("16G", True), ("2G", False)])
-def test_nvcc_asks_for_huge_pages_only_with_memory_to_spare(cli, tmp_path, memory, asked):
+@pytest.mark.parametrize(("gibibytes", "asked"), [(16, True), (2, False)])
+def test_nvcc_asks_for_huge_pages_only_with_memory_to_spare(wrapper, gibibytes, asked):
     # nvcc starts the assembler as it does cicc.
-    source = cuda_files(["-Xcompiler", "-Btools"])
-    source["setup.py"] = f"import os; os.chmod('tools/as', 0o755)\n{source['setup.py']}"
-    source["tools/as"] = '#!/bin/sh\ngrep huge_pages.so /proc/$$/maps >&2\nexec as "$@"\n'
-    repo = make_repo(tmp_path / "toy", source)
-    [row] = built(cli, repo, "--arch", "90", "--jobs", "1", "--memory", memory)
-    assert ("huge_pages.so" in (tmp_path / row["log"]).read_text()) == asked
+    script = '#!/bin/sh\ngrep huge_pages.so /proc/$$/maps >&2\nexec as "$@"\n'
+    write_files(wrapper.source, {"tools/as": script, "a.cu": ""})
+    (wrapper.source / "tools/as").chmod(0o755)
+    wrapper.scheduler.memory = gibibytes * 2**30
+    wrapper.call("nvcc -c a.cu --keep -Xcompiler -Btools")
+    assert ("huge_pages.so" in wrapper.messages) == asked

@@ -9,19 +9,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheelfactory import files
-from wheelfactory.cluster import compiling, snapshots
-from wheelfactory.cluster.compiling import Order
-from wheelfactory.cluster.depot import DriverStore
-from wheelfactory.cluster.kit import Kit, Tree
-from wheelfactory.cluster.line import Line
+from wheelfactory.cluster import compiling
+from wheelfactory.cluster.compiling import StepRequest
+from wheelfactory.cluster.driver_cache import DriverStore
 from wheelfactory.cluster.nodes import interruptible
+from wheelfactory.cluster.payload import BuildPayload, SourceArchive
+from wheelfactory.cluster.rpc import RpcClient
 from wheelfactory.compiler import failures
 from wheelfactory.compiler.build_environment import BuildEnvironment
 from wheelfactory.compiler.compile import Compiler
-from wheelfactory.compiler.history import Cost
 from wheelfactory.compiler.scheduler import Scheduler
 from wheelfactory.compiler.session import Elsewhere, Message
-from wheelfactory.compiler.stats import CompileStats
+from wheelfactory.compiler.stats import CompileStats, File
 from wheelfactory.environments import machine
 from wheelfactory.errors import WheelfactoryError
 from wheelfactory.pipeline import Pipeline
@@ -36,7 +35,7 @@ LEND_SECONDS = 1
 
 
 @dataclass(frozen=True)
-class Made:
+class BuildResult:
     """A wheel; or an error, with the evidence that belongs in the wheelhouse."""
 
     files: dict[str, bytes]
@@ -46,22 +45,22 @@ class Made:
 
 @dataclass(kw_only=True)
 class _Reporter(Task):
-    """Whatever the pipeline says, its tally and its log appear on the driver."""
+    """Whatever the pipeline says, its counts and its log appear on the driver."""
 
-    line: Line
+    driver: RpcClient
     log: Path
     sent: int = 0
     finished: threading.Event = field(default_factory=threading.Event)
 
     def say(self, text: str) -> None:
-        self.line.call("say", text)
+        self.driver.call("say", text)
 
     def warn(self, text: str) -> None:
-        self.line.call("warn", text)
+        self.driver.call("warn", text)
 
     def step(self, name: str) -> None:
         self.current = name
-        self.line.call("step", name)
+        self.driver.call("step", name)
 
     def keep_reporting(self) -> None:
         while not self.finished.wait(REPORT_SECONDS):
@@ -70,87 +69,97 @@ class _Reporter(Task):
 
     def _report(self) -> None:
         known = dict(self.stats.files) if isinstance(self.stats, CompileStats) else {}
-        offset, text = self.sent, None
+        text = None
+        offset = self.sent
         with contextlib.suppress(FileNotFoundError), self.log.open("rb") as file:
-            offset = file.seek(offset if offset <= self.log.stat().st_size else 0)
+            if offset > self.log.stat().st_size:  # The build has started again, with a new log.
+                offset = 0
+            file.seek(offset)
             text = file.read()
             self.sent = file.tell()
-        self.line.call("report", copy.deepcopy(known), offset, text)
+        self.driver.call("report", copy.deepcopy(known), offset, text)
 
     def waits_for_files(self) -> bool:
         known = list(self.stats.files.values()) if isinstance(self.stats, CompileStats) else []
         return self.current == "compile" and not all(file.outcome for file in known)
 
 
-def make(kit: Kit, tree: Tree, source: SourceRecord, line: Line, cores: int) -> Made:
-    build = kit.build
-    with kit.settings() as settings, settings.cache.scratch() as folder:
+def make(
+    payload: BuildPayload, tree: SourceArchive, source: SourceRecord, driver: RpcClient, cores: int
+) -> BuildResult:
+    """The Ray task that makes one wheel. `cores` is how many the whole cluster has for it."""
+    build = payload.build
+    with payload.settings() as settings, settings.cache.scratch() as folder:
         pristine = tree.receive(settings.cache)
-        store = DriverStore(settings.cache, settings.cache_size, line=line)
-        farm = _Farm(pristine, line)
+        store = DriverStore(
+            settings.cache, settings.cache_size, plain=settings.plain, driver=driver
+        )
+        farm = _Farm(driver)
         compiler = Compiler(Scheduler(1, machine.memory()), store, farm, farm_cores=cores)
         pipeline = Pipeline(settings, compiler)
-        task = _Reporter(build.title, print, line=line, log=pipeline.log(build))
+        task = _Reporter(build.title, print, driver=driver, log=pipeline.log(build))
         with ThreadPoolExecutor(2) as pool:
             pool.submit(task.keep_reporting)
             made = pool.submit(pipeline.make, build, pristine, source, folder, task)
             try:
+                # Only this thread can lend the task's core to Ray, while the steps run elsewhere.
                 while not wait([made], 0.02).done:
                     if task.waits_for_files() and compiler.scheduler.has_idle_core():
-                        line.lend_core(LEND_SECONDS)
+                        driver.lend_core(LEND_SECONDS)
             finally:
                 compiler.cancelled.set()
                 task.finished.set()
         try:
-            return Made({made.result().name: made.result().read_bytes()})
+            return BuildResult({made.result().name: made.result().read_bytes()})
         except WheelfactoryError as error:
             files.remove(failures.tree_path(build, settings.cache))
             kept = settings.out.glob("failed/*/*")
             evidence = {str(path.relative_to(settings.out)): path.read_bytes() for path in kept}
-            return Made(evidence, error, str(settings.out))
+            return BuildResult(evidence, error, str(settings.out))
 
 
-def check(kit: Kit, name: str, wheels: dict[str, bytes], gpu: bool) -> Report:
+def check(payload: BuildPayload, name: str, wheels: dict[str, bytes], gpu: bool) -> Report:
     """`wheels` has the one to check, and those of ours that it requires."""
-    with kit.settings() as settings, interruptible():
+    with payload.settings() as settings, interruptible():
         for filename, content in wheels.items():
             files.write(settings.out / filename, content)
-        task, out = Task(kit.build.title, print), settings.out
-        return local_pipeline(settings).check(kit.build, out / name, [out], task, gpu)
+        task, out = Task(payload.build.title, print), settings.out
+        return local_pipeline(settings).check(payload.build, out / name, [out], task, gpu)
 
 
 @dataclass(frozen=True)
 class _Farm:
-    """Hands each cache miss to the driver, which finds a node for it."""
+    """Hands each step that missed the cache to the driver, which finds a node for it."""
 
-    pristine: Path
-    line: Line
+    driver: RpcClient
 
     @contextlib.contextmanager
     def __call__(self, build: Build, environment: BuildEnvironment) -> Iterator[Elsewhere]:
         sandbox = environment.sandbox
-        watcher, namespace = (
-            snapshots.Watcher(self.pristine, sandbox.folder),
-            compiling.namespace(environment),
-        )
+        namespace = compiling.namespace(environment)
 
-        def elsewhere(job: Message, cost: Cost) -> Message | None:
-            if job.get("urgent"):  # A precompiled header would tie its files to this node.
-                return {"code": 1, "output": ""}
-            paths = [Path(path) for path in compiling.outputs(job["command"])]
-            if [path.is_relative_to(sandbox.root / "objects") for path in paths] != [True, True]:
+        def elsewhere(message: Message, file: File) -> Message | None:
+            step = message["step"]
+            folder = sandbox.folder / Path(step["folder"]).relative_to(sandbox.root)
+            inputs = [folder / name for name in step["inputs"]]
+            # The message comes from inside the sandbox, and must not lead us out of it.
+            inside = sandbox.folder.resolve()
+            if not all(path.resolve().is_relative_to(inside) for path in (folder, *inputs)):
                 return None
-            order = Order(job, str(sandbox.root), environment.record, namespace, watcher.changes())
-            outcome = self.line.call("compile", order)
-            # A failure is repeated here, where no file can be missing. And ccache would store the
-            # object under this node's headers, so the other node must have read the same.
-            if not outcome or outcome.measured["code"]:
+            request = StepRequest(
+                step=step,
+                step_key=message["step_key"],
+                inputs=compiling.pack(inputs),
+                file_key=message["key"],
+                file=copy.deepcopy(file),
+                root=str(sandbox.root),
+                record=environment.record,
+                namespace=namespace,
+            )
+            result = self.driver.call("run_step", request)
+            if not result or result.measured["code"]:  # That node may be at fault: try it here.
                 return None
-            read = snapshots.inputs(outcome.depfile, job["cwd"], sandbox)
-            if outcome.fingerprint != snapshots.fingerprint(read):
-                return None
-            for path, content in zip(paths, (outcome.object, outcome.depfile), strict=True):
-                files.write(sandbox.folder / path.relative_to(sandbox.root), content)
-            return dict(outcome.measured)
+            compiling.unpack(result.outputs, folder)
+            return dict(result.measured)
 
         yield elsewhere

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 from wheelfactory.environments import machine
 from wheelfactory.errors import BuildError, InputError
-from wheelfactory.process import redact
 from wheelfactory.spec.settings import Settings
+from wheelfactory.urls import redact
 
 JOIN = (
     "Run this on a node of the cluster, with --ray auto. Any machine becomes one that takes no "

@@ -12,12 +12,12 @@ from packaging.utils import canonicalize_name
 
 from wheelfactory import files, runner
 from wheelfactory.cluster import building
-from wheelfactory.cluster.depot import Depot
-from wheelfactory.cluster.desk import Desk
-from wheelfactory.cluster.kit import Kit, Tree
-from wheelfactory.cluster.line import Switchboard
-from wheelfactory.cluster.nodes import Cluster, Need
+from wheelfactory.cluster.coordinator import BuildCoordinator
+from wheelfactory.cluster.driver_cache import DriverCache
+from wheelfactory.cluster.nodes import Cluster, Resources
+from wheelfactory.cluster.payload import BuildPayload, SourceArchive
 from wheelfactory.cluster.pool import BUILD_MEMORY, Pool
+from wheelfactory.cluster.rpc import RpcServer
 from wheelfactory.compiler.history import History
 from wheelfactory.errors import BuildError
 from wheelfactory.pipeline import Pipeline
@@ -29,31 +29,31 @@ from wheelfactory.spec.settings import Settings
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.report import Report
 
-WIDEST = 128  # A build offers two files for each core, and every file that waits is a process.
+WIDEST = 128  # A build offers two files for each core, and every file that waits has threads.
 
 
 def drive(
     items: list[Item], settings: Settings, notes: Task, on_progress: OnProgress | None
 ) -> list[Item]:
-    cluster = Cluster(settings.ray_wait, notes.say)
+    cluster = Cluster(settings.ray_wait, notes.warn)
     wanted = Counter(i.build.target.machine for i in items if i.build and i.status == "to build")
     for machine in wanted:
-        nodes = cluster.fitting(Need(machine))
+        nodes = cluster.fitting(Resources(machine))
         notes.say(f"{machine}: {cluster.cores(machine)} cores on {len(nodes)} nodes")
     at_once = min(_builds_at_once(cluster, machine) for machine in wanted)
     pools = {name: Pool(cluster, name, min(count, at_once)) for name, count in wanted.items()}
     compiler = runner.local_pipeline(settings).compiler
     with (
-        contextlib.closing(Depot(compiler.store, notes.warn)) as depot,
-        contextlib.closing(Switchboard()) as board,
+        contextlib.closing(DriverCache(compiler.store, notes.warn)) as driver_cache,
+        contextlib.closing(RpcServer()) as rpc,
     ):
-        pipeline = ClusterPipeline(settings, compiler, cluster, pools, depot, board)
+        pipeline = ClusterPipeline(settings, compiler, cluster, pools, driver_cache, rpc)
         return runner.run(items, settings, pipeline, at_once, on_progress)
 
 
 def _builds_at_once(cluster: Cluster, machine: str) -> int:
     """Enough to keep the cores supplied with files, in at most an eighth of the memory."""
-    memory = sum(node.memory for node in cluster.fitting(Need(machine)))
+    memory = sum(node.memory for node in cluster.fitting(Resources(machine)))
     by_cores = max(4, cluster.cores(machine) // 2)
     return max(1, min(by_cores, memory // (8 * BUILD_MEMORY))) if memory else by_cores
 
@@ -62,25 +62,27 @@ def _builds_at_once(cluster: Cluster, machine: str) -> int:
 class ClusterPipeline(Pipeline):
     cluster: Cluster
     pools: dict[str, Pool]
-    depot: Depot
-    board: Switchboard
-    _trees: dict[Path, Tree] = field(default_factory=dict)
+    driver_cache: DriverCache
+    rpc: RpcServer
+    _trees: dict[Path, SourceArchive] = field(default_factory=dict)
     _sending: threading.Lock = field(default_factory=threading.Lock)
-    _families: dict[tuple[str, str], threading.Lock] = field(default_factory=dict)
-    _cached: set[tuple[str, str]] = field(default_factory=set)
+    _families: dict[object, threading.Lock] = field(default_factory=dict)
+    _cached: set[object] = field(default_factory=set)
 
     def make(
         self, build: Build, tree: Path, source: SourceRecord, folder: Path, task: Task
     ) -> Path:
-        kit, pool = Kit.of(build, self.settings), self.pools[build.target.machine]
-        sent, need = self._sent(tree), Need(pool.machine, 1, BUILD_MEMORY)
+        payload, pool = BuildPayload.of(build, self.settings), self.pools[build.target.machine]
+        sent, need = self._sent(tree), Resources(pool.machine, 1, BUILD_MEMORY)
         with self._after_the_first(build, task):
             history = History.of(build, self.settings.cache)
-            desk = Desk(kit, sent, pool, self.depot, history, task, self.log(build))
-            with contextlib.closing(desk), self.board.line_to(desk) as line:
+            coordinator = BuildCoordinator(
+                payload, sent, pool, self.driver_cache, history, task, self.log(build)
+            )
+            with contextlib.closing(coordinator), self.rpc.client_of(coordinator) as client:
                 task.step("waiting for a node")
                 cores = WIDEST if self.settings.ray_wait else min(pool.cores, WIDEST)
-                arguments = kit, sent, source, line, cores
+                arguments = payload, sent, source, client, cores
                 made = self.cluster.call(need, self.compiler.cancelled, building.make, *arguments)
             for name, content in made.files.items():
                 files.write((self.settings.out if made.error else folder) / name, content)
@@ -92,34 +94,44 @@ class ClusterPipeline(Pipeline):
         self, build: Build, wheel: Path, links: Sequence[Path], task: Task, gpu: bool = True
     ) -> Report:
         """With a smoke test, on a GPU node if the cluster has one that the wheel has code for."""
-        need = Need(build.target.machine, 1, BUILD_MEMORY)
+        need = Resources(build.target.machine, 1, BUILD_MEMORY)
         with_gpu = replace(need, gpu=build.target.gpu_archs)
         if gpu and build.provenance.expect.smoke_test and self.cluster.fitting(with_gpu):
             need = with_gpu
         wheels = {path.name: path.read_bytes() for path in _with_requirements(wheel, links, build)}
-        arguments = Kit.of(build, self.settings), wheel.name, wheels, bool(need.gpu)
+        arguments = BuildPayload.of(build, self.settings), wheel.name, wheels, bool(need.gpu)
         return self.cluster.call(need, self.compiler.cancelled, building.check, *arguments)
 
-    def _sent(self, tree: Path) -> Tree:
+    def _sent(self, tree: Path) -> SourceArchive:
         with self._sending:
             if tree not in self._trees:
-                self._trees[tree] = Tree.send(tree, self.settings.cache)
+                self._trees[tree] = SourceArchive.send(tree, self.settings.cache)
             return self._trees[tree]
 
     @contextlib.contextmanager
     def _after_the_first(self, build: Build, task: Task) -> Iterator[None]:
         """One build of a family compiles its kernels. The others then find them in the cache."""
-        lock = self._families.setdefault(build.family, threading.Lock())
+        family = _kernel_family(build)
+        lock = self._families.setdefault(family, threading.Lock())
         if lock.locked():
             task.step("waiting for its kernels")
         with lock:
             if self.compiler.cancelled.is_set():
                 raise BuildError("interrupted")
-            if build.target.cuda and build.family not in self._cached:
+            if build.target.cuda and family not in self._cached:
                 yield
-                self._cached.add(build.family)
+                self._cached.add(family)
                 return
         yield
+
+
+def _kernel_family(build: Build) -> object:
+    """Equal for builds that are sure to share kernels: with stand-ins, beside any framework."""
+    if not build.config.stand_in_headers:
+        return build.family
+    source, target = build.provenance.source, build.target
+    options = tuple(build.provenance.options.items())
+    return source.commit, source.sha256, options, target.cuda, target.archs, target.machine
 
 
 def _with_requirements(wheel: Path, folders: Sequence[Path], build: Build) -> list[Path]:

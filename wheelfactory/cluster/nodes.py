@@ -48,7 +48,9 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Need:
+class Resources:
+    """What a task needs of a node."""
+
     machine: str
     cores: int = 1
     memory: int = 0
@@ -61,8 +63,9 @@ class Need:
         return usable and gpu and node.cores >= self.cores and node.memory >= self.memory
 
     def __str__(self) -> str:
-        cores = f"{self.cores} core{'s' * (self.cores != 1)}"
-        return f"{self.machine}, {cores}, {self.memory / 2**30:.1f} GiB{', a GPU' * bool(self.gpu)}"
+        cores = "1 core" if self.cores == 1 else f"{self.cores} cores"
+        text = f"{self.machine}, {cores}, {self.memory / 2**30:.1f} GiB"
+        return f"{text}, a GPU" if self.gpu else text
 
 
 def on_node(node_id: str) -> dict[str, Any]:
@@ -74,8 +77,10 @@ def on_node(node_id: str) -> dict[str, Any]:
 class Cluster:
     """Ray knows no node's CPU architecture or packages, so each node is asked once."""
 
-    def __init__(self, patience: float, say: Callable[[str], None]) -> None:
-        self._patience, self._say = patience, say
+    def __init__(self, patience: float, warn: Callable[[str], None]) -> None:
+        """`patience` is how many seconds a task may wait for a node that could take it."""
+        self._patience = patience
+        self._warn = warn
         self._lock = threading.Lock()
         self._known: dict[str, Node] = {}
         self._alive: list[Node] = []
@@ -87,13 +92,15 @@ class Cluster:
                 self._survey()
             return self._alive
 
-    def fitting(self, need: Need) -> list[Node]:
+    def fitting(self, need: Resources) -> list[Node]:
         return list(filter(need.fits, self.nodes()))
 
     def cores(self, machine: str) -> int:
-        return sum(node.cores for node in self.fitting(Need(machine)))
+        return sum(node.cores for node in self.fitting(Resources(machine)))
 
-    def call(self, need: Need, stop: threading.Event, function: Callable[..., T], *args: Any) -> T:
+    def call(
+        self, need: Resources, stop: threading.Event, function: Callable[..., T], *args: Any
+    ) -> T:
         """Run a task to its end. Nodes are ruled out, not in, so that new ones can take it."""
         while True:
             unfit = self._unfit(need)
@@ -116,16 +123,16 @@ class Cluster:
                     kind = Killed if isinstance(cause, OutOfMemoryError) else BuildError
                     raise kind(f"a task failed on the cluster: {cause}") from None
 
-    def everywhere(self, need: Need, function: Callable[..., object], *args: Any) -> None:
+    def everywhere(self, need: Resources, function: Callable[..., object], *args: Any) -> None:
         """Run a short task on each node that fits. What becomes of it does not matter."""
         tasks = [_task.options(**on_node(node.id)) for node in self.fitting(need)]
         if refs := [task.remote(__version__, need.machine, function, *args) for task in tasks]:
             ray.wait(refs, num_returns=len(refs), timeout=CLEAN_UP_SECONDS)
 
-    def _unfit(self, need: Need, max_age: float = SURVEY_SECONDS) -> set[str]:
+    def _unfit(self, need: Resources, max_age: float = SURVEY_SECONDS) -> set[str]:
         return {node.id for node in self.nodes(max_age) if not need.fits(node)}
 
-    def _result(self, ref: Any, need: Need, stop: threading.Event) -> Any:
+    def _result(self, ref: Any, need: Resources, stop: threading.Event) -> Any:
         possible = time.monotonic()
         try:
             while not ray.wait([ref], timeout=POLL_SECONDS, fetch_local=False)[0]:
@@ -140,9 +147,11 @@ class Cluster:
             raise
         return ray.get(ref)
 
-    def _no_room(self, need: Need) -> NoRoom:
+    def _no_room(self, need: Resources) -> NoRoom:
         nodes = [str(node) for node in self.nodes()]
-        listed = "; ".join(nodes[:8]) + f"; and {len(nodes) - 8} more" * (len(nodes) > 8)
+        listed = "; ".join(nodes[:8])
+        if len(nodes) > 8:
+            listed += f"; and {len(nodes) - 8} more"
         return NoRoom(
             f"no node of the cluster can take a task that needs {need}\nIt has: {listed}",
             "Add such a node, or give an autoscaler time to start one with --ray-wait SECONDS.",
@@ -157,10 +166,10 @@ class Cluster:
             with contextlib.suppress(RayError):  # It has died since.
                 self._known[name] = node = _node(alive[name], ray.get(ref))
                 if node.problem:
-                    self._say(f"warning: leaving out the node {node}")
+                    self._warn(f"leaving out the node {node}")
         for node in self._alive:
             if node.id not in alive:
-                self._say(f"warning: lost the node {node}; its work moves to the others")
+                self._warn(f"lost the node {node}; its work moves to the others")
         self._alive = [self._known[name] for name in alive if name in self._known]
         self._surveyed = time.monotonic()
 

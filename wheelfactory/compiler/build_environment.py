@@ -45,7 +45,7 @@ TOOLKIT_PROGRAMS = ("ptxas", "nvlink", "fatbinary", "cuobjdump", "nvdisasm", "bi
 @dataclass(frozen=True)
 class BuildEnvironment:
     sandbox: Sandbox
-    python: Path
+    python: Path  # Runs our helpers, so it is never emulated.
     env: dict[str, str]
     path: list[str]  # To go before the sandbox's own PATH.
     sockets: Path  # On this machine.
@@ -94,11 +94,11 @@ def prepare(
         sandbox.mount("locks", cache.folder("locks"), writable=True)
         sandbox.mount("inside", Path(inside.__file__).parent)
         _stand_in(sandbox, python, tools)
-        launcher = launcher_config(build, sandbox, tools, tree, objects.relayed)
+        launcher = launcher_config(build, sandbox, tools, objects)
         # Kernels that we only guessed at may never be compiled, which a rehearsal shows at once.
         launcher["rehearse"] = build.drafted and build.provenance.expect.gpu_code
         (folder / "build.json").write_text(json.dumps(launcher))
-        env = {**python.env, **objects.mount(sandbox, launcher["namespace"])}
+        env = {**python.env, **objects.mount(sandbox)}
         env |= _stand_in_gpu(build, sandbox, python)
         if has_rust:
             env |= crates.provide(tree, sandbox)
@@ -107,7 +107,7 @@ def prepare(
         record = build.provenance.builder.model_copy(update={**known, "requirements": locked})
         libraries = (*tools.libraries, folder / "libraries")
         yield BuildEnvironment(
-            sandbox, python.python, env, launcher["path"], Path(sockets), record, libraries
+            sandbox, python.helper_python, env, launcher["path"], Path(sockets), record, libraries
         )
 
 
@@ -200,7 +200,7 @@ def _entry(python: Path, root: Path, module: str) -> list[str]:
 def _stand_in(sandbox: Sandbox, python: Venv, tools: Toolchain) -> None:
     """Our launcher under each compiler's name, and a CUDA_HOME whose nvcc is ours too."""
     scripts = {name: ["launcher", tool] for tool in tools.tools for name in ALIASES[tool]}
-    for name, (module, *args) in {**scripts, "gate": ["gate"]}.items():
+    for name, (module, *args) in scripts.items():
         command = [*_entry(python.helper_python, sandbox.root, module), *args]
         _write_script(sandbox.folder / "bin" / name, command)
     if tools.cuda:

@@ -104,7 +104,9 @@ class Compiler:
         history = History.of(build, self.store.cache)
         with contextlib.ExitStack() as stack:
             elsewhere = stack.enter_context(self.farm(build, environment)) if self.farm else None
-            session = Session(self.scheduler, history, confirm, elsewhere)
+            session = Session(
+                self.scheduler, history, confirm, elsewhere, self.store.plain, task.warn
+            )
             source, archs = environment.sandbox.folder / "src", len(build.target.gpu_archs)
             session.stats.foreseen = history.foresee(source, build.left_out(), archs)
             stack.enter_context(session.listening(environment.sockets / "scheduler"))

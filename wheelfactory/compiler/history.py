@@ -6,7 +6,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
@@ -15,66 +15,92 @@ from wheelfactory.spec.build import Build
 
 MB = 2**20
 HEADROOM = 1.1
+WORTH_SAVING_SECONDS = 1  # Shorter files are saved together: a project may have thousands.
 
 
 class Cost(NamedTuple):
-    seconds: float
-    peak: int
+    seconds: float  # Of CPU time.
+    peak: int  # Bytes of memory.
 
 
-UNKNOWN = {True: Cost(60, 3000 * MB), False: Cost(20, 1500 * MB)}  # CUDA, and host code.
+UNKNOWN_CUDA = Cost(60, 3000 * MB)
+UNKNOWN_HOST = Cost(20, 1500 * MB)
 
 
 class History:
     def __init__(self, path: Path, shipped: Path | None = None) -> None:
         self._path = path
         self._lock = threading.Lock()
-        self._costs = {**(_read(shipped) if shipped else {}), **_read(path)}
+        self._costs: dict[str, Cost] = {}
+        self._worst: dict[bool, Cost] = {}  # Of CUDA files, and of the others.
+        self._unsaved: dict[str, Cost] = {}
+        for source in filter(None, (shipped, path)):
+            self._costs.update(_read(source))
+        for file, cost in self._costs.items():
+            self._note_worst(file, cost)
 
     @classmethod
     def of(cls, build: Build, cache: Cache) -> "History":
         """A recipe's variants are kept apart, since their files may share names."""
-        name, folder = "-".join([*build.variants, "costs.json"]), build.recipe.folder
-        return cls(cache.folder("costs") / f"{build.recipe.name}-{name}", folder and folder / name)
+        name = "-".join([*build.variants, "costs.json"])
+        shipped = build.recipe.folder / name if build.recipe.folder else None
+        return cls(cache.folder("costs") / f"{build.recipe.name}-{name}", shipped)
+
+    def known(self, file: str) -> Cost | None:
+        return self._costs.get(file)
 
     def estimate(self, file: str, cuda: bool, size: int = 0) -> Cost:
         """A new file is taken to be like the worst of its kind, and longer the larger it is."""
-        with self._lock:
-            if known := self._costs.get(file):
-                return Cost(known.seconds, int(known.peak * HEADROOM))
-            alike = [cost for name, cost in self._costs.items() if name.endswith(".cu") == cuda]
-        seconds, peak = map(max, zip(*alike or [UNKNOWN[cuda]], strict=True))
-        return Cost(seconds + size / 1e4, int(peak * HEADROOM))
+        cost = self.known(file)
+        if not cost:
+            worst = self._worst.get(cuda, UNKNOWN_CUDA if cuda else UNKNOWN_HOST)
+            cost = Cost(worst.seconds + size / 1e4, worst.peak)
+        return Cost(cost.seconds, int(cost.peak * HEADROOM))
 
     def foresee(self, source: Path, left_out: Sequence[str], archs: int) -> list[File]:
         """The files that were compiled before, and that this source has too."""
         with self._lock:
             costs = dict(self._costs)
-        return [
-            File(name, cuda := name.endswith(".cu"), cost.seconds * (archs if cuda else 1))
-            for name, cost in costs.items()
-            if (source / name).is_file()
-            and not any(fnmatch(Path(name).name, pattern) for pattern in left_out)
-        ]
-
-    def learn_from(self, job: Mapping[str, Any], measured: Mapping[str, Any]) -> None:
-        """`job` is a gate's message. A file outside the source is a temporary probe."""
-        if measured["code"] == 0 and not job["file"].startswith(".."):
-            self.learn(job["file"], Cost(measured["seconds"] / job["archs"], measured["peak"]))
+        foreseen = []
+        for name, cost in costs.items():
+            is_left_out = any(fnmatch(Path(name).name, pattern) for pattern in left_out)
+            if (source / name).is_file() and not is_left_out:
+                cuda = name.endswith(".cu")
+                foreseen.append(File(name, cuda, cost.seconds * archs if cuda else cost.seconds))
+        return foreseen
 
     def learn(self, file: str, cost: Cost) -> None:
+        if file.startswith(".."):  # Outside the source, it is a temporary probe.
+            return
         with self._lock:
-            self._costs[file] = cost
-            costs = sorted({**_read(self._path), file: cost}.items())
-            rows = {name: [round(each.seconds, 1), each.peak // MB + 1] for name, each in costs}
+            self._costs[file] = self._unsaved[file] = cost
+            self._note_worst(file, cost)
+        if cost.seconds >= WORTH_SAVING_SECONDS:
+            self.save()
+
+    def save(self) -> None:
+        """Add what was learned to the file, which other builds may have written meanwhile."""
+        with self._lock, contextlib.suppress(OSError):  # No build fails for want of an estimate.
+            if not self._unsaved:
+                return
+            rows = {}
+            for name, cost in sorted({**_read(self._path), **self._unsaved}.items()):
+                rows[name] = [round(cost.seconds, 1), cost.peak // MB + 1]
             files.write(self._path, json.dumps({"format": 1, "seconds-and-megabytes": rows}))
+            self._unsaved.clear()
+
+    def _note_worst(self, file: str, cost: Cost) -> None:
+        cuda = file.endswith(".cu")
+        worst = self._worst.get(cuda, cost)
+        self._worst[cuda] = Cost(max(worst.seconds, cost.seconds), max(worst.peak, cost.peak))
 
 
 def _read(path: Path) -> Mapping[str, Cost]:
     """Estimates only order the work, so a file that cannot be read is as good as none."""
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         rows = json.loads(path.read_text())["seconds-and-megabytes"]
         return {
-            name: Cost(seconds, megabytes * MB - 1) for name, (seconds, megabytes) in rows.items()
+            name: Cost(float(seconds), max(1, int(megabytes)) * MB - 1)
+            for name, (seconds, megabytes) in rows.items()
         }
     return {}

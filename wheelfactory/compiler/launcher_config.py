@@ -3,11 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+from packaging.version import Version
+
 from wheelfactory import files
 from wheelfactory.compiler import store
 from wheelfactory.environments.sandbox import ROOT, Sandbox
 from wheelfactory.environments.toolchain import Toolchain
 from wheelfactory.spec.build import Build
+from wheelfactory.spec.target import Target
 
 PYTHON_FLAGS = (
     *("{}/include", "{}/compiler_compat", "{}/share/python_compiler_compat"),
@@ -21,17 +24,18 @@ def wheel_headers(sandbox: Sandbox) -> list[str]:
 
 
 def launcher_config(
-    build: Build, sandbox: Sandbox, tools: Toolchain, tree: Path, relayed: bool
+    build: Build, sandbox: Sandbox, tools: Toolchain, objects: store.Store
 ) -> dict[str, Any]:
     """The content of build.json, which everything in `inside` reads."""
     root, config, target = sandbox.root, build.config, build.target
     version = f"python{target.python}"
     prefix = [root / "toolchain"] if tools.prefix else []
     toolkit = [root / "cuda"] if tools.cuda else []
-    others = [sandbox.folder / "site", *([tools.prefix] if tools.prefix else [])]
-    frameworks = [each.version for each in target.frameworks]
-    namespace = [tools.identity, frameworks, store.shadowing_headers(tree, others)]
     ccache = sandbox.mount("tools", store.ccache(sandbox.executor.machine, sandbox.cache))
+    precompile = []
+    if not objects.plain:
+        precompile = [build.fill(header, source=root / "src") for header in config.precompile]
+        _write_stand_ins(build, sandbox.folder / "stand-ins")
     options = " ".join(f"--option {key}={value}" for key, value in build.provenance.options.items())
     return {
         "root": str(root),
@@ -41,7 +45,11 @@ def launcher_config(
             key: build.fill(value) for key, value in config.config_settings.items()
         },
         "project_requires": config.project_requires,
+        "sandboxed": root == ROOT,
+        "plain": objects.plain,
         "tools": {**tools.tools, "ccache": str(ccache / "bin/ccache")},
+        "native_cc": tools.native_cc,
+        "python": str(root / "env/bin/python"),
         "path": [str(each / "bin") for each in (root, root / "env", *toolkit, *prefix)],
         "paths": [
             (f"{root}/env/lib/{version}/site-packages", f"{root}/site"),
@@ -63,15 +71,36 @@ def launcher_config(
             f"{root}/links",
         ],
         "replace_flags": config.replace_flags,
+        "replace_torch_flags": _torch_replacements(target),
+        "defines": build.defines(),
         "archs": target.archs,
         "arch_mode": config.arch_mode,
         "debug_info": build.provenance.expect.debug_info,
         "seeded": tools.seeded,
-        "precompile": [build.fill(header, source=root / "src") for header in config.precompile],
+        "precompile": precompile,
+        "native_cpu": any("=native" in value for value in build.provenance.env.values()),
         "leave_out": build.left_out(),
         "left_out_functions": config.left_out_functions,
         "left_out_message": f"this {build.recipe.name} wheel was built with {options}, which left "
         "out the kernel {function}. Install a wheel built with that option widened or without it.",
-        "namespace": files.digest(namespace)[:16],
-        "remote_relay": relayed,
+        # The toolchain's part of the cache's keys: for gcc's steps, and for nvcc's own.
+        "namespace": tools.identity,
+        "device_namespace": tools.cuda_identity,
+        "remote_relay": objects.relayed,
     }
+
+
+def _write_stand_ins(build: Build, folder: Path) -> None:
+    """The recipe's small headers that take the place of a framework's heavy ones."""
+    for path, text in build.stand_in_headers.items():
+        # The provenance may come from a wheel, so its paths are not trusted.
+        if ".." not in Path(path).parts:
+            files.write(folder / path, text)
+
+
+def _torch_replacements(target: Target) -> dict[str, str]:
+    """Most projects ask for C++17, which torch's headers refuse from 2.14 on."""
+    torch = target.framework("torch")
+    if torch and Version(torch.version).release >= (2, 14):
+        return {"-std=c++17": "-std=c++20"}
+    return {}

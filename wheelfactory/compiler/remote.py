@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Protocol
 
-from wheelfactory.compiler.session import serving
-from wheelfactory.process import redact
+from wheelfactory import network, urls
+from wheelfactory.compiler.sockets import serving
 
 
 class Entries(Protocol):
@@ -28,10 +28,12 @@ class TeamServer:
     """A store that takes GET and PUT. One that fails costs a warning, and is not asked again."""
 
     def __init__(self, url: str, warn: Callable[[str], None]) -> None:
-        import httpx
-
-        self._client = httpx.Client(base_url=url, timeout=httpx.Timeout(60, connect=5))
-        self._warn, self._failed = warn, False
+        url = urls.take_login(url)
+        login = urls.login_for(url)
+        auth = (login.username, login.password or "") if login else None
+        self._client = network.client(base_url=url, auth=auth)
+        self._warn = warn
+        self._failed = False
 
     def get(self, key: str) -> bytes | None:
         return self._request("GET", key, None)
@@ -43,7 +45,7 @@ class TeamServer:
         self._client.close()
 
     def _request(self, method: str, key: str, entry: bytes | None) -> bytes | None:
-        import httpx
+        import httpx  # Slow to load, and most runs have no remote store.
 
         if self._failed:
             return None
@@ -58,9 +60,9 @@ class TeamServer:
         return reply.content if reply.status_code == 200 else None
 
     def _give_up(self, why: str) -> None:
-        first, self._failed = not self._failed, True
-        if first:
-            self._warn(redact(f"the remote cache was not used: {why}"))
+        if not self._failed:
+            self._failed = True
+            self._warn(urls.redact(f"the remote cache was not used: {why}"))
 
 
 @contextlib.contextmanager

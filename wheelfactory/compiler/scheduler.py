@@ -10,10 +10,12 @@ from wheelfactory.errors import BuildError
 
 @dataclass(eq=False)
 class Ticket:
+    """One step's place in the queue."""
+
     seconds: float  # Expected, on one core.
     peak: int  # Expected bytes, for each thread.
-    width: int = 1  # How many threads it could use: nvcc runs one for each architecture.
-    ready: Callable[[], bool] = lambda: True
+    width: int = 1  # How many threads it could use: a whole nvcc, one for each architecture.
+    ready: Callable[[], bool] = lambda: True  # Until then, it is passed over.
     threads: int = 0  # Set on admission.
     admitted: threading.Event = field(default_factory=threading.Event)
 
@@ -38,7 +40,10 @@ class Scheduler:
             yield ticket
         finally:
             with self._lock:
-                (self._running if ticket.threads else self._waiting).remove(ticket)
+                if ticket.admitted.is_set():
+                    self._running.remove(ticket)
+                else:
+                    self._waiting.remove(ticket)
             self.dispatch()
 
     def has_idle_core(self) -> bool:
@@ -46,13 +51,18 @@ class Scheduler:
             return not self._waiting and self._free()[0] > 0
 
     def dispatch(self) -> None:
+        """Admit whatever can start now. Call it when a ticket may have become ready."""
         with self._lock:
-            ready = sorted((t for t in self._waiting if t.ready()), key=lambda t: -t.seconds)
+            if self._free()[0] < 1:
+                return
+            ready = [ticket for ticket in self._waiting if ticket.ready()]
+            ready.sort(key=lambda ticket: -ticket.seconds)
             work = sum(ticket.seconds for ticket in ready)
             for ticket in ready:
                 cores, memory = self._free()
                 if cores < 1 or (self._running and ticket.peak > memory):
                     continue
+                # Its fair share of the cores, so that the longest file does not finish last.
                 share = round(self.cores * ticket.seconds / work) if work else 1
                 ticket.threads = max(1, min(share, ticket.width, cores, memory // ticket.peak))
                 self._waiting.remove(ticket)
@@ -60,6 +70,7 @@ class Scheduler:
                 ticket.admitted.set()
 
     def _free(self) -> tuple[int, int]:
+        """The cores and bytes that no running step holds."""
         return (
             self.cores - sum(ticket.threads for ticket in self._running),
             self.memory - sum(ticket.threads * ticket.peak for ticket in self._running),

@@ -3,57 +3,96 @@
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Literal
+
+Outcome = Literal["hit", "miss", "uncacheable"]
 
 
 @dataclass
 class File:
     name: str
     cuda: bool
-    expected: float
+    expected: float  # Seconds for all its architectures, if none is cached.
+    archs: int = 1
+    size: int = 0
+    steps: list[str] = field(default_factory=list)  # The kind of each one that was not cached.
     started: float | None = None
     took: float | None = None
-    outcome: str | None = None  # hit, miss or uncacheable
+    cost: tuple[float, int] | None = None  # As `history.Cost`, if this compile showed it.
+    outcome: Outcome | None = None  # None while it is compiled, and if that failed.
+
+    @property
+    def share(self) -> float | None:
+        """How much of its work the cache lacks. None until that is known."""
+        if self.outcome == "hit":
+            return 0
+        if "cicc" in self.steps:
+            return min(1, self.steps.count("cicc") / self.archs)
+        if "nvcc" in self.steps or (self.steps and not self.cuda):
+            return 1
+        return 0 if self.outcome else None
 
 
 @dataclass
 class CompileStats:
     files: dict[str, File] = field(default_factory=dict)  # By the key of its command line.
     foreseen: list[File] = field(default_factory=list)  # A build tool starts only so many at once.
-
-    def finish(self, key: str, outcome: str) -> None:
-        """A file compiled ahead of the real build is a miss, though the build then hits."""
-        if self.files[key].outcome in (None, "hit"):
-            self.files[key].outcome = outcome
+    plain: bool = False  # Nothing was meant to be cached.
 
     def counts(self) -> dict[str, int]:
+        """A file is a hit if all its steps were. `device_steps` counts runs of cicc and ptxas."""
         done = [file for file in list(self.files.values()) if file.outcome]
         outcomes = Counter(file.outcome for file in done)
+        steps = Counter(kind for file in done for kind in file.steps)
+        whole = sum(file.archs for file in done if "nvcc" in file.steps)
         return {
             "hits": outcomes["hit"],
             "misses": outcomes["miss"],
             "uncacheable": outcomes["uncacheable"],
             "cuda_hits": sum(file.cuda and file.outcome == "hit" for file in done),
             "cuda_compiled": sum(file.cuda and file.outcome != "hit" for file in done),
+            "device_steps": steps["cicc"] + steps["ptxas"] + 2 * whole,
         }
 
     def nvcc_never_cached(self) -> bool:
-        return {file.outcome for file in self.files.values() if file.cuda} == {"uncacheable"}
+        if self.plain:
+            return False
+        kernels = [file for file in self.files.values() if file.cuda]
+        return bool(kernels) and all("nvcc" in file.steps for file in kernels)
 
     def progress(self, cores: int) -> tuple[int, int, float]:
         """Files done, files known, and the seconds that the rest should take."""
-        now, known = time.monotonic(), list(self.files.values())
+        known = list(self.files.values())
         seen = {file.name for file in known}
         known += [file for file in self.foreseen if file.name not in seen]
-        pace = {cuda: _pace([f for f in known if f.cuda == cuda]) for cuda in (True, False)}
-        left = [  # A file that is overdue is given as long again as it has overrun.
-            max(1, abs(f.expected * pace[f.cuda] - (now - (f.started or now))))
-            for f in known
-            if not f.outcome
-        ]
-        return len(known) - len(left), len(known), max([sum(left) / cores, *left])
+        total = longest = 0.0
+        for cuda in (True, False):
+            alike = [file for file in known if file.cuda == cuda]
+            pace, usual_share = _pace(alike), _usual_share(alike)
+            for file in alike:
+                if not file.outcome:
+                    left = _seconds_left(file, pace, usual_share)
+                    total += left
+                    longest = max(longest, left / min(file.archs, cores))
+        done = sum(1 for file in known if file.outcome)
+        return done, len(known), max(total / cores, longest)
+
+
+def _seconds_left(file: File, pace: float, usual_share: float) -> float:
+    share = usual_share if file.share is None else file.share
+    elapsed = time.monotonic() - file.started if file.started else 0
+    # A file that is overdue is given as long again as it has overrun.
+    return max(1, abs(file.expected * share * pace - elapsed))
+
+
+def _usual_share(files: list[File]) -> float:
+    """Files that are yet to be looked up are taken to be cached as the others were."""
+    shares = [file.share for file in files if file.share is not None]
+    return sum(shares) / len(shares) if shares else 1
 
 
 def _pace(files: list[File]) -> float:
     """How long the finished files took, against what was expected of them."""
-    expected = sum(file.expected for file in files if file.took)
-    return sum(file.took or 0 for file in files) / expected if expected else 1
+    timed = [file for file in files if file.took and file.share]
+    expected = sum(file.expected * (file.share or 0) for file in timed)
+    return sum(file.took or 0 for file in timed) / expected if expected else 1

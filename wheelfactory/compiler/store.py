@@ -11,12 +11,12 @@ from wheelfactory.compiler import remote
 from wheelfactory.environments import conda
 from wheelfactory.environments.sandbox import Sandbox
 from wheelfactory.errors import InputError
-from wheelfactory.process import redact, run
+from wheelfactory.process import run
 from wheelfactory.spec.target import host_machine
+from wheelfactory.urls import redact
 
 # A cluster relies on this version's file layout, and later ones are to lose their HTTP client.
 CCACHE = "ccache>=4.14,<4.15"
-HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".tcc")
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Store:
     cache: Cache
     size: int
     remote: str | None = None  # A folder, or an HTTP(S) URL that takes GET and PUT.
-    recompile: bool = False
-    plain: bool = False
+    recompile: bool = False  # Trust no earlier entry, and keep none.
+    plain: bool = False  # No cache, and no other speed-up.
 
     def __post_init__(self) -> None:
         if self.remote and "://" in self.remote and not self.remote.startswith(("http", "file")):
@@ -34,7 +34,10 @@ class Store:
 
     @property
     def relayed(self) -> bool:
-        return (self.remote or "").startswith(("http://", "https://")) and not self.cache.offline
+        """Whether the remote store is reached through this process."""
+        if self.plain or self.cache.offline:
+            return False
+        return (self.remote or "").startswith(("http://", "https://"))
 
     @property
     def shared_folder(self) -> Path | None:
@@ -42,25 +45,22 @@ class Store:
             return None
         return Path(self.remote.removeprefix("file://").removeprefix("file:")).expanduser()
 
-    def mount(self, sandbox: Sandbox, namespace: str) -> dict[str, str]:
-        """Put the cache in a box. `namespace` must change with the compilers and the framework."""
+    def mount(self, sandbox: Sandbox) -> dict[str, str]:
+        """Put the cache in a sandbox, and return ccache's variables. See `inside/entries.py`."""
+        if self.plain:
+            return {}
         env = {
             **self._limits(sandbox.mount("ccache", self.cache.folder("objects"), writable=True)),
             "CCACHE_TEMPDIR": str(sandbox.root / "tmp"),
-            "CCACHE_PREFIX": str(sandbox.root / "bin/gate"),
-            "CCACHE_COMPILERCHECK": f"string:{namespace}",
-            # Go by every header that the compiler read. One preprocessor pass, ccache's default,
-            # would miss those that only the host pass or one architecture includes.
-            "CCACHE_DEPEND": "1",
+            # Our key is complete. ccache is to add nothing to it, and to look for no headers.
+            "CCACHE_COMPILERCHECK": "none",
+            "CCACHE_COMPILERTYPE": "other",
+            "CCACHE_NODIRECT": "1",
             "CCACHE_NOHASHDIR": "1",
             "CCACHE_NOINODECACHE": "1",
-            # Each new hard link to a header changes its ctime, and sources are fresh copies.
-            "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime",
         }
         if self.recompile:  # An empty cache, which the work ahead of the build still needs.
             env["CCACHE_DIR"] = str(sandbox.root / "new-cache")
-        if sandbox.root == sandbox.folder:
-            env["CCACHE_BASEDIR"] = str(sandbox.root)
         if folder := self.shared_folder:
             folder.mkdir(parents=True, exist_ok=True)
             shared = sandbox.mount("shared-cache", folder, writable=True)
@@ -88,23 +88,3 @@ class Store:
 
 def ccache(machine: str, cache: Cache) -> Path:
     return conda.prefix([CCACHE], machine, cache).path
-
-
-def shadowing_headers(source: Path, others: list[Path]) -> list[str]:
-    """The source's headers whose name some other header has too.
-
-    ccache checks the headers that a compile read, but cannot see a new one that would now be found
-    in place of one of them. This list is part of every key, so such a header is a miss.
-    """
-    own = [path for path in _files(source) if path.endswith(HEADERS)]
-    elsewhere = {os.path.basename(path) for folder in others for path in _files(folder)}
-    seen: dict[str, int] = {}
-    for name in map(os.path.basename, own):
-        seen[name] = seen.get(name, name in elsewhere) + 1
-    return sorted(os.path.relpath(path, source) for path in own if seen[os.path.basename(path)] > 1)
-
-
-def _files(folder: Path) -> Iterator[str]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if name != ".git"]
-        yield from (os.path.join(parent, name) for name in names)

@@ -1,8 +1,9 @@
-"""The first process of a build: it runs the project's backend, and works ahead of it.
+"""The first process of a build: it runs the project's backend, and answers its compiler calls.
 
 A second copy of the source is the trial. There the backend is asked for the wheel's metadata, so
 that a wrong name stops the build before any compile. If cores then stand idle, the trial is built
-with pretending compilers, and what they were asked for is compiled into the cache from all cores.
+with compilers that only record their calls (the dry pass), and those calls are compiled into the
+cache from all cores (working ahead).
 """
 
 from __future__ import annotations
@@ -14,14 +15,16 @@ import socket
 import subprocess
 import sys
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
 
 from build import ProjectBuilder
 
-from .channel import Channel, connect, load_config
-from .launcher import AHEAD, DRY_PASS
+from . import launcher, server
+from .channel import Channel, RunEnded, connect, load_config, tell
+from .job import Call
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
 
@@ -38,16 +41,18 @@ def backend(
         full = {**env, **(extra_environ or {})}
         subprocess.run(cmd, cwd=cwd, env=full, stdout=output, stderr=output, check=True)
 
-    return ProjectBuilder(os.path.join(source, config["subdirectory"]), runner=run)
+    # In a cross build, that Python is emulated, and ours is not.
+    project = os.path.join(source, config["subdirectory"])
+    return ProjectBuilder(project, config["python"], runner=run)
 
 
-def trial(config: Config) -> None:
+def trial(config: Config, confirmed: threading.Event) -> None:
     folder = f"{config['root']}/trial"
     env = {
         key: value.replace(config["source"], f"{folder}/src") for key, value in os.environ.items()
     }
-    env.update({DRY_PASS: "1", "TMPDIR": folder, "HOME": folder})
-    channel, metadata, missing = Channel(config), "", []
+    env.update({launcher.DRY_PASS: "1", "TMPDIR": folder, "HOME": folder})
+    metadata, missing = "", []
     # What goes wrong here goes wrong in the real build too, which reports it.
     with contextlib.suppress(Exception):
         builder = backend(config, f"{folder}/src", env, quiet=True)
@@ -57,32 +62,35 @@ def trial(config: Config) -> None:
         info = builder.prepare("wheel", f"{folder}/metadata", config["config_settings"])
         with open(f"{info}/METADATA", encoding="utf-8") as file:
             metadata = file.read()
-    channel.ask("metadata", text=metadata, missing=missing)
-    settled.set()
-    channel.ask("idle")
+    tell(config, "metadata", text=metadata, missing=missing)
+    confirmed.set()
+
     background(work_ahead, config)
+    if not config.get("rehearse"):  # A rehearsal is a dry pass that the run asks for at once.
+        tell(config, "idle")
+    completed = False
     with contextlib.suppress(Exception):
         builder.build("wheel", f"{folder}/dist", config["config_settings"])
+        completed = True
+    tell(config, "rehearsed", completed=completed)
 
 
 def work_ahead(config: Config) -> None:
-    channel, env = Channel(config), {**os.environ, AHEAD: "1"}
+    """A call that fails here is ignored: if the real build makes it too, it fails there."""
+    tell(config, "idle")
     pool = ThreadPoolExecutor(int(os.environ["MAX_JOBS"]))
-
-    def launch(cwd: str, tool: str, *args: str) -> None:
-        cwd = cwd if os.path.isdir(cwd) else config["source"]
-        subprocess.run(
-            [f"{config['root']}/bin/{tool}", *args], cwd=cwd, env=env, capture_output=True
-        )
-
-    while True:
-        pool.submit(launch, *channel.ask("recorded")["command"])
+    with Channel(config) as channel:
+        while True:
+            call = Call(*channel.ask("recorded")["call"])
+            if not os.path.isdir(call.cwd):
+                call = call._replace(cwd=config["source"])
+            pool.submit(launcher.handle, call, config, ahead=True)
 
 
 def relay_remote_cache(config: Config) -> None:
     """ccache speaks HTTP to a loopback port; the run outside passes it on to the team's store."""
-    server = socket.create_server(("127.0.0.1", 0))
-    url = f"http://127.0.0.1:{server.getsockname()[1]}"
+    listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     os.environ["CCACHE_REMOTE_STORAGE"] = f"{url}|connect-timeout=5000|operation-timeout=60000"
 
     def copy(source: socket.socket, destination: socket.socket) -> None:
@@ -93,7 +101,7 @@ def relay_remote_cache(config: Config) -> None:
 
     def serve() -> None:
         while True:
-            near, far = server.accept()[0], connect(config, "remote")
+            near, far = listener.accept()[0], connect(config, "remote")
             background(copy, near, far)
             background(copy, far, near)
 
@@ -101,38 +109,51 @@ def relay_remote_cache(config: Config) -> None:
 
 
 def background(function: Callable[..., object], *args: object) -> None:
-    threading.Thread(target=function, args=args, daemon=True).start()
+    """Others may be waiting for this thread, so an error in it ends the build."""
+
+    def guarded() -> None:
+        try:
+            function(*args)
+        except RunEnded:
+            leave(1)
+        except BaseException:
+            traceback.print_exc()
+            leave(1)
+
+    threading.Thread(target=guarded, daemon=True).start()
 
 
 def end_with_the_run(config: Config) -> None:
-    """The reply comes when the run stops this build; the line also closes if the run is killed."""
-    with contextlib.suppress(SystemExit, OSError):
-        Channel(config).ask("wait")
+    """The reply comes when the run stops this build. The socket also closes if it is killed."""
+    with contextlib.suppress(OSError):
+        tell(config, "wait")
     leave(1)
 
 
 def leave(code: int) -> None:
-    signal_group = os.getpgid(0) == os.getpid() != 1  # The end of process 1 ends all the others.
-    sys.stdout.flush()
-    if signal_group:
+    """Exit, and take every process of the build along."""
+    leads_a_group = os.getpgid(0) == os.getpid() != 1  # The end of process 1 ends all the others.
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    if leads_a_group:
         os.killpg(0, signal.SIGTERM)
     os._exit(code)
-
-
-settled = threading.Event()
 
 
 def entry() -> None:
     config = load_config()
     with contextlib.suppress(OSError):
         os.setpgid(0, 0)
-    signal.signal(signal.SIGTERM, lambda *_: None)
+    signal.signal(signal.SIGTERM, lambda *_: None)  # `leave` sends it to our own group.
     os.umask(0o022)
     os.environ["PATH"] = os.pathsep.join([*config["path"], os.environ["PATH"]])
     background(end_with_the_run, config)
     if config["remote_relay"]:
         relay_remote_cache(config)
-    background(trial, config)
+    if config["native_cc"]:
+        background(server.listen(config).serve_forever)
+    confirmed = threading.Event()
+    background(trial, config, confirmed)
     code = 0
     try:
         builder = backend(config, config["source"], dict(os.environ))
@@ -140,5 +161,5 @@ def entry() -> None:
     except Exception as error:
         print(f"{error}\n{getattr(getattr(error, 'exception', None), 'traceback', '')}")
         code = 1
-    settled.wait()
+    confirmed.wait()  # Even a project that compiles nothing must agree with the plan.
     leave(code)

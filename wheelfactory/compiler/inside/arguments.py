@@ -5,141 +5,107 @@ from __future__ import annotations
 import os
 import re
 import shlex
+from typing import TYPE_CHECKING, NamedTuple
 
-TYPE_CHECKING = False
+from .options import Option, has, parse, values_of, without
+
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from .channel import Config
 
 SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu")
-COMPILE = {"-c", "--compile", "-dc", "--device-c", "-dw", "--device-w"}
-DEPENDENCY_SWITCHES = {"-MD", "-MMD", "-MP", "--generate-dependencies-with-compile"}
-GENCODE = ("-gencode", "--generate-code")
-ARCH = ("-arch", "--gpu-architecture")
-CODE = ("-code", "--gpu-code")
+COMPILE = ("-c", "-dc", "-dw")
+PREPROCESS = ("-E", "-M", "-MM")
+DEPENDENCY_OPTIONS = ("-MD", "-MMD", "-MP", "-MF", "-MT", "-MQ")
+HOST_DEBUG = re.compile(r"-g(gdb)?[0-3]?")
+TORCH_EXTENSION = "-DTORCH_EXTENSION_NAME="  # torch's extension builder adds it to every compile.
+NATIVE_CPU = r"-m(?:arch|cpu|tune)=native"
 
 
-def take(args: Sequence[str], *names: str) -> tuple[list[str], list[str]]:
-    """Split into the values of the options `names`, as `-x V` or `-x=V`, and everything else."""
-    values, rest, words = [], [], iter(args)
-    for word in words:
-        name, equals, value = word.partition("=")
-        if name in names:
-            values.append(value if equals else next(words, ""))
-        else:
-            rest.append(word)
-            if word in ("-Xcompiler", "-Xptxas", "-Xlinker", "-Xfatbin", "-Xcudafe"):
-                rest.append(next(words, ""))  # Another program's option.
-    return values, rest
-
-
-def expand_files(args: Sequence[str]) -> list[str]:
-    """Put the words of response files in their place."""
-    expanded, words = [], iter(args)
-    for word in words:
-        name, _, path = word.partition("=")
-        if name in ("--options-file", "-optf"):
-            word = "@" + (path or next(words, ""))
-        if word.startswith("@") and os.path.isfile(word[1:]):
-            with open(word[1:]) as file:
-                expanded += expand_files(shlex.split(file.read()))
-        else:
-            expanded.append(word)
-    return expanded
-
-
-def normalise(tool: str, args: Sequence[str], config: Config) -> list[str]:
+def normalise(tool: str, args: Sequence[str], config: Config) -> list[Option]:
     """Paths that name no Python version, the recipe's replacements, and no debug information."""
-    if tool == "nvcc":
-        before, after = (os.environ.pop(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND"))
-        args = [*shlex.split(before), *args, *shlex.split(after)]
+    for old, new in config["paths"]:
+        args = [word.replace(old, new) for word in args]
+    replacements = config["replace_flags"]
+    if any(word.startswith(TORCH_EXTENSION) for word in args):
+        replacements = {**config["replace_torch_flags"], **replacements}
     result: list[str] = []
-    for word in expand_files(args):
-        for old, new in config["paths"]:
-            word = word.replace(old, new)
-        if word in config["replace_flags"]:
-            result += shlex.split(config["replace_flags"][word])
-        elif word in config["drop_flags"] or _is_host_debug(word, config):
-            if result and result[-1] in (
-                "-isystem",
-                "-I",
-                "-B",
-                "-Xcompiler",
-                "--compiler-options",
-            ):
-                result.pop()
-        else:
-            result.append(word)
-    return _for_nvcc(result, config) if tool == "nvcc" else result
+    for option in parse(tool, args):
+        if not _is_dropped(option, config):
+            result += _replaced(option, replacements)
+    options = parse(tool, result)
+    if tool == "nvcc":
+        # The host compiler is the recorded one, and the scheduler chooses the threads.
+        options = without(options, "-ccbin", "-t")
+        options += parse(tool, ["-ccbin", config["tools"]["c++"]])
+    return options
 
 
-def _is_host_debug(word: str, config: Config) -> bool:
-    return not config["debug_info"] and bool(re.fullmatch(r"-g(gdb)?[0-3]?", word))
+def _is_dropped(option: Option, config: Config) -> bool:
+    if option.words[-1] in config["drop_flags"]:
+        return True
+    if config["debug_info"]:
+        return False
+    # The -g of `-Xptxas -g` or `-Xlinker -g` is another program's, and means something else.
+    flag = option.value if option.name == "-Xcompiler" else option.name
+    return bool(HOST_DEBUG.fullmatch(flag)) and option.name in (flag, "-Xcompiler")
 
 
-def _for_nvcc(args: list[str], config: Config) -> list[str]:
-    _, args = take(args, "-ccbin", "--compiler-bindir", "--threads", "-t")
-    args = [word for word in args if not re.fullmatch(r"-t\d+", word)]
-    # ccache takes the separate value of an option that it does not know for a second source.
-    for name in ("-Xfatbin", "-Xcudafe", "-Xptxas", "-Xnvlink"):
-        while name in args[:-1]:
-            at = args.index(name)
-            args[at : at + 2] = [f"{name}={args[at + 1]}"]
-    return [*args, "-ccbin", config["tools"]["c++"]]
+def _replaced(option: Option, replacements: dict[str, str]) -> list[str]:
+    *first, last = option.words
+    if last not in replacements:
+        return list(option.words)
+    # Of a separate value, each new word needs the option's name before it.
+    return [word for new in shlex.split(replacements[last]) for word in (*first, new)]
 
 
-def set_archs(args: list[str], wanted: Sequence[str], mode: str) -> list[str]:
-    """`wanted` is like ["80", "90+PTX"]. A file that the project compiles for 90a stays 90a."""
-    values, rest = take(args, *GENCODE, *ARCH, *CODE)
-    theirs = set(re.findall(r"(?:sm|compute)_(\d+[af]?)", " ".join(values)))
-    if mode == "project":  # Its own variable may have no way to ask for PTX.
-        names = [each[:-4] for each in wanted if each.endswith("+PTX") and each[:-4] in theirs]
-        return args + [f"-gencode=arch=compute_{name},code=compute_{name}" for name in names]
-    flags = []
-    for each in wanted:
-        name = each.replace("+PTX", "")
-        special = [other for other in sorted(theirs) if other[:-1] == name]
-        if mode == "filter" and theirs and not special and name.rstrip("af") not in theirs:
+def for_any_cpu(tool: str, options: Sequence[Option]) -> list[Option]:
+    """Without -march=native and its like, which tie a wheel to the machine that built it."""
+    result = []
+    for option in options:
+        if re.fullmatch(NATIVE_CPU, option.words[0]):
             continue
-        name = name if name in theirs or not special else special[0]
-        codes = [f"sm_{name}", *[f"compute_{name}"] * each.endswith("+PTX")]
-        flags += [f"-gencode=arch=compute_{name},code={code}" for code in codes]
-    # A file for other GPUs alone must still be compiled, or the link would miss its symbols.
-    return rest + list(dict.fromkeys(flags)) if flags else args
+        if option.name == "-Xcompiler" and re.search(NATIVE_CPU, option.value):
+            rest = re.sub(f"{NATIVE_CPU},?", "", option.value).rstrip(",")
+            if rest.strip("'\" ,"):
+                result += parse(tool, ["-Xcompiler", rest])
+        else:
+            result.append(option)
+    return result
 
 
-class Compile:
+def sources(options: Sequence[Option]) -> list[str]:
+    return [path for path in values_of(options, "") if path.endswith(SOURCES)]
+
+
+class Compile(NamedTuple):
     """One source file to one object, with the names of its outputs taken apart from its flags."""
 
-    def __init__(self, args: Sequence[str], source: str) -> None:
-        outputs, args = take(args, "-o", "--output-file")
-        depfiles, args = take(args, "-MF", "--dependency-output")
-        targets, args = take(args, "-MT", "-MQ", "--dependency-target-name")
-        self.source = source
-        self.output = (
-            outputs[-1] if outputs else os.path.splitext(os.path.basename(source))[0] + ".o"
-        )
-        self.target = targets[-1] if targets else self.output
-        implied = os.path.splitext(self.output)[0] + ".d" if DEPENDENCY_SWITCHES & set(args) else ""
-        self.depfile = depfiles[-1] if depfiles else implied
-        self.args = [word for word in args if word not in DEPENDENCY_SWITCHES]
+    source: str
+    output: str
+    flags: list[Option]  # With the source, which stays where it was among them.
+    depfile: str  # Empty if none was asked for.
+    targets: list[str]  # Of the depfile's rule, as make reads them.
 
 
-def sources(args: Sequence[str]) -> list[str]:
-    _, rest = take(args, "-include", "--pre-include", "-o", "-MT", "-MF")
-    return [word for word in rest if word.endswith(SOURCES) and not word.startswith("-")]
-
-
-def as_compile(args: Sequence[str]) -> Compile | None:
-    """None for what cannot be run in another folder or cached: links, queries, several files."""
-    found = sources(args)
-    side_files = ("-save-temps", "--save-temps", "-keep", "--keep", "-gsplit-dwarf", "--coverage")
-    if len(found) != 1 or COMPILE.isdisjoint(args) or not {"-E", "-M", "-S"}.isdisjoint(args):
+def as_compile(options: Sequence[Option]) -> Compile | None:
+    """None for any other call: a link, a query, several files, or another kind of output."""
+    found = sources(options)
+    if len(found) != 1 or values_of(options, "") != found or not has(options, *COMPILE):
         return None
-    if any(word.startswith(side_files) or re.match(r"-o[/.\w]+\.o$", word) for word in args):
+    if has(options, *PREPROCESS, "-S", "-odir", "-ptx", "-cubin", "-fatbin", "-dlink", "-lib"):
         return None
-    return Compile(args, found[0])
+    if any(re.match(r"-o.+\.o$", option.name) for option in options):  # nvcc's -oFILE.
+        return None
+    default_output = os.path.splitext(os.path.basename(found[0]))[0] + ".o"
+    output = [default_output, *values_of(options, "-o")][-1]
+    depfile = ""
+    if has(options, "-MD", "-MMD"):
+        depfile = [os.path.splitext(output)[0] + ".d", *values_of(options, "-MF")][-1]
+    targets = [*values_of(options, "-MT"), *map(_for_make, values_of(options, "-MQ"))]
+    flags = without(options, "-o", *DEPENDENCY_OPTIONS)
+    return Compile(found[0], output, flags, depfile, targets or [_for_make(output)])
 
 
 def dependencies(text: str) -> list[str]:
@@ -148,6 +114,9 @@ def dependencies(text: str) -> list[str]:
     return [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words]
 
 
-def depfile(target: str, paths: Sequence[str]) -> str:
-    words = (re.sub(r"([ #])", r"\\\1", path).replace("$", "$$") for path in paths)
-    return f"{target}: {' '.join(words)}\n"
+def depfile(targets: Sequence[str], paths: Sequence[str]) -> str:
+    return f"{' '.join(targets)}: {' '.join(map(_for_make, paths))}\n"
+
+
+def _for_make(path: str) -> str:
+    return re.sub(r"([ #])", r"\\\1", path).replace("$", "$$")

@@ -1,157 +1,240 @@
-"""Stands in for nvcc, cc and c++."""
+"""The compiler wrapper: what becomes of one call of nvcc, cc or c++."""
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
 import fnmatch
-import hashlib
-import json
 import os
 import re
+import shlex
 import shutil
-import subprocess
 import sys
+import tempfile
+from typing import TYPE_CHECKING, NamedTuple
 
-from . import arguments, linking
-from .channel import Channel, load_config
+from . import architectures, arguments, entries, host, linking, nvcc
+from .channel import Channel, load_config, tell
+from .execution import Step
+from .job import Call, Failed, Job, NotSplittable
+from .options import expand_files, has, parse, values_of, words_of
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
+    from .arguments import Compile
     from .channel import Config
+    from .options import Option
 
 DRY_PASS = "WHEELFACTORY_DRY_PASS"
-AHEAD = "WHEELFACTORY_AHEAD"
-JOB = "WHEELFACTORY_JOB"
+NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+CMAKE_PROBE = re.compile(r"/CMakeFiles/(CMakeScratch|CMakeTmp|\d)|/share/cmake")
 
 
-def main(tool: str, given: list[str]) -> int:
-    config = load_config()
-    args = arguments.normalise(tool, given, config)
-    has_sources = bool(arguments.sources(args))
-    if os.environ.get(DRY_PASS) and (has_sources or "-o" in args):
-        return pretend(tool, given, args, config)
-    if tool == "nvcc" and (has_sources or "-o" in args):
-        args = arguments.set_archs(args, config["archs"], config["arch_mode"])
-    if has_sources:
-        args += [word for folder in config["include"] for word in ("-isystem", folder)]
-    if job := arguments.as_compile(args):
-        return compile_once(tool, job, config)
-    if arguments.COMPILE.isdisjoint(args) and "-o" in args and "-E" not in args:
-        args = linking.prepare(tool, args, config)
+class Reply(NamedTuple):
+    """With a command, the caller becomes it. Otherwise it prints the messages and exits."""
+
+    code: int = 0
+    messages: str = ""
+    command: tuple[str, ...] = ()
+
+
+def handle(call: Call, config: Config, ahead: bool = False) -> Reply:
+    """With `ahead`, the project has not asked yet: fill the cache, and write nothing else."""
+    tool = call.tool
+    given = _all_arguments(call)
+    call = call._replace(env={k: v for k, v in call.env.items() if k not in NVCC_VARIABLES})
+    options = arguments.normalise(tool, given, config)
+    sources = arguments.sources(options)
+    makes_something = bool(sources) or has(options, "-o")
+    if call.env.get(DRY_PASS) and makes_something:
+        return _pretend(call._replace(args=given), options, config)
+    is_probe = any(CMAKE_PROBE.search(f"{call.cwd}/{path}") for path in [*sources, ""])
+    options = _for_the_target(tool, options, config, warn=not is_probe)
+    compile = arguments.as_compile(options)
+    if compile and _is_left_out(compile.source, config):
+        return Reply(command=(config["tools"]["cc"], "-c", "-xc", os.devnull, "-o", compile.output))
+    if compile and tool == "nvcc":
+        options += _reproducible(compile, call.cwd, config)
+        compile = arguments.as_compile(options)
+    args = words_of(options)
+    if has(options, "-o") and not has(options, *arguments.COMPILE, *arguments.PREPROCESS, "-S"):
+        args = linking.prepare(call._replace(args=args), config)
     command = [config["tools"][tool], *args]
-    if not has_sources or "CMake" in os.getcwd():
-        return subprocess.call(command, close_fds=False)
-    with reported(tool, arguments.sources(args)[0], digest(args, config), config) as result:
-        result["code"] = subprocess.call([f"{config['root']}/bin/gate", *command])
-    return int(result["code"])
+    if not sources or is_probe or _uses_standard_streams(options):
+        if tool == "nvcc":  # We have put their words in the command.
+            command = ["/usr/bin/env", *(f"-u{name}" for name in NVCC_VARIABLES), *command]
+        return Reply(command=tuple(command))
+    return _compile(call, command, compile, config, ahead)
 
 
-def digest(value: object, config: Config) -> str:
-    return hashlib.sha256(json.dumps(value).replace(config["root"], "").encode()).hexdigest()[:24]
+def _all_arguments(call: Call) -> list[str]:
+    args = call.args
+    if call.tool == "nvcc":
+        before, after = (shlex.split(call.env.get(name, "")) for name in NVCC_VARIABLES)
+        args = [*before, *args, *after]
+    return expand_files(call.tool, args, call.cwd)
 
 
-def compile_once(tool: str, job: arguments.Compile, config: Config) -> int:
-    name = os.path.basename(job.source)
-    if any(fnmatch.fnmatch(name, pattern) for pattern in config["leave_out"]):
-        return subprocess.call([config["tools"]["cc"], "-c", "-xc", os.devnull, "-o", job.output])
-    key = digest([tool, os.path.abspath(job.source), job.args], config)
-    folder = f"{config['root']}/objects/{key}"
-    os.makedirs(folder, exist_ok=True)
-    made, depfile, stats = (f"{folder}/{name}.{end}" for end in ("o", "d", "stats"))
-    args = [*job.args, *extra_flags(tool, job, key, config), "-MD", "-MF", depfile, "-o", made]
-    with open(f"{folder}/lock", "w") as lock, reported(tool, job.source, key, config) as result:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # The real build and the work ahead of it share a folder.
-        with one_at_a_time(key if tool == "nvcc" else None, config):
-            open(stats, "w").close()
-            command = [config["tools"]["ccache"], config["tools"][tool], *args]
-            env = {**os.environ, "CCACHE_STATSLOG": stats}
-            # Pythons that compile one file at once would overwrite each other's entry in its list.
-            if tool != "nvcc" and f"-I{config['root']}/include" in args:
-                env["CCACHE_NAMESPACE"] = sys.implementation.cache_tag
-            result["code"] = subprocess.call(command, env=env)
-        with open(stats) as file:
-            said = file.read()
-        if "_cache_hit" in said or "cache_miss" in said.split():
-            result["outcome"] = "hit" if "_cache_hit" in said else "miss"
-        if result["code"] == 0 and not os.environ.get(AHEAD):
-            deliver(job, made, depfile)
-    return int(result["code"])
+def _is_left_out(source: str, config: Config) -> bool:
+    return any(fnmatch.fnmatch(os.path.basename(source), each) for each in config["leave_out"])
 
 
-def extra_flags(tool: str, job: arguments.Compile, key: str, config: Config) -> list[str]:
-    if tool == "nvcc":  # Without these, nvcc's generated names hold its process id.
-        return ["--objdir-as-tempdir", *[f"--frandom-seed={key}"] * config["seeded"]]
-    if not config["precompile"] or job.source.endswith(".c") or not os.path.isfile(job.source):
-        return []
-    with open(job.source, errors="replace") as file:
-        # A macro or a condition before the include could change what the header means.
-        start = re.split(r"(?m)^\s*#\s*(?:define|undef|if|pragma)", file.read())[0]
-    included = {os.path.basename(name) for name in re.findall(r'include\s*["<](.+?)[">]', start)}
-    headers = [path for path in config["precompile"] if os.path.basename(path) in included]
-    # Of two headers with one name, a file means the one in its own part of the tree.
-    headers.sort(key=lambda path: -len(os.path.commonpath([path, os.path.abspath(job.source)])))
-    return ["-include", headers[0]] if headers else []
+def _for_the_target(tool: str, options: list[Option], config: Config, warn: bool) -> list[Option]:
+    sources = arguments.sources(options)
+    if not config["native_cpu"]:
+        portable = arguments.for_any_cpu(tool, options)
+        if portable != options and warn:
+            tell(config, "native_cpu")
+        options = portable
+    if tool == "nvcc" and (sources or has(options, "-o")):
+        nvvm = f"{os.path.dirname(config['tools']['nvcc'])}/../nvvm"
+        options = architectures.retarget(options, config["archs"], config["arch_mode"], nvvm)
+    added = []
+    if sources:
+        added += [f"-D{name}" for name in config["defines"]]
+        for folder in config["include"]:
+            added += ["-isystem", folder]
+    stand_ins = f"{config['root']}/stand-ins/c++"
+    if sources and tool != "nvcc" and os.path.isdir(stand_ins):
+        # They define what the kernels' stand-ins call, so even an uncached compile needs them.
+        options = parse(tool, [f"-I{stand_ins}"]) + options
+    if tool == "cc" and any(path.endswith(".c") for path in sources):
+        # The link makes the stack non-executable, so this would crash when it runs.
+        added.append("-Werror=trampolines")
+    return options + parse(tool, added)
 
 
-def deliver(job: arguments.Compile, made: str, depfile: str) -> None:
-    shutil.move(made, job.output)
-    if job.depfile:
-        with open(depfile) as source, open(job.depfile, "w") as destination:
-            destination.write(
-                job.target.replace(" ", "\\ ") + ":" + source.read().partition(":")[2]
-            )
+def _reproducible(compile: Compile, cwd: str, config: Config) -> list[Option]:
+    """Without these, nvcc's generated names hold its process id."""
+    flags = ["--objdir-as-tempdir"]
+    if config["seeded"] and not has(compile.flags, "-frandom-seed"):
+        # It must not change with the architectures, the Python or the framework.
+        facts = [
+            os.path.normpath(os.path.join(cwd, compile.source)),
+            os.path.basename(compile.output),
+        ]
+        if has(compile.flags, "-dc", "-rdc", "-dlto"):
+            # Two compiles of one file may then be linked together, and need different names.
+            facts += values_of(compile.flags, "-D")
+        flags.append(f"--frandom-seed={entries.key_of(config, facts)[:24]}")
+    return parse("nvcc", flags)
 
 
-@contextlib.contextmanager
-def one_at_a_time(key: str | None, config: Config) -> Iterator[None]:
-    """While another build compiles this very file, wait for it and then find it in the cache."""
-    if key is None:
-        yield
-        return
-    with open(f"{config['root']}/locks/{config['namespace']}-{key}", "w") as lock:
+def _uses_standard_streams(options: list[Option]) -> bool:
+    paths = values_of(options, "", "-o", "-MF")
+    return has(options, *arguments.PREPROCESS) or any(
+        path == "-" or path.startswith("/dev/") for path in paths
+    )
+
+
+def _compile(
+    call: Call, command: list[str], compile: Compile | None, config: Config, ahead: bool
+) -> Reply:
+    """Tell the scheduler of a file, compile it, and report what became of it."""
+    options = parse(call.tool, command[1:])
+    source = os.path.normpath(os.path.join(call.cwd, arguments.sources(options)[0]))
+    key = entries.key_of(config, [source, words_of(compile.flags if compile else options)])[:24]
+    archs = architectures.count(options)
+    with Channel(config) as channel:
+        advice = channel.ask(
+            "start",
+            key=key,
+            file=os.path.relpath(source, config["source"]),
+            cuda=call.tool == "nvcc",
+            archs=archs,
+            size=os.path.getsize(source) if os.path.isfile(source) else 0,
+            ahead=ahead,
+        )
+        if advice["skip"]:
+            return Reply()
+        job = Job(call, key, "", config)
+        job.on_cluster = advice["on_cluster"]
+        reply = Reply()
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            # Shared, and let go at once: if the file includes Python.h, all of us must compile it.
-            fcntl.flock(lock, fcntl.LOCK_SH)
-            fcntl.flock(lock, fcntl.LOCK_UN)
-        yield
+            if config["plain"] or advice["trivial"]:
+                compile = None
+            if not (compile and _compile_in_steps(job, compile, ahead)):
+                job.cacheable = False
+                job.messages.clear()
+                kind = "nvcc" if call.tool == "nvcc" else "host"
+                if not ahead:
+                    job.run(Step(kind, command, call.cwd, call.env), threads=archs)
+        except Failed as failure:
+            reply = Reply(failure.result["code"], failure.result["output"])
+        # Work ahead that came to nothing has no outcome: the real build will compile the file.
+        done = not reply.code and (job.cacheable or not ahead)
+        channel.ask("end", key=key, done=done, cacheable=job.cacheable, ran=job.ran)
+    return reply if reply.code else Reply(0, "".join(dict.fromkeys(job.messages)))
 
 
-@contextlib.contextmanager
-def reported(tool: str, source: str, key: str, config: Config) -> Iterator[dict[str, int | str]]:
-    """Tell the scheduler of a file, and at the end of what became of it."""
-    path = os.path.abspath(source)
-    job = {"key": key, "file": os.path.relpath(path, config["source"]), "cuda": tool == "nvcc"}
-    os.environ[JOB] = json.dumps(job)
-    result: dict[str, int | str] = {"code": 1, "outcome": "uncacheable"}
-    if re.search(r"/CMakeFiles/(CMakeScratch|CMakeTmp|\d)|/share/cmake", path):
-        os.environ[JOB] = ""  # CMake is trying the compiler out.
-        yield result
-        return
-    channel = Channel(config)
-    channel.ask("start", **job)
-    yield result
-    channel.ask("end", key=key, **result)
+def _compile_in_steps(job: Job, compile: Compile, ahead: bool) -> bool:
+    """False leaves the file to the project's own command, which also reports any error."""
+    tool, config = job.call.tool, job.config
+    attempts = [compile]
+    stand_ins = f"{config['root']}/stand-ins/nvcc"
+    if tool == "nvcc" and os.path.isdir(stand_ins):
+        # Another version of the package may need more of the framework than the stand-ins have.
+        attempts.insert(0, compile._replace(flags=parse(tool, [f"-I{stand_ins}"]) + compile.flags))
+    os.makedirs(f"{config['root']}/objects", exist_ok=True)
+    for attempt in attempts:
+        job.messages.clear()
+        job.depfiles.clear()
+        with tempfile.TemporaryDirectory(dir=f"{config['root']}/objects") as job.folder:
+            try:
+                if tool == "nvcc":
+                    made = nvcc.compile_in_steps(job, attempt)
+                else:
+                    made = host.compile_in_steps(job, tool, attempt, job.call.env)
+            except NotSplittable:
+                continue
+            except Failed as failure:
+                if failure.result["killed"]:  # The scheduler has given it all the room there is.
+                    raise
+                continue
+            return ahead or _deliver(job, compile, made)
+    return False
 
 
-def pretend(tool: str, given: list[str], args: list[str], config: Config) -> int:
+def _deliver(job: Job, compile: Compile, made: str) -> bool:
+    headers: list[str] = []
+    for path in job.depfiles if compile.depfile else ():
+        with open(path, errors="surrogateescape") as file:
+            headers += arguments.dependencies(file.read())
+    headers = list(dict.fromkeys(headers))
+    try:
+        shutil.move(made, os.path.join(job.call.cwd, compile.output))
+        if compile.depfile:
+            depfile = os.path.join(job.call.cwd, compile.depfile)
+            with open(depfile, "w", errors="surrogateescape") as file:
+                file.write(arguments.depfile(compile.targets, headers))
+    except OSError:  # Such as a missing folder, which the compiler will name.
+        return False
+    return True
+
+
+def _pretend(call: Call, options: list[Option], config: Config) -> Reply:
     """The dry pass: record a compile for the real tree, and leave an empty output."""
     trial = f"{config['root']}/trial"
-    job = arguments.as_compile(args)
-    outputs = [job.output] if job else arguments.take(args, "-o")[0]
-    if not outputs or not os.path.abspath(outputs[-1]).startswith(trial + "/"):
-        return 1  # The real build might find an empty file there.
-    if job:
-        words = [os.getcwd(), tool, *arguments.expand_files(given)]
-        record = [word.replace(f"{trial}/src", config["source"]) for word in words]
-        Channel(config).ask("record", command=record)
-    open(outputs[-1], "w").close()
-    return 0
+    compile = arguments.as_compile(options)
+    outputs = [compile.output] if compile else values_of(options, "-o")
+    output = os.path.normpath(os.path.join(call.cwd, outputs[-1])) if outputs else ""
+    if not output.startswith(trial + "/"):
+        return Reply(1)  # The real build might find an empty file there.
+
+    def real(text: str) -> str:
+        return text.replace(f"{trial}/src", config["source"])
+
+    paths = [real(os.path.join(call.cwd, path)) for path in arguments.sources(options)]
+    files = [os.path.relpath(path, config["source"]) for path in paths]
+    env = {name: real(value) for name, value in call.env.items() if name != DRY_PASS}
+    recorded = Call(call.tool, [real(word) for word in call.args], real(call.cwd), env)
+    tell(config, "record", files=files, cuda=call.tool == "nvcc", call=compile and recorded)
+    open(output, "w").close()
+    return Reply()
 
 
 def entry() -> None:
-    sys.exit(main(sys.argv[1], sys.argv[2:]))
+    """One process for one call: where no agent serves them, as in `wheelfactory shell`."""
+    call = Call(sys.argv[1], sys.argv[2:], os.getcwd(), dict(os.environ))
+    reply = handle(call, load_config())
+    if reply.command:
+        os.execvp(reply.command[0], reply.command)
+    sys.stderr.write(reply.messages)
+    sys.exit(reply.code)

@@ -1,31 +1,33 @@
-"""The small libraries that are loaded into nvcc's programs. Each one's C file says why."""
+"""Our small C programs, compiled on first use by the build's own compiler. Each says why."""
 
 from __future__ import annotations
 
 import fcntl
 import os
 import subprocess
+from typing import TYPE_CHECKING
 
-from .channel import load_config
+if TYPE_CHECKING:
+    from collections.abc import Sequence
 
-LINE_TABLES = {"-lineinfo", "--generate-line-info", "-G", "--device-debug"}
-
-
-def environment(command: list[str], huge_pages: bool) -> dict[str, str]:
-    wanted = {"timeless": not LINE_TABLES.isdisjoint(command), "huge_pages": huge_pages}
-    if libraries := [_compiled(name) for name in wanted if wanted[name]]:
-        theirs = os.environ.get("LD_PRELOAD", "").split()
-        return {**os.environ, "LD_PRELOAD": " ".join(libraries + theirs)}
-    return dict(os.environ)
+    from .channel import Config
 
 
-def _compiled(name: str) -> str:
-    config = load_config()
-    library = f"{config['root']}/{name}.so"
-    with open(f"{library}.lock", "w") as lock:
+def environment(env: dict[str, str], names: Sequence[str], config: Config) -> dict[str, str]:
+    """`env`, with these libraries preloaded."""
+    if not names or not config["native_cc"]:
+        return env
+    libraries = [compiled(name, f"{name}.so", config, "-shared", "-fPIC") for name in names]
+    return {**env, "LD_PRELOAD": " ".join(libraries + env.get("LD_PRELOAD", "").split())}
+
+
+def compiled(name: str, output: str, config: Config, *flags: str) -> str:
+    path = f"{config['root']}/{output}"
+    with open(f"{path}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not os.path.exists(library):
+        if not os.path.exists(path):
             source = os.path.join(os.path.dirname(__file__), f"{name}.c")
-            command = [config["tools"]["cc"], "-shared", "-fPIC", source, "-o", library]
-            subprocess.check_call(command)
-    return library
+            command = [config["native_cc"], *flags, source, "-o", f"{path}.partial"]
+            subprocess.run(command, check=True, env={"PATH": os.environ["PATH"]})
+            os.rename(f"{path}.partial", path)
+    return path

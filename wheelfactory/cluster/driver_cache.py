@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfactory import files
-from wheelfactory.cluster.line import Line
+from wheelfactory.cluster.rpc import RpcClient
 from wheelfactory.compiler import remote
 from wheelfactory.compiler.store import Store
 from wheelfactory.environments.sandbox import Sandbox
@@ -16,7 +16,7 @@ from wheelfactory.errors import WheelfactoryError
 DEPTHS = (2, 3, 4)  # ccache files an entry under its first letters, deeper as the cache grows.
 
 
-class Depot:
+class DriverCache:
     """On the driver. The team's cache, and the login for it, are reached only from here."""
 
     def __init__(self, store: Store, warn: Callable[[str], None]) -> None:
@@ -68,21 +68,21 @@ class Depot:
 class DriverStore(Store):
     """On a node. It keeps no object there, so a node that dies takes none with it."""
 
-    line: Line
+    driver: RpcClient
 
     @property
     def relayed(self) -> bool:
-        return True
+        return not self.plain
 
-    def mount(self, sandbox: Sandbox, namespace: str) -> dict[str, str]:
-        return {**super().mount(sandbox, namespace), "CCACHE_REMOTE_ONLY": "1"}
+    def mount(self, sandbox: Sandbox) -> dict[str, str]:
+        return {**super().mount(sandbox), "CCACHE_REMOTE_ONLY": "1"}
 
     def get(self, key: str) -> bytes | None:
-        entry: bytes | None = self.line.call("get", key)
+        entry: bytes | None = self.driver.call("get", key)
         return entry
 
     def put(self, key: str, entry: bytes) -> None:
-        self.line.call("put", key, entry)
+        self.driver.call("put", key, entry)
 
     @contextlib.contextmanager
     def relay(self, socket: Path, warn: Callable[[str], None]) -> Iterator[None]:

@@ -14,10 +14,12 @@ from ray.exceptions import RayError
 from wheelfactory.cluster.nodes import on_node
 from wheelfactory.errors import BuildError, WheelfactoryError
 
-Request = tuple[int, str, tuple[Any, ...]]
+Request = tuple[int, str, tuple[Any, ...]]  # The object's number, a method, and its arguments.
 
 
 class _Relay:
+    """The actor. It holds each call until the driver has taken it and replied."""
+
     def __init__(self) -> None:
         self._requests: asyncio.Queue[tuple[int, Request]] = asyncio.Queue()
         self._replies: dict[int, asyncio.Future[Any]] = {}
@@ -42,7 +44,7 @@ class _Relay:
 
 
 @dataclass(frozen=True)
-class Line:
+class RpcClient:
     """A task's way to one object on the driver."""
 
     relay: Any
@@ -59,7 +61,7 @@ class Line:
         ray.get(self.relay.sleep.remote(seconds))
 
 
-class Switchboard:
+class RpcServer:
     """The driver's end. It lasts until the driver leaves the cluster."""
 
     def __init__(self) -> None:
@@ -71,10 +73,11 @@ class Switchboard:
         self._thread.start()
 
     @contextlib.contextmanager
-    def line_to(self, target: object) -> Iterator[Line]:
-        self._objects[number := next(self._numbers)] = target
+    def client_of(self, target: object) -> Iterator[RpcClient]:
+        number = next(self._numbers)
+        self._objects[number] = target
         try:
-            yield Line(self._relay, number)
+            yield RpcClient(self._relay, number)
         finally:
             del self._objects[number]
 
@@ -83,12 +86,17 @@ class Switchboard:
         self._thread.join(10)
 
     def _serve(self) -> None:
-        with contextlib.suppress(RayError):
+        try:
             while True:
                 for number, request in ray.get(self._relay.take.remote()):
-                    threading.Thread(
-                        target=self._answer, args=[number, *request], daemon=True
-                    ).start()
+                    # A call may last as long as a compile, so each has a thread.
+                    arguments = [number, *request]
+                    threading.Thread(target=self._answer, args=arguments, daemon=True).start()
+        except RayError:  # `close` has killed the actor.
+            pass
+        except Exception:  # With the actor gone, the calls that wait fail.
+            ray.kill(self._relay)
+            raise
 
     def _answer(self, number: int, target: int, method: str, args: tuple[Any, ...]) -> None:
         value, error = None, None

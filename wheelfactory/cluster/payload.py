@@ -12,20 +12,21 @@ import ray
 from wheelfactory import files
 from wheelfactory.cache import Cache
 from wheelfactory.environments.container import builder_dockerfile
-from wheelfactory.process import redact, run
+from wheelfactory.process import run
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.settings import Settings
+from wheelfactory.urls import redact
 
 
 @dataclass(frozen=True)
-class Tree:
+class SourceArchive:
     """A pristine source tree in Ray's object store. A node fetches it once, and keeps it."""
 
     name: str
     archive: Any
 
     @classmethod
-    def send(cls, tree: Path, cache: Cache) -> "Tree":
+    def send(cls, tree: Path, cache: Cache) -> "SourceArchive":
         with cache.scratch() as folder:
             run(["tar", "-cf", folder / "tree.tar", "-C", tree, "."])
             return cls(tree.parent.name, ray.put((folder / "tree.tar").read_bytes()))
@@ -41,15 +42,16 @@ class Tree:
 
 
 @dataclass(frozen=True)
-class Kit:
+class BuildPayload:
     build: Build
-    choices: dict[str, Any]
+    choices: dict[str, Any]  # The driver's settings that apply on a node too.
     dockerfile: str
 
     @classmethod
-    def of(cls, build: Build, settings: Settings) -> "Kit":
+    def of(cls, build: Build, settings: Settings) -> "BuildPayload":
         choices = {
             "offline": settings.offline,
+            "plain": settings.plain,
             "sandbox": settings.sandbox,
             "torch_index": settings.torch_index and redact(settings.torch_index),
         }

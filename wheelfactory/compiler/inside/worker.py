@@ -1,4 +1,4 @@
-"""Runs one compile for a build that is on another machine."""
+"""Runs one step of a build on another node of a cluster, in a copy of the build's sandbox."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ import signal
 import sys
 import threading
 
-from .gate import measure
+from . import execution
+from .channel import load_config
 
 
 def end_with_the_task(path: str) -> None:
-    """The task holds a lock on the file for as long as it lives."""
+    """The Ray task holds a lock on the file for as long as it lives."""
     with open(path) as file:
         fcntl.flock(file, fcntl.LOCK_SH)
     if os.getpgid(0) == os.getpid() != 1:  # The end of process 1 ends all the others.
@@ -28,9 +29,7 @@ def entry() -> None:
         os.setpgid(0, 0)
     threading.Thread(target=end_with_the_task, args=[path], daemon=True).start()
     with open(path) as file:
-        job = json.load(file)
+        step = execution.Step(**json.load(file))
     os.umask(0o022)
-    os.makedirs(job["cwd"], exist_ok=True)
-    os.chdir(job["cwd"])
-    os.environ.update(job["env"])
-    print(json.dumps(measure(job["command"])))
+    os.makedirs(step.cwd, exist_ok=True)
+    print(json.dumps(execution.run(step, load_config())))

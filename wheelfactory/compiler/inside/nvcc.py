@@ -1,0 +1,261 @@
+"""An nvcc compile as the steps that `nvcc --dryrun` lists, each cached by its real input.
+
+    preprocess, for each architecture -> cicc -> ptxas -> \\
+    preprocess, for the host -> cudafe++ ----------------> fatbinary -> host compile
+
+Whatever is not understood here raises NotSplittable, and nvcc then runs whole.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shlex
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, NamedTuple
+
+from . import arguments, execution, host
+from .execution import Step
+from .job import Failed, Job, NotSplittable
+from .options import has, parse, without, words_of
+
+if TYPE_CHECKING:
+    from .arguments import Compile
+
+CACHED_PROGRAMS = ("cudafe++", "cicc", "ptxas")
+# These leave files for the user, print the steps, or make cicc read the source again.
+UNCACHEABLE = (
+    *("-keep", "-keep-dir", "-save-temps", "-clean", "-time", "-fdevice-time-trace"),
+    *("-dryrun", "-v", "-src-in-ptx", "-optf"),
+)
+# The options of cudafe++ and cicc that name the source without reading it.
+NAMES_ONLY = ("--orig_src_file_name", "--orig_src_path_name")
+# cicc writes these large files, and no later step reads them.
+UNUSED_OUTPUTS = (".cudafe1.gpu", ".cudafe1.c")
+ARCHITECTURE_IN_NAME = re.compile(r"\.(compute|sm)_\d+[a-z]?(?=\.)")
+VARIABLES = ("PATH", "LD_LIBRARY_PATH", "NVVMIR_LIBRARY_DIR", "LANG", "TMPDIR")
+
+
+class Listed(NamedTuple):
+    """One command of the dry run, with the names of the generated files that it uses."""
+
+    program: str  # One of CACHED_PROGRAMS, or preprocess, fatbinary or host.
+    words: list[str]
+    inputs: list[str]
+    outputs: list[str]
+
+
+def compile_in_steps(job: Job, compile: Compile) -> str:
+    """Returns the object's path."""
+    if has(compile.flags, *UNCACHEABLE):
+        raise NotSplittable
+    folder = job.new_folder()
+    # nvcc names its generated files after the output, and some of those names reach the object.
+    output = f"{folder}/{os.path.basename(compile.output)}"
+    command = [job.config["tools"]["nvcc"], *words_of(compile.flags), "-o", output, "--dryrun"]
+    dry_run = execution.measure(command, job.call.cwd, job.call.env)
+    if dry_run["code"]:
+        raise NotSplittable
+    listed, variables, warnings = read_dry_run(
+        dry_run["output"], folder, job.config["tools"]["c++"]
+    )
+    job.messages.append(warnings)
+    env = {**job.call.env, **variables}
+
+    *steps, last = listed
+    if not steps:  # A C or C++ file, which nvcc only passes on.
+        return _compile_passed_on(job, last.words, env)
+    made_by: dict[str, Future[None]] = {}
+    futures: list[Future[None]] = []
+    with ThreadPoolExecutor(len(listed)) as pool:
+        for step in steps:
+            # fatbinary's file names are inside its options, so it simply comes after all others.
+            needs = [made_by[name] for name in step.inputs]
+            if step.program == "fatbinary":
+                needs = list(futures)
+            futures.append(pool.submit(_run_after, needs, job, step, folder, env))
+            made_by.update(dict.fromkeys(step.outputs, futures[-1]))
+    for future in futures:
+        future.result()
+    try:
+        return _compile_host_code(job, last.words, folder, env)
+    except (NotSplittable, Failed):
+        # The device code, which is most of the work, stays cached.
+        job.cacheable = False
+        job.run(Step("host", last.words, job.call.cwd, env))
+        return output
+
+
+def read_dry_run(text: str, folder: str, cxx: str) -> tuple[list[Listed], dict[str, str], str]:
+    """The commands, the variables that nvcc sets for them, and nvcc's own warnings."""
+    listed: list[Listed] = []
+    variables: dict[str, str] = {}
+    warnings = ""
+    seen: set[str] = set()
+    for line in text.splitlines():
+        if line.startswith("nvcc warning"):
+            warnings += f"{line}\n"
+        elif not line.startswith("#$ "):
+            raise NotSplittable
+        elif assignment := re.match(r"#\$ (\w+)=(.*)", line):
+            variables[assignment[1]] = assignment[2]
+        elif not line.startswith("#$ rm "):
+            words = _split(line[3:].replace("$CICC_PATH", variables.get("CICC_PATH", "$")))
+            names = [word[len(folder) + 1 :] for word in words if word.startswith(folder + "/")]
+            # The first step that names a file is the one that writes it.
+            inputs = [name for name in names if name in seen]
+            outputs = [name for name in names if name not in seen]
+            seen.update(names)
+            listed.append(Listed(_program(words, cxx), words, inputs, outputs))
+    programs = [step.program for step in listed]
+    if programs.count("host") != 1 or programs[-1] != "host":
+        raise NotSplittable
+    return listed, variables, warnings
+
+
+def _split(line: str) -> list[str]:
+    """nvcc gives each line to a shell. We take only lines that need no more than unquoting."""
+    unquoted = re.sub(r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'""", "", line)
+    if re.search(r"[$`]", line) or re.search(r"""[;&|<>()*?~#\["']""", unquoted):
+        raise NotSplittable
+    return shlex.split(line)
+
+
+def _program(words: list[str], cxx: str) -> str:
+    name = os.path.basename(words[0])
+    if name in (*CACHED_PROGRAMS, "fatbinary"):
+        return name
+    if words[0] == cxx and "-E" in words:
+        return "preprocess"
+    if words[0] == cxx and "-c" in words:
+        return "host"
+    raise NotSplittable
+
+
+def _run_after(
+    needs: list[Future[None]], job: Job, step: Listed, folder: str, env: dict[str, str]
+) -> None:
+    for future in needs:
+        future.result()
+    if step.program == "preprocess":
+        job.preprocess(step.words, env)
+    elif step.program == "fatbinary":
+        job.run_briefly(step.words, env)
+    else:
+        _run_cached(job, step, folder, env)
+
+
+def _run_cached(job: Job, listed: Listed, shared: str, env: dict[str, str]) -> None:
+    """Run a step in a folder of its own, which holds only its inputs."""
+    _check_for_other_inputs(job, listed, shared)
+    folder = job.new_folder()
+    names = {name: name for name in (*listed.inputs, *listed.outputs)}
+    if listed.program != "cudafe++":
+        # nvcc puts the architecture in a file's name only when it has several.
+        names = {name: ARCHITECTURE_IN_NAME.sub("", name) for name in names}
+    if len(set(names.values())) != len(names):
+        raise NotSplittable
+    for name in listed.inputs:
+        os.link(f"{shared}/{name}", f"{folder}/{names[name]}")
+
+    cwd, prefix = folder, ""
+    facts = [job.config["device_namespace"]]
+    if listed.program == "cicc" and _records_its_folder(listed, shared):
+        cwd, prefix = job.call.cwd, f"{folder}/"
+        facts.append(cwd)
+    paths = {f"{shared}/{name}": prefix + own for name, own in names.items()}
+    outputs = [name for name in listed.outputs if not name.endswith(UNUSED_OUTPUTS)]
+    step = Step(
+        listed.program,
+        [paths.get(word, word) for word in listed.words],
+        cwd,
+        {name: env[name] for name in VARIABLES if name in env},
+        folder,
+        tuple(names[name] for name in listed.inputs),
+        tuple(names[name] for name in outputs),
+    )
+    job.run_cached(step, facts)
+    for name in outputs:
+        os.rename(f"{folder}/{names[name]}", f"{shared}/{name}")
+
+
+def _check_for_other_inputs(job: Job, step: Listed, shared: str) -> None:
+    """Such as `-Xptxas --options-file=F`. Only the toolkit's own files are in the key."""
+    for before, word in zip(step.words, step.words[1:]):
+        if before in NAMES_ONLY or word.startswith(shared + "/"):
+            continue
+        if shared in word:
+            raise NotSplittable
+        path = os.path.join(job.call.cwd, word.rpartition("=")[2].lstrip("@"))
+        if os.path.isfile(path) and not _is_in_toolkit(path, job, "nvvm"):
+            raise NotSplittable
+
+
+def _records_its_folder(step: Listed, shared: str) -> bool:
+    """Debug information names the working folder, and line tables do where a path is relative."""
+    if "-g" in step.words:
+        return True
+    if "-generate-line-info" not in step.words:
+        return False
+    for name in step.inputs:
+        with open(f"{shared}/{name}", "rb") as file:
+            if re.search(rb'\n# \d+ "[^/<]', file.read()):
+                return True
+    return False
+
+
+def _compile_passed_on(job: Job, words: list[str], env: dict[str, str]) -> str:
+    compile = arguments.as_compile(parse("c++", words[1:]))
+    if not compile:
+        raise NotSplittable
+    return host.compile_in_steps(job, "c++", compile, env)
+
+
+def _is_in_toolkit(path: str, job: Job, folder: str) -> bool:
+    top = os.path.realpath(f"{os.path.dirname(job.config['tools']['nvcc'])}/../{folder}")
+    return os.path.realpath(os.path.join(job.call.cwd, path)).startswith(top + "/")
+
+
+def _compile_host_code(job: Job, words: list[str], shared: str, env: dict[str, str]) -> str:
+    """The last step reads generated files, and a few headers of the toolkit and the C library."""
+    compile = arguments.as_compile(parse("c++", words[1:]))
+    if not compile or has(compile.flags, "-include", "-imacros", "-iquote", "-idirafter"):
+        raise NotSplittable
+    # The project's include paths are left out, so that they are in no key and no node needs them.
+    flags = [
+        flag
+        for flag in without(compile.flags, "", "-c")
+        if flag.name not in ("-I", "-isystem") or _is_in_toolkit(flag.value, job, "")
+    ]
+    host.check_cacheable(job, flags, env)
+    compiler = [words[0], *words_of(flags)]
+    read = _files_read(job, [words[0], *words_of(without(compile.flags, "-c"))], env)
+    if read != _files_read(job, [*compiler, compile.source], {"PATH": env["PATH"]}):
+        raise NotSplittable  # A header of the project's hides one of those.
+
+    folder = job.new_folder()
+    generated = []
+    headers = hashlib.sha256()
+    for path in read:
+        if os.path.dirname(path) == shared:
+            generated.append(os.path.basename(path))
+            os.link(path, f"{folder}/{generated[-1]}")
+        else:
+            with open(path, "rb") as file:
+                headers.update(file.read())
+    if any(flag.name.startswith("-g") for flag in flags):
+        compiler.append(f"-fdebug-prefix-map={folder}={job.call.cwd}")
+    step = host.step_of(compiler, folder, generated, env)
+    facts = [job.config["namespace"], headers.hexdigest()]
+    job.run_cached(step, facts, check=lambda: host.check_that_it_was_hermetic(step))
+    return f"{folder}/{host.OBJECT}"
+
+
+def _files_read(job: Job, command: list[str], env: dict[str, str]) -> list[str]:
+    """The source, and then its headers."""
+    depfile = f"{job.new_folder()}/headers.d"
+    job.run_briefly([*command, "-M", "-fdirectives-only", "-MF", depfile, "-MT", "text"], env)
+    with open(depfile, errors="surrogateescape") as file:
+        paths = arguments.dependencies(file.read())
+    return list(dict.fromkeys(os.path.join(job.call.cwd, path) for path in paths))

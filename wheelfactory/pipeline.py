@@ -106,6 +106,7 @@ class Pipeline:
                 provenance,
                 library_path=environment.libraries,
                 site=environment.sandbox.folder / "site",
+                cache=self.settings.cache,
             )
 
     def check(

@@ -21,6 +21,19 @@ def planned(tmp_path, cache, monkeypatch):
 
 
 @pytest.fixture
+def made(tmp_path, cache, monkeypatch):
+    """Likewise, of a build. It must end with `status`."""
+    monkeypatch.chdir(tmp_path)
+
+    def build(target, status="built", **settings):
+        [item] = api.build(str(target), cache_dir=cache.root, builder="local", **settings)
+        assert item.status == status, item.reason
+        return item
+
+    return build
+
+
+@pytest.fixture
 def served_release(tmp_path):
     """The URL of a folder with a stranger's wheel of the toy."""
     folder = tmp_path / "release"

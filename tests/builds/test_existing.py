@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.projects import host_project, write_recipe
+from tests.support.git import head, make_repo
+from tests.support.projects import host_project, pure, write_recipe
 from tests.support.wheels import make_wheel
 from wheelfactory import api
 from wheelfactory.errors import WheelfactoryError
@@ -49,6 +50,25 @@ def test_a_wheel_of_another_version_is_not_the_one_asked_for(planned, recipe, tm
     wheel_of(planned("toy").build, tmp_path / "wheelhouse")
     assert planned("toy>=1").status == "in wheelhouse"
     assert planned("toy>=2").status == "to build"
+
+
+def test_a_blank_line_after_a_patch_is_no_input(planned, recipe, tmp_path):
+    patch, names = tmp_path / "a.patch", []
+    for text in ("+pass\n", "+pass\n\n", "+other\n"):
+        patch.write_text(f"--- /dev/null\n+++ b/new.py\n@@ -0,0 +1 @@\n{text}")
+        names.append(planned("toy", patch=[str(patch)]).build.slug)
+    assert names[0] == names[1] != names[2]
+
+
+@pytest.mark.slow
+def test_a_commit_gives_the_same_bytes_however_it_was_named(made, tmp_path):
+    repo = make_repo(tmp_path / "toy", pure("toy"))
+    by_branch = made(repo.as_uri(), out="one").wheel
+    by_hash = made(repo.as_uri(), out="two", githash=head(repo)[:9]).wheel
+    assert (by_branch.name, by_branch.read_bytes()) == (by_hash.name, by_hash.read_bytes())
+
+    by_hash.write_bytes(by_branch.read_bytes()[:300])
+    assert made(repo.as_uri(), out="two").wheel.read_bytes() == by_branch.read_bytes()
 
 
 def test_the_projects_own_bounds_are_an_input(planned, recipe, tmp_path):

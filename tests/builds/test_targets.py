@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import shutil
 
 import pytest
 
@@ -10,10 +11,13 @@ from tests.support.git import commit, git, head, make_repo
 from tests.support.projects import cuda_files, host_files, pure, toy_torch, write_recipe
 from tests.support.sources import PASSWORD, Files, make_sdist, serve, with_login, write_page
 from tests.support.wheels import make_wheel
+from wheelfactory import api
 from wheelfactory.errors import InputError
+from wheelfactory.files import data_folders
 from wheelfactory.planning.drafts import Knowledge, draft
 from wheelfactory.planning.packages import find_package
 from wheelfactory.planning.plan import in_order, plan_requests
+from wheelfactory.spec.build import Build
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.settings import load_settings
 
@@ -150,6 +154,53 @@ def test_flags_beat_the_guess(planned, tmp_path, monkeypatch, caplog):
     plain = make_repo(tmp_path / "plain", host_files())
     assert planned(plain, arch="90").build.slug == planned(plain).build.slug
     assert "--arch cannot apply" in caplog.text
+
+
+def test_a_recipe_with_torch_waits_for_one_without(tmp_path, cache, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("UV_FIND_LINKS", toy_torch(tmp_path / "links", "2.99.0")["UV_FIND_LINKS"])
+    repo = make_repo(tmp_path / "toy", host_files())
+    write_recipe(tmp_path, repo, "uses-cuda = false", "base")
+    write_recipe(tmp_path, repo, 'uses-cuda = false\nframeworks = "torch"\nneeds = "base"', "top")
+    base, top = in_order(api.plan("top", torch="2.99", cache_dir=cache.root))
+    assert (base.build.target.frameworks, top.needs) == ((), (base.key,))
+
+
+def test_rules_know_the_architectures_names_and_whose_framework_it_is(planned, tmp_path):
+    rules = """
+[[rules]]
+when = { arch-name = "*f", vendor = false }
+refuse = "no families"
+"""
+    write_recipe(tmp_path, make_repo(tmp_path / "toy", cuda_files()), rules)
+    assert planned("toy", arch="100").status == "to build"
+    with pytest.raises(InputError, match="no families"):
+        planned("toy", arch="90,100f")
+
+
+def test_stand_in_headers_are_an_input_unless_we_ship_them(planned, tmp_path, monkeypatch):
+    repo = make_repo(tmp_path / "toy", cuda_files())
+    write_recipe(tmp_path, repo)
+    without = planned("toy").build.slug
+    folder = write_recipe(tmp_path, repo, 'stand-in-headers = "small"').with_name("small")
+    with pytest.raises(InputError, match="has no folder small"):
+        planned("toy")
+    (folder / "nvcc").mkdir(parents=True)
+    (folder / "nvcc/a.h").write_text("int a;")
+    again = Build.from_provenance(planned("toy").build.provenance)
+    assert again.stand_in_headers == {"nvcc/a.h": "int a;"}
+    assert again.slug != without
+
+    shipped = shutil.copytree(tmp_path / "recipes", tmp_path / "shipped")
+
+    def with_shipped(name, project):
+        folders = data_folders(name, project)
+        return [*folders[:-1], shipped] if name == "recipes" else folders
+
+    monkeypatch.setattr("wheelfactory.files.data_folders", with_shipped)
+    assert planned("toy").build.slug == without
+    (folder / "nvcc/a.h").write_text("long a;")
+    assert planned("toy").build.slug not in (without, again.slug)
 
 
 def drafted(folder, files, **known):

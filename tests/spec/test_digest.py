@@ -77,16 +77,9 @@ def test_transformer_engines_release_keeps_its_name_beside_its_default_torch():
     assert input_digest(build)[:12] == "042f60456475"
 
 
-def test_stand_in_headers_and_macros_count_only_where_they_apply():
-    def digest(header):
-        recipe_files = {"small/nvcc/a.h": header}
-        return input_digest(make_build('stand-in-headers = "small"', recipe_files=recipe_files))
-
-    plain = input_digest(make_build(""))
-    assert len({plain, digest("int a;"), digest("long a;")}) == 3
-
+def test_an_options_macros_count_only_where_they_apply():
     option = '[options.fast]\nvalues = ["a", "b"]\nomitted-defines = { b = "NO_B" }'
-    assert input_digest(make_build(option)) == plain
+    assert input_digest(make_build(option)) == input_digest(make_build(""))
     edited = (option, option.replace("NO_B", "WITHOUT_B"))
     assert len({input_digest(make_build(text, options={"fast": "a"})) for text in edited}) == 2
 

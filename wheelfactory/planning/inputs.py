@@ -12,16 +12,18 @@ from wheelfactory.errors import InputError
 from wheelfactory.planning.requirements import build_requirements
 from wheelfactory.planning.target import asked_target
 from wheelfactory.sources.patches import resolve_patches
-from wheelfactory.spec.build import RECIPE_FILE, Build
+from wheelfactory.spec.build import Build
 from wheelfactory.spec.digest import input_digest
 from wheelfactory.spec.locks import lock_for
 from wheelfactory.spec.manifest import Manifest
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.outside_files import hash_named_files
 from wheelfactory.spec.provenance import Additions, Expectations
-from wheelfactory.spec.recipe import BuildConfig, Recipe
+from wheelfactory.spec.recipe import BuildConfig
 from wheelfactory.spec.requirements import read_constraints
 from wheelfactory.spec.settings import Settings
+
+NO_PROJECT = Path("/dev/null")  # Has no files, so those that we ship are found.
 
 
 def mode_constraints(
@@ -43,14 +45,14 @@ def outside_files(settings: Settings, in_image: bool) -> dict[str, str]:
     # The bounds that we ship only keep known faults out. A project's own choose its tools.
     if settings.mode not in ("nightly", "pinned"):
         bounds = sorted(_bounds(settings.project))
-        if bounds != sorted(_bounds(None)):
+        if bounds != sorted(_bounds(NO_PROJECT)):
             hashes["constraints/build.txt"] = files.digest(bounds)
     return hashes
 
 
-def _bounds(project: Path | None) -> tuple[str, ...]:
+def _bounds(project: Path) -> tuple[str, ...]:
     """The project's constraints/build.txt, else ours."""
-    path = files.data_file("constraints", "build.txt", project or Path("/dev/null"))
+    path = files.data_file("constraints", "build.txt", project)
     return read_constraints([path] if path else [])
 
 
@@ -92,28 +94,41 @@ def with_recipe_rules(build: Build, settings: Settings) -> Build:
         source=source.model_copy(update={"patches": patches + source.patches}),
         expect=expect,
         label_template=settings.label if config.labelled else "",
-        recipe_files={RECIPE_FILE: recipe.text, **_stand_in_headers(recipe, config)},
     )
 
 
-def _stand_in_headers(recipe: Recipe, config: BuildConfig) -> dict[str, str]:
-    """They travel in the provenance, so that a node or `rebuild` needs no recipe folder."""
-    if not config.stand_in_headers:
-        return {}
-    base = recipe.folder or Path()
-    folder = base / config.stand_in_headers
-    if not folder.is_dir() or ".." in folder.parts or not folder.is_relative_to(base):
-        cause = f"the recipe of {recipe.name} has no folder {config.stand_in_headers}"
+def with_stand_in_headers(build: Build) -> Build:
+    """They travel in the provenance, so that a node or `rebuild` needs no recipe folder.
+
+    Those that we ship give the same code as the real headers, so they rename no wheel. Any others
+    can change the code, and are an input.
+    """
+    recipe, name = build.recipe, build.config.stand_in_headers
+    if not name:
+        return build
+    is_inside = not Path(name).is_absolute() and ".." not in Path(name).parts
+    headers = _texts_under(recipe.folder, name) if recipe.folder and is_inside else {}
+    if not headers:
+        cause = f"the recipe of {recipe.name} has no folder {name}, or it is empty"
         raise InputError(cause, "`stand-in-headers` names a folder beside recipe.toml.")
-    headers = [path for path in sorted(folder.rglob("*")) if path.is_file()]
-    return {str(path.relative_to(base)): files.read_text(path) for path in headers}
+    shipped = files.data_folders("recipes", NO_PROJECT)
+    hashes = dict(build.provenance.outside_files)
+    if all(headers != _texts_under(folder / recipe.name, name) for folder in shipped):
+        hashes["stand-in-headers"] = files.digest(headers)
+    recipe_files = {**build.provenance.recipe_files, **headers}
+    return build.updated(recipe_files=recipe_files, outside_files=hashes)
+
+
+def _texts_under(base: Path, folder: str) -> dict[str, str]:
+    paths = [path for path in sorted((base / folder).rglob("*")) if path.is_file()]
+    return {str(path.relative_to(base)): files.read_text(path) for path in paths}
 
 
 def with_locked_requirements(build: Build, settings: Settings) -> Build:
     """Build against a project's own version of a library, such as numpy, but not of a tool."""
     if not build.locked:
         return build
-    tools = {canonicalize_name(Requirement(line).name) for line in _bounds(None)}
+    tools = {canonicalize_name(Requirement(line).name) for line in _bounds(NO_PROJECT)}
     locked = {canonicalize_name(each.name): each for each in map(Requirement, build.locked)}
     pins = set()
     for declared in build_requirements(build, settings.cache):

@@ -195,6 +195,7 @@ class Resolver:
             self._say_guess(request, build)
         _refuse(build.config)
         build = inputs.with_recipe_rules(build, settings)
+        build = inputs.with_stand_in_headers(build)
         build = inputs.with_locked_requirements(build, settings)
         return inputs.sealed(build, settings)
 

@@ -48,7 +48,7 @@ UNNOTICED_KEYS = {
     # They check a wheel or make it sooner, and leave no trace in its code.
     *("version_file", "version_pattern", "smoke_test", "check_first", "imports", "preload"),
     *("precompile", "warn"),
-    "stand_in_headers",  # A folder's name. The headers in it are an input.
+    "stand_in_headers",  # A folder's name. A user's own headers are among the outside files.
 }
 
 RELEASED_OPTIONS = {
@@ -73,7 +73,6 @@ def input_digest(build: "Build") -> str:
     document["recipe"] = _recipe_keys(build)
     newer = {
         "option effects": _option_effects(build),
-        "stand-in headers": build.stand_in_headers,
         "outside files": provenance.outside_files,
         "built against": provenance.built_against,
     }

@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from tests.support.git import commit, head, make_repo
+from tests.support.git import commit, git, head, make_repo
 from tests.support.projects import built, host_project
 from wheelfactory.planning.drafts import draft_to_keep
 from wheelfactory.spec.recipe import Facts, find_recipe
@@ -87,3 +87,37 @@ def test_a_draft_of_a_torch_extension_knows_the_usual_traps(cli, tmp_path):
 def test_a_draft_does_not_guess_at_what_is_computed_or_optional(tmp_path, setup):
     (tmp_path / "setup.py").write_text(setup)
     assert not {"version-file", "binaries"} & draft_to_keep(tmp_path, "a", "a").keys()
+
+
+def test_the_list_shows_each_ones_proof_and_licence(cli):
+    assert re.search(r"(?m)^detectron2 .* only read +Apache-2.0 ", cli("recipes").stdout)
+    listed = {each["name"]: each for each in json.loads(cli("recipes", "--json").stdout)}
+    assert (listed["causal-conv1d"]["proof"], listed["apex"]["proof"]) == ("gpu", "read")
+
+
+@pytest.mark.slow
+def test_check_tries_the_newest_release_of_each_of_the_projects_recipes(cli, tmp_path):
+    sound = host_project(tmp_path / "sound")
+    rotten = host_project(tmp_path / "rotten")
+    git(rotten, "tag", "v0.9")
+    commit(rotten, {"include/value.h": "#error the new release moved this\n", "module.cpp": None})
+    git(rotten, "tag", "v1.0")
+    bodies = {
+        "sound": f'git = "{sound.as_uri()}"',
+        "rotten": f'git = "{rotten.as_uri()}"',
+        "given-up": f'git = "{sound.as_uri()}"\nrefuse = "use the public wheel"',
+    }
+    for name, body in bodies.items():
+        (tmp_path / "recipes" / name).mkdir(parents=True)
+        (tmp_path / "recipes" / name / "recipe.toml").write_text(f"uses-cuda = false\n{body}")
+    (tmp_path / "wheelfactory.toml").write_text('packages = ["other"]\npython = ["3.9", "3.10"]')
+
+    results = json.loads(cli("recipes", "check", "--json", code=1).stdout)
+
+    found = {each["recipe"]: each for each in results}
+    statuses = {name: each["status"] for name, each in found.items()}
+    assert statuses == {"sound": "ok", "rotten": "broken", "given-up": "refused"}
+    assert found["sound"]["detail"].endswith(".cpp")
+    assert "the new release moved this" in found["rotten"]["detail"]
+    assert not list(tmp_path.glob("wheelhouse/*.whl"))
+    assert "use the public wheel" in cli("recipes", "check", "given-up").stdout

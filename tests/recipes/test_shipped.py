@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from proofs import table
 from tests.support.git import git, make_repo
 from wheelfactory.downstream.conflicts import problems
 from wheelfactory.spec.archs import parse_archs
@@ -26,6 +27,7 @@ from wheelfactory.spec.recipe import (
 
 ROOT = Path(__file__).parents[2]
 RECIPES = all_recipes(ROOT)
+VERSIONS = {"paddle": "1.13", "megablocks": "0.10.0", "xformers": "0.0.33"}  # Only these build.
 CXX20 = {"-std=c++17": "-std=c++20"}
 RELEASE_13 = {"source": "sdist", "cuda": "13.0", "torch": "2.11"}
 HEADS_160, HEADS_224 = {"head-dims": "160"}, {"head-dims": "128,224"}
@@ -50,9 +52,14 @@ def test_a_shipped_recipe_is_whole(recipe):
     for path in recipe.folder.glob("*.py"):
         ast.parse(path.read_text(), feature_version=(3, 8))
     for variant in recipe.variants or [""]:
-        found = config(recipe.name, variant, version="1.13" if variant == "paddle" else "2.21")
-        assert found.binaries and found.imports and found.smoke_test and not found.refuse
-    assert f"`{recipe.name}`" in (ROOT / "docs/guides/recipes.md").read_text()
+        found = config(recipe.name, variant, version=VERSIONS.get(variant or recipe.name, "2.21"))
+        assert found.binaries and found.imports and not found.refuse
+        assert found.smoke_test or recipe.best_proof == "read"
+    assert recipe.license and recipe.proofs
+
+
+def test_the_guide_has_the_proofs_that_the_recipes_state():
+    assert table.GUIDE.read_text() == table.updated_guide(), "run python -m proofs.table"
 
 
 def test_no_name_or_alias_means_two_recipes():
@@ -62,7 +69,8 @@ def test_no_name_or_alias_means_two_recipes():
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
 def test_a_torch_and_a_cuda_of_the_future_are_not_refused(recipe):
     variant = next(iter(recipe.variants), "")
-    assert not config(recipe.name, variant, version="9", torch="3.7", cuda="14.1").refuse
+    version = VERSIONS.get(recipe.name, "9")
+    assert not config(recipe.name, variant, version=version, torch="3.7", cuda="14.1").refuse
 
 
 @pytest.mark.parametrize("name", ["flash-attention", "flash-attn-3", "mamba-ssm", "grouped-gemm"])

@@ -30,7 +30,7 @@ COMMANDS = {
     "Set up": {
         "init": "write wheelfactory.toml, a manifest or a CI workflow",
         "doctor": "check this machine and its access to the index",
-        "recipes": "list, show or draft recipes",
+        "recipes": "list, show, draft or check recipes",
         "completion": "print the script that completes commands and flags in a shell",
         "schema": "print the JSON Schema of a TOML file, for your editor",
     },

@@ -188,10 +188,19 @@ class Pairing(Model):
     labels: bool = True  # False: a label on the newest accepted version sorts above it.
 
 
+PROOF_LEVELS = {
+    "gpu": "run on a GPU",
+    "imported": "compiled and imported",
+    "started": "first kernel compiled",
+    "read": "only read",
+}
+"""From the strongest to the weakest."""
+
+
 class Proof(Model):
     """How far a recipe was tried, and on what."""
 
-    level: Literal["gpu", "imported", "read"]
+    level: Literal["gpu", "imported", "started", "read"]
     of: str  # The source and the target.
     note: str = ""
 
@@ -318,6 +327,12 @@ class Recipe(BuildConfig):
     def layers(self) -> tuple[BuildConfig, ...]:
         """Everything that can set a key, whether or not it applies."""
         return (self, *self.variants.values(), *self.rules)
+
+    @property
+    def best_proof(self) -> str | None:
+        """The strongest level that any of its proofs reached."""
+        reached = {proof.level for proof in self.proofs}
+        return next((level for level in PROOF_LEVELS if level in reached), None)
 
     def all_requirements(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(line for layer in self.layers for line in layer.requires))

@@ -1,7 +1,8 @@
 import pytest
 
-from tests.support.downstream import PYTHON, built, plain_index, published, web_server
+from tests.support.downstream import PYTHON, built, plain_index, published, version_of, web_server
 from tests.support.git import write_files
+from tests.support.publishing import record_gpu_result
 from tests.support.wheels import make_wheel
 from wheelfactory.downstream.catalog import Catalog
 from wheelfactory.downstream.choose import Chooser, NothingFitsError
@@ -9,6 +10,7 @@ from wheelfactory.downstream.environment import Environment
 from wheelfactory.downstream.wanted import parse_wanted
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import open_index
+from wheelfactory.indexes.publish import publish
 from wheelfactory.spec.recipe import load_recipe
 from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import Framework, Target, host_machine
@@ -17,7 +19,10 @@ NGC = "2.11.0a0+b4e4ee81d3"
 RECIPE = """
 aliases = ["plaything"]
 distribution = "toy"
-options.dims = { values = "64,128,256", leaves-out = "k{value}.cu" }
+[options.dims]
+values = "64,128,256"
+leaves-out = "k{value}.cu"
+for-model = { 64 = "head-size<=64", 128 = "head-size>64,<=128", 256 = "head-size>128" }
 """
 
 
@@ -125,6 +130,55 @@ def test_a_vendor_torch_gets_only_its_own_wheel_and_a_cpu_torch_none(tmp_path, c
         choose([], having(cuda=None, no_cuda=True))
 
 
+def test_a_stable_abi_wheel_serves_later_torches_and_no_other_wheel_does(tmp_path, choose):
+    stable = built(tmp_path, torch="2.10.0", stable=True)
+    other = built(tmp_path, "other", torch="2.10.0")
+    for torch in ("2.10.1", "2.12.0", NGC):
+        assert choose([stable, other], having(torch)) == [stable.name]
+    for torch, name in [("2.9.1", "toy"), ("2.12.0", "other")]:
+        with pytest.raises(NothingFitsError, match=f"not {torch}"):
+            choose([], having(torch), name)
+    empty = Environment(Target(python=PYTHON, machine=host_machine(), cuda="13.0"))
+    assert choose([], empty.wanting([Framework(name="torch", version="2.12")])) == [stable.name]
+
+
+def test_a_stable_abi_wheel_leaves_the_choice_of_torch_to_others(tmp_path, cache):
+    wheels = [built(tmp_path, torch="2.10.0", stable=True), built(tmp_path, "new", torch="2.12.0")]
+    chooser = Chooser(Catalog(published(tmp_path / "index", *wheels), cache), [])
+    empty = Environment(Target(python=PYTHON, machine=host_machine()))
+    asking = empty.wanting([Framework(name="torch", version="2.11")])
+    for names, environment, torch in [
+        (["toy", "new"], empty, "2.12.0"),
+        (["toy"], asking, "2.11.*"),
+    ]:
+        choices = chooser.choose(parse_wanted(names, []), environment)
+        pins = [pin for choice in choices for pin in choice.framework_pins(environment)]
+        assert pins == [f"torch=={torch}"]
+
+
+def test_an_abi3_wheel_does_not_serve_a_free_threaded_python(tmp_path, choose):
+    abi3 = built(tmp_path, torch="2.11.0", python="3.10", tag="cp310-abi3")
+    assert choose([abi3], having(python="3.14")) == [abi3.name]
+    with pytest.raises(NothingFitsError, match=r"(?s)not Python 3\.14t.*--python 3\.14t"):
+        choose([], having(python="3.14t"))
+    own = built(tmp_path, torch="2.11.0", python="3.14t", day=1)
+    assert choose([own], having(python="3.14t")) == [own.name]
+    assert choose([], having(python="3.14")) == [abi3.name]
+
+
+def test_a_model_gets_a_wheel_that_holds_at_least_what_it_needs(tmp_path, choose):
+    write_files(tmp_path, {"config.json": '{"head_dim": 128, "num_attention_heads": 8}'})
+    models = [tmp_path / "config.json"]
+
+    def holding(dims, day):
+        return built(tmp_path, torch="2.11.0", day=day, reduced=True, options={"dims": dims})
+
+    with pytest.raises(NothingFitsError, match="--option dims=128 "):
+        choose([holding("64", 9)], having(), models=models)
+    for wheel in (built(tmp_path, torch="2.11.0"), holding("64,128", 1), holding("128", 2)):
+        assert choose([wheel], having(), models=models) == [wheel.name]
+
+
 def test_ptx_serves_a_newer_gpu(tmp_path, choose):
     ptx = built(tmp_path, torch="2.11.0", archs=("90+PTX",))
     assert choose([ptx, built(tmp_path, torch="2.11.0", day=1)], having(archs=("120",))) == [
@@ -151,6 +205,19 @@ def test_a_yanked_wheel_is_passed_over(tmp_path, cache):
     index.yank([file for file in index.all_files("toy") if file.filename == bad.name])
     [choice] = Chooser(Catalog(index, cache), []).choose(parse_wanted(["toy"], []), having())
     assert choice.wheel.file.filename == good.name
+
+
+def test_a_wheel_that_failed_on_a_gpu_after_it_was_published_is_passed_over(tmp_path, cache):
+    good, bad = built(tmp_path), built(tmp_path, day=1)
+    published(tmp_path / "index", good, bad)
+    record_gpu_result(bad, "failed")
+    index = open_index(str(tmp_path / "index"), Settings())
+    publish([bad], index, cache)
+    chooser = Chooser(Catalog(index, cache), [])
+    [choice] = chooser.choose(parse_wanted(["toy"], []), having())
+    assert choice.wheel.file.filename == good.name
+    with pytest.raises(NothingFitsError, match="it failed smoke-test after it was published"):
+        chooser.choose(parse_wanted([f"toy=={version_of(bad)}"], []), having())
 
 
 def test_public_wheels_behind_the_same_url_are_passed_over(tmp_path, cache):

@@ -18,6 +18,7 @@ from wheelfactory.spec.label import DEFAULT_TEMPLATE, make_label
 from wheelfactory.spec.provenance import SourceRecord
 from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import Framework, Target, host_machine
+from wheelfactory.wheels import stable_abi
 
 PYTHON = f"3.{sys.version_info.minor}"
 SLIM_IMAGE = "localhost/slim:bookworm"  # Python 3.11 and git, and no compiler.
@@ -42,6 +43,8 @@ def built(
     files=None,
     requires=(),
     patches=(),
+    stable=False,
+    tag=None,
     **fields,
 ):
     """A wheel that is named and described as `build` would have done it."""
@@ -69,16 +72,18 @@ def built(
     provenance = make_provenance(
         name, digest=inputs, label_template=label, source=source, target=target, **fields
     )
+    tag = tag or f"{target.interpreter_tag}-{target.python_tag}"
+    pins = [stable_abi.requirement(each) if stable else each.requirement for each in frameworks]
     return make_wheel(
         folder,
         name,
         f"{version}+{made.local}".rstrip("+"),
         files or {f"{name.replace('-', '_')}/__init__.py": f"INPUTS = {inputs!r}\n"},
         provenance=provenance,
-        tag=f"{target.python_tag}-{target.python_tag}-manylinux_{glibc}_{machine}",
+        tag=f"{tag}-manylinux_{glibc}_{machine}",
         build_tag=made.build_tag,
         metadata="Provides-Extra: more\n",
-        requires=[*requires, *(each.requirement for each in frameworks)],
+        requires=[*requires, *pins],
     )
 
 

@@ -1,6 +1,7 @@
 """A toy public index, with wheels and with sdists whose backend needs no download."""
 
 import contextlib
+import importlib.metadata
 import io
 import tarfile
 from types import SimpleNamespace
@@ -91,5 +92,13 @@ def toy_index(folder):
     def sdist(name, *args, **more):
         return listed(make_sdist(folder / "simple" / name, name, *args, **more))
 
+    def add_build_tools():
+        """Every build needs these. They are packed again from this environment."""
+        for name in ("build", "packaging", "pyproject-hooks"):
+            own = importlib.metadata.distribution(name)
+            code = {str(f): f.read_binary() for f in own.files if f.suffix == ".py"}
+            wheel(name, own.version, code, requires=own.requires or ())
+
     with web_server(folder) as (url, asked):
-        yield SimpleNamespace(url=f"{url}simple/", asked=asked, wheel=wheel, sdist=sdist)
+        adders = {"wheel": wheel, "sdist": sdist, "add_build_tools": add_build_tools}
+        yield SimpleNamespace(url=f"{url}simple/", asked=asked, **adders)

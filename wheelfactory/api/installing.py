@@ -248,12 +248,15 @@ def _choose_or_build(
         except NothingFitsError as error:
             if not error.build or not error.wanted or error.wanted in built:
                 raise
-            _build(error.build, settings, progress)
+            build_with(error.build, settings, progress)
             chooser.catalog.add_wheelhouse(settings.out, error.wanted.projects)
             built.append(error.wanted)
 
 
-def _build(keywords: Mapping[str, Any], settings: Settings, progress: OnProgress | None) -> None:
+def build_with(
+    keywords: Mapping[str, Any], settings: Settings, progress: OnProgress | None
+) -> None:
+    """Build what `keywords` say. Of `settings` only the machine's count, and not the matrix."""
     selection = documents.validate(Selection, keywords, "the environment")
     origins = {**settings.origins, **dict.fromkeys(keywords, "command line")}
     changes = {**dict(selection), "requirements": (), "origins": origins}

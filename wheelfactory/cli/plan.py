@@ -34,8 +34,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def print_items(items: list[BuildResult]) -> None:
-    rows = [[item.title, item.status, _detail(item)] for item in items]
-    print_table(["BUILD", "STATUS", "WHEEL"], rows)
+    if any(item.why for item in items):
+        rows = [[item.title, item.status, item.why, _detail(item)] for item in items]
+        print_table(["PACKAGE", "STATUS", "WHY", "WHEEL"], rows)
+    else:
+        rows = [[item.title, item.status, _detail(item)] for item in items]
+        print_table(["BUILD", "STATUS", "WHEEL"], rows)
 
 
 def _detail(item: BuildResult) -> str:

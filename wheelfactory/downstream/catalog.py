@@ -15,6 +15,7 @@ from wheelfactory.errors import InputError
 from wheelfactory.indexes import Index, IndexFile, ranking
 from wheelfactory.spec.provenance import Provenance
 from wheelfactory.spec.target import Framework, Target
+from wheelfactory.wheels import stable_abi
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.statement import read_statement
 
@@ -115,8 +116,10 @@ class Catalog:
         provenance = self.index.provenance(file)
         if not provenance or not file.sha256:
             path = self.download(wheel)
-            file = file._replace(sha256=file.sha256 or files.sha256(path))
-            provenance = read_wheel(path).provenance
+            archive = read_wheel(path)
+            sha256 = file.sha256 or files.sha256(path)
+            file = file._replace(sha256=sha256, stable_abi=stable_abi.is_declared(archive))
+            provenance = archive.provenance
         self._known[file.url] = _described(file, provenance)
         return self._known[file.url]
 
@@ -173,11 +176,12 @@ def _verified(path: Path, cache: Cache) -> Candidate | None:
     statement = read_statement(path, cache)
     if not statement or not statement.passed:
         return None
-    provenance = read_wheel(path).provenance
-    if not provenance or provenance.source.dirty:
+    archive = read_wheel(path)
+    if not archive.provenance or archive.provenance.source.dirty:
         return None
     file = IndexFile(path.name, path.resolve().as_uri(), statement.sha256)
-    return _described(file, provenance, path)
+    file = file._replace(stable_abi=stable_abi.is_declared(archive))
+    return _described(file, archive.provenance, path)
 
 
 def _described(

@@ -15,7 +15,7 @@ from packaging.version import Version
 from wheelfactory.downstream import conflicts
 from wheelfactory.downstream.catalog import Candidate, Catalog
 from wheelfactory.downstream.environment import Environment
-from wheelfactory.downstream.fit import fits, misfits
+from wheelfactory.downstream.fit import fits, later_allowed, misfits
 from wheelfactory.downstream.wanted import WantedPackage
 from wheelfactory.environments.packages import framework_requirement
 from wheelfactory.errors import InputError, WheelfactoryError
@@ -80,8 +80,7 @@ class Chooser:
         """Wheels that fit the environment and each other. The first settles what was left open."""
         if not wanted:
             return []
-        # A package that limits the versions of others is chosen before them.
-        first, *rest = sorted(wanted, key=lambda each: not self._has_pairings(each))
+        first, *rest = sorted(wanted, key=self._turn)
         failure = None
         tried = set()
         for wheel in self.fitting(first, environment):
@@ -108,6 +107,24 @@ class Chooser:
                 key=lambda w: ranking.tie_break(w.file, environment.frameworks), reverse=True
             )
             yield from (wheel for wheel in known if fits(wheel, wanted, environment))
+        if not wheels:
+            yield from self._fitting_if_stable(wanted, environment)
+
+    def _fitting_if_stable(
+        self, wanted: WantedPackage, environment: Environment
+    ) -> Iterator[Candidate]:
+        """A label does not tell that a wheel serves later torches, so the likeliest is opened."""
+        hopeful = [
+            wheel
+            for wheel in self._listed(wanted)
+            if not wheel.file.target_fields
+            and fits(Candidate(wheel.file._replace(stable_abi=True)), wanted, environment)
+        ]
+        best = max(hopeful, key=self._ranking(wanted, environment), default=None)
+        if best and not self.catalog.refusal(best):
+            known = self.catalog.with_provenance(best)
+            if fits(known, wanted, environment):
+                yield known
 
     def refuse_guessing(self, wanted: Sequence[WantedPackage], environment: Environment) -> None:
         """An empty environment does not say which CUDA or which framework the user has in mind."""
@@ -124,8 +141,10 @@ class Chooser:
                     "Install the framework first, or give --cuda and --torch or --jax.",
                 )
 
-    def _has_pairings(self, wanted: WantedPackage) -> bool:
-        return any(recipe.pairings for recipe in self.recipes if recipe.name == wanted.name)
+    def _turn(self, wanted: WantedPackage) -> tuple[bool, bool]:
+        """First a package that limits the versions of others, last one that serves any torch."""
+        limits_others = any(each.pairings for each in self.recipes if each.name == wanted.name)
+        return not limits_others, any(wheel.file.stable_abi for wheel in self._listed(wanted))
 
     def _listed(self, wanted: WantedPackage) -> list[Candidate]:
         return [wheel for name in wanted.projects for wheel in self.catalog.wheels(name)]
@@ -208,7 +227,14 @@ def _left_open(wheel: Candidate, environment: Environment) -> str:
 
 
 def _brought_by(wheel: Candidate, environment: Environment) -> tuple[Framework, ...]:
-    return tuple(each for each in wheel.frameworks if not environment.target.framework(each.name))
+    brought = []
+    for each in wheel.frameworks:
+        if environment.target.framework(each.name):
+            continue
+        if wheel.file.stable_abi and not environment.allowed(each).contains(each.version):
+            each = later_allowed(each, environment) or each
+        brought.append(each)
+    return tuple(brought)
 
 
 def with_installed(environment: Environment, wheel: Candidate) -> Environment:

@@ -11,6 +11,7 @@ from wheelfactory.downstream.catalog import Candidate
 from wheelfactory.downstream.environment import Environment
 from wheelfactory.downstream.wanted import WantedPackage
 from wheelfactory.spec.target import Framework, Target
+from wheelfactory.wheels import stable_abi
 from wheelfactory.wheels.manylinux import glibc_of_tag
 
 
@@ -126,7 +127,12 @@ def _cuda(wheel: Candidate, environment: Environment) -> Iterator[str]:
 
 def _framework(built_for: Framework, wheel: Candidate, environment: Environment) -> Iterator[str]:
     title = f"{built_for.name} {built_for.version}"
+    is_stable = wheel.file.stable_abi and built_for.name == "torch"
+    if is_stable:
+        title += " or later"
     if present := environment.target.framework(built_for.name):
+        if is_stable and stable_abi.serves(built_for, present):
+            return
         if not _same_interface(built_for, present, exact=bool(wheel.target)):
             yield f"it is for {title}, not {present.version}"
     elif not environment.may_add_framework:
@@ -134,9 +140,21 @@ def _framework(built_for: Framework, wheel: Candidate, environment: Environment)
     elif built_for.is_vendor_build:
         yield f"it needs the image that holds {title}"
     elif allowed := environment.allowed(built_for):
+        if is_stable and later_allowed(built_for, environment):
+            return
         named = [each.version.removesuffix(".*") for each in allowed]
         if not any(allowed.contains(each) for each in _equivalents(built_for, named)):
             yield f"it is for {title}, not {allowed}"
+
+
+def later_allowed(built_for: Framework, environment: Environment) -> Framework | None:
+    """A version that the limits name and allow, and that a stable-ABI wheel serves."""
+    allowed = environment.allowed(built_for)
+    for version in sorted(each.version.removesuffix(".*") for each in allowed):
+        named = Framework(name=built_for.name, version=version)
+        if allowed.contains(version) and stable_abi.serves(built_for, named):
+            return named
+    return None
 
 
 def _equivalents(built_for: Framework, named: list[str]) -> Iterator[str]:

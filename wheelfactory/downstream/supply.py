@@ -165,10 +165,10 @@ class ProjectPins:
             hashes = [f"--hash=sha256:{each.sha256}" for each in row.package.wheels if each.sha256]
             return [row.package.requirement, *hashes]
         url = row.file.url
-        url = self._published.with_login(url) if _is_published(row) else self._with_variables(url)
+        url = self._published.with_login(url) if _is_published(row) else self.with_variables(url)
         return [f"{row.package.name} @ {url}", f"--hash=sha256:{row.file.sha256}"]
 
-    def _with_variables(self, url: str) -> str:
+    def with_variables(self, url: str) -> str:
         """With the `${VARIABLE}` login that the project's own files give that host."""
         project = self.supplier.project
         texts = [line.text for line in (*project.options, *project.requirements)]

@@ -1,0 +1,170 @@
+"""A whole project: planned, built in order, pinned, and installed by stock pip and uv."""
+
+import json
+import shutil
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from tests.conftest import DOWNLOADS
+from tests.support.downstream import PYTHON, installed, make_venv, public_only, sh, web_server
+from tests.support.git import head, make_repo, write_files
+from tests.support.packages import source_files, toy_index
+from wheelfactory import api
+from wheelfactory.downstream.choose import NothingFitsError
+
+pytestmark = pytest.mark.slow
+
+PYPROJECT = """
+[project]
+name = "app"
+version = "1"
+requires-python = "=={python}.*"
+dependencies = ["plain", "ext", "base==1.0", "fork"]
+[tool.uv.sources]
+fork = {{ git = "{repo}" }}
+"""
+CHECK = "import plain, fork, base, ext; print(ext.BUILT_WITH['base'], fork.WHOSE)"
+
+
+def statuses(results):
+    return {each.title.split()[0].partition("==")[0]: each.status for each in results}
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    """`plain` has a wheel, and needs `base`, an sdist. `ext` is built against `base`.
+
+    `fork` is in git, and the public index has a stranger's package of that name.
+    """
+    root = tmp_path_factory.mktemp("world")
+    (root / "cache").mkdir()
+    DOWNLOADS.mkdir(parents=True, exist_ok=True)
+    (root / "cache/toolchains").symlink_to(DOWNLOADS)
+    with (
+        toy_index(root / "public") as public,
+        web_server(root / "index") as (url, _),
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        for name, value in public_only(public.url).items():
+            patch.setenv(name, value)
+        patch.chdir(root)
+        patch.delenv("VIRTUAL_ENV", raising=False)
+        public.add_build_tools()
+        public.wheel("plain", requires=["base"])
+        public.wheel("fork", "9.0")
+        public.sdist("base")
+        public.sdist("base", "2.0")
+        public.sdist("ext", built_with=["base"], needs=["base"])
+        repo = make_repo(root / "fork", source_files("fork", code="WHOSE = 'ours'"))
+        text = PYPROJECT.format(python=PYTHON, repo=repo.as_uri())
+        write_files(root, {"app/pyproject.toml": text})
+        sh("uv", "lock", cwd=root / "app")
+
+        common = {"cache_dir": root / "cache", "builder": "local"}
+        project = {**common, "requirements": root / "app/uv.lock", "python": PYTHON}
+        with pytest.raises(NothingFitsError) as missing:
+            api.pin(**project)
+        results = api.build(**project)
+        assert not [each.reason for each in results if each.exit_code]
+        api.publish(*(each.wheel for each in results if each.wheel), cache_dir=root / "cache")
+        shutil.rmtree(root / "wheelhouse")
+        yield SimpleNamespace(**locals())
+
+
+def test_what_has_no_wheel_is_built_in_order_and_only_once(world, cli):
+    assert "wheelfactory build -r" in world.missing.value.fix
+    assert list(statuses(world.results).items()) == [
+        ("plain", "public"),
+        *((name, "built") for name in ("base", "ext", "fork")),
+    ]
+    words = ["-r", "app/uv.lock", "--python", PYTHON, "--cache-dir", "cache", "--builder=local"]
+    asked = len(world.public.asked)
+    rows = json.loads(cli("build", *words, "--json", cwd=world.root).stdout)["builds"]
+    assert len(world.public.asked) == asked
+    assert [(row["status"], row["why"]) for row in rows] == [
+        ("public", "the default index has plain-1.0-py3-none-any.whl"),
+        *[("on index", "the default index has no wheel that fits")] * 2,
+        ("on index", f"from git, at {head(world.repo)[:12]}"),
+    ]
+
+
+def test_every_kind_of_file_gives_the_same_wheels(world):
+    app = world.root / "app"
+    sh("uv", "export", "--frozen", "--no-emit-project", "-o", "pylock.toml", cwd=app)
+    sh("uv", "export", "--frozen", "--no-emit-project", "-o", "requirements.txt", cwd=app)
+    expected = sorted(each.wheel.name for each in world.results if each.wheel)
+    for name in ("pylock.toml", "requirements.txt", "pyproject.toml"):
+        results = api.plan(**{**world.project, "requirements": app / name})
+        assert sorted(str(each.wheel) for each in results if each.build) == expected, name
+
+
+@pytest.mark.parametrize("kind", ["requirements", "pylock", "uv"])
+def test_stock_installers_take_the_pins_and_compile_nothing(world, tmp_path, kind):
+    text = api.pin(format=kind, to=world.url, **world.project).text
+    venv = make_venv(tmp_path / ".venv")
+    asked = len(world.public.asked)
+    if kind == "uv":
+        head = f'[project]\nname = "app"\nversion = "1"\nrequires-python = "=={PYTHON}.*"\n'
+        write_files(tmp_path, {"pyproject.toml": text.replace("[project]\n", head)})
+        sh("uv", "sync", "--no-build", cwd=tmp_path)
+    elif kind == "pylock":
+        write_files(tmp_path, {"pylock.toml": text})
+        sh("uv", "pip", "sync", "--no-build", "--require-hashes", "pylock.toml", cwd=tmp_path)
+    else:
+        write_files(tmp_path, {"pins.txt": text})
+        pip = [sys.executable, "-m", "pip", "--python", venv, "install", "--no-cache-dir"]
+        sh(*pip, "--only-binary", ":all:", "--require-hashes", "-r", "pins.txt", cwd=tmp_path)
+    assert sh(venv / "bin/python", "-c", CHECK).stdout == "1.0 ours\n"
+    assert not [path for path in world.public.asked[asked:] if path.endswith(".tar.gz")]
+
+
+def test_install_takes_the_set_and_trust_applies(world, tmp_path):
+    venv = make_venv(tmp_path / "venv")
+    keywords = {**world.common, "requirements": "app/uv.lock", "match": venv, "to": world.url}
+    key = tmp_path / "key.pem"
+    sh("openssl", "genpkey", "-algorithm", "ed25519", "-out", key)
+    trusted = tmp_path / "key.pub"
+    sh("openssl", "pkey", "-in", key, "-pubout", "-out", trusted)
+    with pytest.raises(NothingFitsError, match="sign"):
+        api.install(**keywords, trust=trusted)
+    assert statuses(api.plan(**world.project, trust=trusted))["base"] == "to build"
+    assert not installed(venv)
+    wheels = api.install(**keywords).wheels
+    assert installed(venv) == {each.name: each.version for each in wheels}
+    assert sh(venv / "bin/python", "-c", CHECK).stdout == "1.0 ours\n"
+
+
+def test_one_changed_line_rebuilds_it_and_what_was_built_against_it(world, tmp_path):
+    text = (world.root / "app/pyproject.toml").read_text()
+    write_files(tmp_path, {"pyproject.toml": text.replace("base==1.0", "base==2.0")})
+    sh("uv", "lock", cwd=tmp_path)
+    project = {**world.project, "requirements": tmp_path / "uv.lock"}
+    assert statuses(api.plan(**project)) == {
+        "plain": "public",
+        "base": "to build",
+        "ext": "to build",
+        "fork": "on index",
+    }
+    with pytest.raises(NothingFitsError, match=r"(?s)base 2\.0.*ext 1\.0.*against other versions"):
+        api.pin(**project)
+
+
+def test_code_runs_only_in_the_sandbox_and_a_failure_skips_only_dependants(world, tmp_path):
+    ran = tmp_path / "ran"
+    prelude = f"import os; os.system('touch {ran}')"
+    world.public.sdist("shy", needs=["plain"], static=False, prelude=prelude)
+    # As a setup.py that needs the network does, it tells no metadata.
+    world.public.sdist("broken", static=False, prelude="raise OSError", recorded=["base<2"])
+    world.public.sdist("above", needs=["broken"])
+    write_files(tmp_path, {"r.txt": "shy\nabove\n"})
+    results = api.build(**{**world.project, "requirements": tmp_path / "r.txt"}, out=tmp_path)
+    assert statuses(results) == {
+        "plain": "public",
+        "base": "on index",
+        "broken": "failed",
+        "above": "skipped",
+        "shy": "built",
+    }
+    assert not ran.exists()

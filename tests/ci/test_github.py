@@ -22,6 +22,11 @@ python = ["3.10"]
 platform = ["linux/arm64"]
 patch = ["fix.patch"]
 env = {}
+
+[[runner]]
+packages = ["Toy"]
+platform = "linux/amd64"
+runs-on = ["self-hosted", "big"]
 """
 
 
@@ -50,7 +55,7 @@ def test_the_jobs_build_exactly_the_plan_though_the_branch_moves(cli, tmp_path, 
     (tmp_path / "wheelfactory.toml").write_text(MATRIX)
     wanted, matrix = planned(cli), jobs(cli)
     assert [(job["name"], job["runner"]) for job in matrix] == [
-        ("toy cu130 x86_64 size=small", "ubuntu-latest"),
+        ("toy cu130 x86_64 size=small", ["self-hosted", "big"]),
         ("plain cu130 x86_64", "ubuntu-latest"),
         ("toy cu130 aarch64 size=small", "ubuntu-24.04-arm"),
     ]

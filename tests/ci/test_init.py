@@ -1,18 +1,18 @@
 import json
-import os
-import subprocess
 
 import pytest
 import yaml
 
 from tests.support.git import write_files
 from tests.support.sources import snapshot
-from wheelfactory.environments import conda
+from wheelfactory.errors import InputError
 from wheelfactory.scaffold import workflow
+from wheelfactory.scaffold.plan import InitOptions, scaffold
 from wheelfactory.spec.manifest import load_manifest
-from wheelfactory.spec.settings import load_settings
+from wheelfactory.spec.settings import Settings, load_settings
 
 COMMIT = "0" * 39 + "1"
+WORKFLOW = ["--workflow=github", "--index=https://wheels.invalid/"]
 
 
 @pytest.fixture
@@ -59,11 +59,11 @@ def test_artifact_registry_gets_its_table_and_commands(cli, folder):
         (["tyo"], "Did you mean 'toy'"),
         (["--cuda", "new"], "not a CUDA version"),
         (["--index", "https://me:s3cret@host.invalid/"], "holds a login"),
-        (["--workflow", "github", "--requirement", "git+https://s3cret@host.invalid/w"], "a login"),
-        (
-            ["--workflow", "github", "--requirement", "https://h.invalid/${{github.token}}"],
-            "is not",
-        ),
+        ([*WORKFLOW, "--requirement", "git+https://s3cret@host.invalid/w"], "a login"),
+        ([*WORKFLOW, "--requirement", "https://h.invalid/${{github.token}}"], "is not"),
+        ([*WORKFLOW, "--runner", "big' || secrets.X || '"], "not a runner's label"),
+        (["--workflow=github"], "a runner throws away"),
+        (["--workflow=github", "--index=file:///srv/wheels"], "a runner throws away"),
     ],
 )
 def test_bad_flags_write_nothing(cli, folder, words, message):
@@ -72,40 +72,25 @@ def test_bad_flags_write_nothing(cli, folder, words, message):
     assert message in said and "s3cret" not in said and snapshot(folder) == before
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "words", [[], ["--manifest", "--requirement", "git+https://h.invalid/w@v1"]]
-)
-def test_the_workflow_passes_actionlint_and_shellcheck(cli, folder, cache, words):
-    cli("init", "--workflow", "github", *words, cwd=folder)
-    programs = conda.tool("actionlint shellcheck", cache) / "bin"
-    argv = [programs / "actionlint", f"-shellcheck={programs / 'shellcheck'}", workflow.PATH]
-    done = subprocess.run(argv, cwd=folder, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, "")
-    jobs = yaml.safe_load((folder / workflow.PATH).read_text())["jobs"]
-    assert ("bump" in jobs) == bool(words)
-    assert not any("${{" in step.get("run", "") for job in jobs.values() for step in job["steps"])
-    for name in {"build", "bump"} & jobs.keys():
-        assert "permissions" not in jobs[name] and "secrets." not in json.dumps(jobs[name])
-
-
-@pytest.mark.slow
-def test_the_build_step_passes_a_matrixs_words_as_they_are(tmp_path, cache):
-    steps = yaml.safe_load(workflow.workflow_text(None, "main", True))["jobs"]["build"]["steps"]
-    script = next(step["run"] for step in steps if step.get("name") == "Build and verify")
-    (tmp_path / "wheelfactory").write_text('#!/bin/sh\nprintf "%s\\0" "$@"\n')
-    (tmp_path / "wheelfactory").chmod(0o755)
-    words = ["toy", "--arch", "8.0;9.0", "--env", "A=$(touch ran) 'b'\n*", ""]
-    path = f"{tmp_path}:{conda.tool('jq', cache)}/bin:{os.environ['PATH']}"
-    env = {"PATH": path, "ARGS": json.dumps(words, indent=2)}
-    seen = subprocess.check_output(["bash", "-eo", "pipefail", "-c", script], env=env, cwd=tmp_path)
-    assert seen.decode().split("\0")[:-1] == ["build", *words, "--out", "wheelhouse"]
-
-
 def test_the_workflow_installs_from_where_this_copy_came(tmp_path, monkeypatch):
     origin = {"url": "https://me:pw@host.invalid/w.git", "vcs_info": {"commit_id": COMMIT}}
     files = {"METADATA": "Name: wheelfactory\n", "direct_url.json": json.dumps(origin)}
     write_files(tmp_path / "wheelfactory-1.dist-info", files)
     monkeypatch.syspath_prepend(tmp_path)
-    installs = yaml.safe_load(workflow.workflow_text(None, "main", False))["env"]["REQUIREMENT"]
-    assert installs == f"wheelfactory @ git+https://host.invalid/w.git@{COMMIT}"
+    text = workflow.workflow_text(Settings(to="s3://wheels"), None, "main", False)
+    installs = yaml.safe_load(text)["env"]["REQUIREMENT"]
+    assert installs == f"wheelfactory[s3] @ git+https://host.invalid/w.git@{COMMIT}"
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ('to = "./wheels"\n[indexes.a]\nurl = "gs://a"', "throws away"),
+        ('[indexes.a]\nurl = "https://a.invalid/"\nprovenance = "proofs"', "folder proofs"),
+        ('[indexes.a]\nurl = "gs://a"\n[indexes.b]\nurl = "gs://b"', "cannot choose"),
+    ],
+)
+def test_a_workflow_is_refused_for_settings_that_would_lose_wheels(tmp_path, settings, message):
+    (tmp_path / "wheelfactory.toml").write_text(settings)
+    with pytest.raises(InputError, match=message):
+        scaffold(tmp_path, InitOptions({}, workflow=True))

@@ -2,23 +2,27 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from wheelfactory.errors import InputError
 from wheelfactory.planning.plan import Item, in_order
-from wheelfactory.process import redact
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.manifest import Manifest, find_manifest
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.settings import Settings
+from wheelfactory.urls import redact
 
-RUNNERS = {"x86_64": "ubuntu-latest", "aarch64": "ubuntu-24.04-arm"}
+DEFAULT_RUNNERS = {"x86_64": "ubuntu-latest", "aarch64": "ubuntu-24.04-arm"}
 MAX_JOBS = 256
+
+Flags = dict[str, object]
+"""By a flag's name, its value: True for a switch, a list to repeat it, a false value to omit it."""
 
 
 def matrix(items: list[Item], settings: Settings, config: Path | None = None) -> dict[str, Any]:
+    """For each job its `name`, its `runner`, and the `args` that follow `wheelfactory build`."""
     families: dict[tuple[str, str], list[tuple[Request, Build]]] = {}
     for item in in_order(items):
         assert item.build
@@ -28,19 +32,20 @@ def matrix(items: list[Item], settings: Settings, config: Path | None = None) ->
             f"the matrix has {len(families)} jobs, and GitHub runs at most {MAX_JOBS}",
             "Plan a few packages at a time, or build on a cluster with --ray.",
         )
-    manifest, seen = find_manifest(settings.manifest, settings.project), Counter[str]()
+    manifest = find_manifest(settings.manifest, settings.project)
+    seen = Counter[str]()
     jobs = []
     for members in families.values():
         request, build = members[0]
-        seen[name := _name(build)] += 1
+        name = _name(build)
+        seen[name] += 1
+        if seen[name] > 1:
+            name += f" ({seen[name]})"
         pythons = [each.target.python for _, each in members]
-        jobs.append(
-            {
-                "name": name if seen[name] == 1 else f"{name} ({seen[name]})",
-                "args": [*_words(request, build, pythons, manifest), *_flag("config", config)],
-                "runner": RUNNERS[build.target.machine],
-            }
-        )
+        flags = _flags(request, build, pythons, manifest) | {"config": config}
+        # With --no-matrix, these alone say what to build: no [[include]] or [[exclude]] interferes.
+        args = [redact(request.package), "--no-matrix", *_words(flags)]
+        jobs.append({"name": name, "args": args, "runner": _runner(build, settings)})
     return {"include": jobs}
 
 
@@ -52,39 +57,51 @@ def _name(build: Build) -> str:
     return redact(" ".join(words))
 
 
-def _words(
+def _runner(build: Build, settings: Settings) -> str | list[str]:
+    """The labels of the first `[[runner]]` table that takes this build."""
+    names = [build.recipe.name, *build.recipe.aliases, build.distribution]
+    for rule in settings.runner:
+        if rule.takes(names, build.target.machine):
+            return rule.runs_on[0] if len(rule.runs_on) == 1 else list(rule.runs_on)
+    return DEFAULT_RUNNERS[build.target.machine]
+
+
+def _flags(
     request: Request, build: Build, pythons: Sequence[str], manifest: Manifest | None
-) -> Iterator[str]:
-    """With --no-matrix, these alone say what to build: no [[include]] or [[exclude]] interferes."""
+) -> Flags:
     settings, provenance = request.settings, build.provenance
-    yield from (redact(request.package), "--no-matrix")
-    values = {
-        **_source(settings, build, manifest),
-        "source": settings.source and redact(settings.source),
-        "python": ",".join(pythons),
-        **_target(request, build),
-        "framework": provenance.variant,
-        "revision": settings.revision,
-        "debug-info": settings.debug_info,
-        "toolchain": settings.toolchain != "conda" and settings.toolchain,
-    }
-    for key in ("mode", "manifest", "label", "builder", "dirty"):
-        values[key] = _given(settings, key) and getattr(settings, key)
-    for name, value in values.items():
-        yield from _flag(name, value)
-    yield from _each("patch", (_patch(spec, settings) for spec in settings.patch))
-    yield from _each("option", map("=".join, provenance.options.items()))
-    yield from _each("env", map("=".join, provenance.env.items()))
-    yield from _each("constraints", settings.constraints * _given(settings, "constraints"))
+    flags = _source_flags(settings, build, manifest)
+    flags["source"] = settings.source and redact(settings.source)
+    flags["python"] = ",".join(pythons)
+    flags |= _target_flags(request, build)
+    flags["framework"] = provenance.variant
+    flags["revision"] = settings.revision
+    flags["debug-info"] = settings.debug_info
+    if settings.toolchain != "conda":
+        flags["toolchain"] = settings.toolchain
+    for key in ("mode", "manifest", "label", "builder", "dirty", "plain"):
+        if _job_would_lack(settings, key):
+            flags[key] = getattr(settings, key)
+    flags["patch"] = [_patch(spec, settings) for spec in settings.patch]
+    flags["option"] = [f"{name}={value}" for name, value in provenance.options.items()]
+    flags["env"] = [f"{name}={value}" for name, value in provenance.env.items()]
+    flags["with"] = list(settings.with_)
+    flags["conda"] = list(settings.conda)
+    if _job_would_lack(settings, "constraints"):
+        flags["constraints"] = list(settings.constraints)
+    return flags
 
 
-def _source(settings: Settings, build: Build, manifest: Manifest | None) -> dict[str, object]:
+def _source_flags(settings: Settings, build: Build, manifest: Manifest | None) -> Flags:
     """Fix what floats, except where a flag would set aside a manifest's entry and its patches."""
     source, recipe = build.provenance.source, build.recipe
-    by_flag = settings.githash or settings.ref or settings.version or settings.source
-    entry = manifest.source(recipe.name, *recipe.aliases) if manifest and not by_flag else None
-    if entry and (entry.patches or entry.live_patches or entry.upstream or entry.sdist):
-        return {}
+    chosen_by_flag = settings.githash or settings.ref or settings.version or settings.source
+    if manifest and not chosen_by_flag:
+        entry = manifest.source(recipe.name, *recipe.aliases)
+        if entry and settings.mode == "pinned":
+            return {}
+        if entry and (entry.patches or entry.live_patches or entry.upstream or entry.sdist):
+            return {}
     if settings.version:
         return {"version": settings.version}
     if source.kind == "sdist" and source.location == build.config.sdist:
@@ -92,14 +109,15 @@ def _source(settings: Settings, build: Build, manifest: Manifest | None) -> dict
     return {"githash": None if source.dirty else source.commit}
 
 
-def _target(request: Request, build: Build) -> dict[str, object]:
+def _target_flags(request: Request, build: Build) -> Flags:
     """As resolved, since a runner has another active environment. An image speaks for itself."""
     settings, target = request.settings, build.target
     versions: dict[str, str | None] = {each.name: each.version for each in target.frameworks}
     if build.provenance.builder.supplies_framework:
         versions = {"torch": request.torch, "jax": request.jax}
     return {
-        **{name: versions.get(name) for name in ("torch", "jax")},
+        "torch": versions.get("torch"),
+        "jax": versions.get("jax"),
         "cuda": target.cuda,
         "arch": ",".join(target.archs),
         "platform": target.machine,
@@ -116,17 +134,18 @@ def _patch(spec: str, settings: Settings) -> str:
     return os.path.relpath(path) if beside else redact(spec)
 
 
-def _given(settings: Settings, key: str) -> bool:
-    """Whether a job would lack the setting, since wheelfactory.toml is not where it came from."""
+def _job_would_lack(settings: Settings, key: str) -> bool:
+    """A job reads wheelfactory.toml too, but has neither this run's flags nor its variables."""
     return settings.origins.get(key, "").startswith(("command line", "WHEELFACTORY_"))
 
 
-def _flag(name: str, value: object) -> list[str]:
-    if not value:
-        return []
-    return [f"--{name}"] if value is True else [f"--{name}", str(value)]
-
-
-def _each(name: str, values: Iterable[object]) -> Iterator[str]:
-    for value in values:
-        yield from _flag(name, value)
+def _words(flags: Flags) -> list[str]:
+    words = []
+    for name, given in flags.items():
+        values = given if isinstance(given, list) else [given]
+        for value in values:
+            if value is True:
+                words.append(f"--{name}")
+            elif value:
+                words += [f"--{name}", str(value)]
+    return words

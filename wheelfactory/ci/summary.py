@@ -4,8 +4,9 @@ import contextlib
 import json
 import os
 import re
+import textwrap
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,13 @@ from wheelfactory.ci.badge import badge
 from wheelfactory.errors import WheelfactoryError
 from wheelfactory.planning.plan import Item
 from wheelfactory.planning.source import find_package
-from wheelfactory.process import redact
 from wheelfactory.spec.settings import Settings
+from wheelfactory.urls import redact
 
 RUN_VARIABLES = ("GITHUB_RUN_ID", "CI_PIPELINE_ID", "BUILDKITE_BUILD_ID", "BUILD_ID")
 GOOD = ("built", "in wheelhouse", "on index", "skipped")
+COLUMNS = ("Build", "Status", "Wheel", "Seconds", "Cache hits", "Misses")
+CODE_INDENT = "    "  # Nothing in an indented block is read as Markdown.
 
 
 def ci_run_id() -> str | None:
@@ -58,18 +61,21 @@ class Summary:
             files.write(out / "badges" / f"{name}.svg", badge(name, passing))
 
     def to_json(self) -> dict[str, Any]:
-        good = all(item.status in GOOD for item in self.items)
-        return {
+        all_built = all(item.status in GOOD for item in self.items)
+        all_published = not self.published or self.published["ok"]
+        document = {
             "format": 1,
-            "ok": good and not self._error and (not self.published or self.published["ok"]),
+            "ok": all_built and all_published and not self._error,
             "error": self._error,
             "ci_run": ci_run_id(),
             "wheelfactory": __version__,
             "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self._started)),
             "seconds": round(time.time() - self._started, 1),
-            "builds": [json.loads(redact(json.dumps(i.to_json(), indent=0))) for i in self.items],
-            **({"published": self.published} if self.published else {}),
+            "builds": [_without_logins(item.to_json()) for item in self.items],
         }
+        if self.published:
+            document["published"] = self.published
+        return document
 
     def _finish(self) -> None:
         self.write()
@@ -79,19 +85,31 @@ class Summary:
 
     def _packages(self) -> dict[str, bool]:
         """Whether each package has all its wheels. Without a plan, none of them has."""
-        settings = self._settings
-        if not self.items:
-            extras = settings.include * (settings.origins.get("packages") != "command line")
-            words = [word for each in (settings, *extras) for word in each.packages]
-            return {name: False for word in words if (name := _badge_name(word, settings))}
-        verdicts: dict[str, bool] = {}
-        names = {
-            word: _badge_name(word, settings) for word in {i.request.package for i in self.items}
-        }
+        outcomes: dict[str, list[bool]] = {}
         for item in self.items:
-            if item.status != "skipped" and (name := names[item.request.package]):
-                verdicts[name] = verdicts.get(name, True) and item.status in GOOD
+            if item.status != "skipped":
+                outcomes.setdefault(item.request.package, []).append(item.status in GOOD)
+        if not self.items:
+            outcomes = {word: [False] for word in _packages_asked_for(self._settings)}
+
+        verdicts: dict[str, bool] = {}
+        for word, passed in outcomes.items():
+            if name := _badge_name(word, self._settings):
+                verdicts[name] = verdicts.get(name, True) and all(passed)
         return verdicts
+
+
+def _packages_asked_for(settings: Settings) -> list[str]:
+    words = list(settings.packages)
+    if settings.origins.get("packages") != "command line":
+        for selection in settings.include:
+            words += selection.packages
+    return words
+
+
+def _without_logins(row: dict[str, Any]) -> Any:
+    """With a line for each value, so that no match runs from one value into the next."""
+    return json.loads(redact(json.dumps(row, indent=0)))
 
 
 def _badge_name(word: str, settings: Settings) -> str:
@@ -106,32 +124,41 @@ def _badge_name(word: str, settings: Settings) -> str:
 
 
 def markdown(document: dict[str, Any]) -> str:
+    """summary.md, from the content of summary.json."""
     run = f", CI run {_text(document['ci_run'])}" if document["ci_run"] else ""
     lines = [f"## wheelfactory: {'passed' if document['ok'] else 'failed'}", ""]
     lines += [f"Started {document['started']}, {document['seconds']:.0f} s{run}.", ""]
     if document["builds"]:
-        lines += ["| Build | Status | Wheel | Seconds | Cache hits | Misses |", "| --- " * 6 + "|"]
+        lines += [_cells(COLUMNS), _cells(["---"] * len(COLUMNS))]
         lines += [*map(_row, document["builds"]), ""]
-    problems = {
-        row["title"]: row["reason"] for row in document["builds"] if row["status"] == "failed"
-    }
+
+    problems = {"The run": document["error"]}
+    for build in document["builds"]:
+        if build["status"] == "failed":
+            problems[build["title"]] = build["reason"]
     for wheel in document.get("published", {}).get("wheels", ()):
         lines.append(f"- {_text(wheel['status'])}: {_text(wheel['filename'])}")
         problems[wheel["filename"]] = wheel["error"]
-    for title, text in {"The run": document["error"], **problems}.items():
-        if text:  # Indented, so that nothing in it is read as Markdown.
-            lines += ["", f"### {_text(title)}", "", *(f"    {each}" for each in text.splitlines())]
+    for title, text in problems.items():
+        if text:
+            lines += ["", f"### {_text(title)}", "", textwrap.indent(text, CODE_INDENT)]
     return "\n".join(lines).rstrip() + "\n\n"
 
 
 def _row(build: dict[str, Any]) -> str:
-    counts, status = build["compiler_cache"] or {}, build["status"]
+    counts = build["compiler_cache"] or {}
+    status = "not built" if build["status"] == "to build" else build["status"]
     detail = Path(build["wheel"]).name if build["wheel"] else build["reason"].partition("\n")[0]
-    cells = [build["title"], "not built" if status == "to build" else status, detail]
-    cells += [round(build["seconds"]) or "", counts.get("hits", ""), counts.get("misses", "")]
-    return f"| {' | '.join(map(_text, cells))} |"
+    seconds = round(build["seconds"]) or ""
+    hits, misses = counts.get("hits", ""), counts.get("misses", "")
+    return _cells([build["title"], status, detail, seconds, hits, misses])
+
+
+def _cells(values: Sequence[object]) -> str:
+    return f"| {' | '.join(map(_text, values))} |"
 
 
 def _text(value: object) -> str:
+    """On one line, with Markdown's signs escaped. An underscore inside a word means nothing."""
     plain = " ".join(str(value).split())
     return re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", plain)

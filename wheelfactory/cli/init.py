@@ -1,9 +1,13 @@
 """wheelfactory init"""
 
 import argparse
+import logging
 from pathlib import Path
 
-from wheelfactory.cli.common import say
+from wheelfactory.scaffold.plan import InitOptions, scaffold
+from wheelfactory.scaffold.project import write_new
+
+log = logging.getLogger(__name__)
 
 KEYS = {
     "python": "such as 3.11,3.12",
@@ -13,6 +17,7 @@ KEYS = {
     "arch": "such as 80,90",
     "base_image": "the image to build in",
     "mode": "pinned, stable or nightly",
+    "sign": "the key that signs what is published, such as a KMS key's URI",
 }
 
 
@@ -39,21 +44,33 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--requirement", help="what it installs; default: where this copy of wheelfactory came from"
     )
     add("--branch", default="main", help="the branch that publishes; default: main")
+    add(
+        "--runner", metavar="LABELS", help="the machine that builds; default: GitHub's standard one"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory.scaffold.plan import Wishes, scaffold
-    from wheelfactory.scaffold.project import write_new
-
-    values = {key: value for key in ("packages", *KEYS) if (value := getattr(args, key))}
-    others = {key: getattr(args, key) for key in Wishes.__dataclass_fields__ if key != "values"}
-    made = scaffold(Path(), Wishes(values, **others), say)
+    values = {key: getattr(args, key) for key in ("packages", *KEYS) if getattr(args, key)}
+    if args.runner:
+        values["runner"] = [{"runs-on": args.runner}]
+    options = InitOptions(
+        values,
+        index=args.index,
+        public=args.public,
+        uploader=args.uploader,
+        manifest=args.manifest,
+        toolbox=args.toolbox,
+        workflow=bool(args.workflow),
+        requirement=args.requirement,
+        branch=args.branch,
+    )
+    made = scaffold(Path(), options)
     write_new(made.contents)
     for path in made.contents:
-        say(f"wrote {path}")
-    for note in made.notes:
-        say(f"next: {note}")
+        log.info("wrote %s", path)
+    for step in made.next_steps:
+        log.info("next: %s", step)
     if made.commands:
-        say("next: create the index with these commands")
+        log.info("next: create the index with these commands")
         print("\n".join(made.commands))
     return 0

@@ -36,12 +36,14 @@ def settings_text(values: Mapping[str, Any], index_table: str) -> str:
     """The matrix, in its normal spelling. A key that was not given is there as a comment."""
     settings = documents.validate(Settings, values, "the command line")
     lines = ["# `wheelfactory build` builds every combination of these lists.", "format = 1"]
-    for key in dict.fromkeys([*EXAMPLES, *values]):
-        if key in values:
-            value = getattr(settings, key)
-            lines.append(_line(key, list(value) if isinstance(value, tuple) else value))
+    given = settings.model_dump(mode="json", include=set(values) - {"runner"}, by_alias=False)
+    for key in dict.fromkeys([*EXAMPLES, *given]):
+        if key in given:
+            lines.append(_line(key, given[key]))
         else:
             lines.append(f"# {_line(key, EXAMPLES[key])}")
+    for rule in settings.runner:
+        lines += ["", "[[runner]]", _line("runs_on", list(rule.runs_on))]
     return "\n".join([*lines, "", index_table])
 
 
@@ -60,6 +62,7 @@ def index_setup(place: str | None, public: bool, uploader: str | None) -> tuple[
 
 
 def without_login(url: str, fix: str) -> str:
+    """The URL as it is. One with a login is refused, since these files get committed."""
     if is_url(url) and locate(url) != url.strip().removeprefix("git+"):
         raise InputError(f"the URL {locate(url)} holds a login, which would be committed", fix)
     return url
@@ -80,7 +83,9 @@ def package_entries(words: Sequence[str], project: Path) -> dict[str, dict[str, 
 
 
 def manifest_text(entries: Mapping[str, Mapping[str, str]]) -> str:
-    return MANIFEST_HEAD + ("\n" + tomlkit.dumps({"sources": entries}) if entries else "")
+    if not entries:
+        return MANIFEST_HEAD
+    return MANIFEST_HEAD + "\n" + tomlkit.dumps({"sources": entries})
 
 
 def write_new(contents: Mapping[Path, str]) -> None:

@@ -1,10 +1,12 @@
 """A `[[runner]]` table of wheelfactory.toml: which CI machine builds which wheels."""
 
+import re
 from typing import Annotated
 
 from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, Field
 
+from wheelfactory.errors import InputError
 from wheelfactory.spec.documents import Model, Words
 from wheelfactory.spec.target import parse_machine
 
@@ -13,8 +15,16 @@ def _machines(words: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(map(parse_machine, words))
 
 
+def _labels(words: tuple[str, ...]) -> tuple[str, ...]:
+    """They are written into a workflow, where a quote or a brace would start an expression."""
+    for word in words:
+        if not re.fullmatch(r"\w[\w .:/=+-]*", word, re.ASCII):
+            raise InputError(f"{word!r} is not a runner's label", "Write it like ubuntu-24.04.")
+    return words
+
+
 class Runner(Model):
-    runs_on: Annotated[Words, Field(min_length=1)]  # The labels that the machine must have.
+    runs_on: Annotated[Words, Field(min_length=1), AfterValidator(_labels)]  # It must have all.
     packages: Words = ()  # Empty: any.
     platform: Annotated[Words, AfterValidator(_machines)] = ()
 

@@ -1,0 +1,186 @@
+"""The workflow that `init` writes: checked by linters, and run against a registry on loopback."""
+
+import json
+import os
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from tests.ci.actions import Hub
+from tests.support.downstream import PYTHON, sh
+from tests.support.git import commit, git, head, make_repo, write_files
+from tests.support.index_servers import PASSWORD, USER, pypiserver
+from tests.support.keys import key_pair
+from wheelfactory import files
+from wheelfactory.environments import conda
+from wheelfactory.scaffold import workflow
+from wheelfactory.spec import documents
+from wheelfactory.spec.settings import Settings
+
+REGISTRY = "projects/acme/locations/us-central1/repositories/wheels"
+PROJECTS = {
+    "registry": ({"to": "https://wheels.invalid/", "runner": [{"runs-on": "a,b"}]}, True),
+    "google": ({"to": REGISTRY, "sign": "gcpkms://projects/p/cryptoKeyVersions/1"}, True),
+    "aws": ({"to": "s3://wheels", "mode": "nightly"}, True),
+    "public": ({"indexes": {"a": {"url": "https://wheels.invalid/", "public": True}}}, False),
+}
+TOY = {
+    "setup.py": "import setuptools\n"
+    "setuptools.setup(name='toy', version='1.0', "
+    "ext_modules=[setuptools.Extension('toy', ['toy.c'])])\n",
+    "toy.c": "#include <Python.h>\n"
+    'static PyModuleDef module = {PyModuleDef_HEAD_INIT, "toy", 0, -1};\n'
+    "PyMODINIT_FUNC PyInit_toy(void) { return PyModule_Create(&module); }\n",
+}
+
+
+def text_for(name):
+    values, has_manifest = PROJECTS[name]
+    settings = documents.validate(Settings, values, name)
+    return workflow.workflow_text(settings, None, "main", has_manifest)
+
+
+def jobs_for(name):
+    return yaml.safe_load(text_for(name))["jobs"]
+
+
+def run_step(job, title, folder, cache, env=None, programs=None):
+    """Run one step, with shell scripts in place of the programs named."""
+    [script] = [
+        step["run"] for step in jobs_for("registry")[job]["steps"] if step.get("name") == title
+    ]
+    for name, text in (programs or {}).items():
+        write_files(folder / "bin", {name: f"#!/bin/sh\n{text}\n"})
+        (folder / "bin" / name).chmod(0o755)
+    path = f"{folder}/bin:{conda.tool('jq', cache)}/bin:{os.environ['PATH']}"
+    return subprocess.run(
+        ["bash", "-eo", "pipefail", "-c", script],
+        env={**os.environ, "PATH": path, "RUNNER_TEMP": str(folder), **(env or {})},
+        cwd=folder,
+        capture_output=True,
+        text=True,
+    )
+
+
+@pytest.mark.slow
+def test_actionlint_shellcheck_and_zizmor_find_nothing(tmp_path, cache):
+    written = {f".github/workflows/{name}.yml": text_for(name) for name in PROJECTS}
+    labels = {".github/actionlint.yaml": "self-hosted-runner: {labels: [a, b]}"}
+    repo = make_repo(tmp_path / "repo", written | labels)
+    programs = conda.tool("actionlint shellcheck", cache) / "bin"
+    shellcheck = f"-shellcheck={programs / 'shellcheck'}"
+    assert sh(programs / "actionlint", shellcheck, cwd=repo).stdout == ""
+    audit = sh("zizmor", "--offline", "--persona=auditor", "--format=json", *written, cwd=repo)
+    assert json.loads(audit.stdout) == []
+
+
+@pytest.mark.parametrize("name", PROJECTS)
+def test_secrets_and_write_access_stay_away_from_packages_and_pull_requests(name):
+    assert yaml.safe_load(text_for(name))["permissions"] == {}
+    for title, job in jobs_for(name).items():
+        text = json.dumps(job)
+        if title in ("preview", "build", "trial"):
+            assert job["permissions"] == {"contents": "read"}
+            assert not re.search(r"secrets\.|github\.token|environment\":", text)
+        if "secrets." in text or "id-token" in job["permissions"]:
+            assert job["environment"] == {"plan": "read-index", "publish": "publish"}[title]
+            assert "github.event_name != 'pull_request'" in job["if"]
+        assert (job["permissions"]["contents"] == "write") == (title == "propose")
+        for step in job["steps"]:
+            assert "run" in step or re.search(r"@[0-9a-f]{40}$", step["uses"])
+
+
+def test_a_job_gets_only_the_logins_that_its_index_and_key_need():
+    google, aws, public = (jobs_for(name) for name in ("google", "aws", "public"))
+    assert "secrets." not in json.dumps(google) and "gha-creds" in json.dumps(google["plan"])
+    assert google["publish"]["steps"][-1]["env"]["KEY"].startswith("gcpkms:")
+    assert "aws-actions/" in json.dumps(aws["plan"]) and "google" not in json.dumps(aws)
+    assert "trial" not in aws and "pinned" not in text_for("aws") and "cron" in text_for("aws")
+    assert "environment" not in public["plan"] and "no-index" not in text_for("public")
+    assert "id-token" not in text_for("public") + text_for("registry")
+
+
+@pytest.mark.slow
+def test_the_build_step_passes_a_matrixs_words_as_they_are(tmp_path, cache):
+    words = ["toy", "--arch", "8.0;9.0", "--env", "A=$(touch ran) 'b'\n*", ""]
+    echo = {"wheelfactory": 'printf "%s\\0" "$@"'}
+    done = run_step("build", "Build and verify", tmp_path, cache, {"ARGS": json.dumps(words)}, echo)
+    assert done.stdout.split("\0")[:-1] == ["build", *words, "--out", f"{tmp_path}/wheelhouse"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("sudo", "code"), [('echo "$@" > allowed', 0), ("true", 1)])
+def test_a_job_allows_the_sandbox_or_stops(tmp_path, cache, sudo, code):
+    programs = {"unshare": "grep -qs apparmor_restrict_unprivileged_userns=0 allowed || exit 1"}
+    done = run_step("build", "Allow the sandbox", tmp_path, cache, {}, programs | {"sudo": sudo})
+    assert done.returncode == code
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("commits", "code"),
+    [
+        ([{"manifest.toml": "2", "patches/toy/a.patch": "", "constraints/pinned.txt": ""}], 0),
+        ([{"manifest.toml": "2", "recipes/toy/recipe.toml": ""}], 1),
+        ([{"manifest.toml": "2"}, {"manifest.toml": "3"}], 1),
+    ],
+)
+def test_only_one_commit_of_pins_is_proposed(tmp_path, cache, commits, code):
+    repo = make_repo(tmp_path / "repo", {"manifest.toml": "1"})
+    start = head(repo)
+    for changed in commits:
+        commit(repo, changed)
+    git(repo, "bundle", "create", "pins.bundle", f"{start}..HEAD")
+    git(repo, "reset", "--hard", start)
+    done = run_step("propose", "Check that only pins moved", repo, cache, {"GITHUB_SHA": start})
+    assert done.returncode == code, done.stderr
+
+
+@pytest.mark.slow
+def test_a_pull_request_a_push_a_night_and_its_merge(cli, tmp_path, cache):
+    toy, project = make_repo(tmp_path / "toy", TOY), tmp_path / "project"
+    key = key_pair(tmp_path)
+    login = {"vars": {"INDEX_USERNAME": USER}}
+    secrets = {"INDEX_PASSWORD": PASSWORD, "SIGNING_KEY": key.private.read_text()}
+    environments = {"read-index": login, "publish": {**login, "secrets": secrets}}
+    path = f"{conda.tool('jq', cache)}/bin:{os.environ['PATH']}"
+    machine_env = {"PATH": path, "WHEELFACTORY_CACHE_DIR": str(cache.root)}
+
+    def on_index():
+        wheels = (tmp_path / "registry/packages").glob("toy-*.whl")
+        return {wheel.name: files.sha256(wheel) for wheel in wheels}
+
+    with pypiserver(tmp_path / "registry", cache) as url:
+        project.mkdir()
+        flags = ["--manifest", "--python", PYTHON, "--index", url, "--workflow=github"]
+        requirement = "--requirement=git+https://host.invalid/wheelfactory@v1"
+        cli("init", toy.as_uri(), *flags, requirement, cwd=project)
+        cli("bump", cwd=project)
+        hub = Hub(tmp_path / "hub", make_repo(project, {}), environments, machine_env)
+
+        assert hub.run("pull_request", "refs/pull/1/merge") == ["preview", "build"]
+        assert not on_index() and PASSWORD not in str(hub.step_envs)
+
+        pinned = head(toy)
+        newer = commit(toy, {"README": "newer"})
+        assert hub.run("push") == ["plan", "build", "publish"]
+        [first] = on_index()
+        assert pinned[:7] in first
+
+        before = head(project)
+        assert hub.run("schedule") == ["trial", "propose"]
+        assert head(project) == before and list(on_index()) == [first]
+        assert (
+            "pr create --base main --head wheelfactory/pins" in (hub.folder / "gh.log").read_text()
+        )
+        [tried] = (hub.folder / "artifacts/3").glob("trial-*/*.whl")
+        assert newer[:7] in tried.name
+
+        git(project, "merge", "--ff-only", "wheelfactory/pins")
+        assert hub.run("push") == ["plan", "publish"]
+        assert on_index()[tried.name] == files.sha256(tried)
+        assert PASSWORD not in hub.said
+        cli("pin", "toy", "--python", PYTHON, "--trust", key.public, cwd=project)
+        assert hub.run("push") == ["plan"]

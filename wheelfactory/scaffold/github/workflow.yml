@@ -1,0 +1,361 @@
+# Builds the wheels of wheelfactory.toml that the index lacks, then signs and publishes them.
+# A pull request builds and verifies, with no secret, and publishes nothing.
+# IF pins
+# Each night newer pins are tried, and proposed in a pull request if they pass. For that,
+# allow Actions to create pull requests, under Settings > Actions > General.
+# END
+#
+# Make these environments, and limit each to the branch __BRANCH__. Keep secrets there, and not in
+# the repository, where a pull request could read them by editing this file.
+# IF private
+#
+# `read-index`, whose login may only read:
+# IF read-password
+#   variable INDEX_USERNAME, secret INDEX_READ_PASSWORD
+# END
+# IF read-google
+#   variables WORKLOAD_IDENTITY_PROVIDER and SERVICE_ACCOUNT
+# END
+# IF read-aws
+#   variables AWS_ROLE and AWS_REGION
+# END
+# END
+#
+# `publish`:
+# IF password
+#   variable INDEX_USERNAME, secret INDEX_PASSWORD
+# END
+# IF google
+#   variables WORKLOAD_IDENTITY_PROVIDER and SERVICE_ACCOUNT
+# END
+# IF aws
+#   variables AWS_ROLE and AWS_REGION
+# END
+# IF key-file
+#   secret SIGNING_KEY, a private key in PEM form
+# END
+name: wheels
+
+on:
+  push:
+    branches: ["__BRANCH__"]
+  pull_request:
+  workflow_dispatch:
+  # IF nightly
+  schedule:
+    - cron: "17 3 * * *"
+  # END
+
+permissions: {}
+
+concurrency:
+  group: wheels-${{ github.ref }}-${{ github.event_name == 'schedule' }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+defaults:
+  run:
+    shell: bash
+
+env:
+  REQUIREMENT: __REQUIREMENT__
+  WHEELFACTORY_CACHE_DIR: /tmp/wheelfactory
+  # What takes long to make again. Toolchains and environments are quicker to download.
+  KEPT: |
+    /tmp/wheelfactory/objects
+    /tmp/wheelfactory/costs
+    /tmp/wheelfactory/git
+    /tmp/wheelfactory/sdists
+
+jobs:
+  # For a pull request, or a run by hand on another branch.
+  preview:
+    name: Plan, with no login
+    if: github.ref != 'refs/heads/__BRANCH__'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    permissions:
+      contents: read
+    outputs:
+      matrix: ${{ steps.plan.outputs.matrix }}
+    steps:
+      # INCLUDE set-up.yml
+      - name: Plan
+        id: plan
+        # IF private
+        env:
+          WHEELFACTORY_TO: ${{ runner.temp }}/no-index # Reading the real one needs a login.
+        # END
+        # INCLUDE matrix.yml
+
+  plan:
+    name: Plan
+    if: >-
+      github.ref == 'refs/heads/__BRANCH__' && github.event_name != 'pull_request'
+      # IF pins
+      && github.event_name != 'schedule'
+      # END
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    # IF private
+    environment: read-index
+    # END
+    permissions:
+      contents: read
+      # IF pins
+      actions: read # To fetch the trial's wheels.
+      # END
+      # IF read-cloud
+      id-token: write # To log in to the cloud.
+      # END
+    outputs:
+      matrix: ${{ steps.plan.outputs.matrix }}
+      # IF pins
+      tried: ${{ steps.tried.outputs.found }}
+      # END
+    steps:
+      # INCLUDE set-up.yml
+      # IF read-google
+      # INCLUDE google-login.yml
+      # END
+      # IF read-aws
+      # INCLUDE aws-login.yml
+      # END
+      # IF pins
+      - name: Fetch the wheels that a trial built for these pins
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          # Only scheduled runs are searched, and a pull request cannot start one.
+          pins=$(git ls-files --stage -- __PINS__ | sha256sum | cut -c 1-16)
+          runs=$(gh run list --workflow wheels.yml --event schedule --limit 30 \
+            --json databaseId --jq '.[].databaseId')
+          for run in $runs; do
+            gh run download "$run" --name "trial-$pins" --dir "$RUNNER_TEMP/trial" && break
+          done || echo "No trial has wheels for these pins, so what is missing will be built."
+      - name: Keep those that the index lacks
+        id: tried
+        # INCLUDE read-login.yml
+        run: |
+          mkdir -p "$RUNNER_TEMP/wheelhouse"
+          [ -d "$RUNNER_TEMP/trial" ] || exit 0
+          names() {
+            wheelfactory plan __MODE__--format json --out "$RUNNER_TEMP/$1" |
+              jq --raw-output --arg status "$2" \
+                '.builds[] | select(.status == $status) | .wheel | split("/")[-1]' | sort
+          }
+          tried=$(names trial "in wheelhouse")
+          published=$(names wheelhouse "on index")
+          for name in $(comm -23 <(echo "$tried") <(echo "$published")); do
+            mv "$RUNNER_TEMP/trial/$name"* "$RUNNER_TEMP/wheelhouse"
+            echo "found=true" >> "$GITHUB_OUTPUT"
+          done
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        if: steps.tried.outputs.found == 'true'
+        with:
+          name: wheels-of-the-trial
+          path: ${{ runner.temp }}/wheelhouse
+          compression-level: 0
+          overwrite: true
+      # END
+      - name: Plan
+        id: plan
+        # INCLUDE read-login.yml
+        # INCLUDE matrix.yml
+
+  # Building and verifying run the packages' code, so this job holds no credential.
+  # To choose its machines, add [[runner]] tables to wheelfactory.toml.
+  build:
+    name: ${{ matrix.name }}
+    needs: [preview, plan]
+    if: >-
+      !cancelled() && (needs.plan.outputs.matrix || needs.preview.outputs.matrix)
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 360
+    permissions:
+      contents: read
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.matrix || needs.preview.outputs.matrix) }}
+    steps:
+      # INCLUDE set-up.yml
+      - name: Name the cache
+        id: cache
+        env:
+          NAME: ${{ matrix.name }}
+        run: echo "key=wheels-$(sha256sum <<< "$NAME" | cut -c 1-16)-" >> "$GITHUB_OUTPUT"
+      - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ${{ env.KEPT }}
+          key: ${{ steps.cache.outputs.key }}${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: ${{ steps.cache.outputs.key }}
+      - name: Build and verify
+        timeout-minutes: 330 # Less than the job has, so that the cache is saved and a rerun carries on.
+        env:
+          ARGS: ${{ toJSON(matrix.args) }}
+          # IF private
+          WHEELFACTORY_TO: ${{ runner.temp }}/no-index
+          # END
+        run: |
+          mapfile -d '' words < <(jq --join-output '.[] + "\u0000"' <<< "$ARGS")
+          exec wheelfactory build "${words[@]}" --out "$RUNNER_TEMP/wheelhouse"
+      - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        if: always() && steps.cache.outputs.key != ''
+        with:
+          path: ${{ env.KEPT }}
+          key: ${{ steps.cache.outputs.key }}${{ github.run_id }}-${{ github.run_attempt }}
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        if: always()
+        with:
+          name: wheels-${{ strategy.job-index }}
+          path: ${{ runner.temp }}/wheelhouse
+          compression-level: 0
+          overwrite: true
+
+  # It runs when some builds failed too: what is in a wheelhouse has passed.
+  publish:
+    name: Sign and publish
+    needs: [plan, build]
+    if: >-
+      !cancelled() && github.event_name != 'pull_request' && needs.plan.result == 'success'
+      && (needs.plan.outputs.matrix__OR_TRIED__)
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    environment: publish
+    permissions:
+      contents: read
+      # IF cloud
+      id-token: write # To log in to the cloud.
+      # END
+    steps:
+      # INCLUDE set-up.yml
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: wheels-*
+          path: ${{ runner.temp }}/wheelhouse
+          merge-multiple: true
+      # IF google
+      # INCLUDE google-login.yml
+      # END
+      # IF aws
+      # INCLUDE aws-login.yml
+      # END
+      - name: Publish
+        env:
+          WHEELHOUSE: ${{ runner.temp }}/wheelhouse
+          # IF password
+          TWINE_USERNAME: ${{ vars.INDEX_USERNAME }}
+          TWINE_PASSWORD: ${{ secrets.INDEX_PASSWORD }}
+          # END
+          # IF key-file
+          SIGNING_KEY: ${{ secrets.SIGNING_KEY }}
+        run: |
+          if [ -z "$SIGNING_KEY" ]; then
+            echo "::warning::The environment publish has no SIGNING_KEY, so nothing is signed."
+            exec wheelfactory publish "$WHEELHOUSE"
+          fi
+          key=$(mktemp "$RUNNER_TEMP/key-XXXXXX.pem")
+          trap 'rm -f "$key"' EXIT
+          printf '%s\n' "$SIGNING_KEY" > "$key"
+          env -u SIGNING_KEY wheelfactory publish "$WHEELHOUSE" --sign "$key"
+          # END
+          # IF kms
+          KEY: __KMS_KEY__
+        run: wheelfactory publish "$WHEELHOUSE" --sign "$KEY"
+          # END
+  # IF pins
+
+  # The trial runs upstream's newest code, so it holds no credential and pushes nothing.
+  trial:
+    name: Try newer pins
+    if: github.event_name == 'schedule'
+    runs-on: ${{ vars.TRIAL_RUNNER || __RUNNER__ }}
+    timeout-minutes: 360
+    permissions:
+      contents: read
+    outputs:
+      pins: ${{ steps.trial.outputs.pins }}
+    steps:
+      # INCLUDE set-up.yml
+      - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ${{ env.KEPT }}
+          key: trial-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: trial-
+      - name: Move the pins, build and verify
+        id: trial
+        timeout-minutes: 330
+        env:
+          # IF private
+          WHEELFACTORY_TO: ${{ runner.temp }}/no-index
+          # END
+          WHEELFACTORY_OUT: ${{ runner.temp }}/wheelhouse
+        run: |
+          wheelfactory bump --trial | sed 's/^/    /' | tee -a "$GITHUB_STEP_SUMMARY"
+          if [ "$(git rev-parse HEAD)" != "$GITHUB_SHA" ]; then
+            git bundle create "$RUNNER_TEMP/pins.bundle" "$GITHUB_SHA..HEAD"
+            pins=$(git ls-files --stage -- __PINS__ | sha256sum | cut -c 1-16)
+            echo "pins=$pins" >> "$GITHUB_OUTPUT"
+          fi
+      - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        if: always()
+        with:
+          path: ${{ env.KEPT }}
+          key: trial-${{ github.run_id }}-${{ github.run_attempt }}
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        if: steps.trial.outputs.pins != ''
+        with:
+          name: trial-${{ steps.trial.outputs.pins }}
+          path: ${{ runner.temp }}/wheelhouse
+          compression-level: 0
+          retention-days: 30
+          overwrite: true
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        if: steps.trial.outputs.pins != ''
+        with:
+          name: pins
+          path: ${{ runner.temp }}/pins.bundle
+          overwrite: true
+
+  # This job may write, so it runs no package's code, and checks what the trial hands over.
+  propose:
+    name: Propose the pins
+    needs: trial
+    if: needs.trial.outputs.pins != ''
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    permissions:
+      contents: write # To push the branch wheelfactory/pins.
+      pull-requests: write # To open its pull request.
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: pins
+          path: ${{ runner.temp }}
+      - name: Check that only pins moved
+        run: |
+          git fetch "$RUNNER_TEMP/pins.bundle" HEAD:wheelfactory/pins
+          test "$(git rev-parse 'wheelfactory/pins^@')" = "$GITHUB_SHA"
+          git diff --exit-code --stat HEAD wheelfactory/pins -- . __NOT_PINS__
+      - name: Open or update the pull request
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          gh auth setup-git
+          git push --force origin wheelfactory/pins
+          {
+            git log -1 --format=%b wheelfactory/pins | sed 's/^/    /'
+            echo "These passed in $GITHUB_SERVER_URL/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID."
+            echo "Merging publishes the wheels of that run."
+          } > "$RUNNER_TEMP/body.md"
+          open=$(gh pr list --head wheelfactory/pins --json number,isCrossRepository \
+            --jq 'map(select(.isCrossRepository | not))[0].number // empty')
+          if [ -n "$open" ]; then
+            gh pr edit "$open" --body-file "$RUNNER_TEMP/body.md"
+          else
+            gh pr create --base "$GITHUB_REF_NAME" --head wheelfactory/pins \
+              --title "Move the pins" --body-file "$RUNNER_TEMP/body.md"
+          fi
+  # END

@@ -1,9 +1,14 @@
 import json
+from dataclasses import replace
 
 import pytest
 
-from tests.support.git import commit, git, head
+from tests.support.downstream import project_files
+from tests.support.git import commit, git, head, make_repo
 from tests.support.projects import cuda_project, host_project, write_recipe
+from wheelfactory import api
+from wheelfactory.ci.github import matrix
+from wheelfactory.spec.settings import load_settings
 
 MATRIX = """
 packages = ["toy", "plain"]
@@ -65,16 +70,21 @@ def test_the_jobs_build_exactly_the_plan_though_the_branch_moves(cli, tmp_path, 
     assert sorted(row for rows in each for row in rows) == wanted != planned(cli)
 
 
-def test_only_missing_wheels_get_a_job(cli, tmp_path, repo):
-    words = ["plain", "--python", "3.11,3.12"]
-    (tmp_path / "wheelhouse").mkdir()
-    rows = json.loads(cli("plan", *words, "--format", "json").stdout)["builds"]
-    for row, left in zip(rows, (["3.12"], []), strict=True):
-        name = row["expected"].replace("*+", "1.0+").replace("*-*", "none-linux")
-        for suffix in ("", ".intoto.json"):
-            (tmp_path / "wheelhouse" / f"{name}{suffix}").touch()
-        args = [job["args"] for job in jobs(cli, *words)]
-        assert [each[each.index("--python") + 1] for each in args] == left
+def test_only_missing_wheels_get_a_job(tmp_path, cache, repo):
+    (tmp_path / "wheelfactory.toml").write_text('packages = ["plain"]\npython = ["3.11", "3.12"]')
+    settings = load_settings({"cache_dir": cache.root}, tmp_path / "wheelfactory.toml")
+    first, second = api.plan(settings=settings)
+    [job] = matrix([replace(first, status="on index"), second], settings)["include"]
+    assert job["args"][job["args"].index("--python") + 1] == "3.12"
+    assert matrix([replace(second, status="in wheelhouse")], settings) == {"include": []}
+
+
+def test_a_projects_job_builds_exactly_its_plan(cli, tmp_path):
+    repo = make_repo(tmp_path / "lib", project_files("lib", ""))
+    (tmp_path / "needs.txt").write_text(f"lib @ git+{repo.as_uri()}@{head(repo)}")
+    words = ["-r", "needs.txt", "--python", "3.11,3.12", "--env", "A=b"]
+    [job] = jobs(cli, *words)
+    assert planned(cli, *job["args"]) == planned(cli, *words) != []
 
 
 def test_a_manifest_entry_keeps_its_patches(cli, tmp_path, repo):

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ Flags = dict[str, object]
 
 def matrix(items: list[Item], settings: Settings, config: Path | None = None) -> dict[str, Any]:
     """For each job its `name`, its `runner`, and the `args` that follow `wheelfactory build`."""
+    if any(item.why for item in items):
+        return {"include": _project_jobs(items, settings, config)}
     families: dict[tuple[str, str], list[tuple[Request, Build]]] = {}
     for item in in_order(items):
         assert item.build
@@ -45,8 +48,43 @@ def matrix(items: list[Item], settings: Settings, config: Path | None = None) ->
         flags = _flags(request, build, pythons, manifest) | {"config": config}
         # With --no-matrix, these alone say what to build: no [[include]] or [[exclude]] interferes.
         args = [redact(request.package), "--no-matrix", *_words(flags)]
-        jobs.append({"name": name, "args": args, "runner": _runner(build, settings)})
+        jobs.append({"name": name, "args": args, "runner": _runner([build], settings)})
     return {"include": jobs}
+
+
+def _project_jobs(
+    items: list[Item], settings: Settings, config: Path | None
+) -> list[dict[str, Any]]:
+    """A job for each target, with all its packages: the project's versions are in their digests."""
+    groups: dict[tuple[str | None, ...], list[tuple[Request, Build]]] = {}
+    for item in in_order(items):
+        assert item.build
+        _python, *others = item.request.cell
+        groups.setdefault(tuple(others), []).append((item.request, item.build))
+    jobs = []
+    for members in groups.values():
+        request = members[0][0]
+        flags: Flags = {
+            "requirements": [os.path.relpath(path) for path in settings.requirements],
+            "extra": ",".join(settings.extra),
+            "group": ",".join(settings.group),
+            "python": ",".join(dict.fromkeys(str(each.python) for each, _ in members)),
+            "cuda": request.cuda,
+            "torch": request.torch,
+            "jax": request.jax,
+            "platform": request.platform,
+            "arch": ",".join(settings.arch),
+            "glibc": settings.glibc,
+            "base-image": settings.base_image,
+            "option": [f"{name}={value}" for name, value in settings.option.items()],
+            "env": [f"{name}={value}" for name, value in settings.env.items()],
+            "for-model": [os.path.relpath(path) for path in settings.for_model],
+        }
+        flags |= _flags_of_the_run(settings) | {"config": config}
+        name = replace(request, package="project", python=None).title
+        runner = _runner([build for _, build in members], settings)
+        jobs.append({"name": name, "args": ["--no-matrix", *_words(flags)], "runner": runner})
+    return jobs
 
 
 def _name(build: Build) -> str:
@@ -57,13 +95,14 @@ def _name(build: Build) -> str:
     return redact(" ".join(words))
 
 
-def _runner(build: Build, settings: Settings) -> str | list[str]:
-    """The labels of the first `[[runner]]` table that takes this build."""
-    names = [build.recipe.name, *build.recipe.aliases, build.distribution]
+def _runner(builds: Sequence[Build], settings: Settings) -> str | list[str]:
+    """The labels of the first `[[runner]]` table that takes any of a job's builds."""
+    machine = builds[0].target.machine
+    names = [name for each in builds for name in (*each.recipe.names(), each.distribution)]
     for rule in settings.runner:
-        if rule.takes(names, build.target.machine):
+        if rule.takes(names, machine):
             return rule.runs_on[0] if len(rule.runs_on) == 1 else list(rule.runs_on)
-    return DEFAULT_RUNNERS[build.target.machine]
+    return DEFAULT_RUNNERS[machine]
 
 
 def _flags(
@@ -75,16 +114,20 @@ def _flags(
     flags["python"] = ",".join(pythons)
     flags |= _target_flags(request, build)
     flags["framework"] = provenance.variant
-    flags["revision"] = settings.revision
-    flags["debug-info"] = settings.debug_info
+    flags["patch"] = [_patch(spec, settings) for spec in settings.patch]
+    flags["option"] = [f"{name}={value}" for name, value in provenance.options.items()]
+    flags["env"] = [f"{name}={value}" for name, value in provenance.env.items()]
+    return flags | _flags_of_the_run(settings)
+
+
+def _flags_of_the_run(settings: Settings) -> Flags:
+    """Those that speak of no one package or target."""
+    flags: Flags = {"revision": settings.revision, "debug-info": settings.debug_info}
     if settings.toolchain != "conda":
         flags["toolchain"] = settings.toolchain
     for key in ("mode", "manifest", "label", "builder", "dirty", "plain"):
         if _job_would_lack(settings, key):
             flags[key] = getattr(settings, key)
-    flags["patch"] = [_patch(spec, settings) for spec in settings.patch]
-    flags["option"] = [f"{name}={value}" for name, value in provenance.options.items()]
-    flags["env"] = [f"{name}={value}" for name, value in provenance.env.items()]
     flags["with"] = list(settings.with_)
     flags["conda"] = list(settings.conda)
     if _job_would_lack(settings, "constraints"):

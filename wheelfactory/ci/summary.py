@@ -19,7 +19,8 @@ from wheelfactory.spec.settings import Settings
 from wheelfactory.urls import redact
 
 RUN_VARIABLES = ("GITHUB_RUN_ID", "CI_PIPELINE_ID", "BUILDKITE_BUILD_ID", "BUILD_ID")
-GOOD = ("built", "in wheelhouse", "on index", "skipped")
+NOT_OURS = ("public", "local")  # A project's packages that need no build.
+GOOD = ("built", "in wheelhouse", "on index", "skipped", *NOT_OURS)
 COLUMNS = ("Build", "Status", "Wheel", "Seconds", "Cache hits", "Misses")
 CODE_INDENT = "    "  # Nothing in an indented block is read as Markdown.
 
@@ -87,7 +88,7 @@ class Summary:
         """Whether each package has all its wheels. Without a plan, none of them has."""
         outcomes: dict[str, list[bool]] = {}
         for item in self.items:
-            if item.status != "skipped":
+            if item.status not in ("skipped", *NOT_OURS):
                 outcomes.setdefault(item.request.package, []).append(item.status in GOOD)
         if not self.items:
             outcomes = {word: [False] for word in _packages_asked_for(self._settings)}
@@ -128,9 +129,9 @@ def markdown(document: dict[str, Any]) -> str:
     run = f", CI run {_text(document['ci_run'])}" if document["ci_run"] else ""
     lines = [f"## wheelfactory: {'passed' if document['ok'] else 'failed'}", ""]
     lines += [f"Started {document['started']}, {document['seconds']:.0f} s{run}.", ""]
-    if document["builds"]:
+    if builds := [each for each in document["builds"] if each["status"] not in NOT_OURS]:
         lines += [_cells(COLUMNS), _cells(["---"] * len(COLUMNS))]
-        lines += [*map(_row, document["builds"]), ""]
+        lines += [*map(_row, builds), ""]
 
     problems = {"The run": document["error"]}
     for build in document["builds"]:

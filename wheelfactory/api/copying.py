@@ -1,22 +1,43 @@
 """Promote wheels from one index to another, or mirror one."""
 
 import logging
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wheelfactory.api.keywords import settings_for
 from wheelfactory.api.publishing import key_settings, log_results
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import Index, IndexFile, open_index, selection
 from wheelfactory.indexes.copying import Copier
-from wheelfactory.indexes.opening import load_key
+from wheelfactory.indexes.opening import is_from_file, load_key
+from wheelfactory.indexes.public_wheels import PublicMirror
 from wheelfactory.indexes.static import check_exists
 from wheelfactory.indexes.transfers import Progress, Result
 from wheelfactory.spec.settings import Settings
 
+if TYPE_CHECKING:
+    from wheelfactory.downstream.supply import ProjectPins
+
 log = logging.getLogger(__name__)
+
+# These choose a project's wheels, and mean nothing without one.
+PROJECT_KEYS = (
+    "extra",
+    "group",
+    "python",
+    "cuda",
+    "torch",
+    "jax",
+    "platform",
+    "arch",
+    "glibc",
+    "match",
+    "option",
+    "for_model",
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +45,7 @@ class CopyReport:
     source: str
     index: str
     wheels: tuple[Result, ...]
+    install: tuple[str, ...] = ()  # With `public`: for each target, a line that needs no network.
 
     @property
     def ok(self) -> bool:
@@ -34,7 +56,7 @@ class CopyReport:
     def to_json(self) -> dict[str, Any]:
         wheels = [result.to_json() for result in self.wheels]
         where = {"from": self.source, "index": self.index}
-        return {"format": 1, "ok": self.ok, **where, "wheels": wheels}
+        return {"format": 1, "ok": self.ok, **where, "wheels": wheels, "install": self.install}
 
 
 def copy(
@@ -42,6 +64,7 @@ def copy(
     from_: str | Path,
     to: str | Path | None = None,
     channel: str | None = None,
+    public: bool = False,
     sign: str | Path | None = None,
     trust: str | Path | Sequence[str | Path] = (),
     dry_run: bool = False,
@@ -51,15 +74,18 @@ def copy(
 ) -> CopyReport:
     """Copy wheels with their provenance, statements, signatures and yanks. Safe to repeat.
 
-    :param names: Packages, requirements or wheels' file names. With none, every wheel.
+    :param names: Packages, requirements or wheels' file names. With none, every wheel,
+        unless `requirements` names a project's files: then its wheels, for each target.
     :param from_: The index to read, by name, URL or folder.
     :param to: The index to write. The default is that of the settings.
     :param channel: Only the wheels of this channel, such as "cu130-torch2.11".
+    :param public: Bring the project's public wheels too. `to` must be a folder.
     :param sign: A key that signs each wheel as well. The `sign` setting is never used for this.
     :param trust: Public keys. A wheel that none of them has signed is refused.
     :param dry_run: Make the checks that need no download, and send nothing.
     :param progress: Called, from several threads, with a wheel and the bytes sent so far.
     :raises InputError: The source does not hold a name, or an index cannot be used.
+    :raises NothingFitsError: A package of the project has no wheel. Nothing was sent.
     :raises PublishError: An index cannot be read, or refuses the login.
 
     A wheel that is refused or fails on the way raises nothing: its result says why.
@@ -71,23 +97,79 @@ def copy(
     if source.location == destination.location and not sign:
         raise InputError(f"--from and --to both name {source}", "Name another index with --to.")
     key = load_key(str(sign), Path.cwd()) if sign else None
-    chosen = _named(source, names, channel, settings)
+    mirror = PublicMirror(destination, settings.cache, dry_run) if public else None
     destination.check_upload_access()
+    targets = _project_targets(str(from_), channel, public, settings)
+    chosen = _named(source, names, channel, settings) if names or not targets else []
+    ours = [row.choice.wheel.file for pins in targets for row in pins.rows if row.choice]
+    chosen = _once_each([*chosen, *ours])
     log.info("%s from %s to %s", "checking a copy" if dry_run else "copying", source, destination)
     results = Copier(source, destination, settings, key, dry_run).copy(chosen, progress)
+    lines = []
+    if mirror:
+        results += mirror.copy(_public_wheels(targets), progress)
+        if all(result.status in ("copied", "already there") for result in results):
+            lines = [_install_line(mirror, pins, results, settings) for pins in targets]
     log_results(results)
-    return CopyReport(str(source), str(destination), tuple(results))
+    return CopyReport(str(source), str(destination), tuple(results), tuple(lines))
+
+
+def _project_targets(
+    source: str, channel: str | None, public: bool, settings: Settings
+) -> list["ProjectPins"]:
+    """The project's set for each target. Empty if no project is to be copied."""
+    # The project that wheelfactory.toml names must not narrow a plain `copy` of everything.
+    if not settings.requirements or (is_from_file("requirements", settings) and not public):
+        given = [key for key in PROJECT_KEYS if settings.origins.get(key) == "command line"]
+        if public or given:
+            flag = "public" if public else given[0].replace("_", "-")
+            raise InputError(f"--{flag} needs a project", "Name its files with -r.")
+        return []
+    if channel:
+        raise InputError("--channel does not go with -r", "Choose with --cuda and --torch.")
+    from wheelfactory.api.projects import project_pins  # A plain copy does not wait for it.
+
+    targets = project_pins(settings, source)
+    for pins in targets:
+        log.info("for %s", pins.environment.describe())
+        pins.require_wheels()
+    return targets
+
+
+def _public_wheels(targets: Sequence["ProjectPins"]) -> list[IndexFile]:
+    found = [row.file for pins in targets for row in pins.rows if row.file and not row.choice]
+    return _once_each([IndexFile(file.filename, file.url, file.sha256) for file in found])
+
+
+def _once_each(wheels: Sequence[IndexFile]) -> list[IndexFile]:
+    return list({wheel.filename: wheel for wheel in wheels}.values())
+
+
+def _install_line(
+    mirror: PublicMirror, pins: "ProjectPins", results: Sequence[Result], settings: Settings
+) -> str:
+    copied = {result.file.filename: result.file for result in results}
+    wheels = [copied[row.file.filename] for row in pins.rows if row.file]
+    for row in pins.rows:
+        if not row.file:
+            log.warning("%s is an editable folder, and is not copied", row.package.name)
+    first, target = Path(settings.requirements[0]).absolute(), pins.target
+    words = [first.parent.name, first.stem, *settings.extra, *settings.group]
+    words += [target.python_tag, target.machine, target.channel]
+    path = mirror.write_requirements("-".join(words), wheels)
+    # The set is complete, and a dependency on a URL would make pip ask the network.
+    return shlex.join(["pip", "install", "--no-deps", "-r", str(path)])
 
 
 def _named(
     source: Index, names: Sequence[str], channel: str | None, settings: Settings
 ) -> list[IndexFile]:
-    chosen: dict[str, IndexFile] = {}
+    chosen = []
     for name in names or source.projects():
         found = selection.in_channel(selection.find(source, name, settings.project), channel)
         if names and not found:
             raise selection.not_held(source, f"{name} in {channel}" if channel else name)
-        chosen.update({file.url: file for file in found})
+        chosen += found
     if not chosen:
         raise selection.not_held(source, f"a wheel in {channel}" if channel else "a wheel")
-    return list(chosen.values())
+    return chosen

@@ -1,32 +1,43 @@
-"""Publishing to a large static index, serving many installs at once, and a 1 GB upload."""
+"""A large static index, serving many installs at once, and a 1 GB upload."""
 
 import hashlib
+import itertools
 import os
-import statistics
 import sys
 import tempfile
 import zipfile
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 
 from benchmarks.measure import Row, Run, Sample, timed
 from tests.support import index_servers
-from tests.support.publishing import built, index_at
+from tests.support.publishing import FIRST_DAY, built, index_at
+from tests.support.showcase import tag
 from tests.support.wheels import passing_report
 from wheelfactory import files
 from wheelfactory.cache import Cache
-from wheelfactory.indexes import catalog, pages
+from wheelfactory.indexes import IndexFile, catalog, pages, sidecars
+from wheelfactory.indexes.landing.writer import write_landing
 from wheelfactory.indexes.publish import publish
+from wheelfactory.spec.label import DEFAULT_TEMPLATE, make_label
 from wheelfactory.wheels.statement import write_statement
 
-PUBLISH = [sys.executable, "-m", "wheelfactory", "publish"]
+WHEELFACTORY = [sys.executable, "-m", "wheelfactory"]
+PUBLISH = [*WHEELFACTORY, "publish"]
 REPEATS = 5
 INSTALLS = 50
+LARGE = 30_000
+# Twenty targets, as a team's matrix has them.
+FRAMEWORKS = [("12.6", "2.8.0"), ("12.8", "2.9.1"), ("12.8", "2.10.0"), ("13.0", "2.11.0")]
+PYTHONS = ["310", "311", "312", "313", "314"]
+USUAL = (("13.0", "2.11.0"), "312")
 
 
 def rows(run: Run) -> list[Row]:
-    return [growth(run, 100), growth(run, 1), concurrent_installs(run), large_upload(run)]
+    sizes = [growth(run, 100), growth(run, 1), *pin_and_prune(run)]
+    return [*sizes, concurrent_installs(run), large_upload(run)]
 
 
 def growth(run: Run, projects: int) -> Row:
@@ -37,9 +48,7 @@ def growth(run: Run, projects: int) -> Row:
             folder = Path(name)
             fill(folder, min(projects, size // 100), size)
             new = [built(folder, "toy0", day=day) for day in range(1, REPEATS + 1)]
-            samples = [timed([*PUBLISH, each, "--to", folder / "index"], log) for each in new]
-        seconds = statistics.median(each.seconds for each in samples)
-        return Sample(seconds, samples[-1].peak_mb, max(each.exit_code for each in samples))
+            return median([timed([*PUBLISH, each, "--to", folder / "index"], log) for each in new])
 
     small, large = (
         run.sample(f"index-{size}-in-{projects}", lambda log, size=size: add_one(size, log))
@@ -55,22 +64,66 @@ def growth(run: Run, projects: int) -> Row:
     )
 
 
+def pin_and_prune(run: Run) -> list[Row]:
+    """The whole commands. All wheels are of one project, which is the worst case."""
+    setup = ["--python=3.12", "--cuda=13.0", "--torch=2.11", "--platform=x86_64"]
+
+    def measure(words: Sequence[str], repeats: int, log: Path) -> Sample:
+        with scratch(run) as name:
+            fill(Path(name), 1, LARGE)
+            argv = [*WHEELFACTORY, *words, "--to", Path(name, "index")]
+            return median([timed(argv, log) for _ in range(repeats)])
+
+    pin = run.sample("index-pin", partial(measure, ["pin", "toy0", *setup], 3))
+    prune = run.sample("index-prune", partial(measure, ["prune", "--keep=7", "--yes"], 1))
+    among = f"among {LARGE:,} wheels"
+    return [
+        Row(f"`pin` {among}", "", None, pin.seconds, "2 s", pin.seconds <= 2),
+        Row(f"`prune` all but 140 {among}", "", None, prune.seconds, "5 s", prune.seconds <= 5),
+    ]
+
+
+def median(samples: Sequence[Sample]) -> Sample:
+    """A failed run, if there is one."""
+    in_order = sorted(samples, key=lambda each: each.seconds)
+    return next((each for each in samples if each.exit_code), in_order[len(samples) // 2])
+
+
 def fill(folder: Path, projects: int, size: int) -> None:
-    """Publish one wheel of each project, then list placeholders of it under older versions."""
+    """Publish each project for each target, then list placeholders for the nights before."""
     index = index_at(folder / "index")
-    wheels = [built(folder, f"toy{number}") for number in range(projects)]
-    for file in (each.file for each in publish(wheels, index, Cache(folder / "cache"))):
-        record = index.catalog.record(file.project).copy()
-        for number in range(1, size // projects):
-            content = f"{file.project} {number}".encode()
-            name = file.filename.replace("-1.0+", f"-0.{number}+")
-            older = {"filename": name, "sha256": hashlib.sha256(content).hexdigest()}
-            record.entries.append({**record.entries[0], **older})
-            record.files.append(file._replace(**older))
-            files.write(folder / "index" / catalog.key_of(record.files[-1]), content)
-        record.put(file)  # An edit, so that the pages are made anew.
-        files.write(folder / f"index/catalog/{file.project}.json", record.to_bytes())
-        pages.write_pages(index.catalog, file.project, record)
+    targets = list(itertools.product(FRAMEWORKS, PYTHONS)) if size == LARGE else [USUAL]
+    for number in range(projects):
+        wheels = [
+            built(folder, f"toy{number}", cuda=cuda, torch=torch, tag=tag(python))
+            for (cuda, torch), python in targets
+        ]
+        newest = [each.file for each in publish(wheels, index, Cache(folder / "cache"))]
+        project = newest[0].project
+        record = index.catalog.record(project).copy()
+        for night, file in itertools.product(range(1, size // projects // len(newest)), newest):
+            older = nights_before(file, night)
+            record.put(older)
+            wheel = folder / "index" / catalog.key_of(older)
+            wheel.parent.mkdir()
+            for suffix in ("", *sidecars.SUFFIXES):
+                Path(f"{wheel}{suffix}").write_bytes(b"placeholder")
+        files.write(folder / f"index/catalog/{project}.json", record.to_bytes())
+        pages.write_pages(index.catalog, project, record)
+        write_landing(index.catalog, project, record)
+    os.sync()  # Else the command that is timed would pay for these writes.
+
+
+def nights_before(file: IndexFile, nights: int) -> IndexFile:
+    assert file.target
+    commit = hashlib.sha1(str(nights).encode()).hexdigest()
+    when = FIRST_DAY - nights * 86400
+    digest = hashlib.sha256(f"{commit} {file.channel}".encode()).hexdigest()
+    label = make_label(DEFAULT_TEMPLATE, file.target, digest, commit=commit, commit_time=when)
+    name = file.filename.replace(file.version, f"1.0+{label.local}")
+    sha256 = hashlib.sha256(name.encode()).hexdigest()
+    source = {"commit": commit, "commit_time": when, "digest": digest}
+    return file._replace(filename=name, sha256=sha256, **source)
 
 
 def concurrent_installs(run: Run) -> Row:
@@ -94,16 +147,20 @@ def concurrent_installs(run: Run) -> Row:
             done = len(list(folder.glob("sites/*/toy/data")))
         return Sample(took.seconds, took.peak_mb, took.exit_code, {"installed": done})
 
-    peer = run.sample("installs-http-server", lambda log: install(False, log), may_fail=True)
-    ours = run.sample("installs-serve", lambda log: install(True, log), may_fail=True)
+    peers, ours = [], []
+    for turn in range(3):
+        peers.append(run.sample(f"installs-http-server-{turn}", partial(install, False), True))
+        ours.append(run.sample(f"installs-serve-{turn}", partial(install, True), True))
+    fewest, peers_fewest = (min(each.counts["installed"] for each in s) for s in (ours, peers))
+    peer_seconds, our_seconds = median(peers).seconds, median(ours).seconds
     return Row(
         f"{INSTALLS} installs at once of a 14 MB wheel, from `serve`",
         "python -m http.server",
-        peer.seconds,
-        ours.seconds,
-        f"all {INSTALLS} succeed",
-        ours.counts["installed"] == INSTALLS,
-        f"{ours.counts['installed']} succeeded; the peer's: {peer.counts['installed']}",
+        peer_seconds,
+        our_seconds,
+        f"at least as fast, and all {INSTALLS} succeed",
+        fewest == INSTALLS and our_seconds <= peer_seconds,
+        f"{fewest} succeeded; the peer's: {peers_fewest}",
     )
 
 

@@ -126,8 +126,8 @@ class Record:
 
     def _touch(self, *changed: IndexFile) -> None:
         self.serial = next_serial(self.serial)
-        for file in changed:
-            self.changed.update(dict.fromkeys(roots_of(file), self.serial))
+        for roots in dict.fromkeys(map(roots_of, changed)):
+            self.changed.update(dict.fromkeys(roots, self.serial))
 
     def _file(self, entry: Document) -> IndexFile:
         fields = dict(entry)

@@ -144,7 +144,7 @@ class StaticIndex(Index):
         def forget(record: Record) -> None:
             record.trash = sorted(set(record.trash) - set(trash))
 
-        self._change(project, forget)
+        self.catalog.change(project, forget)
 
     def _delete(self, wheel_keys: Sequence[str]) -> None:
         self.store.delete_all([key for each in wheel_keys for key in self.sidecars.keys(each)])

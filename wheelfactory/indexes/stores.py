@@ -6,6 +6,7 @@ import tempfile
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
@@ -18,6 +19,7 @@ Change = Callable[[bytes | None], bytes | None]
 CHUNK = 2**20
 INCOMING = ".incoming"
 ABANDONED_SECONDS = 3600
+DELETING_THREADS = 4
 CONTENT_TYPES = {
     ".html": "text/html; charset=utf-8",
     ".js": "text/javascript; charset=utf-8",
@@ -102,14 +104,20 @@ class FolderStore(Store):
         self.delete_all([key])
 
     def delete_all(self, keys: Sequence[str]) -> None:
-        """With plain strings, because pathlib would take longer than the file system does."""
-        paths = [f"{self.root}/{key}" for key in keys]
-        for path in paths:
-            with suppress(FileNotFoundError):
-                os.unlink(path)
-        for folder in dict.fromkeys(path.rpartition("/")[0] for path in paths):
-            with suppress(OSError):  # It holds something else.
-                os.rmdir(folder)
+        """The file system is what takes long, and it can work on several folders at once."""
+        names: dict[str, list[str]] = {}
+        for key in keys:
+            folder, _, name = key.rpartition("/")
+            names.setdefault(folder, []).append(name)
+        folders = list(names)
+
+        def empty(share: Sequence[str]) -> None:
+            for folder in share:
+                _delete_from(f"{self.root}/{folder}", names[folder])
+
+        shares = [folders[start::DELETING_THREADS] for start in range(DELETING_THREADS)]
+        with ThreadPoolExecutor(DELETING_THREADS) as pool:
+            list(pool.map(empty, shares))
 
     def check_writable(self) -> None:
         nearest = next(each for each in (self.root, *self.root.parents) if each.exists())
@@ -141,3 +149,12 @@ class FolderStore(Store):
             with suppress(OSError):
                 if time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
                     path.unlink()
+
+
+def _delete_from(folder: str, names: Sequence[str]) -> None:
+    """Delete these files, and then the folder if it holds nothing else."""
+    for name in names:
+        with suppress(FileNotFoundError):
+            os.unlink(f"{folder}/{name}")
+    with suppress(OSError):
+        os.rmdir(folder)

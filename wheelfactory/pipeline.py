@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 from wheelfactory.compiler import attempts, failures, plain
 from wheelfactory.compiler.compile import Compiler
 from wheelfactory.environments import builders
+from wheelfactory.environments.sandbox import Executor
 from wheelfactory.errors import CheckError
 from wheelfactory.planning.review import review
 from wheelfactory.progress import Task
@@ -31,6 +32,7 @@ from wheelfactory.wheels.wheelhouse import admit
 class Pipeline:
     settings: Settings
     compiler: Compiler
+    _said: set[str] = field(default_factory=set, init=False, compare=False)
 
     def run(
         self, build: Build, task: Task, requirements: Callable[[], Sequence[Path]] = tuple
@@ -67,7 +69,7 @@ class Pipeline:
         task.step("source")
         tree, _ = self.source(build, task)
         task.step("environment")
-        executor, _ = builders.choose(build, self.settings, task.say)
+        executor, _ = self._executors(build, task)
         out = self.settings.out
         with attempts.compiled(
             self.compiler, build, tree, executor, task, out, goal="first object"
@@ -87,7 +89,7 @@ class Pipeline:
         """The labelled wheel, in `folder`. On a cluster, this and `check` run on nodes."""
         out = self.settings.out
         task.step("environment")
-        executor, clean_executor = builders.choose(build, self.settings, task.say)
+        executor, clean_executor = self._executors(build, task)
         if first := [build.fill(line) for line in build.config.check_first]:
             preflight(first, build.target, self.settings.cache, clean_executor)
         with (
@@ -117,6 +119,16 @@ class Pipeline:
             constraints, overrides = _pins(build, wheel, links)
             executor = replace(executor, constraints=constraints, overrides=overrides)
         return verify(wheel, self.settings.cache, executor=executor, find_links=links, gpu=gpu)
+
+    def _executors(self, build: Build, task: Task) -> tuple[Executor, Executor]:
+        """To build in, and to verify in. The choice is said once, not for each row of a matrix."""
+
+        def say_once(text: str) -> None:
+            if text not in self._said:
+                self._said.add(text)
+                task.say(text)
+
+        return builders.choose(build, self.settings, say_once)
 
     def log(self, build: Build) -> Path:
         return failures.log_path(build, self.settings.out)

@@ -120,9 +120,10 @@ def test_the_build_sees_none_of_the_users_secrets(cli, tmp_path):
 
 
 def test_a_missing_extension_fails_and_the_wheel_is_kept(cli, tmp_path):
-    write_recipe(
-        tmp_path, host_project(tmp_path / "toy"), 'uses-cuda = false\nbinaries = "fast_ext*.so"'
-    )
+    """Neither the recipe nor a pyproject.toml names setuptools, which is then the default."""
+    keys = 'uses-cuda = false\nbinaries = "fast_ext*.so"'
+    recipe = write_recipe(tmp_path, host_project(tmp_path / "toy"), keys)
+    recipe.write_text(recipe.read_text().replace('requires = ["setuptools"]', ""))
     [row] = built(cli, "toy", code=1)
     assert "fast_ext*.so" in row["reason"] and not list(tmp_path.glob("wheelhouse/*.whl"))
     assert {path.suffix for path in tmp_path.glob("wheelhouse/failed/*/*")} >= {".whl", ".log"}

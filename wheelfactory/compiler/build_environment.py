@@ -131,11 +131,11 @@ def _dated(specs: Sequence[str], build: Build, sandbox: Sandbox) -> Sequence[str
 
 def _declared_requires(build: Build, project: Path) -> list[str]:
     """pyproject.toml's build requirements, but the framework, which the target has chosen."""
-    path = project / "pyproject.toml"
-    if not build.config.project_requires or not path.is_file():
+    if not build.config.project_requires:
         return []
+    path = project / "pyproject.toml"
     chosen = {name for each in build.target.frameworks for name in (each.name, each.package)}
-    requires = parse_pyproject(files.read_text(path)).requires
+    requires = parse_pyproject(files.read_text(path) if path.is_file() else "").requires
     return [str(each) for each in requires if canonicalize_name(each.name) not in chosen]
 
 

@@ -30,15 +30,19 @@ def review(build: Build, made: Compiled) -> tuple[str, ...]:
     _confirm_label(build, binaries)
 
     requires = list(build.provenance.expect.requires)
-    stated = {canonicalize_name(Requirement(line).name) for line in requires}
-    stated |= {canonicalize_name(each.name) for each in wheel.requirements if not each.marker}
-    found = list(_imported_additions(build, wheel))
-    if "cuda-toolkit" not in stated:
-        found += _cuda_libraries(build, made, binaries)
-    for line in dict.fromkeys(found):
-        if canonicalize_name(Requirement(line).name) not in stated:
-            requires.append(line)
-    return tuple(requires)
+    stated = [*map(Requirement, requires), *(r for r in wheel.requirements if not r.marker)]
+    named = {canonicalize_name(each.name) for each in stated}
+    bounded = {canonicalize_name(each.name) for each in stated if each.specifier or each.url}
+    if "cuda-toolkit" not in bounded:
+        # A bare name would accept a release that is older than the one that was linked.
+        linked = _cuda_libraries(build, made, binaries)
+        requires += [line for line in linked if _name(line) not in bounded]
+    requires += [line for line in _imported_additions(build, wheel) if _name(line) not in named]
+    return tuple(dict.fromkeys(requires))
+
+
+def _name(requirement: str) -> str:
+    return canonicalize_name(Requirement(requirement).name)
 
 
 def _confirm_label(build: Build, binaries: Sequence[Binary]) -> None:
@@ -56,11 +60,12 @@ def _confirm_label(build: Build, binaries: Sequence[Binary]) -> None:
 
 
 def _cuda_libraries(build: Build, made: Compiled, binaries: Sequence[Binary]) -> Iterator[str]:
-    """A requirement for each of NVIDIA's libraries that is linked, unless the framework has it."""
+    """A requirement for each of NVIDIA's libraries that is linked, unless the framework pins it."""
     if build.provenance.builder.supplies_framework:
         return
     installed = dict(line.partition("==")[::2] for line in made.environment.record.requirements)
-    added = {canonicalize_name(Requirement(line).name) for line in build.provenance.added.requires}
+    added = set(map(_name, build.provenance.added.requires))
+    framework_pins = any(each.name != "jax" for each in build.target.frameworks)  # JAX has ranges.
     external, cuda = build.config.external_libraries, build.target.cuda
     for soname in sorted({name for binary in binaries for name in binary.needed}):
         provider = provider_of_soname(soname)
@@ -68,13 +73,13 @@ def _cuda_libraries(build: Build, made: Compiled, binaries: Sequence[Binary]) ->
             continue
         name = provider.distribution(cuda)
         is_ours = name in added or made.supplied.plus(provider.additions(cuda)) == made.supplied
-        if build.target.frameworks and name in installed and not is_ours:
+        if framework_pins and name in installed and not is_ours:
             continue
         # What was linked against one release may call what an earlier one lacks.
-        if name in installed:
-            linked = Version(installed[name])
-        elif provider.toolkit == "cudart":
+        if provider.toolkit == "cudart":  # The toolchain's own comes first on the linker's path.
             linked = Version(str(cuda))
+        elif name in installed:
+            linked = Version(installed[name])
         else:
             linked = Version(re.sub(r".*\.so\.?", "", soname) or "0")
         yield f"{name}>={linked.major}.{linked.minor},<{linked.major + 1}" if linked.major else name
@@ -94,5 +99,5 @@ def _imported_additions(build: Build, wheel: Wheel) -> Iterator[str]:
         provider = find_provider("modules", module)
         names.add(canonicalize_name(provider.pip if provider else module))
     for line in build.provenance.added.requires:
-        if canonicalize_name(Requirement(line).name) in names:
+        if _name(line) in names:
             yield line

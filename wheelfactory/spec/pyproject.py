@@ -7,6 +7,8 @@ from packaging.requirements import Requirement
 from wheelfactory.errors import InputError
 from wheelfactory.spec.documents import parse_toml
 
+DEFAULT_SYSTEM = {"requires": ["setuptools>=40.8"]}  # What installers assume, after PEP 518.
+
 
 @dataclass(frozen=True)
 class Pyproject:
@@ -19,7 +21,7 @@ class Pyproject:
 def parse_pyproject(text: str) -> Pyproject:
     data = parse_toml(text, "the project's pyproject.toml")
     try:
-        system = data.get("build-system", {})
+        system = data.get("build-system", DEFAULT_SYSTEM)
         return Pyproject(
             name=data.get("project", {}).get("name"),
             requires=tuple(map(Requirement, system.get("requires", []))),

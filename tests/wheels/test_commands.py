@@ -220,3 +220,13 @@ def test_a_pass_in_a_matched_environment_is_not_recorded(tmp_path, cache):
     (result,) = api.verify(path, match=sys.prefix, cache_dir=cache.root)
     assert (result.passed, result.recorded) == (True, False), result.report.failures
     assert read_statement(path) is None
+
+
+def test_publish_verifies_with_the_torch_index_and_the_sandbox_that_are_set(tmp_path, cache):
+    offered = toys.torch_wheel(tmp_path / "cu129/torch", "2.12.0+cu129", "check")
+    offered.with_name("index.html").write_text(f'<a href="{offered.name}">{offered.name}</a>')
+    files = {"toy/__init__.py": f"open({str(offered)!r})"}  # No sandbox shows that file.
+    path = built(tmp_path, torch_extension(), files, torch="2.12.0+cu129")
+    settings = {"torch_index": tmp_path.as_uri() + "/{cuda}", "sandbox": False}
+    api.publish(path, to=str(tmp_path / "index"), cache_dir=cache.root, **settings)
+    assert "torch 2.12.0+cu129" in read_statement(path).check("symbols").summary

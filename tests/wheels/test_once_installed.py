@@ -23,7 +23,7 @@ from tests.wheels.toys import (
     toy_wheel,
     warnings,
 )
-from wheelfactory.environments.sandbox import Executor
+from wheelfactory.environments.sandbox import ROOT, Executor
 from wheelfactory.spec.label import Label
 from wheelfactory.wheels import layout
 from wheelfactory.wheels.archive import read_wheel
@@ -126,6 +126,20 @@ def test_a_system_library_that_the_import_opens_is_refused_only_if_it_is_needed(
     assert "only a sandbox" in warnings(load(needs, sandbox=False).check("import"))
     tries = f"try: {opens}\nexcept OSError: pass"
     assert not faults(load(built(tmp_path / "b", files={"toy/__init__.py": tries})))
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        (f"open('{ROOT}/site/torch/__init__.py')", "FileNotFoundError"),
+        ("import ctypes; ctypes.CDLL('libgomp.so.1')", "without, import toy"),
+    ],
+)
+def test_what_only_our_own_environments_have_does_not_count(tmp_path, load, cache, source, said):
+    """A path that setup.py wrote down, and a library that comes with conda's Python."""
+    need(Executor().isolates(cache), "user namespaces, for the sandbox")
+    path = built(tmp_path, files={"toy/__init__.py": source}, torch="2.11.0")
+    assert said in errors(load(path), "import")
 
 
 def test_a_program_on_path_that_cannot_find_the_wheels_library_is_refused(tmp_path, load, subject):

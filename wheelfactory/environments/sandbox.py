@@ -61,6 +61,7 @@ class Sandbox:
     cache: Cache
     folder: Path
     gpu: bool = False
+    seen_at: Path = ROOT  # Where the folder appears, if the executor isolates.
     mounts: dict[Path, tuple[Path, bool]] = field(default_factory=dict)  # To source, writable.
     hides_compilers: bool = False  # The system's. Set once a toolchain of ours is mounted.
     env: dict[str, str] = field(default_factory=dict)  # For every command.
@@ -68,13 +69,13 @@ class Sandbox:
     @property
     def root(self) -> Path:
         """The folder's path as commands see it."""
-        return ROOT if self.executor.isolates(self.cache) else self.folder
+        return self.seen_at if self.executor.isolates(self.cache) else self.folder
 
     def mount(self, name: str, source: Path, writable: bool = False) -> Path:
         """Make `source` appear as `name` in the root, and return that path."""
-        if self.root == ROOT:
+        if self.executor.isolates(self.cache):
             (self.folder / name).mkdir(exist_ok=True)
-            self.mounts[ROOT / name] = (source.resolve(), writable)
+            self.mounts[self.root / name] = (source.resolve(), writable)
         elif not (self.folder / name).exists():
             (self.folder / name).symlink_to(source.resolve())
         return self.root / name
@@ -121,10 +122,10 @@ class Sandbox:
 
     def _all_mounts(self) -> list[tuple[Path, Path, bool]]:
         """Place, source and whether it is writable. Sorted, so a folder precedes what is in it."""
-        mounts = {ROOT: (self.folder, True), Path("/tmp"): (self.folder / "tmp", True)}
+        mounts = {self.root: (self.folder, True), Path("/tmp"): (self.folder / "tmp", True)}
         engine = self.executor.engine
         if not engine or not container.runs_as_root(engine):
-            for file in isolation.write_identity(self.folder / "etc", ROOT / "home"):
+            for file in isolation.write_identity(self.folder / "etc", self.root / "home"):
                 mounts[Path("/etc", file.name)] = (file, False)
         if not engine and not self.hides_compilers:
             mounts |= {path: (path.resolve(), False) for path in isolation.library_folders()}
@@ -155,18 +156,19 @@ class Sandbox:
             flags.append(f"--volume={source}:{to}:{'rw' if writable else 'ro'}")
         env = {**isolation.survey(engine, self.executor.image).variables, **env}
         flags += [f"--env={key}={value}" for key, value in env.items()]
-        flags += [f"--workdir={ROOT / 'home'}", f"--entrypoint={argv[0]}"]
+        flags += [f"--workdir={self.root / 'home'}", f"--entrypoint={argv[0]}"]
         return [engine, "run", *flags, self.executor.image or "", *argv[1:]]
 
     def _on_this_machine(
         self, argv: list[str], env: Mapping[str, str], terminal: bool
     ) -> list[str]:
         env = {"PATH": isolation.SYSTEM_PATH, **env}
-        if self.root != ROOT:  # The network cannot be cut, but most clients obey a proxy.
+        is_isolated = self.executor.isolates(self.cache)
+        if not is_isolated:  # The network cannot be cut, but most clients obey a proxy.
             env |= {name: CLOSED_PORT for name in container.PROXIES if "no" not in name.lower()}
         pairs = [f"{key}={value}" for key, value in env.items()]
         clean = ["/usr/bin/env", "-i", f"--chdir={self.root / 'home'}", *pairs, *argv]
-        if self.root != ROOT:
+        if not is_isolated:
             return clean
         flags = [] if terminal else ["--new-session"]
         if self.gpu:
@@ -176,5 +178,5 @@ class Sandbox:
             flags += ["--bind" if writable else "--ro-bind", str(source), str(to)]
         if self.hides_compilers and not any(p.is_relative_to(USUAL_CUDA_HOME) for p in self.mounts):
             # Many projects have this path written out.
-            flags += ["--symlink", str(ROOT / "cuda"), str(USUAL_CUDA_HOME)]
+            flags += ["--symlink", str(self.root / "cuda"), str(USUAL_CUDA_HOME)]
         return ["/usr/bin/env", "-i", *isolation.bubblewrap(self.cache), *flags, *clean]

@@ -30,6 +30,8 @@ UNDEFINED = re.compile(
 NO_VERSION = re.compile(r"(?m)^.*?: (.*): version `(\S+)' not found \(required by (.*)\)$")
 FOUND = re.compile(r"(?m)^\t(\S+) => (.*) \(0x[0-9a-f]+\)$")
 NOT_FOUND = re.compile(r"(?m)^\t(\S+) => not found$")
+# conda's Python has these beside it, and does not use them. A user's Python may lack them.
+GCCS = re.compile(r"/lib(gomp|itm|quadmath)\.so")
 LOADER = re.compile(r"/ld-(linux|2\.)[^/]*$")
 
 
@@ -223,8 +225,10 @@ def from_the_system(plan: Facts, files: Iterable[str]) -> list[str]:
     """The libraries among `files` that belong neither to a package nor to Python."""
     made = [os.path.expanduser("~"), os.environ.get("TMPDIR", "/tmp"), "/tmp"]
     folders = tuple(f"{os.path.realpath(f)}/" for f in [*sites(plan), sys.base_prefix, *made])
-    libraries = (file for file in files if re.search(r"/lib[^/]*\.so[.\d]*$", file))
-    return sorted(file for file in libraries if not file.startswith(folders))
+    libraries = [file for file in files if re.search(r"/lib[^/]*\.so[.\d]*$", file)]
+    pythons = os.path.realpath(f"{sys.base_prefix}/lib")
+    extras = {file for file in libraries if os.path.dirname(file) == pythons and GCCS.search(file)}
+    return sorted(extras | {file for file in libraries if not file.startswith(folders)})
 
 
 def main(plan: Facts) -> None:

@@ -21,6 +21,9 @@ from wheelfactory.spec.target import Target
 from wheelfactory.wheels import layout
 from wheelfactory.wheels.archive import Wheel
 
+ROOT = Path("/verification")
+"""Not the build's, or a path that the build wrote into the wheel would lead somewhere here too."""
+
 
 @dataclass(frozen=True)
 class Runtime:
@@ -66,7 +69,7 @@ def clean_runtime(
 ) -> Iterator[Runtime]:
     """The target's Python and exact framework, `requirements`, and the wheel with its own."""
     with cache.scratch() as folder:
-        sandbox = Sandbox(executor, cache, folder, gpu)
+        sandbox = Sandbox(executor, cache, folder, gpu, seen_at=ROOT)
         for path in share:
             sandbox.share(path)
         declared = wheel.requirements_on(target) if wheel else []

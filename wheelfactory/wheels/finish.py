@@ -112,8 +112,9 @@ def _platform(wheel: Wheel, binaries: Sequence[Binary], target: Target) -> str:
 def _requirements(wheel: Wheel, binaries: Sequence[Binary], provenance: Provenance) -> list[str]:
     """What verification installs beside the wheel, a user's installer must install too."""
     ours = []
+    is_stable = stable_abi.qualifies(wheel, binaries, provenance.target, provenance.expect.requires)
     for framework in provenance.target.frameworks:
-        if framework.name == "torch" and stable_abi.qualifies(wheel, binaries, provenance.target):
+        if framework.name == "torch" and is_stable:
             ours.append(stable_abi.requirement(framework))
         else:
             ours.append(framework.requirement)

@@ -123,5 +123,5 @@ def failed_checks(statement: Statement) -> list[str]:
     return [check.name for check in statement.checks if check.status == "failed"]
 
 
-def _results(statement: Statement) -> dict[str, str]:
-    return {check.name: check.status for check in statement.checks}
+def _results(statement: Statement) -> object:
+    return {check.name: check.status for check in statement.checks}, set(statement.also_verified)

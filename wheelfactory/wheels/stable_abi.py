@@ -17,10 +17,16 @@ if TYPE_CHECKING:  # Planning reads this module, and must not wait for pyelftool
 C_INTERFACE = re.compile(r"(aoti_)?torch_[a-z]")
 UNSTABLE = re.compile(r"_Z|TH[A-Z]")
 """Any C++ name, and torch's other C names. libstdc++'s and NVIDIA's have versions; torch's none."""
+SIGNS_IN_SOURCE = r"torch/csrc/stable/|\baoti_torch_"
 
 
-def qualifies(wheel: Wheel, binaries: Sequence["Binary"], target: Target) -> bool:
-    """Whether it calls torch, through the C interface alone, and sets no upper limit itself."""
+def qualifies(
+    wheel: Wheel, binaries: Sequence["Binary"], target: Target, added: Sequence[str] = ()
+) -> bool:
+    """Whether it calls torch, through the C interface alone, and sets no upper limit itself.
+
+    `added` are requirements that the wheel does not state yet.
+    """
     torch = target.framework("torch")
     if not torch or not torch.version or torch.is_vendor_build:
         return False
@@ -32,7 +38,7 @@ def qualifies(wheel: Wheel, binaries: Sequence["Binary"], target: Target) -> boo
         if not binary.symbols.undefined[name]
     }
     is_stable = any(map(C_INTERFACE.match, calls)) and not any(map(UNSTABLE.match, calls))
-    return is_stable and _has_no_upper_limit(wheel)
+    return is_stable and _has_no_upper_limit([*wheel.requirements, *map(Requirement, added)])
 
 
 def requirement(torch: Framework) -> str:
@@ -44,7 +50,8 @@ def is_declared(wheel: Wheel) -> bool:
     torch = wheel.provenance.target.framework("torch") if wheel.provenance else None
     if not torch:
         return False
-    return Requirement(requirement(torch)) in wheel.requirements and _has_no_upper_limit(wheel)
+    stated = wheel.requirements
+    return Requirement(requirement(torch)) in stated and _has_no_upper_limit(stated)
 
 
 def serves(built_for: Framework, present: Framework) -> bool:
@@ -52,6 +59,6 @@ def serves(built_for: Framework, present: Framework) -> bool:
     return built_for.name == "torch" and Version(present.version) >= Version(built_for.compatible)
 
 
-def _has_no_upper_limit(wheel: Wheel) -> bool:
-    own = [each for each in wheel.requirements if canonicalize_name(each.name) == "torch"]
+def _has_no_upper_limit(requirements: Sequence[Requirement]) -> bool:
+    own = [each for each in requirements if canonicalize_name(each.name) == "torch"]
     return all(limit.operator in (">=", ">") for each in own for limit in each.specifier)

@@ -70,12 +70,14 @@ def verify(
     find_links: Sequence[Path] = (),
     gpu: bool = True,
     hints: Hints = Hints(),  # noqa: B008
+    on: Target | None = None,
     also: Sequence[Target] = (),
     place: Executor | None = None,
 ) -> Report:
     """Run every check. Nothing is written beside the wheel.
 
     The smoke test runs if this machine has a GPU that the wheel is for, unless `gpu` is false.
+    `on` is an exact target to use in place of the wheel's own.
     `also` are other targets that the wheel claims to serve: it is loaded and imported on each.
     `place` is an older name of `executor`.
     """
@@ -85,6 +87,8 @@ def verify(
         executor = executor or place or default_executor(opened, Settings())
         subject = examine(opened, folder / "binaries", hints)
         subject = with_exact_frameworks(subject, hints, cache, executor)
+        if on:
+            subject = replace(subject, target=on)
         sound = pool.submit(structure.check, subject, _made(folder / "tools"))
         environments = Environments(cache, executor, find_links)
         static = [contents.check(subject), platform.check(subject), gpu_code.check(subject)]
@@ -105,22 +109,26 @@ def verify(
     return report
 
 
-def verify_also(wheel: Path, target: Target, environments: Environments) -> Statement:
-    """Load and import a verified wheel on another target that it serves, and record the result.
+def record_also(wheel: Path, report: Report, cache: Cache) -> None:
+    """Add to a wheel's statement how it loaded on another target, and raise if it did not.
 
     A failure there is the wheel's: it would be installed where it does not work.
     """
-    cache = environments.cache
-    statement = read_statement(wheel, cache)
-    if statement and statement.covers(target):
-        return statement
-    with refusing_corruption(wheel), cache.scratch() as folder:
-        subject = examine(read_wheel(wheel), folder, Hints())
-        checks = load_checks(replace(subject, target=target), environments)
+    assert report.target
+    checks = [report.check("symbols"), report.check("import")]
+    if any(check.status == "not run" for check in checks):  # That says nothing of the wheel.
+        raise CheckError(f"{wheel.name} cannot be verified on this target:\n{report.failures}")
     with cache.lock(["statement", str(wheel.resolve())]):  # Other targets are tried meanwhile.
-        if not (statement := read_statement(wheel, cache)):
+        statement = read_statement(wheel, cache)
+        if not statement or statement.sha256 != report.sha256:
             raise CheckError(f"{wheel} changed while it was being verified", "Run again.")
-        return write_statement(wheel, _extended(statement, target, checks))
+        statement = write_statement(wheel, _extended(statement, report.target, checks))
+    if any(check.status == "failed" for check in checks):
+        raise CheckError(
+            f"{wheel.name} claims a target on which it fails:\n{statement.failures}",
+            "If torch is the cause, give a recipe's `run-requires` a limit such as torch<3. "
+            "Each torch then gets a wheel of its own.",
+        )
 
 
 def _extended(report: Report, target: Target, checks: Sequence[Check]) -> Report:

@@ -14,9 +14,11 @@ from wheelfactory.pinning.bump import bump
 from wheelfactory.pinning.capture import capture
 from wheelfactory.planning.modes import resolve_entry
 from wheelfactory.sources.tree import source_tree
+from wheelfactory.spec.locks import NotLocked, lock_for, read_locks
 from wheelfactory.spec.manifest import load_manifest
 from wheelfactory.spec.provenance import BuilderRecord
 from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.target import Framework, Target
 
 FIXED = TEXT.replace("line 15\n", "fixed\n")
 MANIFEST = """\
@@ -47,17 +49,17 @@ def path(tmp_path, repo):
 
 @pytest.fixture
 def move(path, cache):
-    def run(*names, relock=False, **values):
+    def run(*names, relock=False, move_all=True, **values):
         settings = Settings(project=path.parent, cache_dir=cache.root, **values)
-        draft = bump(path, settings, names, relock=relock)
+        draft = bump(path, settings, names, relock=relock, move_all=move_all)
         draft.save()
         return "\n".join(map(str, draft.changes))
 
     return run
 
 
-def lock_of(path):
-    return load_manifest(path).lock.read_text().splitlines()[1:]
+def lock_of(path, name="pinned.txt"):
+    return read_locks(path.parent)[name].splitlines()[1:]
 
 
 def test_bump_pins_freezes_and_keeps_every_comment(path, repo, move):
@@ -146,7 +148,7 @@ def test_the_lock_covers_the_manifest_the_recipe_and_the_project(path, repo, mov
         packages(name, "1.0")
     for version in ("2.10.0", "2.10.1", "2.11.0"):
         packages("torch", version, ["triton"])
-    packages("listed", "2.0", ["toy", "needed; sys_platform == 'darwin'"])
+    packages("listed", "2.0", ["toy", "needed; sys_platform == 'linux'"])
     commit(repo, {"pyproject.toml": '[build-system]\nrequires = ["backend"]\n'})
     path.write_text('requirements = ["listed"]\nrequirement-files = ["more.txt"]\n' + MANIFEST)
     recipe = 'requires = ["tool"]\nframeworks = ["torch"]\n'
@@ -154,12 +156,127 @@ def test_the_lock_covers_the_manifest_the_recipe_and_the_project(path, repo, mov
     move(relock=True, torch="2.10")
     assert set(lock_of(path)) >= {
         *("backend==1.0", "filed==1.0", "listed==2.0", "tool==1.0", "torch==2.10.1", "triton==1.0"),
-        "needed==1.0 ; sys_platform == 'darwin'",
+        "needed==1.0",
     }
     packages("tool", "1.1")
     assert move("toy", relock=True, torch="2.10") == ""
     assert move(relock=True, torch="2.10") == "tool: 1.0 -> 1.1"
-    assert "torch: 2.10.1 -> removed" in move(relock=True, torch="2.10,2.11")
+    assert not any(line.startswith("toy") for line in lock_of(path))
+
+
+@pytest.fixture
+def on_torch(path, packages):
+    """The source builds on torch, each of whose releases needs its own triton."""
+    write_files(path.parent, {"recipes/toy/recipe.toml": 'frameworks = ["torch"]\n'})
+
+    def release(version):
+        packages("triton", version)
+        packages("torch", version, [f"triton=={version}"])
+        packages("vision", version, [f"torch=={version}"])
+
+    release("2.10.0")
+    release("2.11.0")
+    return release
+
+
+def test_each_framework_version_of_the_matrix_has_a_lock(path, move, on_torch):
+    def locked(torch):
+        frameworks = () if torch is None else (Framework(name="torch", version=torch),)
+        lock = lock_for(load_manifest(path), Target(python="3.12", frameworks=frameworks))
+        return {line for line in lock_of(path, lock.name) if line.startswith("t")}
+
+    move(relock=True, torch="2.10,2.11")
+    assert locked("2.10") == {"torch==2.10.0", "triton==2.10.0"}
+    assert locked("2.11") == locked("") == {"torch==2.11.0", "triton==2.11.0"}
+    assert locked(None) == locked("2.12.0a0+nv26.1") == set()
+    with pytest.raises(NotLocked, match=r"no lock for torch 2.9\n.*bump --relock"):
+        locked("2.9")
+    with pytest.raises(InputError, match=r"torch 2\.99 cannot be locked"):
+        move(relock=True, torch="2.10,2.99")
+
+    on_torch("2.10.1")
+    assert "pinned-torch2.11.txt: removed" in move(relock=True, move_all=False, torch="2.10")
+    assert list(read_locks(path.parent)) == ["pinned.txt"] and "wheel==1.0" in lock_of(path)
+    assert "torch==2.10.0" in lock_of(path)
+
+
+def test_torch_moves_alone_and_a_relock_moves_nothing(path, repo, move, packages, on_torch):
+    path.write_text('requirements = ["vision"]\n' + MANIFEST)
+    move(relock=True)
+    pinned = head(repo)
+    commit(repo)
+    on_torch("2.12.0")
+    packages("wheel", "2.0")
+    packages("einops", "1.0")
+    path.write_text(path.read_text().replace('["vision"]', '["vision", "einops"]'))
+    assert move(relock=True, move_all=False) == "einops: not pinned -> 1.0"
+    assert move("torch", relock=True).splitlines() == [
+        f"{name}: 2.11.0 -> 2.12.0" for name in ("torch", "triton", "vision")
+    ]
+    assert move("Wheel", relock=True) == "wheel: 1.0 -> 2.0"
+    assert load_manifest(path).source("toy").commit == pinned
+
+
+def test_jax_moves_with_its_jaxlib(path, move, packages):
+    def release(version):
+        packages("jaxlib", version)
+        packages("jax", version, [f"jaxlib=={version}"])
+
+    write_files(path.parent, {"recipes/toy/recipe.toml": 'frameworks = ["jax"]\n'})
+    release("0.8.0")
+    move(relock=True)
+    release("0.9.0")
+    packages("wheel", "2.0")
+    assert move("jax", relock=True) == "jax: 0.8.0 -> 0.9.0\njaxlib: 0.8.0 -> 0.9.0"
+
+
+def test_a_lock_has_markers_only_where_its_pythons_differ(path, move, packages):
+    for version in ("1.0", "2.0"):
+        packages("lib", version)
+        packages("same", version)
+    lines = ["lib<2; python_version < '3.12'", "lib>=2; python_version >= '3.12'", "same"]
+    path.write_text(f"requirements = {lines}\n")
+    move(relock=True, python="3.11,3.12")
+    assert lock_of(path) == [
+        "lib==1.0 ; python_version == '3.11'",
+        "lib==2.0 ; python_version >= '3.12'",
+        "same==2.0",
+    ]
+
+
+def test_a_requirement_file_is_read_as_build_reads_it(path, move, packages, tmp_path):
+    """The project's own index and bounds apply, so no public package of that name is locked."""
+    packages("lib", "9.0")
+    private = tmp_path / "private/lib"
+    private.mkdir(parents=True)
+    for version in ("1.0", "2.0"):
+        make_wheel(private, "lib", version, provenance=None, verified=False)
+    write_page(private)
+    pyproject = f"""
+        project = {{ name = "app", version = "1", dependencies = ["lib"] }}
+        [tool.uv]
+        constraint-dependencies = ["lib!=2.0"]
+        sources.lib.index = "private"
+        index = [{{ name = "private", url = "{private.parent.as_uri()}", explicit = true }}]
+    """
+    manifest = 'requirement-files = ["pyproject.toml"]\n'
+    write_files(path.parent, {"pyproject.toml": pyproject, "manifest.toml": manifest})
+    move(relock=True)
+    assert lock_of(path) == ["lib==1.0"]
+
+
+def test_what_a_project_compiles_has_its_build_requirements_locked(path, move, packages, tmp_path):
+    for version in ("1.0", "2.0"):
+        packages("headers", version)
+    pyproject = """
+        project = { name = "kernels", version = "1" }
+        build-system.requires = ["headers"]
+    """
+    kernels = make_repo(tmp_path / "kernels", {"pyproject.toml": pyproject})
+    lines = f"kernels @ git+{kernels.as_uri()}@{head(kernels)}\nheaders==1.0\n"
+    write_files(path.parent, {"requirements.txt": lines, "manifest.toml": ""})
+    move(relock=True, requirements=path.parent / "requirements.txt")
+    assert {"headers==1.0", "build==1.0"} <= set(lock_of(path))
 
 
 def test_a_git_dependency_is_pinned_and_its_requirements_locked(path, move, packages, tmp_path):
@@ -170,6 +287,12 @@ def test_a_git_dependency_is_pinned_and_its_requirements_locked(path, move, pack
     move(relock=True)
     assert load_manifest(path).dependencies["helper"].commit == head(helper)
     assert lock_of(path) == ["needed==1.0"]
+
+    packages("patched", "1.0")
+    commit_on(helper, "refs/heads/fix", {"pyproject.toml": project.replace("needed", "patched")})
+    path.write_text(path.read_text() + 'patches = ["origin/fix"]\n')
+    assert "origin/fix is frozen as patches/helper/" in move(relock=True)
+    assert lock_of(path) == ["patched==1.0"]
 
 
 def test_a_recipe_is_added_by_name_and_an_sdist_moves_by_version(path, move, packages, tmp_path):

@@ -1,5 +1,6 @@
 """Pins and trial bumps, through real builds of a toy extension from a git server."""
 
+import re
 import zipfile
 from datetime import date
 
@@ -121,13 +122,50 @@ def test_a_trial_that_breaks_leaves_the_pins_and_one_that_passes_advances_them(
     assert head(project) == start and working_tree() == before
     branch = git(project, "branch", "--list", "wheelfactory/trial-*")
     assert broken in git(project, "show", f"{branch}:manifest.toml")
+    hint = re.search(r"To look inside: wheelfactory (.*)", said)[1].split()
+    assert "#error broken" in cli(*hint, "--command", "cat include/value.h", cwd=project).stdout
 
     mended = commit(upstream, {"include/value.h": "#define VALUE 43\n"})
     cli("bump", "--trial", cwd=project)
     assert load_manifest(project / "manifest.toml").source("toy").commit == mended
     assert head(project, "main^") == start
     assert git(project, "status", "--porcelain", "--untracked-files=no") == "M notes.txt"
-    assert read_wheel(only_wheel(project / "wheelhouse")).provenance.source.commit == mended
+    tried = only_wheel(project / "wheelhouse")
+    assert read_wheel(tried).provenance.source.commit == mended
+    [row] = built(cli, "toy", "--mode", "pinned", "--publish", cwd=project)
+    [published] = (project / "index").rglob("*.whl")
+    assert row["status"] == "in wheelhouse" and published.read_bytes() == tried.read_bytes()
 
     write_files(project, {"wheelfactory.toml": 'builder = "podman"\n'})
     assert "wheelfactory.toml" in cli("bump", "--trial", cwd=project, code=2).stderr
+
+
+def test_a_trial_imports_each_dependency_beside_the_others_and_the_lock(cli, tmp_path):
+    def package(name, code, requires=()):
+        pyproject = f"""
+            project = {{ name = "{name}", version = "1", dependencies = {list(requires)} }}
+            build-system = {{ requires = ["setuptools"], build-backend = "setuptools.build_meta" }}
+        """
+        return make_repo(tmp_path / name, {"pyproject.toml": pyproject, f"{name}.py": code})
+
+    base = package("toy_base", "OLD = 1\n")
+    uses = "import six, toy_base\nassert six.__version__ == '1.16.0' and toy_base.PATCHED\n"
+    package("toy_user", uses + "toy_base.OLD\n", ["toy-base", "six"])
+    commit_on(base, "refs/heads/fix", {"toy_base.py": "PATCHED = True\nOLD = 1\n"})
+    manifest = """
+        requirements = ["six==1.16.0"]
+        dependencies.toy-user.url = "../toy_user"
+        [dependencies.toy-base]
+        url = "../toy_base"
+        patches = ["origin/fix"]
+    """
+    project = make_repo(tmp_path / "project", {"manifest.toml": manifest})
+    cli("bump", "--trial", cwd=project)
+    assert load_manifest(project / "manifest.toml").entry("toy-base").commit == head(base)
+    assert not list(project.rglob("*.whl"))
+
+    start = head(project)
+    commit_on(base, "refs/heads/fix", {"toy_base.py": "PATCHED = True\n"})
+    said = cli("bump", "--trial", cwd=project, code=1).stderr
+    assert "has no attribute 'OLD'" in said and "failed in a dependency" in said
+    assert head(project) == start

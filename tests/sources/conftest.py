@@ -4,7 +4,7 @@ from tests.support.git import make_repo
 from tests.support.sources import write_page
 from tests.support.wheels import make_wheel
 from wheelfactory.cache import Cache
-from wheelfactory.pinning.lock import BASE
+from wheelfactory.pinning.needs import BASE
 
 TEXT = "".join(f"line {number}\n" for number in range(1, 31))
 

@@ -2,18 +2,29 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wheelfactory.cli.common import add_settings_flags, print_json, say, settings_from
 from wheelfactory.errors import InputError
 
+if TYPE_CHECKING:
+    from wheelfactory.pinning.draft import Change
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("names", nargs="*", metavar="NAME", help="entries to move, or recipes to add; default: all")
+    add(
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help="what to move (entries, torch, jax), or recipes to add; default: all",
+    )
     add("--manifest", metavar="FILE", help="default: manifest.toml beside wheelfactory.toml")
     add("--image", action="append", default=[], metavar="TAG", help="pin this image too")
     add("--from", dest="wheel", type=Path, help="pin what this wheel was built from")
-    add("--no-lock", action="store_true", help="leave constraints/pinned.txt as it is")
+    locking = parser.add_mutually_exclusive_group().add_argument
+    locking("--relock", action="store_true", help="lock again, and move only what is named")
+    locking("--no-lock", action="store_true", help="leave the locks as they are")
     way = parser.add_mutually_exclusive_group().add_argument
     way(
         "--trial",
@@ -32,8 +43,9 @@ def run(args: argparse.Namespace) -> int:
     from wheelfactory.spec.manifest import FILE_NAME
     from wheelfactory.spec.settings import find_file
 
-    if args.wheel and (args.names or args.no_lock):
-        raise InputError("--from pins all that one wheel records", "Leave out names and --no-lock.")
+    if args.wheel and (args.names or args.no_lock or args.relock):
+        fix = "Leave out names, --relock and --no-lock."
+        raise InputError("--from pins all that one wheel records", fix)
     settings = settings_from(args)
     path = settings.manifest or settings.project / FILE_NAME
     trial = args.trial and prepare_trial(path, args.config or find_file(Path.cwd()), settings)
@@ -41,15 +53,29 @@ def run(args: argparse.Namespace) -> int:
         draft = capture(path, args.wheel, settings, args.image)
     else:
         draft = bump(
-            path, settings, args.names, images=args.image, relock=not args.no_lock, say=say
+            path,
+            settings,
+            args.names,
+            images=args.image,
+            relock=not args.no_lock,
+            move_all=not args.relock,
         )
     if args.json:
         print_json({"format": 1, "changes": [vars(change) for change in draft.changes]})
     else:
-        print("\n".join(map(str, draft.changes)) or "every pin is up to date", flush=True)
+        print("\n".join(_lines(draft.changes, args.verbose)), flush=True)
     if draft.modified and trial:
-        trial.run(draft, say)
+        trial.run(draft)
     elif draft.modified and not args.dry_run:
         for written in draft.save():
-            say(f"wrote {written}")
+            say(f"wrote {written}" if written.exists() else f"removed {written}")
     return 0
+
+
+def _lines(changes: "list[Change]", verbose: bool) -> list[str]:
+    """A first lock adds dozens of packages, which only -v lists."""
+    added = [each for each in changes if each.kind == "requirement" and each.old is None]
+    if verbose or len(added) <= 3:
+        return [str(each) for each in changes] or ["every pin is up to date"]
+    lines = [str(each) for each in changes if each not in added]
+    return [*lines, f"locked {len({each.name for each in added})} new packages (-v lists them)"]

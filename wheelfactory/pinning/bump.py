@@ -1,23 +1,29 @@
 """Move a manifest's pins to the refs that they track. Nothing is written here: see `Draft`."""
 
 import contextlib
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from wheelfactory.errors import BuildError, InputError, WheelfactoryError
-from wheelfactory.pinning import lock
 from wheelfactory.pinning.draft import Change, Draft
+from wheelfactory.pinning.image_digests import image_digest
+from wheelfactory.pinning.lock import Kept, resolve_locks
 from wheelfactory.sources.mirror import Mirror
 from wheelfactory.sources.patches import MERGED, MissingRef, patch_bytes, resolve_patches
 from wheelfactory.sources.resolve import locate, resolve_git, resolve_sdist
-from wheelfactory.sources.tree import Say, source_tree
+from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.documents import suggestion
+from wheelfactory.spec.locks import MAIN
 from wheelfactory.spec.manifest import Entry, Source, canonical, same_image
 from wheelfactory.spec.provenance import PatchRecord, SourceRecord
 from wheelfactory.spec.recipe import Recipe, all_recipes, find_recipe
 from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.target import FRAMEWORK_PACKAGES
+
+log = logging.getLogger(__name__)
 
 SHOWN_COMMITS = 10
 
@@ -29,25 +35,39 @@ def bump(
     *,
     images: Sequence[str] = (),
     relock: bool = True,
-    say: Say = lambda line: None,
+    move_all: bool = True,
 ) -> Draft:
-    """With `names` or `images`, only those move, and are added if the manifest lacks them."""
+    """With `names` or `images`, only those move, and are added if the manifest lacks them.
+
+    With neither, everything moves, unless `move_all` is false. A name may be a locked package.
+    """
     if not path.exists() and not names and not images:
         raise InputError(
             f"there is no {path}", "Name a recipe, or run `wheelfactory init --manifest`."
         )
-    work = _Bump(Draft(path), settings, say)
-    everything = not names and not images
+    work = _Bump(Draft(path), settings)
+    everything = move_all and not names and not images
     before = work.draft.manifest
     tags = [*images, *(name for name in names if any(same_image(name, t) for t in before.images))]
-    chosen = [work.entry_name(name) for name in names if name not in tags]
-    for name in [*before.sources, *before.dependencies] if everything else dict.fromkeys(chosen):
+    packages = [name for name in names if name not in tags and work.is_only_locked(name)]
+    if packages and not relock:
+        raise InputError(f"only the lock pins {packages[0]}", "Leave out --no-lock.")
+    chosen = [work.entry_name(name) for name in names if name not in (*tags, *packages)]
+
+    for name in before.entries if everything else dict.fromkeys(chosen):
         work.move(name)
     for tag in work.images_in_use() if everything else tags:
         work.move_image(tag)
-    if relock and (everything or chosen):
-        work.relock(upgrade=everything)
+    if relock:
+        kept = Kept(work.draft.locks_before, _with_companions(packages))
+        work.relock(Kept() if everything else kept, everything)
     return work.draft
+
+
+def _with_companions(packages: Sequence[str]) -> set[str]:
+    """jax's version is jaxlib's too."""
+    names = set(map(canonical, packages))
+    return names | {FRAMEWORK_PACKAGES[name] for name in names & FRAMEWORK_PACKAGES.keys()}
 
 
 def recipe_for(name: str, project: Path) -> Recipe | None:
@@ -69,7 +89,15 @@ def _repository(recipe: Recipe | None) -> str | None:
 class _Bump:
     draft: Draft
     settings: Settings
-    say: Say
+
+    def is_only_locked(self, name: str) -> bool:
+        """Whether this is a package that a lock pins, and no entry of the manifest."""
+        if self.draft.manifest.entry(name):
+            return False
+        return canonical(name) in self._locked() or canonical(name) in FRAMEWORK_PACKAGES
+
+    def _locked(self) -> dict[str, str]:
+        return Kept(self.draft.locks).versions(MAIN)
 
     def entry_name(self, name: str) -> str:
         manifest, recipe = self.draft.manifest, recipe_for(name, self.settings.project)
@@ -78,21 +106,20 @@ class _Bump:
             if each in listed:
                 return listed[each]
         if not recipe and listed:
-            fix = suggestion(name, [*listed, *manifest.images])
-            raise InputError(f"{name} is neither in the manifest nor a recipe", fix)
+            fix = suggestion(name, [*listed, *manifest.images, *self._locked()])
+            raise InputError(f"{name} is not in the manifest or its lock, and is no recipe", fix)
         add_recipe(self.draft, recipe := recipe or find_recipe(name, self.settings.project))
         return recipe.name
 
     def move(self, name: str) -> None:
-        self.say(f"looking up {name}")
-        manifest = self.draft.manifest
+        log.info("looking up %s", name)
+        entry = self.draft.manifest.entries[name]
         try:
-            if source := manifest.source(name):
-                sdist = source.sdist
-                record = self._move_sdist(name, source) if sdist else self._move_git(name, source)
-                self._refresh_patches(name, source, record)
+            if isinstance(entry, Source) and entry.sdist:
+                record = self._move_sdist(name, entry)
             else:
-                self._move_git(name, manifest.dependencies[name])
+                record = self._move_git(name, entry)
+            self._refresh_patches(name, entry, record)
         except WheelfactoryError as error:
             raise type(error)(f"{name}: {error.cause}", f"{error.fix} No pin has moved.") from None
 
@@ -105,36 +132,20 @@ class _Bump:
         return [tag for tag in dict.fromkeys(tags) if tag and "@" not in tag]
 
     def move_image(self, tag: str) -> None:
-        from wheelfactory.pinning.image_digests import image_digest
-
-        self.say(f"looking up {tag}")
+        log.info("looking up %s", tag)
         self.draft.set_image(tag, image_digest(tag, self.settings.cache, self.settings.builder))
 
-    def relock(self, upgrade: bool) -> None:
-        self.say("locking the requirements")
-        manifest, before = self.draft.manifest, self.draft.lock
-        pinned = {name: e for name, e in manifest.sources.items() if e.commit or e.sha256}
-        built = [
-            (recipe_for(name, self.settings.project), self._pinned(name, entry))
-            for name, entry in pinned.items()
-        ]
-        after = lock.resolve_lock(manifest, built, self.settings, None if upgrade else before)
-        self.draft.changes += lock.lock_changes(before, after)
-        self.draft.lock = after
+    def relock(self, kept: Kept, new_day: bool) -> None:
+        log.info("locking the requirements")
+        with self.draft.staged(self.settings, {}) as (manifest, settings):
+            texts = {each.name: each.text for each in resolve_locks(manifest, settings, kept)}
+        self.draft.set_locks(texts)
+        is_built = any(not entry.floating for entry in manifest.sources.values())
         # A new day alone is no change, or a nightly bump would never find the pins up to date.
-        if built and (not manifest.conda_date or (upgrade and self.draft.changes)):
+        if is_built and (not manifest.conda_date or (new_day and self.draft.changes)):
             self.draft.set_conda_date(datetime.now(UTC).date())
 
-    def _pinned(self, name: str, entry: Source) -> SourceRecord:
-        if entry.sdist:
-            return resolve_sdist(entry.sdist, entry.version, self.settings.cache)
-        upstream = self._upstream(name, entry)
-        cache = self.settings.cache
-        return resolve_git(str(entry.url), cache, githash=entry.commit, upstream=upstream)
-
     def _upstream(self, name: str, entry: Entry) -> str | None:
-        if not isinstance(entry, Source):
-            return None
         return entry.upstream or _repository(recipe_for(name, self.settings.project))
 
     def _move_sdist(self, name: str, entry: Source) -> SourceRecord:
@@ -153,21 +164,20 @@ class _Bump:
         upstream = upstream if "pull/" in ref else None
         record = resolve_git(str(entry.url), self.settings.cache, ref=ref, upstream=upstream)
         if record.commit != entry.commit:
-            table = "sources" if isinstance(entry, Source) else "dependencies"
-            self.draft.set(table, name, commit=record.commit)
+            self.draft.set(self.draft.table_of(name), name, commit=record.commit)
             mirror = Mirror(record.location, self.settings.cache)
             self.draft.changes.append(_commit_range(name, mirror, entry.commit, str(record.commit)))
         return record
 
-    def _refresh_patches(self, name: str, entry: Source, record: SourceRecord) -> None:
+    def _refresh_patches(self, name: str, entry: Entry, record: SourceRecord) -> None:
         patches = tuple(self._refresh(name, entry, n, record) for n in range(len(entry.listed)))
         if patches:
             recipe = recipe_for(name, self.settings.project)
             skip = recipe.skip_submodules if recipe else ()
             patched = record.model_copy(update={"patches": patches})
-            source_tree(patched, self.settings.cache, self.say, skip_submodules=skip)
+            source_tree(patched, self.settings.cache, skip_submodules=skip)
 
-    def _refresh(self, name: str, entry: Source, number: int, record: SourceRecord) -> PatchRecord:
+    def _refresh(self, name: str, entry: Entry, number: int, record: SourceRecord) -> PatchRecord:
         """Freeze one patch anew, if it comes from a ref that has changed."""
         listed, folder = entry.listed[number], self.draft.path.parent
 
@@ -181,16 +191,14 @@ class _Bump:
         except MissingRef as error:
             if not frozen:
                 raise
-            self.say(f"{error.cause} any more, so {listed.file} stays")
+            log.warning("%s any more, so %s stays", error.cause, listed.file)
             return frozen
         if listed.origin and patch.sha256 != (frozen and frozen.sha256):
-            self.draft.set_patch(
-                name, number, listed.origin, file := self.draft.freeze(name, patch)
-            )
-            merged = patch_bytes(patch) == MERGED
-            summary = (
-                f"{patch.name} {'is merged, and can go' if merged else f'is frozen as {file}'}"
-            )
+            file = self.draft.freeze(name, patch)
+            self.draft.set_patch(name, number, listed.origin, file)
+            summary = f"{patch.name} is frozen as {file}"
+            if patch_bytes(patch) == MERGED:
+                summary = f"{patch.name} is merged, and can go"
             self.draft.changes.append(Change("patch", name, listed.file, file, summary))
         return patch
 
@@ -202,11 +210,13 @@ def _commit_range(name: str, mirror: Mirror, old: str | None, new: str) -> Chang
     with contextlib.suppress(BuildError, InputError):
         mirror.obtain(old)
     span = f"{old[:7]}..{new[:7]}"
-    if (log := mirror.read("log", "--format=%h %s", f"{old}..{new}", "--")) is None:
+    if (history := mirror.read("log", "--format=%h %s", f"{old}..{new}", "--")) is None:
         return Change("commit", name, old, new, f"{span} (the old commit is gone)")
-    commits = log.splitlines()
+    commits = history.splitlines()
     dropped = int(mirror.read("rev-list", "--count", f"{new}..{old}", "--") or 0)
-    counts = f"{len(commits)} commit{'s' * (len(commits) != 1)}"
-    counts += f"; {dropped} dropped" * bool(dropped)
-    shown = (*commits[:SHOWN_COMMITS], *["..."] * (len(commits) > SHOWN_COMMITS))
-    return Change("commit", name, old, new, f"{span} ({counts})", shown)
+    counts = "1 commit" if len(commits) == 1 else f"{len(commits)} commits"
+    if dropped:
+        counts += f"; {dropped} dropped"
+    if len(commits) > SHOWN_COMMITS:
+        commits[SHOWN_COMMITS:] = ["..."]
+    return Change("commit", name, old, new, f"{span} ({counts})", tuple(commits))

@@ -10,15 +10,16 @@ from wheelfactory import files
 from wheelfactory.environments import conda
 from wheelfactory.environments.container import DEFAULT_BASE
 from wheelfactory.errors import InputError
-from wheelfactory.pinning import lock
 from wheelfactory.pinning.bump import recipe_for
 from wheelfactory.pinning.draft import Change, Draft, patch_table
 from wheelfactory.pinning.image_digests import full_name
 from wheelfactory.sources.resolve import locate
+from wheelfactory.spec import locks
 from wheelfactory.spec.build import RECIPE_FILE, parse_recipe
 from wheelfactory.spec.manifest import Source, canonical, split_patch
 from wheelfactory.spec.provenance import PatchRecord, Provenance
 from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.target import Framework
 from wheelfactory.wheels.archive import read_wheel
 
 
@@ -42,9 +43,7 @@ def capture(path: Path, wheel: Path, settings: Settings, images: Sequence[str] =
         )
     frameworks = () if provenance.builder.supplies_framework else provenance.target.frameworks
     pins = [f"{each.package}=={each.version}" for each in frameworks]
-    after = lock.merge_lock(draft.lock, [*pins, *provenance.builder.requirements])
-    draft.changes += lock.lock_changes(draft.lock, after)
-    draft.lock = after
+    _pin_requirements(draft, provenance, [*pins, *provenance.builder.requirements])
     if groups := [each for each in (provenance.builder.conda, provenance.builder.python) if each]:
         machine, cache = provenance.target.machine, settings.cache
         draft.set_conda_date(max(conda.first_day_with(each, machine, cache) for each in groups))
@@ -98,6 +97,20 @@ def _place(draft: Draft, name: str, old: Source, patch: PatchRecord) -> tuple[st
         if origin and split_patch(live) == split_patch(origin):
             origin = listed.origin
     return origin, draft.freeze(name, patch)
+
+
+def _pin_requirements(draft: Draft, provenance: Provenance, lines: Sequence[str]) -> None:
+    """They take the place of those packages' lines, in the lock that a pinned build would read."""
+    frameworks = () if provenance.builder.supplies_framework else provenance.target.frameworks
+    series = tuple(Framework(name=each.name, version=each.compatible) for each in frameworks)
+    asked = provenance.target.model_copy(update={"frameworks": series})
+    try:
+        name = locks.choose(draft.locks, asked) or locks.MAIN
+    except locks.NotLocked:
+        name = locks.lock_name(asked)
+    new = {pin.name: str(pin) for pin in locks.pins("\n".join(lines))}
+    kept = [str(pin) for pin in locks.pins(draft.locks.get(name, "")) if pin.name not in new]
+    draft.set_locks({**draft.locks, name: locks.lock_text([*kept, *new.values()])})
 
 
 def _pin_image(draft: Draft, image: str, tags: Sequence[str]) -> None:

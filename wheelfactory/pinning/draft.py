@@ -1,9 +1,11 @@
-"""Changes to a manifest, its lock and its patches, held in memory until all of them are ready."""
+"""Changes to a manifest, its locks and its patches, held in memory until all of them are ready."""
 
 import contextlib
+import os
 import re
 import shutil
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -14,17 +16,27 @@ from tomlkit.items import InlineTable, Table
 
 from wheelfactory import files
 from wheelfactory.errors import InputError
-from wheelfactory.sources.patches import patch_bytes
+from wheelfactory.sources.patches import MAX_BYTES, patch_bytes
 from wheelfactory.spec import documents
-from wheelfactory.spec.manifest import LOCK, Manifest, canonical, parse_manifest, same_image
+from wheelfactory.spec.locks import MAIN, Locks, pins, read_locks, version_of
+from wheelfactory.spec.manifest import (
+    LOCK,
+    REPOSITORY_KEYS,
+    Manifest,
+    canonical,
+    load_manifest,
+    parse_manifest,
+    same_image,
+)
 from wheelfactory.spec.provenance import PatchRecord
+from wheelfactory.spec.settings import Settings
 
 EMPTY = "format = 1\n"
 
 
 @dataclass(frozen=True)
 class Change:
-    kind: str  # commit, version, patch, image, requirement or date.
+    kind: str  # commit, version, patch, image, requirement, lock or date.
     name: str
     old: str | None
     new: str | None
@@ -40,15 +52,18 @@ class Draft:
         self.path = path.resolve()
         self.changes: list[Change] = []
         self._patches: dict[Path, bytes] = {}
-        self._before = self._on_disk()
+        self._text_before, self.locks_before = self._on_disk()
         if path.exists():
             parse_manifest(documents.read_toml(path), path)  # For its messages.
-        self._document: Any = tomlkit.parse(self._before[0] or EMPTY)
-        self.lock = self._before[1]
+        self._document: Any = tomlkit.parse(self._text_before or EMPTY)
+        self.locks = dict(self.locks_before)
 
     @property
     def manifest(self) -> Manifest:
         return parse_manifest(self._document.unwrap(), self.path)
+
+    def table_of(self, name: str) -> str:
+        return "sources" if self.manifest.source(name) else "dependencies"
 
     def set(self, table: str, name: str, **values: Any) -> None:
         """Set the keys of an entry, which is added if need be. None removes a key."""
@@ -62,7 +77,7 @@ class Draft:
                 entry[key] = value
 
     def set_patch(self, name: str, number: int, origin: str, file: str) -> None:
-        entry = self._entry("sources", name)
+        entry = self._entry(self.table_of(name), name)
         if isinstance(entry["patches"], str):
             entry["patches"] = [entry["patches"]]
         if isinstance(entry["patches"][number], str):
@@ -85,6 +100,12 @@ class Draft:
             summary = f"{before or 'not pinned'} -> {day}"
             self.changes.append(Change("date", "conda-forge", before, str(day), summary))
 
+    def set_locks(self, texts: Locks) -> None:
+        """These take the place of all."""
+        for name in sorted(self.locks.keys() | texts.keys()):
+            self.changes += _lock_changes(name, self.locks.get(name), texts.get(name))
+        self.locks = dict(texts)
+
     def freeze(self, name: str, patch: PatchRecord) -> str:
         """The dated file that will hold a patch. An earlier file is never replaced."""
         words = re.sub(r"^(\d{4}-\d\d-\d\d-|.*#)|(/head|\.patch|\.diff)$", "", patch.name)
@@ -99,30 +120,56 @@ class Draft:
 
     @property
     def modified(self) -> bool:
-        return (tomlkit.dumps(self._document), self.lock) != self._before or any(
-            not (self.path.parent / path).exists() for path in self._patches
-        )
+        if tomlkit.dumps(self._document) != self._text_before or self.locks != self.locks_before:
+            return True
+        return any(not (self.path.parent / path).exists() for path in self._patches)
 
     def save(self, folder: Path | None = None) -> list[Path]:
         """Write every file or none, beside the manifest or in a copy of its folder."""
-        if folder is None and self._on_disk() != self._before:
+        if folder is None and self._on_disk() != (self._text_before, self.locks_before):
             raise InputError(f"{self.path} or its lock was edited meanwhile", "Run bump again.")
         folder = folder or self.path.parent
         contents = {folder / path: data for path, data in self._patches.items()}
+        for name, text in self.locks.items():
+            if text != self.locks_before.get(name):
+                path = folder / LOCK.with_name(name)
+                contents[path] = _with_line_ends_of(path, text)
         # The manifest goes last: until then, nothing refers to the new files.
-        texts = {LOCK: self.lock, Path(self.path.name): tomlkit.dumps(self._document)}
-        for (path, text), before in zip(texts.items(), reversed(self._before), strict=True):
-            if text is not None and text != before:
-                contents[folder / path] = _with_line_ends_of(folder / path, text)
+        if (text := tomlkit.dumps(self._document)) != self._text_before:
+            contents[folder / self.path.name] = _with_line_ends_of(folder / self.path.name, text)
         _write_all(contents)
-        return list(contents)
+        dropped = [
+            folder / LOCK.with_name(name) for name in self.locks_before.keys() - self.locks.keys()
+        ]
+        for path in dropped:
+            path.unlink(missing_ok=True)
+        return [*contents, *dropped]
 
-    def _on_disk(self) -> tuple[str | None, str | None]:
-        manifest, lock = (
-            files.read_text(path) if path.exists() else None
-            for path in (self.path, self.path.parent / LOCK)
-        )
-        return manifest, lock
+    @contextlib.contextmanager
+    def staged(self, settings: Settings, locks: Locks) -> Iterator[tuple[Manifest, Settings]]:
+        """A copy on disk with these locks, and the settings for a pinned build of it."""
+        manifest = self.manifest
+        with settings.cache.scratch() as scratch:
+            # At the same depth, so that a patch such as ../fix.patch stays inside.
+            path = scratch / self.path.relative_to("/")
+            files.write(path, tomlkit.dumps(_with_absolute_paths(self._document, manifest)))
+            for name, text in locks.items():
+                files.write(path.parent / LOCK.with_name(name), text)
+            for patch in manifest.patch_files:
+                if not patch.is_absolute() and (data := self._patch_content(patch)) is not None:
+                    files.write(Path(os.path.normpath(path.parent / patch)), data)
+            pinned = settings.model_copy(update={"manifest": path, "mode": "pinned"})
+            yield load_manifest(path), pinned
+
+    def _patch_content(self, patch: Path) -> bytes | None:
+        if patch in self._patches:
+            return self._patches[patch]
+        path = self.path.parent / patch
+        return files.read_bytes(path, MAX_BYTES) if path.is_file() else None
+
+    def _on_disk(self) -> tuple[str | None, Locks]:
+        text = files.read_text(self.path, documents.MAX_BYTES) if self.path.exists() else None
+        return text, read_locks(self.path.parent)
 
     def _entry(self, table: str, name: str) -> Any:
         if table not in self._document:
@@ -142,6 +189,39 @@ def patch_table(origin: str | None, file: str | None) -> InlineTable | str:
     table = tomlkit.inline_table()
     table.update({"from": origin, "file": file})
     return table
+
+
+def _with_absolute_paths(document: Any, manifest: Manifest) -> dict[str, Any]:
+    data: dict[str, Any] = document.unwrap()
+    for table in ("sources", "dependencies"):
+        for name, entry in data.get(table, {}).items():
+            for key in entry.keys() & REPOSITORY_KEYS:
+                entry[key] = getattr(manifest.entries[name], key)
+    data.pop("requirement_files", None)
+    data["requirement-files"] = [str(manifest.folder / p) for p in manifest.requirement_files]
+    return data
+
+
+def _lock_changes(lock: str, before: str | None, after: str | None) -> list[Change]:
+    if before is not None and after is None:
+        return [Change("lock", lock, None, None, "removed")]
+    old, new = _locked_versions(before), _locked_versions(after)
+    where = "" if lock == MAIN else f" ({lock})"
+    changes = []
+    for name in sorted(old.keys() | new.keys()):
+        if old.get(name) != new.get(name):
+            summary = f"{old.get(name, 'not pinned')} -> {new.get(name, 'removed')}{where}"
+            changes.append(Change("requirement", name, old.get(name), new.get(name), summary))
+    if not changes and before is not None and before != after:
+        changes.append(Change("lock", lock, None, None, "has the same versions, in other lines"))
+    return changes
+
+
+def _locked_versions(text: str | None) -> dict[str, str]:
+    found: dict[str, set[str]] = {}
+    for pin in pins(text or ""):
+        found.setdefault(pin.name, set()).add(version_of(pin))
+    return {name: ", ".join(sorted(versions)) for name, versions in found.items()}
 
 
 def _append(entry: Any, key: str, value: Any) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 
 import httpx
 
+from wheelfactory import network
 from wheelfactory.cache import Cache
 from wheelfactory.environments import container
 from wheelfactory.errors import BuildError, InputError
@@ -26,6 +27,7 @@ MANIFEST_TYPES = (
     "application/vnd.docker.distribution.manifest.v2+json",
 )
 HUB = "docker.io"
+HUB_SERVER = f"registry-1.{HUB}"
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -59,14 +61,14 @@ def _remote_digest(image: str) -> str:
     host, repository = full_name(image)
     headers = {"Accept": ", ".join(MANIFEST_TYPES)}
     try:
-        url = httpx.URL(f"https://{'registry-1.' * (host == HUB)}{host}/v2/{repository}/")
+        url = httpx.URL(f"https://{HUB_SERVER if host == HUB else host}/v2/{repository}/")
         url = url.copy_with(scheme="http") if url.host in LOOPBACK else url
         url = url.join(f"manifests/{split_tag(image)[1]}")
-        with httpx.Client(timeout=30, follow_redirects=True) as client:
-            response = client.get(url, headers=headers)
+        with network.client(follow_redirects=True) as client:
+            response = network.retry(lambda: client.get(url, headers=headers))
             if response.status_code == 401:
                 headers |= _authorization(client, response, _login(host))
-                response = client.get(url, headers=headers)
+                response = network.retry(lambda: client.get(url, headers=headers))
             response.raise_for_status()
     except httpx.HTTPStatusError as error:
         status = error.response.status_code
@@ -74,7 +76,7 @@ def _remote_digest(image: str) -> str:
         fix = fix if status in (401, 403) else "Check the name and the tag."
         raise BuildError(f"{host} answered {status} for {image}", fix) from None
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-        raise BuildError(f"cannot look up {image}: {error}", "Check the network.") from None
+        raise network.unreachable(host, error) from None
     if response.headers.get("Content-Type", "").partition(";")[0] not in MANIFEST_TYPES:
         raise BuildError(f"{host} did not answer with a manifest for {image}", "Check the name.")
     return f"sha256:{hashlib.sha256(response.content).hexdigest()}"
@@ -91,9 +93,8 @@ def _authorization(
         return basic
     realm = httpx.URL(fields.pop("realm", ""))
     safe = realm.scheme == "https" or realm.host in LOOPBACK
-    answer = (
-        client.get(realm, params=fields, headers=basic if safe else {}).raise_for_status().json()
-    )
+    reply = network.retry(lambda: client.get(realm, params=fields, headers=basic if safe else {}))
+    answer = reply.raise_for_status().json()
     return {"Authorization": f"Bearer {answer.get('token') or answer.get('access_token')}"}
 
 

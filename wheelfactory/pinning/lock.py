@@ -1,87 +1,105 @@
-"""constraints/pinned.txt: one version of every package that pinned builds and images install."""
+"""Resolve the locks of pinned builds, with the reader and the resolver that `build -r` uses."""
 
-import contextlib
-import os
-import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+import logging
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
-from wheelfactory.cache import Cache
-from wheelfactory.environments.packages import uv_environment, write_inputs
-from wheelfactory.errors import InputError
-from wheelfactory.pinning.draft import Change
-from wheelfactory.planning.source import drafted_recipe, source_version
-from wheelfactory.process import redact, run
-from wheelfactory.sources.resolve import read_file
-from wheelfactory.spec.build import parse_recipe
+from wheelfactory.environments.frameworks import PRIMARY_MACHINE, Impossible
+from wheelfactory.environments.packages import Unresolvable
+from wheelfactory.errors import InputError, shorten
+from wheelfactory.pinning.needs import Need, find_needs
+from wheelfactory.planning.modes import entry_requirement
+from wheelfactory.project import Kind, Project, Resolution, read_project, resolve
+from wheelfactory.spec import locks
+from wheelfactory.spec.locks import MAIN, Locks
 from wheelfactory.spec.manifest import Manifest, canonical
-from wheelfactory.spec.provenance import SourceRecord
-from wheelfactory.spec.pyproject import parse_pyproject
-from wheelfactory.spec.recipe import BuildConfig, Facts, Recipe, all_recipes
-from wheelfactory.spec.requirements import as_constraint, read_constraints, read_requirements
+from wheelfactory.spec.recipe import all_recipes
+from wheelfactory.spec.requirements import read_constraints
 from wheelfactory.spec.settings import Settings
-from wheelfactory.spec.target import FRAMEWORK_PACKAGES
+from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, Target
 
-HEADER = "# format = 1. Written by `wheelfactory bump`; state what you need in manifest.toml.\n"
-# What drives every build, and what backends ask for once they run.
-BASE = ("build", "setuptools", "wheel", "ninja", "packaging")
-Built = tuple[Recipe | None, SourceRecord]
+log = logging.getLogger(__name__)
 
 
-def resolve_lock(
-    manifest: Manifest, built: Sequence[Built], settings: Settings, previous: str | None
-) -> str:
-    """Versions in `previous` are kept where they still fit."""
-    lines = read_requirements(manifest.folder / path for path in manifest.requirement_files)
-    named = [line for line in lines if line.requirement]
-    pins = [entry.requirement(name) for name, entry in manifest.dependencies.items()]
-    wanted = [*map(_checked, manifest.requirements), *pins]
-    wanted += [str(line.requirement) for line in named if not line.constraint]
-    wanted += _build_requirements(built, settings)
-    bounds = [as_constraint(line) for line in named if line.constraint]
-    inputs = {
-        "": wanted,
-        "--constraints": [*bounds, *read_constraints(settings.constraints)],
-        "--overrides": pins,
-        "--excludes": sorted(_left_out(manifest, settings)),
-    }
-    pythons = settings.python or (f"3.{sys.version_info.minor}",)
-    found = _compile(inputs, min(pythons, key=Version), previous, settings.cache) if wanted else []
-    return HEADER + "".join(f"{line}\n" for line in found if not Requirement(line).url)
+@dataclass(frozen=True)
+class Kept:
+    """The versions to keep where they still fit: those of `previous`, but for `moving`."""
+
+    previous: Locks = field(default_factory=dict)
+    moving: Collection[str] = ()
+
+    def versions(self, lock: str, target: Target | None = None) -> dict[str, str]:
+        """A new lock starts from the others, so that adding a target moves nothing."""
+        found: dict[str, str] = {}
+        others = [text for name, text in self.previous.items() if not locks.is_for_image(name)]
+        if target:  # Those with the target's frameworks have the last word.
+            others.sort(key=lambda text: locks.has_frameworks(text, target))
+        for text in (*others, self.previous.get(lock, "")):
+            found |= locks.versions(text, target)
+        return {name: version for name, version in found.items() if name not in self.moving}
 
 
-def merge_lock(previous: str | None, pins: Iterable[str]) -> str:
-    """`previous`, with these `name==version` lines in place of those for the same packages."""
-    new = {_name(pin): pin for pin in pins}
-    kept = [line for line in _lines(previous) if _name(line) not in new]
-    return HEADER + "".join(f"{line}\n" for line in sorted([*kept, *new.values()], key=_name))
+@dataclass(frozen=True)
+class ResolvedLock:
+    name: str
+    project: Project
+    resolutions: list[Resolution]  # One for each Python and platform.
+
+    @property
+    def text(self) -> str:
+        return locks.merged({each.target: _versions(each) for each in self.resolutions})
 
 
-def lock_changes(before: str | None, after: str | None) -> Iterator[Change]:
-    old, new = _versions(before), _versions(after)
-    for name in sorted(old.keys() | new.keys()):
-        if old.get(name) != new.get(name):
-            summary = f"{old.get(name, 'not pinned')} -> {new.get(name, 'removed')}"
-            yield Change("requirement", name, old.get(name), new.get(name), summary)
+def resolve_locks(manifest: Manifest, settings: Settings, kept: Kept) -> list[ResolvedLock]:
+    """`settings` are in pinned mode, and name this manifest."""
+    own = _own_project(manifest, settings)
+    groups = _by_lock(find_needs(manifest, settings))
+    resolved = []
+    gaps: dict[Framework, Impossible] = {}
+    for name, needs in groups.items():
+        project = _with_needs(own, needs)
+        if name == MAIN and len(groups) > 1:  # The frameworks have their own files.
+            project = project.adding(excludes=[*FRAMEWORK_PACKAGES, *FRAMEWORK_PACKAGES.values()])
+        lock = ResolvedLock(name, project, [])
+        for target in _targets(needs):
+            try:
+                lock.resolutions.append(_resolve(lock, target, needs, settings, kept))
+            except Impossible as error:  # A build skips such a target too.
+                log.warning("%s leaves out Python %s: %s", name, target.python, error.cause)
+                gaps |= dict.fromkeys(target.frameworks, error)
+            except Unresolvable as error:
+                fix = "Loosen them in the manifest, or leave the lock as it is with --no-lock."
+                raise InputError(f"{name} cannot be locked: {error.cause}", fix) from None
+        if lock.resolutions:
+            resolved.append(lock)
+
+    covered = {f for lock in resolved for n in groups[lock.name] for f in n.target.frameworks}
+    for framework, gap in gaps.items():
+        if framework not in covered:
+            cause = f"{framework.name} {framework.version} cannot be locked: {gap.cause}"
+            raise InputError(cause, "Change the settings or the manifest's requirements.")
+    return resolved
 
 
-def _lines(lock: str | None) -> list[str]:
-    lines = (line.partition("#")[0].strip() for line in (lock or "").splitlines())
-    return [line for line in lines if "==" in line]
-
-
-def _name(line: str) -> str:
-    return canonical(line.partition("==")[0])
-
-
-def _versions(lock: str | None) -> dict[str, str]:
-    found: dict[str, list[str]] = {}
-    for line in _lines(lock):
-        found.setdefault(_name(line), []).append(line.partition("==")[2].partition(";")[0].strip())
-    return {name: ", ".join(versions) for name, versions in found.items()}
+def _own_project(manifest: Manifest, settings: Settings) -> Project:
+    """What the manifest itself asks for. Its dependencies beat any other source of theirs."""
+    paths = [manifest.folder / path for path in manifest.requirement_files]
+    pins = []
+    for name in manifest.dependencies:
+        if manifest.dependencies[name].floating:
+            log.warning("%s is not pinned, so the lock lacks what it needs", name)
+        elif requirement := entry_requirement(name, manifest, "pinned", settings.cache):
+            pins.append(requirement)
+    return read_project(paths, base=manifest.folder).adding(
+        requirements=[*map(_checked, manifest.requirements), *pins],
+        constraints=read_constraints(settings.constraints),
+        overrides=pins,
+        excludes=sorted(_compiled_here(manifest, settings)),
+    )
 
 
 def _checked(line: str) -> str:
@@ -89,103 +107,93 @@ def _checked(line: str) -> str:
         return str(Requirement(line))
     except InvalidRequirement:
         fix = "Write it like name==1.0. Files go under `requirement-files`."
-        raise InputError(redact(f"{line!r} in the manifest is not a requirement"), fix) from None
+        raise InputError(f"{shorten(line)!r} in the manifest is not a requirement", fix) from None
 
 
-def _left_out(manifest: Manifest, settings: Settings) -> set[str]:
-    """What we compile, whose setup.py uv must not run, and a framework of several versions."""
+def _compiled_here(manifest: Manifest, settings: Settings) -> set[str]:
+    """Their pins are the manifest's commits, and not a public version."""
     names = set(manifest.sources)
     for recipe in all_recipes(settings.project):
-        names |= {
-            name for each in recipe.layers for name in (each.distribution, each.sdist) if name
-        }
-    for framework in ("torch", "jax"):
-        if len(_asked(settings, framework)) > 1:
-            names |= {framework, FRAMEWORK_PACKAGES[framework]}
-    return {*map(canonical, names)} - {*map(canonical, manifest.dependencies)}
+        for layer in recipe.layers:
+            names.update(filter(None, (layer.distribution, layer.sdist)))
+    taken = {*map(canonical, manifest.dependencies), *FRAMEWORK_PACKAGES.values()}
+    return {*map(canonical, names)} - taken
 
 
-def _asked(settings: Settings, key: str) -> set[str]:
-    selections = (settings, *settings.include)
-    return {value for each in selections for value in getattr(each, key, ())}
+def _by_lock(needs: Sequence[Need]) -> dict[str, list[Need]]:
+    """One lock holds one version of a package, so several frameworks or CUDAs take one each."""
+    frameworks = {each for need in needs for each in need.target.frameworks}
+    cudas = {need.target.cuda for need in needs if need.target.frameworks}
+    if len(frameworks) == len({each.name for each in frameworks}) and len(cudas) < 2:
+        return {MAIN: list(needs)}
+    groups: dict[str, list[Need]] = {MAIN: []}
+    for need in needs:
+        asked = need.target if len(cudas) > 1 else need.target.model_copy(update={"cuda": None})
+        if asked.frameworks:
+            groups.setdefault(locks.lock_name(asked), []).append(need)
+        bare = need.target.model_copy(update={"frameworks": (), "cuda": None})
+        takes_main = need.in_image or not asked.frameworks
+        groups[MAIN].append(Need(bare, need.requirements if takes_main else (), prefer=need.prefer))
+    return groups
 
 
-def _build_requirements(built: Sequence[Built], settings: Settings) -> Iterator[str]:
-    used = []
-    for given, record in built:
-        if recipe := given or _drafted(record, settings.cache):
-            used.append(config := _steps(recipe, record, settings))
-            yield from (*BASE, *recipe.all_requirements())
-            if config.project_requires:
-                yield from _project_requirements(record, config.subdirectory, settings.cache)
-    for name in sorted({name for config in used for name in config.frameworks}):
-        yield _framework(name, [config for config in used if name in config.frameworks], settings)
+def _with_needs(project: Project, needs: Sequence[Need]) -> Project:
+    wanted = []
+    for need in needs:
+        # As in a build, the target chooses the framework, whatever pyproject.toml says of it.
+        chosen = {name for f in need.target.frameworks for name in (f.name, f.package)}
+        wanted += [e for e in need.requirements if canonical(Requirement(e).name) not in chosen]
+        for framework in need.target.frameworks if need.config else ():
+            wanted.append(_framework_name(framework, need))
+    return project.adding(dict.fromkeys(wanted))
 
 
-def _steps(recipe: Recipe, record: SourceRecord, settings: Settings) -> BuildConfig:
-    facts = Facts(variants=_variants(recipe, record, settings), source=record.kind)
-    version = source_version(record, recipe.config(facts), settings.cache)
-    return recipe.config(replace(facts, versions={"version": version}))
+def _framework_name(framework: Framework, need: Need) -> str:
+    """The target limits its version."""
+    assert need.config
+    if framework.name != "jax":
+        return framework.package
+    cuda = need.target.cuda or need.config.default_cuda
+    return f"jax[cuda{cuda[:2]}]" if need.config.uses_cuda else "jax"
 
 
-def _variants(recipe: Recipe, record: SourceRecord, settings: Settings) -> tuple[str, ...]:
-    """Those that the settings name, else that of this sdist or of their frameworks, else one."""
-    words, variants = _asked(settings, "framework"), recipe.variants.items()
-    return (
-        tuple(name for name, each in variants if words & {name, *each.aliases})
-        or tuple(name for name, each in variants if canonical(each.sdist or "") == record.location)
-        or tuple(n for n, each in variants if any(_asked(settings, f) for f in each.frameworks))
-        or tuple(recipe.variants)[:1]
+def _targets(needs: Sequence[Need]) -> list[Target]:
+    """x86-64 and the oldest Python first, since their versions are the likeliest to serve all."""
+    frameworks = tuple(dict.fromkeys(each for need in needs for each in need.target.frameworks))
+    cudas = [need.target.cuda for need in needs if need.target.framework("torch")]
+    common = {"frameworks": frameworks, "cuda": cudas[0] if cudas else None}
+    targets = {need.target.model_copy(update=common) for need in needs}
+    return sorted(
+        targets, key=lambda t: (t.machine != PRIMARY_MACHINE, Version(t.python_version), t.python)
     )
 
 
-def _framework(name: str, users: Sequence[BuildConfig], settings: Settings) -> str:
-    """At the settings' version, else at the newest that a recipe defaults to."""
-    defaults = filter(None, (config.default_versions.get(name) for config in users))
-    version = max(_asked(settings, name) or defaults, key=Version, default=None)
-    cudas = [settings.cuda[0] if settings.cuda else s.default_cuda for s in users if s.uses_cuda]
-    jax = f"jax[cuda{cudas[0][:2]}]" if cudas else "jax"
-    return (jax if name == "jax" else FRAMEWORK_PACKAGES[name]) + (
-        _exactly(version) if version else ""
-    )
+def _resolve(
+    lock: ResolvedLock, target: Target, needs: Sequence[Need], settings: Settings, kept: Kept
+) -> Resolution:
+    project = lock.project
+    prefer: dict[str, str] = {}
+    for earlier in lock.resolutions:
+        prefer = _versions(earlier) | prefer
+    if lock.resolutions and target.framework("torch") and not target.cuda:
+        # As in a build: arm64's default torch may have no CUDA, so it follows x86-64's.
+        target = target.model_copy(update={"cuda": lock.resolutions[0].target.cuda})
+    prefer |= kept.versions(lock.name, target)
+    for need in needs:
+        prefer |= need.prefer
+    if kept.moving:
+        # Or a kept package, such as torchvision, would hold the one that is to move in place.
+        newest = _versions(resolve(project, target, settings))
+        project = project.adding(
+            constraints=[f"{name}=={newest[name]}" for name in kept.moving if name in newest]
+        )
+    return resolve(project, target, settings, prefer=prefer)
 
 
-def _drafted(record: SourceRecord, cache: Cache) -> Recipe | None:
-    """The recipe that a build would draft. None for a repository that is no Python project."""
-    if all(read_file(record, name, cache) is None for name in ("pyproject.toml", "setup.py")):
-        return None
-    return parse_recipe(drafted_recipe(record, cache), "project")
-
-
-def _exactly(version: str) -> str:
-    """A series takes its newest release. A local variant has the requirements of its release."""
-    parsed = Version(version)
-    return f"=={parsed.public}{'.*' * (len(parsed.release) < 3 and not parsed.is_prerelease)}"
-
-
-def _project_requirements(record: SourceRecord, subdirectory: str, cache: Cache) -> list[str]:
-    text = read_file(record, os.path.join(subdirectory, "pyproject.toml"), cache)
-    with contextlib.suppress(InputError):  # A patch may mend it; if none does, the build says so.
-        return list(map(str, parse_pyproject(text or "").requires))
-    return []
-
-
-def _compile(
-    inputs: Mapping[str, Sequence[str]], python: str, previous: str | None, cache: Cache
-) -> list[str]:
-    from uv import find_uv_bin
-
-    argv = [find_uv_bin(), "pip", "compile", "--universal", "--python-version", python, "--quiet"]
-    argv += ["--python", sys.executable, "--no-header", "--no-annotate", "--output-file=lock.txt"]
-    argv += ["--offline" if cache.offline else "--refresh"]
-    with cache.scratch() as folder:
-        (folder / "lock.txt").write_text("\n".join(_lines(previous)))
-        argv += write_inputs(inputs, folder)
-        done = run(argv, cwd=folder, env=uv_environment(cache), check=False)
-        if done.returncode:
-            raise InputError(
-                f"the requirements cannot be locked:\n{redact(done.stderr.strip())}",
-                "Loosen them in the manifest, or leave the lock as it is with --no-lock.",
-            )
-        found = (folder / "lock.txt").read_text().splitlines()
-    return [line for line in found if line and not line.startswith(("#", "-"))]
+def _versions(resolution: Resolution) -> dict[str, str]:
+    """Without torch's +cu128 and the like: the build's CUDA and platform choose that."""
+    return {
+        package.name: re.sub(r"\+(cu\d+|cpu)$", "", package.version)
+        for package in resolution.packages
+        if package.kind is Kind.INDEX
+    }

@@ -1,6 +1,6 @@
-"""Build a bump on a branch of its own, and move the user's branch to it only if all passes."""
+"""Build and test a bump, commit it on a branch, and move the user's there only if all passed."""
 
-import os
+import logging
 import shutil
 import subprocess
 import sys
@@ -11,12 +11,16 @@ from pathlib import Path
 
 from wheelfactory import files
 from wheelfactory.errors import BuildError, InputError
+from wheelfactory.pinning.dependencies import link_wheels, try_dependencies
 from wheelfactory.pinning.draft import Draft
+from wheelfactory.pinning.needs import unlisted_sources
 from wheelfactory.sources import git
 from wheelfactory.sources.mirror import Mirror, commit_of
-from wheelfactory.sources.tree import Say
-from wheelfactory.spec.manifest import LOCK, load_manifest
+from wheelfactory.spec.locks import read_locks
+from wheelfactory.spec.manifest import Manifest, load_manifest
 from wheelfactory.spec.settings import Settings
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -27,25 +31,52 @@ class Trial:
     config: Path | None
     settings: Settings
 
-    def run(self, draft: Draft, say: Say) -> None:
+    def run(self, draft: Draft) -> None:
         cache = self.settings.cache
+        # The same trial again carries on with the wheels that it has.
+        name = files.digest([self.start, *map(str, draft.changes)])[:12]
+        out = cache.folder(f"trees/trial-{name}")
+        # With the wheelhouse in view, the trial plans as a later build will.
+        link_wheels(self.settings.out, out)
+        with draft.staged(self.settings, draft.locks) as (manifest, settings):
+            failed = self._try_wheels(manifest, settings.model_copy(update={"out": out}))
         with cache.scratch() as scratch:
             clone = scratch / self.root.name
             Mirror(str(self.root), cache).require(self.start).check_out(self.start, clone)
             commit = self._commit(draft, clone)
             branch = f"wheelfactory/trial-{time.strftime('%Y-%m-%d', time.gmtime())}-{commit[:7]}"
             self._change("fetch", "--no-write-fetch-head", "--no-tags", clone, f"HEAD:{branch}")
-            say(f"building the branch {branch}")
-            out = cache.folder("trees") / f"trial-{commit[:12]}"
-            if self._build(clone, out):
-                raise BuildError(
-                    "the trial failed, and the pins are as they were",
-                    f"The bump is on the branch {branch}; what was built is in {out}.",
-                )
-        self._advance(branch)
+        if failed:
+            raise BuildError(
+                f"the trial failed in {failed}, and the pins are as they were",
+                f"The bump is on the branch {branch}; what was built is in {out}.",
+            )
         _keep_wheels(out, self.settings.out)
-        say(f"the trial passed, and your branch has moved to {commit[:7]}")
-        say(f"its wheels are now in {self.settings.out}")
+        self._advance(branch)
+        log.info("the trial passed, and your branch has moved to %s", commit[:7])
+        log.info("its wheels are in %s", self.settings.out)
+        log.info("next: wheelfactory build --mode pinned --publish")
+
+    def _try_wheels(self, manifest: Manifest, settings: Settings) -> str | None:
+        """The part that failed, if one did."""
+        selections: list[list[str]] = []
+        if settings.packages or settings.include or settings.requirements:
+            selections.append([])
+        if unlisted := unlisted_sources(manifest, settings):
+            selections.append(unlisted)
+        for names in selections:
+            # In the user's own folder, where the index and the recipes are those of a later build.
+            words = ["build", f"--out={settings.out}", *names]
+            if self._wheelfactory(words, settings, self.config, settings.project):
+                return "a build"
+        if manifest.dependencies:
+            failures = list(try_dependencies(manifest, settings, settings.out / "dependencies"))
+            for item in failures:
+                if not item.build:  # A build has said why already.
+                    log.error("%s: %s", item.title, item.reason)
+            if failures:
+                return "a dependency"
+        return None
 
     def _commit(self, draft: Draft, clone: Path) -> str:
         written = draft.save(self._inside(clone, self.manifest).parent)
@@ -61,39 +92,24 @@ class Trial:
         git.own(clone, *author, "commit", "--quiet", "--file=-", stdin=message)
         return str(commit_of(clone, "HEAD"))
 
-    def _build(self, clone: Path, out: Path) -> int:
-        manifest, settings = self._inside(clone, self.manifest), self.settings
-        self._keep_paths(manifest)
-        argv = [
-            sys.executable,
-            "-P",
-            "-m",
-            "wheelfactory",
-            "build",
-            "--mode=pinned",
-            f"--out={out}",
-        ]
-        argv += [f"--cache-dir={settings.cache.root}", *["--offline"] * settings.offline]
-        argv += [f"--config={self._inside(clone, self.config)}"] if self.config else []
-        if not settings.packages and not settings.include:
-            argv += load_manifest(manifest).sources
-        env = {**git.environment(), "WHEELFACTORY_MANIFEST": str(manifest)}
-        folder = self._inside(clone, self.config or self.manifest).parent
-        with subprocess.Popen(argv, cwd=folder, env=env, stdout=sys.__stderr__) as build:
+    def _wheelfactory(
+        self, words: Sequence[str], settings: Settings, config: Path | None, folder: Path
+    ) -> int:
+        """Run one of our commands in pinned mode. stdout is bump's own, so all goes to stderr."""
+        argv = [sys.executable, "-P", "-m", "wheelfactory", *words, "--mode=pinned"]
+        argv.append(f"--cache-dir={settings.cache.root}")
+        if settings.offline:
+            argv.append("--offline")
+        if config:
+            argv.append(f"--config={config}")
+        env = {**git.environment(), "WHEELFACTORY_MANIFEST": str(settings.manifest)}
+        with subprocess.Popen(argv, cwd=folder, env=env, stdout=sys.__stderr__) as command:
             try:
-                return build.wait()
+                return command.wait()
             except KeyboardInterrupt:
-                build.terminate()  # Not kill: it has containers to remove.
-                build.wait()
+                command.terminate()  # Not kill: it has containers to remove.
+                command.wait()
                 raise
-
-    def _keep_paths(self, copy: Path) -> None:
-        """A repository that the manifest names by a relative path is not beside the clone."""
-        draft, original = Draft(copy), load_manifest(self.manifest)
-        for name, entry in draft.manifest.sources.items():
-            if (meant := original.source(name)) and meant.url != entry.url:
-                draft.set("sources", name, url=meant.url)
-        draft.save()
 
     def _advance(self, branch: str) -> None:
         try:
@@ -115,33 +131,42 @@ class Trial:
 def prepare_trial(manifest: Path, config: Path | None, settings: Settings) -> Trial:
     """Check, before any look-up, that the last commit holds all that a trial reads."""
     manifest, config = manifest.resolve(), config and config.resolve()
-    sources = load_manifest(manifest).sources.values()
+    loaded = load_manifest(manifest)
     top = git.look(manifest.parent, "rev-parse", "--show-toplevel", check=False).stdout.strip()
     if not top or not (start := commit_of(Path(top), "HEAD")):
         raise InputError(f"{manifest} is in no git commit", "Commit it, or leave out --trial.")
-    patches = [manifest.parent / each.file for one in sources for each in one.listed if each.file]
-    _check_committed(
-        Path(top), [manifest, manifest.parent / LOCK, *filter(None, [config]), *patches]
-    )
-    return Trial(Path(top), start, manifest, config, settings)
+    root = Path(top)
+    pins = [manifest, *(loaded.lock.with_name(name) for name in read_locks(loaded.folder))]
+    pins += [loaded.folder / path for path in loaded.patch_files]
+    if config:
+        pins.append(config)
+    inputs = [settings.project / "recipes", *settings.constraints, *settings.requirements]
+    inputs += [loaded.folder / path for path in loaded.requirement_files]
 
-
-def _check_committed(root: Path, paths: Sequence[Path]) -> None:
-    inside = [path for path in paths if path.resolve().is_relative_to(root)]
-    flags = ["--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignored=matching"]
-    loose = [line[3:] for line in git.fields(git.look(root, "status", *flags, "--", *inside))]
-    if loose := loose + [str(path) for path in paths if path not in inside]:
+    loose = [str(path) for path in pins if not path.resolve().is_relative_to(root)]
+    loose += _uncommitted(root, pins, "--ignored=matching") + _uncommitted(root, inputs)
+    if loose:
         raise InputError(
             f"a trial builds the last commit of {root}, which does not have: {', '.join(loose)}",
             "Commit these as they are now.",
         )
+    return Trial(root, start, manifest, config, settings)
+
+
+def _uncommitted(root: Path, paths: Sequence[Path], *flags: str) -> list[str]:
+    inside = [path.resolve() for path in paths if path.resolve().is_relative_to(root)]
+    if not inside:
+        return []
+    status = ["status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", *flags]
+    return [line[3:] for line in git.fields(git.look(root, *status, "--", *inside))]
 
 
 def _keep_wheels(out: Path, wheelhouse: Path) -> None:
+    """Links are the wheelhouse's own files. One that the trial made again was damaged there."""
+    files.output_folder(wheelhouse)
     # A statement goes before its wheel, as it does in a build.
-    for path in sorted(out.rglob("*.whl*"), reverse=True):
-        kept = wheelhouse / path.relative_to(out)
-        if not os.path.exists(str(kept).removesuffix(".intoto.json")):
-            with files.atomic(kept) as partial:
+    for path in sorted(out.glob("*.whl*"), reverse=True):
+        if not path.is_symlink():
+            with files.atomic(wheelhouse / path.name) as partial:
                 shutil.move(path, partial)
     files.remove(out)

@@ -2,11 +2,11 @@
 
 One file can hold one version of a package. So a matrix of several framework or CUDA versions has
 a file for each, and pinned.txt then serves the builds that have no framework. Images have their
-own, by device.
+own.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -21,23 +21,23 @@ from wheelfactory.spec.target import Framework, Target, cuda_tag
 
 HEADER = "# format = 1. Written by `wheelfactory bump`; state what you need in manifest.toml.\n"
 MAIN = LOCK.name
+IMAGE_PREFIX = "pinned-image-"
 Locks = Mapping[str, str]  # A file's name to its text.
 
-_NAME = re.compile(r"pinned(?:-image-(?P<device>\w+))?(?P<parts>(?:-[\w.+]+)*)\.txt")
+_NAME = re.compile(r"pinned(-[\w.+]+)*\.txt")
 
 
 class NotLocked(InputError):
     """There are locks for several framework versions, and none for this one."""
 
 
-def lock_name(asked: Target | None = None, device: str = "") -> str:
-    """Such as pinned-torch2.11-cu128.txt, or pinned-image-gpu.txt."""
-    parts = ["pinned"]
-    if device:
-        parts += ["image", device]
-    if asked:
-        parts += _parts(asked)
-    return "-".join(parts) + ".txt"
+def lock_name(asked: Target) -> str:
+    """Such as pinned-torch2.11-cu128.txt."""
+    return "-".join(["pinned", *_parts(asked)]) + ".txt"
+
+
+def is_for_image(name: str) -> bool:
+    return name.startswith(IMAGE_PREFIX)
 
 
 def read_locks(folder: Path) -> dict[str, str]:
@@ -51,27 +51,29 @@ def read_locks(folder: Path) -> dict[str, str]:
     return locks
 
 
-def lock_for(manifest: Manifest, asked: Target, device: str = "") -> Path | None:
-    """The lock of a pinned build, or with `device` of an image. None if there is no lock.
+def lock_for(manifest: Manifest, asked: Target) -> Path | None:
+    """The lock of a pinned build. None if there is no lock.
 
     `asked` has the frameworks and CUDA as the user gave them: a version may be a series, or empty.
     """
-    name = choose(read_locks(manifest.folder), asked, device)
+    name = choose(read_locks(manifest.folder), asked)
     return manifest.lock.with_name(name) if name else None
 
 
-def choose(locks: Locks, asked: Target, device: str = "") -> str | None:
+def choose(locks: Locks, asked: Target) -> str | None:
     """As `lock_for`, among these locks. Raises NotLocked."""
-    rivals = [name for name in locks if _device(name) == device and name != MAIN]
-    if device and not rivals:
-        return choose(locks, asked)
-    if device and len(rivals) == 1:
-        return rivals[0]
-    if not rivals or not (asked.frameworks or device):
-        return MAIN if MAIN in locks else None
+    main = MAIN if MAIN in locks else None
+    rivals = [name for name in locks if name != MAIN and not is_for_image(name)]
+    if not rivals or not asked.frameworks:
+        return main
 
     pinned = {name: versions(locks[name]) for name in rivals}
-    fitting = [n for n in rivals if all(_holds(pinned[n], each) for each in asked.frameworks)]
+    fitting = rivals
+    for framework in asked.frameworks:
+        if any(framework.package in each for each in pinned.values()):
+            fitting = [name for name in fitting if _holds(pinned[name], framework)]
+    if not fitting and any(each.version and each.is_vendor_build for each in asked.frameworks):
+        return main  # A base image brings it.
     if not fitting:
         wanted = " and ".join(f"{each.name} {each.version}".strip() for each in asked.frameworks)
         raise NotLocked(
@@ -88,11 +90,16 @@ def choose(locks: Locks, asked: Target, device: str = "") -> str | None:
     return max(fitting, key=closeness)
 
 
+def has_frameworks(text: str, asked: Target) -> bool:
+    pinned = versions(text)
+    return all(_holds(pinned, each) for each in asked.frameworks)
+
+
 def pins(text: str) -> list[Requirement]:
     """A lock's `name==version` lines."""
     found = []
     for line in text.splitlines():
-        line = line.partition("#")[0].strip(" \t\\")
+        line = re.split(r"#|(?:^|\s)--", line)[0].strip(" \t\\")  # Without its --hash options.
         if "==" not in line:
             continue
         try:
@@ -124,6 +131,31 @@ def lock_text(lines: Iterable[str]) -> str:
     return HEADER + "".join(f"{line}\n" for line in by_name)
 
 
+def merged(by_target: Mapping[Target, Mapping[str, str]]) -> str:
+    """One lock for several Pythons and platforms. A line has a marker only where they differ."""
+    lines: list[str] = []
+    for name in {name for each in by_target.values() for name in each}:
+        found = {
+            (target.python_version, target.machine): each[name]
+            for target, each in by_target.items()
+            if name in each
+        }
+        lines += _lines_for(name, found)
+    return lock_text(dict.fromkeys(lines))
+
+
+def _lines_for(name: str, found: Mapping[tuple[str, str], str]) -> Iterator[str]:
+    """The newest Python's line serves later ones too."""
+    newest = max((python for python, _ in found), key=Version)
+    for (python, machine), version in found.items():
+        markers = []
+        if any(v != version and other != python for (other, _), v in found.items()):
+            markers.append(f"python_version {'>=' if python == newest else '=='} '{python}'")
+        if any(v != version and other == python for (other, _), v in found.items()):
+            markers.append(f"platform_machine == '{machine}'")
+        yield f"{name}=={version} ; {' and '.join(markers)}" if markers else f"{name}=={version}"
+
+
 def _marker_values(target: Target) -> dict[str, str]:
     python = target.python_version
     return {
@@ -134,20 +166,14 @@ def _marker_values(target: Target) -> dict[str, str]:
 
 
 def _parts(asked: Target) -> list[str]:
-    parts = [each.name + each.version for each in asked.frameworks if each.version]
+    parts = [each.name + each.version for each in asked.frameworks]
     if asked.cuda:
         parts.append(cuda_tag(asked.cuda))
     return parts
 
 
-def _device(name: str) -> str:
-    match = _NAME.fullmatch(name)
-    return (match and match["device"]) or ""
-
-
 def _holds(pinned: Mapping[str, str], framework: Framework) -> bool:
-    """A lock that lacks the framework, as when a base image brings it, does not rule it out."""
     if framework.package not in pinned:
-        return True
+        return False
     public = Framework(name=framework.name, version=framework.version.partition("+")[0])
     return SpecifierSet(public.specifier).contains(pinned[framework.package], prereleases=True)

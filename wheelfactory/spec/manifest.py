@@ -196,6 +196,12 @@ class Manifest(Model):
     def entries(self) -> dict[str, Entry]:
         return {**self.sources, **self.dependencies}
 
+    @property
+    def patch_files(self) -> list[Path]:
+        """As the entries spell them: a relative one starts at `folder`."""
+        named = (patch.file for entry in self.entries.values() for patch in entry.listed)
+        return [Path(file.replace("\\", "/")).expanduser() for file in named if file]
+
     def entry(self, name: str) -> Entry | None:
         """A source or a dependency."""
         return next((each for key, each in self.entries.items() if _among(key, (name,))), None)

@@ -1,0 +1,178 @@
+"""What the pinned builds of a project will install, for each target of its matrix.
+
+Nothing is compiled and no image is pulled to find that out.
+"""
+
+import contextlib
+import logging
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from packaging.version import Version
+
+from wheelfactory.cache import Cache
+from wheelfactory.environments.frameworks import Impossible
+from wheelfactory.errors import InputError
+from wheelfactory.planning.inputs import additions
+from wheelfactory.planning.modes import is_python_project
+from wheelfactory.planning.packages import Package, find_package
+from wheelfactory.planning.resolve import ResolvedSource, Resolver
+from wheelfactory.planning.target import active_environment, asked_target
+from wheelfactory.project import Kind, read_project, resolve
+from wheelfactory.project.sdists import request_for
+from wheelfactory.sources.resolve import read_file
+from wheelfactory.spec.manifest import Manifest, canonical
+from wheelfactory.spec.matrix import Request, expand
+from wheelfactory.spec.provenance import SourceRecord
+from wheelfactory.spec.pyproject import parse_pyproject
+from wheelfactory.spec.recipe import BuildConfig
+from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.target import Framework, Target, host_machine
+
+log = logging.getLogger(__name__)
+
+# What drives every build, and what backends ask for once they run.
+BASE = ("build", "setuptools", "wheel", "ninja", "packaging")
+AXES = ("torch", "jax")  # The frameworks that a matrix can list.
+
+
+@dataclass(frozen=True)
+class Need:
+    """Of one build. With no `config`, it only stands for a target of the matrix."""
+
+    target: Target  # Frameworks and CUDA are as the user gave them.
+    requirements: tuple[str, ...] = ()
+    config: BuildConfig | None = None
+    in_image: bool = False  # Which may bring its own framework.
+    prefer: Mapping[str, str] = field(default_factory=dict)  # Versions of the user's own lock.
+
+
+def find_needs(manifest: Manifest, settings: Settings) -> list[Need]:
+    """`settings` are in pinned mode, and name this manifest."""
+    resolver = Resolver(settings, quiet=True)
+    requests = [*_listed(settings), *_matrix_of(unlisted_sources(manifest, settings), settings)]
+    needs = [need for request in requests for need in _needs_of(request, resolver)]
+    if settings.requirements:
+        needs += _project_needs(settings, resolver)
+
+    # The manifest's own requirements are locked for the frameworks that no build uses, too.
+    used = {each.name for need in needs for each in need.target.frameworks}
+    for cell in _matrix_of(["manifest"], settings):
+        needs.append(Need(_cell_target(cell, [name for name in AXES if name not in used])))
+    return _with_default_versions(needs)
+
+
+def unlisted_sources(manifest: Manifest, settings: Settings) -> list[str]:
+    """The manifest's sources that a plain `wheelfactory build` would leave out."""
+    words = {request.package for request in _listed(settings)}
+    listed = {name for word in words for name in _names(find_package(word, settings, manifest))}
+    return [name for name in manifest.sources if canonical(name) not in listed]
+
+
+def _listed(settings: Settings) -> list[Request]:
+    has_packages = any(each.packages for each in (settings, *settings.include))
+    return expand(settings) if has_packages else []
+
+
+def _matrix_of(packages: Sequence[str], settings: Settings) -> list[Request]:
+    with contextlib.suppress(InputError):  # There are none, or all are excluded.
+        return expand(settings.model_copy(update={"packages": tuple(packages), "include": ()}))
+    return []
+
+
+def _names(package: Package) -> set[str]:
+    return package.recipe.names() if package.recipe else {canonical(package.name)}
+
+
+def _cell_target(cell: Request, frameworks: Sequence[str]) -> Target:
+    named = tuple(name for name in frameworks if getattr(cell, name))
+    return _target(cell, BuildConfig().model_copy(update={"frameworks": named}))
+
+
+def _target(request: Request, config: BuildConfig) -> Target:
+    python = request.python or active_environment().target.python
+    request = replace(request, python=python, platform=request.platform or host_machine())
+    return asked_target(request, config)
+
+
+def _needs_of(request: Request, resolver: Resolver) -> list[Need]:
+    """Nothing for a source that is not pinned, that is no Python project, or that is refused."""
+    package, cache = resolver.package(request), resolver.settings.cache
+    entry = resolver.manifest and resolver.manifest.source(*_names(package))
+    if entry and entry.floating:
+        return []
+    try:
+        if entry and not package.recipe:
+            source = resolver.source(request, package, BuildConfig())
+            if not is_python_project(source, "", cache):
+                return []
+        return [_need(each) for each in resolver.sources(request)]
+    except InputError as error:
+        if entry and not isinstance(error, Impossible):
+            raise
+        log.info("the lock leaves out %s: %s", package.name, error.cause)
+        return []
+
+
+def _need(resolved: ResolvedSource) -> Need:
+    request, config = resolved.request, resolved.config
+    settings = request.settings
+    # Those of every rule and variant, since flags may choose others than the settings do.
+    requirements = [*BASE, *resolved.recipe.all_requirements(), *additions(settings).requires]
+    if config.project_requires:
+        subdirectory = resolved.package.subdirectory or config.subdirectory
+        requirements += _declared(resolved.source, subdirectory, settings.cache)
+    if not config.uses_cuda:
+        request = replace(request, cuda=None)
+    in_container = settings.builder in ("podman", "docker")
+    in_image = bool(settings.base_image or settings.match or (in_container and config.base_image))
+    return Need(_target(request, config), tuple(requirements), config, in_image)
+
+
+def _declared(source: SourceRecord, subdirectory: str, cache: Cache) -> list[str]:
+    text = read_file(source, posixpath.join(subdirectory, "pyproject.toml"), cache)
+    with contextlib.suppress(InputError):  # A patch may mend it; if none does, the build says so.
+        return list(map(str, parse_pyproject(text or "").requires))
+    return []
+
+
+def _project_needs(settings: Settings, resolver: Resolver) -> Iterator[Need]:
+    """Of what `build -r` compiles: each package of the project that has no wheel."""
+    project = read_project(settings.requirements, settings.extra, settings.group)
+    for cell in _matrix_of(["project"], settings):
+        try:
+            resolution = resolve(project, _cell_target(cell, AXES), settings)
+        except Impossible:
+            continue  # The build skips this target too.
+        versions = {each.name: each.version for each in resolution.packages if each.version}
+        for package in resolution.packages:
+            if not package.wheels and package.kind is not Kind.FOLDER:
+                request = request_for(package, project, resolution.target, settings)
+                for need in _needs_of(request, resolver):
+                    yield replace(need, prefer=versions)
+
+
+def _with_default_versions(needs: Sequence[Need]) -> list[Need]:
+    """A framework of no version gets the newest of the matrix, else of the recipes' defaults."""
+    asked: dict[str, list[str]] = {}
+    defaults: dict[str, list[str]] = {}
+    for need in needs:
+        for framework in need.target.frameworks:
+            default = need.config.default_versions.get(framework.name) if need.config else None
+            if framework.version:
+                asked.setdefault(framework.name, []).append(framework.version)
+            elif default:
+                defaults.setdefault(framework.name, []).append(default)
+
+    def filled(framework: Framework) -> Framework:
+        versions = asked.get(framework.name) or defaults.get(framework.name) or []
+        newest = max(versions, key=Version, default="")
+        return Framework(name=framework.name, version=framework.version or newest)
+
+    completed = []
+    for need in needs:
+        frameworks = tuple(map(filled, need.target.frameworks))
+        target = need.target.model_copy(update={"frameworks": frameworks})
+        completed.append(replace(need, target=target))
+    return completed

@@ -47,6 +47,9 @@ def test_transformer_engine_core_finds_nvidias_libraries_without_a_framework(bui
     assert wheel.version.local.startswith(f"cu130.20260114093000.g{head(repo)[:7]}.")
     assert [name for name in wheel.members if name.endswith(".so")] == [CORE]
     assert machine_code(wheel) == {"80", "89", "90a"}  # The project's choice for each file stands.
+    # An older cuBLAS than the one that was linked may lack what the core calls.
+    cublas = [each.specifier for each in wheel.requirements if each.name == "nvidia-cublas"]
+    assert any("99" in each and "13.0" not in each for each in cublas)
 
 
 @pytest.mark.parametrize("version", ["2.14.1", "2.15.0"])

@@ -113,6 +113,15 @@ def test_git_with_a_ref_and_a_subdirectory(planned, tmp_path):
         planned(f"git+{repo.as_uri()}@v1.0", ref="main")
 
 
+def test_a_named_file_url_is_the_folder_with_its_uncommitted_changes(planned, tmp_path):
+    repo = make_repo(tmp_path / "clone", host_files())
+    (repo / "toy.py").write_text("CHANGED = True")
+    with pytest.raises(InputError, match="--dirty"):
+        planned(f"toy @ {repo.as_uri()}")
+    assert planned(f"toy @ {repo.as_uri()}", dirty=True).build.provenance.source.dirty
+    assert not planned(f"toy @ git+{repo.as_uri()}").build.provenance.source.dirty
+
+
 def test_a_fork_is_built_by_the_recipe(planned, tmp_path):
     fork = make_repo(tmp_path / "renamed", host_files())
     write_recipe(tmp_path, tmp_path / "upstream", 'uses-cuda = false\nenv = { MINE = "1" }')

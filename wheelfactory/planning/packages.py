@@ -42,7 +42,7 @@ def find_package(word: str, settings: Settings, manifest: Manifest | None) -> Pa
     """A bare name is a recipe, else the manifest's entry, else a folder, else on the index."""
     word = urls.take_login(word.strip())
     if named := NAMED.fullmatch(word):
-        return _with_recipe(_at_location(named[2]), named[1], settings)
+        return _with_recipe(_at_location(named[2], is_named=True), named[1], settings)
     if is_url(word):
         package = _at_location(word)
         if package.distribution:
@@ -109,7 +109,7 @@ def _at_path(word: str) -> Package:
     return Package(word, location=word)
 
 
-def _at_location(text: str) -> Package:
+def _at_location(text: str, is_named: bool = False) -> Package:
     """`URL[@REF][#subdirectory=DIR&egg=NAME&sha256=HEX][ ; MARKER]`."""
     address, *marker = re.split(r"\s+;\s*|;\s+", text, maxsplit=1)
     url, _, fragment = address.partition("#")
@@ -128,7 +128,9 @@ def _at_location(text: str) -> Package:
     elif is_url(url):
         location, ref = _split_ref(url)
     folder = Path(unquote(location.removeprefix("file://").removeprefix("localhost")))
-    is_plain_folder = url.startswith("file://") and folder.is_dir() and not _is_repository(folder)
+    # `NAME @ file://CLONE` is the folder as it is, as for pip. The URL alone is its repository.
+    is_repository = (folder / "HEAD").exists() or ((folder / ".git").exists() and not is_named)
+    is_plain_folder = url.startswith("file://") and folder.is_dir() and not is_repository
     return Package(
         address,
         location=str(folder) if is_plain_folder else location,
@@ -137,10 +139,6 @@ def _at_location(text: str) -> Package:
         ref=ref,
         subdirectory=_checked_subdirectory(keys.get("subdirectory", "")),
     )
-
-
-def _is_repository(folder: Path) -> bool:
-    return (folder / ".git").exists() or (folder / "HEAD").exists()
 
 
 def _split_ref(url: str) -> tuple[str, str | None]:

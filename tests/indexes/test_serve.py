@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.index_servers import served, servers_bin
 from tests.support.publishing import built, index_at, run_line, version_of
+from wheelfactory import urls
 from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError, PublishError
 from wheelfactory.indexes.publish import publish
@@ -115,6 +116,7 @@ def test_a_login_guards_every_file(site, tmp_path):
         for address in (url, file.url, f"{url}catalog.json"):
             logins = (None, ("alice", "wrong"), ("bob", "pä:ss"), ("alice", "pä:ss"))
             assert [httpx.get(address, auth=a).status_code for a in logins] == [401, 401, 401, 200]
+        urls.forget_logins()
         with pytest.raises(PublishError, match="access refused"):
             index_at(url).files("toy-kernels")
 

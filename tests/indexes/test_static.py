@@ -223,7 +223,7 @@ def test_a_look_up_in_a_folder_loads_no_heavy_library(tmp_path, folder, cache):
         "assert open_index(sys.argv[1], Settings()).files('toy'); print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script, folder], text=True).split()
-    assert not {"httpx", "keyring", "pypi_simple", "filelock", "rich", "starlette"} & set(loaded)
+    assert not {"httpx", "keyring", "pypi_simple", "filelock", "rich", "aiohttp"} & set(loaded)
 
 
 def test_publishers_at_once_lose_nothing(cli, tmp_path, folder):

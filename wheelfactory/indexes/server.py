@@ -1,32 +1,34 @@
 """A static index over HTTP: read-only, with ranges, JSON by negotiation and an optional login."""
 
+import asyncio
 import base64
 import contextlib
+import logging
 import secrets
 import socket
 from pathlib import Path
 from urllib.parse import quote
 
-import uvicorn
-from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import FileResponse, PlainTextResponse, RedirectResponse, Response
-from starlette.routing import Route
+from aiohttp import web
 
 from wheelfactory.errors import InputError
 from wheelfactory.indexes.base import Index
 from wheelfactory.indexes.index_file import CHANNEL, project_name
 from wheelfactory.indexes.static import StaticIndex, existing_static
-from wheelfactory.indexes.stores import CHUNK, CONTENT_TYPES, FolderStore
+from wheelfactory.indexes.stores import CONTENT_TYPES, FolderStore
 
 JSON = "application/vnd.pypi.simple.v1+json"
 HTML = "application/vnd.pypi.simple.v1+html"
 TOP_LEVEL = ("index.html", "catalog.json", "catalog", "history", "landing", "files", "simple")
 PAGE_HEADERS = {"Cache-Control": "no-cache", "Vary": "Accept", "X-Content-Type-Options": "nosniff"}
+WHEEL_HEADERS = {
+    "Cache-Control": "max-age=31536000, immutable",
+    "Content-Type": CONTENT_TYPES[".whl"],
+}
+BACKLOG = 2048
+SHUTDOWN_SECONDS = 5
 
-
-class WheelResponse(FileResponse):
-    chunk_size = CHUNK
+log = logging.getLogger(__name__)
 
 
 def folder_of(index: Index) -> Path:
@@ -37,19 +39,23 @@ def folder_of(index: Index) -> Path:
     return index.store.root
 
 
-def make_app(root: Path, login: tuple[str, str] | None = None) -> Starlette:
+def make_app(root: Path, login: tuple[str, str] | None = None) -> web.Application:
     root = root.resolve()
 
-    def answer(request: Request) -> Response:
+    async def answer(request: web.Request) -> web.StreamResponse:
         if login and not _is_logged_in(request, login):
             challenge = {"WWW-Authenticate": 'Basic realm="wheelfactory", charset="UTF-8"'}
-            return PlainTextResponse("A login is needed.\n", 401, challenge)
+            return web.Response(status=401, text="A login is needed.\n", headers=challenge)
+        key, accept = request.match_info["key"], request.headers.get("Accept", "")
         try:
-            return _respond(root, request.path_params["key"], request.headers.get("Accept", ""))
+            # In a thread: the folder may be on a slow network disk.
+            return await asyncio.to_thread(_respond, root, key, accept)
         except (OSError, ValueError, InputError):
-            return PlainTextResponse("Not found.\n", 404)
+            return web.Response(status=404, text="Not found.\n")
 
-    return Starlette(routes=[Route("/{key:path}", answer)])
+    app = web.Application()
+    app.router.add_get("/{key:.*}", answer)
+    return app
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -57,43 +63,58 @@ def listen(host: str, port: int) -> socket.socket:
         raise InputError(f"{port} is not a port", "Choose one up to 65535, or 0 for any free one.")
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=2048)
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as error:
         cause = f"cannot listen on {host}:{port}: {error.strerror}"
         raise InputError(cause, "Choose another --host or --port; 0 takes a free port.") from None
 
 
-def serve(app: Starlette, listener: socket.socket, log_requests: bool = False) -> None:
+def serve(app: web.Application, listener: socket.socket, log_requests: bool = False) -> None:
     """Until Ctrl-C or SIGTERM."""
-    level = "info" if log_requests else "warning"
-    config = uvicorn.Config(app, log_level=level, lifespan="off", timeout_graceful_shutdown=5)
-    with contextlib.suppress(KeyboardInterrupt):
-        uvicorn.Server(config).run([listener])
+    web.run_app(
+        app,
+        sock=listener,
+        backlog=BACKLOG,
+        print=None,
+        access_log=log if log_requests else None,
+        access_log_format='%a "%r" %s %b',
+        shutdown_timeout=SHUTDOWN_SECONDS,
+    )
 
 
-def _is_logged_in(request: Request, login: tuple[str, str]) -> bool:
+def _is_logged_in(request: web.Request, login: tuple[str, str]) -> bool:
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
     expected = base64.b64encode(":".join(login).encode())
-    return scheme.lower() == "basic" and secrets.compare_digest(given.encode(), expected)
+    is_basic = scheme.lower() == "basic" and given.isascii()
+    return is_basic and secrets.compare_digest(given.encode(), expected)
 
 
-def _respond(root: Path, key: str, accept: str) -> Response:
+def _respond(root: Path, key: str, accept: str) -> web.StreamResponse:
     parts = key.removesuffix("/").split("/") if key else []
     is_project = parts[-2:-1] == ["simple"] and not parts[-1].startswith("index.")
     if is_project and (name := project_name(parts[-1])) != parts[-1]:
-        return RedirectResponse(f"../{name}/" if key.endswith("/") else f"{name}/", 301)
+        return _redirect(f"../{name}/" if key.endswith("/") else f"{name}/")
     path = _inside(root, parts)
     if path.is_dir():
         if parts and not key.endswith("/"):
-            return RedirectResponse(f"{quote(parts[-1])}/", 301)
+            return _redirect(f"{quote(parts[-1])}/")
         kind = _negotiate(accept) if parts else "text/html"
         page = _inside(root, [*parts, "index.json" if kind == JSON else "index.html"])
-        return Response(page.read_bytes(), headers=PAGE_HEADERS, media_type=kind)
+        return _page(page, CONTENT_TYPES[".html"] if kind == "text/html" else kind)
     if path.suffix == ".whl":
-        headers = {"Cache-Control": "max-age=31536000, immutable"}
-        return WheelResponse(path, 200, headers, CONTENT_TYPES[".whl"], stat_result=path.stat())
-    # Read in one go: a publisher may replace the file between a look at its size and a read.
-    return Response(path.read_bytes(), 200, PAGE_HEADERS, CONTENT_TYPES.get(path.suffix))
+        # The kernel sends it, with sendfile. Through Python, fifty installs would keep a core busy.
+        return web.FileResponse(path, headers=WHEEL_HEADERS)
+    return _page(path, CONTENT_TYPES.get(path.suffix, "application/octet-stream"))
+
+
+def _page(path: Path, content_type: str) -> web.Response:
+    """Never "not modified": a file's time cannot tell two publishes in one second apart."""
+    headers = {**PAGE_HEADERS, "Content-Type": content_type}
+    return web.Response(body=path.read_bytes(), headers=headers)
+
+
+def _redirect(location: str) -> web.Response:
+    return web.Response(status=301, headers={"Location": location})
 
 
 def _inside(root: Path, parts: list[str]) -> Path:

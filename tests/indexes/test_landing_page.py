@@ -83,6 +83,7 @@ def test_it_recommends_what_pin_chooses(page, site, wheels):
         ("attention", "3.12", VENDOR_TORCH, "13.0", "x86_64", "90"),
         ("conv-kernels", "3.13", "2.9", "12.4", "x86_64", "120"),
         ("conv-kernels", "3.13", "2.9", "12.6", "x86_64", "120"),
+        ("scatter", "3.13", "2.12", "13.0", "x86_64", "90"),
     ]
     for name, python, torch, cuda, platform, gpu in setups:
         setup = {"python": python, "cuda": cuda, "platform": platform}

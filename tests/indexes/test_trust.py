@@ -6,10 +6,23 @@ import shutil
 
 import pytest
 
-from tests.support.keys import key_pair
-from tests.support.publishing import built, commands, index_at, record_gpu_result, run_line
+from tests.support.downstream import installed, make_venv
+from tests.support.git import make_repo
+from tests.support.keys import P256, key_pair
+from tests.support.machine import need, succeeds
+from tests.support.packages import source_files
+from tests.support.publishing import (
+    built,
+    commands,
+    index_at,
+    record_gpu_result,
+    run_line,
+    version_of,
+)
 from wheelfactory import files
+from wheelfactory.api.installing import install, pin
 from wheelfactory.api.publishing import publish
+from wheelfactory.downstream.choose import NothingFitsError
 from wheelfactory.indexes import open_index
 from wheelfactory.spec.settings import load_settings
 from wheelfactory.wheels.signatures import UntrustedError, bundle_path, claimed_statement
@@ -178,3 +191,37 @@ def test_a_flag_beats_an_indexs_keys_which_beat_the_files(tmp_path, monkeypatch)
     assert taken("a", trust=["flag.pub"]) == [False, False, True]
     shutil.copytree("index", "other")
     assert taken("./other") == [True, False, False]
+
+
+@pytest.mark.slow
+def test_pin_and_install_take_the_newest_wheel_that_is_signed(where, key, tmp_path, cache, caplog):
+    plain = {"cuda": None, "torch": None, "archs": ()}
+    publish(signed := built(tmp_path, **plain), to=where, sign=key.private)
+    publish(unsigned := built(tmp_path, day=1, **plain), to=where)
+    venv = make_venv(tmp_path / "venv")
+    keywords = {"to": where, "match": venv, "cache_dir": cache.root}
+    assert version_of(unsigned) in pin("toy", **keywords).text
+    assert f"#sha256={files.sha256(signed)}" in pin("toy", **keywords, trust=key.public).text
+    assert f"refused {unsigned.name}: it has no signature" in caplog.text
+    with pytest.raises(NothingFitsError, match="by no trusted key"):
+        install("toy", **keywords, trust=key_pair(tmp_path, "other").public)
+    install("toy", **keywords, trust=key.public)
+    assert installed(venv) == {"toy": version_of(signed)}
+
+
+@pytest.mark.slow
+def test_a_build_never_sees_the_key_and_counts_only_signed_wheels(cli, tmp_path):
+    need(succeeds("unshare", "-rm", "true"), "namespaces, for the sandbox")
+    key = key_pair(tmp_path, command=(*P256, "-aes256", "-pass", "pass:pw"))
+    looks = f"import os; assert not os.path.exists({str(key.private)!r})"
+    looks += "; assert 'WHEELFACTORY_SIGN_PASSWORD' not in os.environ"
+    source = make_repo(tmp_path / "toy", source_files("toy", prelude=looks, code=looks))
+    password = {"WHEELFACTORY_SIGN_PASSWORD": "pw"}
+    cli("build", source, "--publish", "--sign", key.private, env=password)
+    index = index_at(tmp_path / "index", trust=str(key.public))
+    statement = index.trusted_statement(*index.files("toy"))
+    assert {"built", "verified", "published"} <= set(statement.run)
+    shutil.rmtree(tmp_path / "wheelhouse")
+    assert "on index" in cli("plan", source, "--trust", key.public).stdout
+    done = cli("plan", source, "--trust", key_pair(tmp_path, "other").public)
+    assert "to build" in done.stdout and "refused toy-1.0" in done.stderr

@@ -19,7 +19,8 @@ function packageView(name, state) {
     release && card("Newest release", release, state),
     element("h3", {}, "Combinations", soft("the version that each one gets")),
     combinations(data, found, state),
-    element("h3", {}, "Wheels that fit", soft(`${wheels.length} of ${data.wheels.length}, best first`)),
+    wheels.length > 0 &&
+      element("h3", {}, "Wheels that fit", soft(`${wheels.length} of ${data.wheels.length}, best first`)),
     wheels.length > 0 && pagedList(wheels, wheel => wheelRow(wheel, state)),
   ];
 }

@@ -24,7 +24,8 @@ from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.finish import finish
 from wheelfactory.wheels.preflight import preflight
 from wheelfactory.wheels.report import Report
-from wheelfactory.wheels.verify import verify
+from wheelfactory.wheels.statement import read_statement
+from wheelfactory.wheels.verify import record_also, verify
 from wheelfactory.wheels.wheelhouse import admit
 
 
@@ -60,6 +61,20 @@ class Pipeline:
                 admitted = admit(wheel, report, out, _run_facts(build, task))
         failures.forget(build, out, cache)
         return admitted
+
+    def reuse(
+        self, build: Build, wheel: Path, task: Task, requirements: Callable[[], Sequence[Path]]
+    ) -> None:
+        """Verify on this build's target a wheel that was made for an older Python or torch."""
+        statement = read_statement(wheel, self.settings.cache)
+        if statement and statement.covers(build.target):
+            return
+        folders = requirements()
+        build = replace(build, needed=_only_versions(folders))
+        task.step("verify")
+        report = self.check(build, wheel, [*folders, self.settings.out], task, gpu=False)
+        record_also(wheel, report, self.settings.cache)
+        task.say(f"nothing to compile: {wheel.name} serves it, and was verified there")
 
     def first_object(self, build: Build, task: Task) -> str:
         """Start a build, and stop it once a file has compiled: a kernel, if the project has any.
@@ -100,7 +115,7 @@ class Pipeline:
             environment = made.environment
             expect = build.provenance.expect.model_copy(update={"requires": review(build, made)})
             build = build.updated(source=source, builder=environment.record, expect=expect)
-            provenance = build.provenance.for_wheel()
+            provenance = build.provenance if build.keeps_ref else build.provenance.for_wheel()
             return finish(
                 made.path,
                 folder,
@@ -118,7 +133,8 @@ class Pipeline:
         if build.needed or build.locked or build.pinned:
             constraints, overrides = _pins(build, wheel, links)
             executor = replace(executor, constraints=constraints, overrides=overrides)
-        return verify(wheel, self.settings.cache, executor=executor, find_links=links, gpu=gpu)
+        cache, target = self.settings.cache, build.target
+        return verify(wheel, cache, executor=executor, find_links=links, gpu=gpu, on=target)
 
     def _executors(self, build: Build, task: Task) -> tuple[Executor, Executor]:
         """To build in, and to verify in. The choice is said once, not for each row of a matrix."""

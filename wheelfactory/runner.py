@@ -17,8 +17,8 @@ from wheelfactory.environments import machine
 from wheelfactory.errors import BuildError, WheelfactoryError
 from wheelfactory.indexes import open_index
 from wheelfactory.pipeline import Pipeline
-from wheelfactory.planning import guesses
-from wheelfactory.planning.existing import in_wheelhouse
+from wheelfactory.planning import guesses, sharing
+from wheelfactory.planning.existing import Finder, in_wheelhouse
 from wheelfactory.planning.plan import Item, in_order, plan_again
 from wheelfactory.progress import OnProgress, Progress, Task, duration
 from wheelfactory.spec.build import Build
@@ -89,8 +89,6 @@ class _Runner:
 
     def attempt(self, item: Item) -> Item:
         assert item.build
-        if wheel := self._shared_wheel(item.build):
-            return replace(item, status="in wheelhouse", wheel=wheel)
         with self.progress.task(item.title) as task:
             item = self._build(item, task)
             counts = task.stats.counts() if task.stats else None
@@ -108,12 +106,11 @@ class _Runner:
     def _build(self, item: Item, task: Task) -> Item:
         """A guess that the build shows to be wrong is corrected, and the build starts again."""
         try:
-            while item.build and item.status == "to build":
+            while (build := item.build) and item.status == "to build":
                 try:
-                    wheel = self._run_pipeline(item, item.build, task)
-                    item = replace(item, status="built", wheel=wheel, reason="")
+                    item = self._run_pipeline(item, build, task)
                 except Misjudged as error:
-                    item = self._corrected(item, item.build, error, task)
+                    item = self._corrected(item, build, error, task)
         except NeedsFailed as error:
             return replace(item, status="skipped", reason=error.cause, exit_code=error.exit_code)
         except (WheelfactoryError, OSError) as error:
@@ -121,7 +118,8 @@ class _Runner:
             return replace(item, status="failed", reason=str(error), exit_code=code)
         return item
 
-    def _run_pipeline(self, item: Item, build: Build, task: Task) -> Path:
+    def _run_pipeline(self, item: Item, build: Build, task: Task) -> Item:
+        shared = self._shared_wheel(item, build, task)
         with self.settings.cache.scratch() as folder:
             if build.provenance.built_against:
                 pins = self._gather(item, folder)
@@ -132,7 +130,11 @@ class _Runner:
 
             # What is needed only at run time is waited for after the compile, unless it has failed.
             self._require_none_failed(item)
-            return self.pipeline.run(build, task, requirements)
+            if shared:
+                self.pipeline.reuse(build, shared, task, requirements)
+                return replace(item, status="in wheelhouse", wheel=shared, reason="")
+            wheel = self.pipeline.run(build, task, requirements)
+            return replace(item, status="built", wheel=wheel, reason="")
 
     def _corrected(self, item: Item, build: Build, error: Misjudged, task: Task) -> Item:
         if not build.drafted:
@@ -146,17 +148,35 @@ class _Runner:
         task.title = corrected.title
         return corrected
 
-    def _shared_wheel(self, build: Build) -> Path | None:
-        """An abi3 wheel is built once, for the oldest Python."""
-        oldest = None
-        if build.config.abi3:
-            family = (i for i in self.items.values() if i.build and i.build.family == build.family)
-            oldest = in_order(list(family))[0]
-        if oldest and oldest.build is not build:
-            self.result(oldest)
-        elif self.settings.plain:
+    def _shared_wheel(self, item: Item, build: Build, task: Task) -> Path | None:
+        """The wheel of an older Python or an older torch, if it serves this row too."""
+        waiting = in_order(list(self.items.values()))
+        keys = [row.key for row in waiting]
+        if item.key not in keys:  # It was planned again.
             return None
-        return in_wheelhouse(build, self.settings.out, self.settings.cache)
+        earlier = waiting[: keys.index(item.key)]  # To wait for a later row could be for ever.
+        family = [row for row in earlier if row.build and row.build.family == build.family]
+        is_abi3 = bool(family and build.config.abi3)
+        if is_abi3:
+            self.result(family[0])
+        wheel = in_wheelhouse(build, self.settings.out, self.settings.cache)
+        if wheel and (is_abi3 or not self.settings.plain):
+            return wheel
+        return self._stable_wheel(build, earlier, task)
+
+    def _stable_wheel(self, build: Build, earlier: list[Item], task: Task) -> Path | None:
+        existing = [row for row in self.items.values() if row.wheel]
+        builds = [row.build for row in (*existing, *earlier) if row.build]
+        if not (oldest := sharing.for_oldest_torch(build, builds)):
+            return None
+        row = self.items[oldest.slug]
+        if not row.wheel and not sharing.may_be_stable(self.pipeline.source(build, task)[0]):
+            return None
+        task.step(f"waiting for {row.title}")
+        if not self.result(row).wheel:
+            return None
+        found = sharing.stable_wheel(oldest, Finder(self.settings))
+        return sharing.in_the_wheelhouse(found, self.settings) if found else None
 
     def _require_none_failed(self, item: Item) -> None:
         for key in item.needs:

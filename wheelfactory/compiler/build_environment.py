@@ -122,7 +122,9 @@ def _toolchain(build: Build, sandbox: Sandbox, has_rust: bool) -> Toolchain:
 def _interpreter(build: Build, sandbox: Sandbox) -> Sequence[str]:
     if sandbox.executor.supplier:
         return ()
-    return build.provenance.builder.python or _dated(venv.conda_specs(build.target), build, sandbox)
+    return build.provenance.builder.python or _dated(
+        conda.python_specs(build.target), build, sandbox
+    )
 
 
 def _dated(specs: Sequence[str], build: Build, sandbox: Sandbox) -> Sequence[str]:

@@ -11,6 +11,7 @@ from packaging.version import Version
 
 from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.errors import InputError, NotFound, WheelfactoryError
+from wheelfactory.planning import sharing
 from wheelfactory.planning.existing import Finder, broken_constraint
 from wheelfactory.planning.inputs import sealed
 from wheelfactory.planning.requirements import build_requirements, stated_metadata
@@ -115,7 +116,22 @@ class _Planner:
     def all_items(self) -> list[Item]:
         for position in range(len(self._requests)):
             self._plan(position)
-        return list(self._items.values())
+        return list(map(self._with_stable_wheel, self._items.values()))
+
+    def _with_stable_wheel(self, item: Item) -> Item:
+        """An older torch's wheel is this row's too, once it has been verified beside this torch."""
+        if not item.build or item.status != "to build" or self._settings.plain:
+            return item
+        existing = [row.build for row in self._items.values() if row.build and row.wheel]
+        oldest = sharing.for_oldest_torch(item.build, existing)
+        found = sharing.stable_wheel(oldest, self._finder) if oldest else None
+        if not found:
+            return item
+        if not sharing.was_verified_for(item.build, found, self._settings):
+            return replace(item, reason="only to verify: an older torch's wheel serves it")
+        if found.file:
+            return replace(item, status="on index", wheel=Path(found.file.filename))
+        return replace(item, status="in wheelhouse", wheel=found.path)
 
     def _plan(self, position: int) -> list[Item]:
         if position not in self._planned:
@@ -240,15 +256,17 @@ def _located(item: Item, finder: Finder, settings: Settings) -> Item:
 
 
 def in_order(items: list[Item]) -> list[Item]:
-    """Those to build: requirements first, and of a family the oldest Python first."""
+    """Those to build: requirements first, then the oldest torch, then the oldest Python."""
     builds = [(item, item.build) for item in items if item.build and item.status == "to build"]
     # `needs` is transitive, so a row has more of them than any row that it needs.
     depth: dict[tuple[str, str], int] = {}
     for item, build in builds:
         depth[build.family] = max(depth.get(build.family, 0), len(item.needs))
-    families = sorted(depth, key=depth.__getitem__)
+    families = list(depth)
 
-    def position(pair: tuple[Item, Build]) -> tuple[int, Version]:
-        return families.index(pair[1].family), Version(pair[1].target.python_version)
+    def position(pair: tuple[Item, Build]) -> tuple[int, Version, int, Version]:
+        build, family = pair[1], pair[1].family
+        python = Version(build.target.python_version)
+        return depth[family], sharing.torch_version(build), families.index(family), python
 
     return [item for item, _ in sorted(builds, key=position)]

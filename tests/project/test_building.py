@@ -84,7 +84,7 @@ def test_what_has_no_wheel_is_built_in_order_and_only_once(world, cli):
     rows = json.loads(cli("build", *words, "--json", cwd=world.root).stdout)["builds"]
     assert len(world.public.asked) == asked
     assert [(row["status"], row["why"]) for row in rows] == [
-        ("public", "the default index has plain-1.0-py3-none-any.whl"),
+        ("public", "the default index has a wheel"),
         *[("on index", "the default index has no wheel that fits")] * 2,
         ("on index", f"from git, at {head(world.repo)[:12]}"),
     ]

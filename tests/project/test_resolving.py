@@ -69,6 +69,17 @@ def test_pyproject_with_sources_never_gets_the_public_namesake(tmp_path, public,
     assert packages["member"].editable and packages["top"].needs == ("deep", "held")
 
 
+def test_a_pyproject_under_another_name_has_its_own_settings(tmp_path, public, resolved):
+    public.wheel("toy", "1.0")
+    public.wheel("toy", "2.0")
+    text = "[project]\nname = 'app'\ndependencies = ['toy']\n"
+    limit = "[tool.uv]\nconstraint-dependencies = ['toy<2']"
+    write_files(tmp_path, {"pyproject.toml": text, "gpu.TOML": text + limit, "empty.toml": ""})
+    assert resolved("gpu.TOML")["toy"].version == "1.0"
+    with pytest.raises(InputError, match=r"has no \[project\] table"):
+        resolved("empty.toml")
+
+
 def test_hashes_choose_the_file_and_a_wrong_one_is_refused(tmp_path, public, resolved):
     wheel, sdist = public.wheel("toy"), public.sdist("toy")
     for file in (wheel, sdist):

@@ -4,7 +4,7 @@ import argparse
 import logging
 
 from wheelfactory import api
-from wheelfactory.api.building import check_publishable, run_plan
+from wheelfactory.api.building import BuildResult, check_publishable, run_plan
 from wheelfactory.ci.summary import Summary
 from wheelfactory.cli.build_flags import add_selection_flags
 from wheelfactory.cli.build_progress import build_progress
@@ -57,13 +57,22 @@ def _plan(args: argparse.Namespace, settings: Settings, summary: Summary) -> Non
         check_publishable(summary.items, settings)
 
 
+def _print_result(items: list[BuildResult]) -> None:
+    """Most of a project's packages need nothing of us, and would bury those that do."""
+    ours = [item for item in items if item.status != "public"]
+    if len(ours) < len(items):
+        log.info("with public wheels: %d packages (`plan` lists them)", len(items) - len(ours))
+    if ours:
+        print_items(ours)
+
+
 def _build(args: argparse.Namespace, settings: Settings, summary: Summary) -> None:
     if any(item.status == "to build" for item in summary.items):
         summary.write()  # It says "failed" until the run ends, so it is true after a kill.
         with build_progress() as progress:
             summary.items = run_plan(summary.items, settings, progress)
     if not args.json:
-        print_items(summary.items)
+        _print_result(summary.items)
     wheels = [item.wheel for item in summary.items if item.wheel and item.status != "on index"]
     if not wheels:
         return

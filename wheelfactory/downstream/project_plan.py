@@ -11,10 +11,11 @@ from wheelfactory.downstream.project_environment import Environments, refuse_unu
 from wheelfactory.downstream.supplier import Origin, Row, Supplier, open_supplier
 from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.errors import InputError
-from wheelfactory.planning.plan import Item, plan_requests
+from wheelfactory.planning.plan import Item, Status, plan_requests
 from wheelfactory.project import Kind, Package, Resolution
 from wheelfactory.project.resolving import with_needs
 from wheelfactory.project.sdists import request_at, request_for
+from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Target
 
@@ -92,7 +93,9 @@ def _unbuilt(row: Row, target: Target, settings: Settings) -> Item:
             f"can be fetched again.\nBuild it by its path, or write `{package.name} @ URL`."
         )
         return Item(request, "failed", reason=reason, exit_code=1, why=row.why)
-    return Item(request, "local" if row.origin is Origin.LOCAL else "public", why=row.why)
+    # Without a target in its title, one row stands for the whole matrix.
+    status: Status = "local" if row.origin is Origin.LOCAL else "public"
+    return Item(Request(settings, title), status, why=row.why)
 
 
 def _as_constraints(rows: Sequence[Row]) -> Iterator[str]:

@@ -137,7 +137,7 @@ class Supplier:
             if not self.for_building:
                 file = with_hash(file, self.settings.cache)
                 package = replace(package, wheels=(file, *package.wheels[1:]))
-            return Row(package, Origin.PUBLIC, f"{_place(package)} has {file.filename}", file)
+            return Row(package, Origin.PUBLIC, f"{_place(package)} has a wheel", file)
         if package.sdist:
             package = replace(package, sdist=with_hash(package.sdist, self.settings.cache))
         why = _why_no_wheel(package)
@@ -223,6 +223,8 @@ class Supplier:
 def open_supplier(settings: Settings, index: str | None = None) -> Supplier:
     """For the project that the settings name. `index` is ours, by default where publish goes."""
     project = read_project(settings.requirements, settings.extra, settings.group)
+    if not project.requirements and not project.locks:
+        log.warning("%s asks for no package", ", ".join(map(str, settings.requirements)))
     catalog = Catalog(open_index(index, settings), settings.cache)
     return Supplier(project, Chooser(catalog, all_recipes(settings.project)), settings)
 
@@ -245,7 +247,7 @@ def _other_versions(constraints: Sequence[str], packages: Mapping[str, Package])
 
 def _place(package: Package) -> str:
     if package.kind is not Kind.INDEX:
-        return "its URL"
+        return "its location"
     if package.index is None:
         return "the default index"
     return package.index if package.index.startswith("file:") else urls.origin(package.index)
@@ -259,5 +261,5 @@ def _why_no_wheel(package: Package) -> str:
     if package.kind is Kind.FOLDER:
         return f"from the folder {package.folder}"
     if package.kind is Kind.ARCHIVE:
-        return "its URL is an sdist's"
+        return "its location has an sdist"
     return f"{_place(package)} has no wheel that fits"

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 def read(path: Path, selected: Selected) -> Project:
     file = Pyproject.load(path)
     _refuse_poetry(file)
+    _refuse_empty(file)
     if (lock := path.with_name("uv.lock")).is_file():
         log.warning("%s is not read; give it to -r to keep its versions", lock)
     gatherer = Gatherer()
@@ -59,7 +60,7 @@ def beside_lock(lock: Path) -> Project:
         return Project()
     file = Pyproject.load(path)
     return replace(
-        read_uv_settings(file.folder).project(),
+        read_uv_settings(file.path).project(),
         extras=frozenset(file.extras),  # The lock leaves out one that adds no package.
         groups=frozenset(file.groups),
     )
@@ -93,7 +94,7 @@ class Gatherer:
         package = Package.in_folder(metadata.name, metadata.version, folder, line.editable)
         needs = {_parse(file.path, text).name for text in file.declared() or ()}
         package = replace(package, needs=tuple(sorted(needs)))
-        indexes = read_uv_settings(file.root.folder).project().indexes
+        indexes = read_uv_settings(file.root.path).project().indexes
         self.project = self.project.merged(Project(folders=(package,), indexes=indexes))
         self._add(_line(line.where, _with_marker(Requirement(metadata.name), marker)))
         self.add_dependencies(file, extras, marker)
@@ -132,8 +133,8 @@ class Gatherer:
                 self._add(_line(file.path, requirement))
 
     def add_settings(self, file: Pyproject) -> None:
-        settings = read_uv_settings(file.root.folder)
-        own = read_uv_settings(file.folder).project().indexes
+        settings = read_uv_settings(file.root.path)
+        own = read_uv_settings(file.path).project().indexes
         limits = Project(
             constraints=(*self._limits(file, settings), *self._sources_as_limits(file)),
             overrides=tuple(self._overrides(file, settings)),
@@ -227,6 +228,13 @@ def _refuse_poetry(file: Pyproject) -> None:
     if poetry.get("source") or set(poetry.get("dependencies", ())) - {"python"}:
         cause = f"{file.path} has dependencies or sources that only Poetry reads"
         raise InputError(cause, "Run `poetry lock`, and give -r poetry.lock.")
+
+
+def _refuse_empty(file: Pyproject) -> None:
+    tools = file.document.tool
+    has_setup = any((file.folder / name).is_file() for name in ("setup.py", "setup.cfg"))
+    if not (file.document.project or file.groups or tools.uv.workspace or has_setup):
+        raise InputError(f"{file.path} has no [project] table", "Check that this is the file.")
 
 
 def _parse(path: Path, text: str) -> Requirement:

@@ -80,7 +80,7 @@ class Document(Table):
 
 def read(path: Path, selected: Selected) -> Project:
     data = read_toml(path)
-    if data.get("version", 1) != 1:
+    if str(data.get("version", 1)) != "1":
         raise InputError(
             f"{path} has version {data['version']}", "Upgrade wheelfactory to read it."
         )

@@ -82,9 +82,9 @@ class UvSettings(Table, extra="allow"):
         return tuple(indexes)
 
 
-def read_uv_settings(folder: Path) -> UvSettings:
-    """As uv has it, a key in uv.toml beats the same key in pyproject.toml."""
-    path = folder / "pyproject.toml"
+def read_uv_settings(path: Path) -> UvSettings:
+    """`path` is a pyproject.toml. As uv has it, a key in the uv.toml beside it wins."""
+    folder = path.resolve().parent
     values = {**read_toml(path).get("tool", {}).get("uv", {})}
     if (folder / "uv.toml").is_file():
         path = folder / "uv.toml"

@@ -75,7 +75,7 @@ def test_a_cluster_that_cannot_fit_a_build_says_so(cluster, driver, tmp_path):
     (tmp_path / "wheelfactory.py").write_text("")
     bare = cluster.add(env={"PYTHONPATH": str(tmp_path)})
     try:
-        [row] = driver.start("--platform", "linux/arm64").finish(code=1)
+        [row] = driver.start("--platform", "linux/arm64", "--toolchain", "system").finish(code=1)
     finally:
         cluster.kill(bare)
     assert f"leaving out the node {bare} (install wheelfactory {__version__}" in driver.stderr

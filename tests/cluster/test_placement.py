@@ -1,12 +1,14 @@
 import importlib.util
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from benchmarks.cluster import makespan
 from tests.support.machine import need
 from wheelfactory.spec.archs import parse_archs
+from wheelfactory.spec.provenance import BuilderRecord
 
 GIB = 2**30
 
@@ -51,13 +53,31 @@ def test_a_compile_asks_for_no_more_than_a_node_can_give(sizes, builds, peak, me
         assert (asked.cores, asked.memory) == (1, memory * GIB)
 
 
+@pytest.mark.parametrize(
+    ("wheel", "toolchain", "present", "chosen"),
+    [
+        ("aarch64", "conda", {"x86_64", "aarch64"}, "aarch64"),
+        ("aarch64", "conda", {"x86_64"}, "x86_64"),
+        ("aarch64", "system", {"x86_64"}, "aarch64"),
+        ("aarch64", "conda", set(), "aarch64"),  # An autoscaler may yet start one.
+        ("x86_64", "conda", {"aarch64"}, "x86_64"),
+    ],
+)
+def test_an_arm64_node_is_preferred_to_cross_compiling(wheel, toolchain, present, chosen):
+    from wheelfactory.cluster.driver import node_machine
+
+    provenance = SimpleNamespace(builder=BuilderRecord(toolchain=toolchain))
+    build = SimpleNamespace(target=SimpleNamespace(machine=wheel), provenance=provenance)
+    assert node_machine(build, present) == chosen
+
+
 def test_ray_is_offered_little_more_than_it_can_run():
     pool, inside, release = pool_of((1, 8)), threading.Semaphore(0), threading.Event()
 
     def compile_file():
         with pool.turn(60, GIB, threading.Event()):
             inside.release()
-            release.wait()
+            assert release.wait(180)
 
     with ThreadPoolExecutor(3) as threads:
         for _ in range(3):

@@ -88,8 +88,8 @@ def make(
     payload: BuildPayload, tree: SourceArchive, source: SourceRecord, driver: RpcClient, cores: int
 ) -> BuildResult:
     """The Ray task that makes one wheel. `cores` is how many the whole cluster has for it."""
-    build = payload.build
     with payload.settings() as settings, settings.cache.scratch() as folder:
+        build = payload.with_wheels(settings)
         pristine = tree.receive(settings.cache)
         store = DriverStore(
             settings.cache, settings.cache_size, plain=settings.plain, driver=driver
@@ -123,8 +123,9 @@ def check(payload: BuildPayload, name: str, wheels: dict[str, bytes], gpu: bool)
     with payload.settings() as settings, interruptible():
         for filename, content in wheels.items():
             files.write(settings.out / filename, content)
-        task, out = Task(payload.build.title, print), settings.out
-        return local_pipeline(settings).check(payload.build, out / name, [out], task, gpu)
+        build, out = payload.with_wheels(settings), settings.out
+        task = Task(build.title, print)
+        return local_pipeline(settings).check(build, out / name, [out], task, gpu)
 
 
 @dataclass(frozen=True)

@@ -127,8 +127,11 @@ def _prepare(
     store = Store(settings.cache, settings.cache_size)
     executor, _ = builders.choose(payload.build, settings, lambda _: None)
     problem: WheelfactoryError = BuildError("its compilers are not those of the build's node")
-    unpinned = request.record.model_copy(update={"conda": (), "python": ()})
-    for record in (unpinned, request.record):
+    # A step needs no Python package, and torch is large. An empty list would be locked anew.
+    one_small = tuple(line for line in request.record.requirements if line.startswith("build=="))
+    pinned = request.record.model_copy(update={"requirements": one_small})
+    unpinned = pinned.model_copy(update={"conda": (), "python": ()})
+    for record in (unpinned, pinned):
         provenance = payload.build.provenance.model_copy(update={"builder": record})
         build = replace(payload.build, provenance=provenance)
         files.remove(folder)

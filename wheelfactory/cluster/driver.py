@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from wheelfactory.cluster.payload import BuildPayload, SourceArchive
 from wheelfactory.cluster.pool import BUILD_MEMORY, Pool
 from wheelfactory.cluster.rpc import RpcServer
 from wheelfactory.compiler.history import History
+from wheelfactory.environments import emulation
 from wheelfactory.errors import BuildError
 from wheelfactory.pipeline import Pipeline
 from wheelfactory.planning.plan import Item
@@ -36,7 +37,10 @@ def drive(
     items: list[Item], settings: Settings, notes: Task, on_progress: OnProgress | None
 ) -> list[Item]:
     cluster = Cluster(settings.ray_wait, notes.warn)
-    wanted = Counter(i.build.target.machine for i in items if i.build and i.status == "to build")
+    builds = [item.build for item in items if item.build and item.status == "to build"]
+    # Settled once, so that a node that comes or goes later does not change a run's compilers.
+    present = frozenset(node.machine for node in cluster.nodes() if node.cores and not node.problem)
+    wanted = Counter(node_machine(build, present) for build in builds)
     for machine in wanted:
         nodes = cluster.fitting(Resources(machine))
         notes.say(f"{machine}: {cluster.cores(machine)} cores on {len(nodes)} nodes")
@@ -47,8 +51,17 @@ def drive(
         contextlib.closing(DriverCache(compiler.store, notes.warn)) as driver_cache,
         contextlib.closing(RpcServer()) as rpc,
     ):
-        pipeline = ClusterPipeline(settings, compiler, cluster, pools, driver_cache, rpc)
+        pipeline = ClusterPipeline(settings, compiler, cluster, present, pools, driver_cache, rpc)
         return runner.run(items, settings, pipeline, at_once, on_progress)
+
+
+def node_machine(build: Build, present: Collection[str]) -> str:
+    """The wheel's own CPU architecture if the cluster has it, else one that can cross-compile."""
+    own, builder = build.target.machine, build.provenance.builder
+    brings_its_compilers = builder.toolchain == "system" or builder.supplies_framework
+    if own in present or brings_its_compilers:
+        return own
+    return next((each for each in present if emulation.can_emulate(own, on=each)), own)
 
 
 def _builds_at_once(cluster: Cluster, machine: str) -> int:
@@ -61,6 +74,7 @@ def _builds_at_once(cluster: Cluster, machine: str) -> int:
 @dataclass(frozen=True)
 class ClusterPipeline(Pipeline):
     cluster: Cluster
+    present: frozenset[str]  # The CPU architectures of its nodes, when the run began.
     pools: dict[str, Pool]
     driver_cache: DriverCache
     rpc: RpcServer
@@ -72,7 +86,8 @@ class ClusterPipeline(Pipeline):
     def make(
         self, build: Build, tree: Path, source: SourceRecord, folder: Path, task: Task
     ) -> Path:
-        payload, pool = BuildPayload.of(build, self.settings), self.pools[build.target.machine]
+        payload = BuildPayload.of(build, self.settings)
+        pool = self.pools[node_machine(build, self.present)]
         sent, need = self._sent(tree), Resources(pool.machine, 1, BUILD_MEMORY)
         with self._after_the_first(build, task):
             history = History.of(build, self.settings.cache)
@@ -94,8 +109,9 @@ class ClusterPipeline(Pipeline):
         self, build: Build, wheel: Path, links: Sequence[Path], task: Task, gpu: bool = True
     ) -> Report:
         """With a smoke test, on a GPU node if the cluster has one that the wheel has code for."""
-        need = Resources(build.target.machine, 1, BUILD_MEMORY)
-        with_gpu = replace(need, gpu=build.target.gpu_archs)
+        need = Resources(node_machine(build, self.present), 1, BUILD_MEMORY)
+        # An emulated Python cannot use a GPU.
+        with_gpu = replace(need, machine=build.target.machine, gpu=build.target.gpu_archs)
         if gpu and build.provenance.expect.smoke_test and self.cluster.fitting(with_gpu):
             need = with_gpu
         wheels = {path.name: path.read_bytes() for path in _with_requirements(wheel, links, build)}

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,7 @@ class BuildPayload:
     build: Build
     choices: dict[str, Any]  # The driver's settings that apply on a node too.
     dockerfile: str
+    wheels: dict[str, Any]  # Those of ours that it is built against, in Ray's object store.
 
     @classmethod
     def of(cls, build: Build, settings: Settings) -> "BuildPayload":
@@ -55,7 +56,19 @@ class BuildPayload:
             "sandbox": settings.sandbox,
             "torch_index": settings.torch_index and redact(settings.torch_index),
         }
-        return cls(build, choices, builder_dockerfile(settings.project))
+        paths = [path for folder in build.find_links for path in folder.glob("*.whl")]
+        wheels = {path.name: ray.put(path.read_bytes()) for path in paths}
+        dockerfile = builder_dockerfile(settings.project)
+        return cls(replace(build, find_links=()), choices, dockerfile, wheels)
+
+    def with_wheels(self, settings: Settings) -> Build:
+        """On a node: the build, with those wheels in a folder that lasts as `settings` do."""
+        if not self.wheels:
+            return self.build
+        folder = settings.project / "built-against"
+        for name, content in self.wheels.items():
+            files.write(folder / name, ray.get(content))
+        return replace(self.build, find_links=(folder,))
 
     @contextlib.contextmanager
     def settings(self) -> Iterator[Settings]:

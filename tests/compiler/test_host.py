@@ -106,6 +106,34 @@ def test_what_preprocessing_could_change_is_as_in_a_plain_compile(wrapper, text,
     assert wrapper.read("cached.o") == wrapper.read("a.o")
 
 
+@pytest.mark.parametrize("compiler", ["c++ -x c", "nvcc"])
+def test_c_stays_c_whichever_driver_compiles_it(wrapper, compiler):
+    write_files(wrapper.source, {"a.c": "int unmangled(void) { return 1; }"})
+    assert wrapper.call(f"{compiler} -c a.c")["misses"] == 1
+    assert " T unmangled\n" in wrapper.output_of("x86_64-conda-linux-gnu-nm", "a.o")
+
+
+@pytest.mark.parametrize("words", ["a.h", "-x c++-header a.inc"])
+def test_a_project_can_precompile_a_header(wrapper, words):
+    write_files(wrapper.source, {"a.h": "int a;", "a.inc": "int a;"})
+    wrapper.call(f"c++ {words} -o a.h.gch")
+    assert wrapper.read("a.h.gch").startswith(b"gpch")
+
+
+def test_what_a_compiler_prints_stays_on_stdout(wrapper):
+    write_files(wrapper.source, {"a.c": "int main() {}"})
+    wrapper.call("cc a.c -o a -Wl,--version")
+    assert "GNU ld" in wrapper.printed and "GNU ld" not in wrapper.messages
+
+
+def test_debug_information_names_the_source_and_not_our_folders(wrapper):
+    write_files(wrapper.source, {"a.c": "int f(void) { return 1; }"})
+    wrapper.call("cc -g -c a.c", debug_info=True)
+    info = wrapper.output_of("x86_64-conda-linux-gnu-readelf", "--debug-dump=info", "a.o")
+    assert f": {wrapper.source}\n" in info
+    assert "/objects/" not in info and "ggc-min" not in info
+
+
 def test_a_hit_repeats_the_warnings(wrapper):
     write_files(wrapper.source, {"a.c": "#warning early\nstatic int unused;\n"})
     for hits in (0, 1):

@@ -39,8 +39,8 @@ class Wrapper:
             done = subprocess.run(
                 reply.command, cwd=self.source, env=env, capture_output=True, text=True
             )
-            reply = launcher.Reply(done.returncode, done.stdout + done.stderr)
-        self.messages = reply.messages
+            reply = launcher.Reply(done.returncode, done.stderr, printed=done.stdout)
+        self.messages, self.printed = reply.messages, reply.printed
         assert reply.code == code, reply.messages
         return self.session.stats.counts()
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .channel import Config
 
 SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu")
+HEADERS = (".h", ".hh", ".hpp", ".hxx", ".h++", ".H", ".tcc")
 COMPILE = ("-c", "-dc", "-dw")
 PREPROCESS = ("-E", "-M", "-MM")
 DEPENDENCY_OPTIONS = ("-MD", "-MMD", "-MP", "-MF", "-MT", "-MQ")
@@ -77,6 +78,14 @@ def for_any_cpu(tool: str, options: Sequence[Option]) -> list[Option]:
 
 def sources(options: Sequence[Option]) -> list[str]:
     return [path for path in values_of(options, "") if path.endswith(SOURCES)]
+
+
+def is_link(options: Sequence[Option]) -> bool:
+    """A linker's flag would turn some other calls into one: gcc precompiles a header with no -c."""
+    if has(options, *COMPILE, *PREPROCESS, "-S", "-fsyntax-only") or not has(options, "-o"):
+        return False
+    as_header = any(language.endswith("-header") for language in values_of(options, "-x"))
+    return not as_header and not any(path.endswith(HEADERS) for path in values_of(options, ""))
 
 
 class Compile(NamedTuple):

@@ -3,7 +3,7 @@
 
    Both ways, a message is a row of strings that each end in a zero byte.
    Request: the tool's name, folder, number of arguments, the arguments, the environment.
-   Reply:   "exec" and a command to become, or an exit code and the messages to print. */
+   Reply:   "exec" and a command to become, or an exit code and what to write to stderr and stdout. */
 #define _GNU_SOURCE
 #include <stdio.h>
 #include <stdlib.h>
@@ -57,5 +57,6 @@ int main(int argc, char **argv) {
     return fail(words[1]);
   }
   fputs(words[1], stderr);
+  if (count > 2) fputs(words[2], stdout);
   return atoi(words[0]);
 }

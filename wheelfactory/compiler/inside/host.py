@@ -49,7 +49,9 @@ def compile_in_steps(job: Job, tool: str, compile: Compile, env: dict[str, str])
     preprocess = [compiler, *words_of(without(compile.flags, "-c")), *header, "-E"]
     job.preprocess([*preprocess, "-o", f"{folder}/{name}"], env)
     _check_pragmas(f"{folder}/{name}")
-    step = step_of([compiler, *words_of(flags)], folder, [name], env)
+    # Left to the name, g++ would take C for C++.
+    language = "-xc++-cpp-output" if name == "text.ii" else "-xcpp-output"
+    step = step_of([compiler, *words_of(flags), language], folder, [name], env)
     job.run_cached(
         step,
         job.config["namespace"],

@@ -51,6 +51,7 @@ class Job:
         self.on_cluster = False
         self.cacheable = True
         self.messages: list[str] = []
+        self.printed = ""  # To stdout, by a command that ran whole. A build may read it.
         self.depfiles: list[str] = []
         self.ran: list[tuple[str, float, int]] = []  # Each step's kind, seconds and peak.
 
@@ -73,6 +74,7 @@ class Job:
     def run(self, step: Step, key: str = "", threads: int = 1) -> None:
         """Run a step when the scheduler has room. With its cache key, it may go to another node."""
         result = self._scheduled(step, key, threads)
+        self.printed = result["printed"]
         if result["code"]:
             raise Failed(result)
         self.messages.append(result["output"])
@@ -102,7 +104,7 @@ class Job:
                 if not all(os.path.isfile(f"{step.folder}/{name}") for name in step.outputs):
                     raise NotSplittable
                 check()
-                messages = result["output"]
+                messages = result["printed"] + result["output"]
                 entries.store(key, step, messages, self.config)
         self.messages.append(messages)
 

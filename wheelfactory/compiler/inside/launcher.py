@@ -33,6 +33,7 @@ class Reply(NamedTuple):
     code: int = 0
     messages: str = ""
     command: tuple[str, ...] = ()
+    printed: str = ""  # For stdout.
 
 
 def handle(call: Call, config: Config, ahead: bool = False) -> Reply:
@@ -54,7 +55,7 @@ def handle(call: Call, config: Config, ahead: bool = False) -> Reply:
         options += _reproducible(compile, call.cwd, config)
         compile = arguments.as_compile(options)
     args = words_of(options)
-    if has(options, "-o") and not has(options, *arguments.COMPILE, *arguments.PREPROCESS, "-S"):
+    if arguments.is_link(options):
         args = linking.prepare(call._replace(args=args), config)
     command = [config["tools"][tool], *args]
     if not sources or is_probe or _uses_standard_streams(options):
@@ -161,7 +162,10 @@ def _compile(
         # Work ahead that came to nothing has no outcome: the real build will compile the file.
         done = not reply.code and (job.cacheable or not ahead)
         channel.ask("end", key=key, done=done, cacheable=job.cacheable, ran=job.ran)
-    return reply if reply.code else Reply(0, "".join(dict.fromkeys(job.messages)))
+    if not reply.code:
+        # The passes for the host and for each architecture give the same warnings.
+        reply = Reply(0, "".join(dict.fromkeys(job.messages)))
+    return reply._replace(printed=job.printed)
 
 
 def _compile_in_steps(job: Job, compile: Compile, ahead: bool) -> bool:
@@ -236,5 +240,6 @@ def entry() -> None:
     reply = handle(call, load_config())
     if reply.command:
         os.execvp(reply.command[0], reply.command)
+    sys.stdout.write(reply.printed)
     sys.stderr.write(reply.messages)
     sys.exit(reply.code)

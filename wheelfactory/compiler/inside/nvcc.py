@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from .arguments import Compile
 
 CACHED_PROGRAMS = ("cudafe++", "cicc", "ptxas")
-# These leave files for the user, print the steps, or make cicc read the source again.
+# These leave files for the user, print the steps, or make cicc read files that are in no key.
 UNCACHEABLE = (
     *("-keep", "-keep-dir", "-save-temps", "-clean", "-time", "-fdevice-time-trace"),
-    *("-dryrun", "-v", "-src-in-ptx", "-optf"),
+    *("-dryrun", "-v", "-src-in-ptx", "-optf", "-ldir", "-noprof", "-dont-use-profile"),
 )
 # The options of cudafe++ and cicc that name the source without reading it.
 NAMES_ONLY = ("--orig_src_file_name", "--orig_src_path_name")

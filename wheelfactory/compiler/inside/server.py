@@ -62,4 +62,4 @@ def _answer(request: bytes, config: Config) -> list[str]:
         reply = launcher.Reply(1, traceback.format_exc())
     if reply.command:
         return ["exec", *reply.command]
-    return [str(reply.code), reply.messages.replace("\0", "")]
+    return [str(reply.code), *(text.replace("\0", "") for text in (reply.messages, reply.printed))]

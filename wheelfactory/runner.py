@@ -139,11 +139,12 @@ class _Runner:
     def _corrected(self, item: Item, build: Build, error: Misjudged, task: Task) -> Item:
         if not build.drafted:
             raise error
-        task.say(f"{error.cause}; planning it again")
         guesses.learn(build, error.uses, self.settings.cache)
         corrected = plan_again(item, self.settings)
         if corrected.key == item.key:
             raise error
+        assert corrected.build
+        task.say(f"{error.cause}; now {guesses.summary(corrected.build)}")
         failures.forget(build, self.settings.out, self.settings.cache)
         task.title = corrected.title
         return corrected

@@ -8,7 +8,12 @@ from tests.support.wheels import make_wheel
 from wheelfactory import api
 from wheelfactory.errors import WheelfactoryError
 from wheelfactory.indexes.static import StaticIndex
+from wheelfactory.progress import Task
+from wheelfactory.runner import local_pipeline
+from wheelfactory.spec.build import Build
 from wheelfactory.spec.digest import former_digest
+from wheelfactory.spec.settings import load_settings
+from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.statement import read_statement, statement_path, write_statement
 
 OPTION = """uses-cuda = false
@@ -69,6 +74,15 @@ def test_a_commit_gives_the_same_bytes_however_it_was_named(made, tmp_path):
 
     by_hash.write_bytes(by_branch.read_bytes()[:300])
     assert made(repo.as_uri(), out="two").wheel.read_bytes() == by_branch.read_bytes()
+
+
+@pytest.mark.slow
+def test_the_rebuild_of_a_wheel_that_records_its_ref_records_it_too(planned, tmp_path, cache):
+    """As those of the first release do."""
+    recorded = planned(make_repo(tmp_path / "toy", pure("toy")).as_uri(), ref="HEAD").build
+    pipeline = local_pipeline(load_settings({"cache_dir": cache.root}))
+    wheel = pipeline.run(Build.from_provenance(recorded.provenance, "local"), Task("toy"))
+    assert read_wheel(wheel).provenance.source.ref == "HEAD"
 
 
 def test_the_projects_own_bounds_are_an_input(planned, recipe, tmp_path):

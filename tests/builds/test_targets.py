@@ -237,9 +237,25 @@ def test_the_modules_that_setup_py_imports_count(tmp_path):
 )
 def test_a_switch_that_is_off_is_turned_on(tmp_path, line, env):
     options = 'option(LIB_CUDA "Kernels" OFF)\noption(LIB_CUDA_FAST "" OFF)'
-    files = {"setup.py": f"sources = ['a.cu']\n{line}", "a.cu": "", "lib/CMakeLists.txt": options}
+    files = {
+        "setup.py": f"ext_modules = ['a.cu']\n{line}",
+        "a.cu": "",
+        "lib/CMakeLists.txt": options,
+    }
     assert drafted(tmp_path, files).get("env") == env
     assert "env" not in drafted(tmp_path, {}, given_variables=tuple(env or ()))
+
+
+def test_a_less_usual_switch_is_tried_once_the_kernels_were_skipped(tmp_path):
+    names = ["TOY_BUILD_LEGACY_CUDA", "TOY_BUILD_CUDA_ARCHS", "TOY_NO_BUILD_KERNELS", "TOY_FAST"]
+    setup = "ext_modules = ['a.cu']\n" + "".join(f"os.getenv({name!r})\n" for name in names)
+    assert "env" not in drafted(tmp_path, {"setup.py": setup, "a.cu": ""})
+    assert drafted(tmp_path, {}, seen=("switches",))["env"] == {"TOY_BUILD_LEGACY_CUDA": "1"}
+
+
+def test_kernel_files_that_are_only_package_data_need_no_cuda(tmp_path):
+    files = {"setup.py": "setup(package_data={'toy': ['*.cu']})", "toy/a.cu": ""}
+    assert drafted(tmp_path, files)["uses-cuda"] is False
 
 
 @pytest.mark.parametrize(

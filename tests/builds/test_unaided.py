@@ -90,13 +90,15 @@ def test_a_build_corrects_the_guess_finds_a_gpu_and_gets_its_library(
 
 
 def test_kernels_that_are_skipped_stop_the_build_before_its_other_files(made, tmp_path):
-    before = "import os\nif os.getenv('TOY_TURBO'): sources = ['kernel.cu']"
+    """The likely switch is tried first, and is not the one."""
+    before = "import os\nos.getenv('TOY_USE_GPU')\nif os.getenv('TOY_TURBO'): more = ['kernel.cu']"
     files = {**host_files(before), "kernel.cu": KERNEL}
     # The first file to be compiled never ends, so only a rehearsal can tell.
     files["answer.cpp"] = "constexpr long spin() { while (true) {} }\nconstexpr long x = spin();"
     flags = "CXXFLAGS=-fconstexpr-ops-limit=999999999999 -fconstexpr-loop-limit=2147483647"
     item = made(make_repo(tmp_path / "toy", files), "failed", arch="90", env=[flags])
-    assert "nvcc is not being called" in item.reason and "reads TOY_TURBO" in item.reason
+    assert "nvcc is not being called" in item.reason and "TOY_TURBO" in item.reason
+    assert item.build.config.env == {"TOY_USE_GPU": "1"}
 
 
 def test_an_optional_extension_that_does_not_compile_fails_and_names_the_flag(made, tmp_path):

@@ -12,6 +12,7 @@ from typing import Literal
 from wheelfactory.compiler import omissions
 from wheelfactory.compiler.build_environment import BuildEnvironment
 from wheelfactory.compiler.confirm import confirm_metadata
+from wheelfactory.compiler.diagnosis import SkipsKernels
 from wheelfactory.compiler.history import History
 from wheelfactory.compiler.logs import Log
 from wheelfactory.compiler.scheduler import Scheduler
@@ -134,7 +135,7 @@ class Compiler:
             if goal == "first object" and _first_compiled(build, session):
                 session.stop(_GoalReached("only one object was wanted"))
             if build.provenance.expect.gpu_code and (seen := _skips_its_kernels(session)):
-                session.stop(omissions.nvcc_not_called(project, seen))
+                session.stop(_skipped_kernels(project, seen))
 
 
 def _confirm(build: Build, text: str, unmet: list[str], keep_in: Path | None) -> None:
@@ -161,14 +162,19 @@ def _first_compiled(build: Build, session: Session) -> str | None:
 
 def _skips_its_kernels(session: Session) -> int | None:
     """If the rehearsal shows that nvcc will never be called, how many files it saw."""
-    if not (rehearsal := getattr(session, "rehearsal", None)):
+    if not session.rehearsal:
         return None
-    completed, compiles = rehearsal
+    completed, compiles = session.rehearsal
     # A file outside the source is a probe, whose pretended result may have misled the build.
     is_certain = completed and not any(path.startswith("..") for path, _ in compiles)
     calls_nvcc = any(is_nvcc for _, is_nvcc in compiles)
     calls_nvcc = calls_nvcc or any(file.cuda for file in list(session.stats.files.values()))
     return len(compiles) if is_certain and not calls_nvcc else None
+
+
+def _skipped_kernels(project: Path, host_files: int) -> SkipsKernels:
+    error = omissions.nvcc_not_called(project, host_files)
+    return SkipsKernels(error.cause, error.fix)
 
 
 def _check_omissions(
@@ -193,7 +199,7 @@ def _check_omissions(
         return
     project = source / build.config.subdirectory
     if build.provenance.expect.gpu_code and not has_binaries:
-        raise omissions.nvcc_not_called(project, len(seen))
+        raise _skipped_kernels(project, len(seen))
     for warning in omissions.warnings(project, [file.name for file in seen], members):
         task.warn(warning)
 

@@ -26,7 +26,7 @@ class Misjudged(BuildError):
     A recipe that we guessed is corrected and planned again. A written one is for its author.
     """
 
-    uses = ""  # torch, jax or cuda. A class attribute, so that it survives the trip from a node.
+    uses = ""  # What the guess lacks. A class attribute, so that it survives the trip from a node.
 
 
 class UsesTorch(Misjudged):
@@ -39,6 +39,12 @@ class UsesJax(Misjudged):
 
 class UsesCuda(Misjudged):
     uses = "cuda"
+
+
+class SkipsKernels(Misjudged):
+    """A switch of the project's may be off."""
+
+    uses = "switches"
 
 
 def misjudged(uses: str, evidence: str) -> Misjudged:

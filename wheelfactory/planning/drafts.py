@@ -5,7 +5,6 @@ could not be built rightly without it, or it renames wheels that users have.
 """
 
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from wheelfactory.errors import InputError
 from wheelfactory.planning.build_files import BuildFiles
 from wheelfactory.spec.core_metadata import parse_metadata
 
-REVISION = 2  # Drafts are cached. Raise this with each change to them.
+REVISION = 3  # Drafts are cached. Raise this with each change to them.
 KERNEL_SIGNS = (
     r"\.cu\b|CUDAExtension|\bnvcc\b|LANGUAGES[^)]*\bCUDA\b|enable_language\(CUDA|CUDAToolkit"
 )
@@ -25,12 +24,18 @@ TRACES = {
     "jax": r"\bjax(lib)?\b",
     "cuda": r"(?i:\bnvcc\b|\bcuda|cuda\b|_cuda_)|\.cu\b",
 }
-SWITCH = re.compile(
-    r"""(?i:env)\w*(?:\.get)?\s*[(\[]\s*["']
-        (?P<name>(?:[A-Z0-9]+_)*(?:(?:FORCE|WITH|USE|ENABLE|BUILD)_CUDA(?:_EXT\w*|_OPS)?|CUDA_EXT))
+NATIVE_BUILD_SIGNS = r"(?i)ext.modules|extension|cmdclass|nvcc|cmake|subprocess|os\.system"
+VARIABLE = re.compile(
+    r"""(?i:env)\w*(?:\.get)?\s*[(\[]\s*["'](?P<name>[A-Z0-9_]+)
         ["']\s*(?:,\s*(?:default\s*=\s*)?["']?(?P<default>\w*)["']?\s*)?[)\]]
         (?:\s*==\s*["'](?P<compared>\w+)["'])?""",
     re.VERBOSE,
+)
+SURE_SWITCH = r"(\w+_)?((FORCE|WITH|USE|ENABLE|BUILD)_CUDA(_EXT\w*|_OPS)?|CUDA_EXT)"
+# Tried only after a build has skipped its kernels.
+LIKELY_SWITCH = (
+    r"(?=.*(FORCE|WITH|USE|ENABLE|BUILD|COMPILE))(?=.*(CUDA|GPU|KERNEL|_EXT|_OPS))"
+    r"(?!.*(HOME|PATH|ROOT|DIR|ARCH|VERSION|FLAGS|JOBS|THREADS|DEBUG|ROCM|HIP|CPU)).*"
 )
 CMAKE_SWITCH = r'(?im)^\s*option\s*\(\s*((?:\w+_)?CUDA)\s+"[^"]*"\s*(?:OFF|FALSE|NO)?\s*\)'
 NEGATIVE = r"(^|_)(NO|SKIP|DISABLE|WITHOUT|ONLY|STATIC|SYSTEM|TESTS?|EXAMPLES?)_"
@@ -40,7 +45,10 @@ VERSION_KEY = r"""(?m)(?:^|[(,])\s*version\s*=\s*["'](\d[\w.]*)["']\s*(?:[,)]|$)
 
 @dataclass(frozen=True)
 class Knowledge:
-    """What is known of a project beside its files. `asked` and `seen` hold torch, jax or cuda."""
+    """What is known of a project beside its files. `asked` and `seen` hold torch, jax or cuda.
+
+    `seen` also holds `switches` once a build has skipped its kernels.
+    """
 
     asked: tuple[str, ...] = ()  # By a flag, which applies unless the source has no trace of it.
     seen: tuple[str, ...] = ()  # In use, in an earlier build.
@@ -64,6 +72,8 @@ def draft(tree: Path, location: str, known: Knowledge = Knowledge()) -> dict[str
     uses = {*known.seen, *(name for name in known.asked if files.mentions(TRACES[name]))}
     frameworks = [name for name in ("torch", "jax") if name in uses or _builds_with(name, files)]
     has_kernels = any(tree.rglob("*.cu")) and bool(re.search(KERNEL_SIGNS, files.text))
+    # A project with no native build only ships its kernel files, to compile them at run time.
+    has_kernels = has_kernels and _has_native_build(files)
     if "cuda" in known.asked and kernel_files(tree):
         has_kernels = True
         uses.add("cuda")
@@ -90,7 +100,7 @@ def draft(tree: Path, location: str, known: Knowledge = Knowledge()) -> dict[str
     # Unless it is forced to build, such a setup.py fetches a release wheel.
     env = dict(re.findall(r"(\w+_FORCE_BUILD)[\"'].*==\s*[\"'](\w+)[\"']", files.setup))
     if has_kernels:
-        env |= _cuda_switches(files, known.given_variables)
+        env |= _cuda_switches(files, known)
     if env:
         keys["env"] = env
     if "torch" in frameworks and "-std=c++17" in files.setup:  # torch's headers refuse it.
@@ -110,10 +120,22 @@ def _builds_with(framework: str, files: BuildFiles) -> bool:
     return "torch" in required or "(Torch" in code or "torch.utils.cpp_extension" in files.text
 
 
-def _cuda_switches(files: BuildFiles, given: Collection[str]) -> dict[str, str]:
+def _has_native_build(files: BuildFiles) -> bool:
+    others = (files.top[name] for name in ("CMakeLists.txt", "meson.build", "Makefile"))
+    if any(others) or files.pyproject.backend not in ("", "setuptools.build_meta"):
+        return True
+    return bool(re.search(NATIVE_BUILD_SIGNS, files.text))
+
+
+def _cuda_switches(files: BuildFiles, known: Knowledge) -> dict[str, str]:
     """The project's own switches for its kernels that are off unless they are set."""
     env = {}
-    for match in SWITCH.finditer(files.text):
+    names = SURE_SWITCH
+    if "switches" in known.seen:
+        names += f"|{LIKELY_SWITCH}"
+    for match in VARIABLE.finditer(files.text):
+        if not re.fullmatch(names, match["name"]):
+            continue
         is_on = (match["default"] or "").lower() in TRUE_WORDS
         # Every build of kernels has FORCE_CUDA=1.
         if not is_on and match["name"] != "FORCE_CUDA" and not re.search(NEGATIVE, match["name"]):
@@ -125,7 +147,7 @@ def _cuda_switches(files: BuildFiles, given: Collection[str]) -> dict[str, str]:
         unset = [name for name in options if not re.search(rf"-D{name}\b|\b{name} *=", python)]
         if flags := [f"-D{name}=ON" for name in sorted(unset) if not re.search(NEGATIVE, name)]:
             env["CMAKE_ARGS"] = " ".join(flags)
-    return {name: value for name, value in env.items() if name not in given}
+    return {name: value for name, value in env.items() if name not in known.given_variables}
 
 
 def _name_in(setup: str) -> str | None:

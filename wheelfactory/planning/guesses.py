@@ -80,7 +80,7 @@ def seen_in_use(source: SourceRecord, subdirectory: str, cache: Cache) -> tuple[
 
 
 def learn(build: Build, uses: str, cache: Cache) -> None:
-    """Note that a build used torch, jax or cuda, so that the next plan has it."""
+    """Note what a build showed its guess to lack, so that the next plan has it."""
     source, subdirectory = build.provenance.source, build.provenance.subdirectory
     seen = sorted({*seen_in_use(source, subdirectory, cache), uses})
     files.write(_notes(source, subdirectory, cache), json.dumps(seen))
@@ -96,6 +96,10 @@ def _identity(source: SourceRecord, subdirectory: str) -> list[object]:
 
 def describe(build: Build) -> str:
     """The guess, in one line."""
+    return f"{build.recipe.name} has no recipe; {summary(build)}"
+
+
+def summary(build: Build) -> str:
     config = build.config
     words: list[str] = list(config.frameworks)
     if config.gpu_code:
@@ -103,7 +107,7 @@ def describe(build: Build) -> str:
     else:
         words.append("CUDA, with no kernels" if config.uses_cuda else "no CUDA")
     words += [f"{name}={value}" for name, value in config.env.items()]
-    return f"{build.recipe.name} has no recipe; guessed: {', '.join(words)}"
+    return f"guessed: {', '.join(words)}"
 
 
 def unused_flags(request: Request, build: Build) -> list[str]:

@@ -97,7 +97,7 @@ def plan_requests(requests: Sequence[Request], settings: Settings) -> list[Item]
 def plan_again(item: Item, settings: Settings) -> Item:
     """After a build has corrected our guess. The source stays, even if its branch has moved."""
     assert item.build
-    resolver = Resolver(settings, fixed_source=item.build.provenance.source)
+    resolver = Resolver(settings, fixed_source=item.build.provenance.source, quiet=True)
     [build] = resolver.builds(item.request)
     build = sealed(build.updated(built_against=item.build.provenance.built_against), settings)
     return _located(replace(item, build=build), Finder(settings), settings)

@@ -88,7 +88,7 @@ def _fetch(tree: Path, locks: list[Path], folder: Path, cache: Cache) -> None:
 
 def _addresses(tree: Path, locks: list[Path]) -> dict[str, str]:
     """Where the project's own cargo settings say that crates are, by dotted key."""
-    found = {}
+    found: dict[str, str] = {}
     for folder in dict.fromkeys([tree, *(lock.parent for lock in locks)]):
         path = folder / ".cargo/config.toml"
         settings = parse_toml(files.read_text(path), path) if path.is_file() else {}

@@ -112,7 +112,8 @@ def summary(build: Build) -> str:
 
 def unused_flags(request: Request, build: Build) -> list[str]:
     """Those that were given for this package alone, of whose subject its source has no trace."""
-    settings, used = request.settings, {*build.config.frameworks}
+    settings = request.settings
+    used: set[str] = set(build.config.frameworks)
     if build.config.uses_cuda:
         used.add("cuda")
     unused = [name for name in asked_by_flags(request) if name not in used]

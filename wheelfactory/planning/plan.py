@@ -222,10 +222,11 @@ def _sibling(name: str, request: Request, build: Build) -> Request:
     """A requirement that we build: its default source, for the same target."""
     unset = ("githash", "ref", "version", "source")
     empty = ("patch", "framework", "with_", "conda", "for_model")
-    update = {**dict.fromkeys(unset), **dict.fromkeys(empty, ()), "revision": 0, "option": {}}
+    update: dict[str, object] = {"packages": (), "revision": 0, "option": {}}
+    update |= {**dict.fromkeys(unset), **dict.fromkeys(empty, ())}
     versions = {each.name: each.version for each in build.target.frameworks}
     return Request(
-        request.settings.model_copy(update={**update, "packages": ()}),
+        request.settings.model_copy(update=update),
         name,
         python=build.target.python,
         cuda=build.target.cuda,

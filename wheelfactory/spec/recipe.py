@@ -1,6 +1,7 @@
 """A recipe: how one package is built. docs/reference/recipes.md describes every key."""
 
 import fnmatch
+import functools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -354,9 +355,14 @@ def _require_known(kind: str, name: str, known: Collection[str]) -> None:
 def load_recipe(path: Path) -> Recipe:
     """`path` is a recipe file, or a folder with a recipe.toml."""
     file = path / "recipe.toml" if path.is_dir() else path
-    data = {"name": file.resolve().parent.name, **documents.read_toml(file)}
+    return _parsed(file, file.resolve().parent, files.read_text(file))
+
+
+@functools.cache  # Each package of a project is looked for among all recipes.
+def _parsed(file: Path, folder: Path, text: str) -> Recipe:
+    data = {"name": folder.name, **documents.read_toml(file)}
     # The text goes into each wheel's provenance, so no login may stay in it.
-    loaded = {"folder": file.resolve().parent, "text": urls.take_login(files.read_text(file))}
+    loaded = {"folder": folder, "text": urls.take_login(text)}
     return documents.validate(Recipe, {**data, **loaded}, file)
 
 

@@ -111,3 +111,17 @@ def test_a_shallow_clone_of_a_release_is_enough(repo, cache, tmp_path):
     git(tmp_path, "clone", "--quiet", "--depth=1", "--branch=v2.4.0", repo.as_uri(), "shallow")
     tree, _ = source_tree(resolve(tmp_path / "shallow", cache), cache)
     assert git(tree, "describe") == "v2.4.0"
+
+
+def test_a_folder_without_its_history_is_refused_in_a_clone_and_warned_of_elsewhere(
+    repo, cache, tmp_path, caplog
+):
+    commit(repo, {"python/pyproject.toml": SCM})
+    with pytest.raises(InputError, match=f"'git.{repo.as_uri()}#subdirectory=python'"):
+        resolve(repo / "python", cache)
+    write_files(tmp_path / "unpacked", {"pyproject.toml": SCM, "PKG-INFO": "Version: 1"})
+    resolve(tmp_path / "unpacked", cache)
+    assert not caplog.text
+    (tmp_path / "unpacked/PKG-INFO").unlink()
+    resolve(tmp_path / "unpacked", cache)
+    assert "has no git history" in caplog.text

@@ -14,11 +14,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from wheelfactory import __version__
+from wheelfactory import __version__, files
 from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError, Unreachable
 from wheelfactory.sources import git
 from wheelfactory.sources.mirror import BRANCHES, Mirror
+from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.documents import parse_toml
 from wheelfactory.spec.provenance import SourceRecord
 
@@ -47,6 +48,7 @@ _READS_HISTORY = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
+_STATED_VERSION = re.compile(r"""(?<![\w-])version\s*=\s*["']?\d""")
 _VERSION_PLUGIN = re.compile(r"scm|vcs|git|version|miniver", re.IGNORECASE)
 _IMPORT = re.compile(r"^\s*(?:from\s+(\S+)\s+)?import\s+\(?([\w., ]+)", re.MULTILINE)
 _MATCH_GLOB = re.compile(r"""--match\b[\s=,"'\\]+([^\s"'\\]+)""")
@@ -70,9 +72,10 @@ class _Reading:
 def with_version_tags(record: SourceRecord, cache: Cache, subdirectory: str = "") -> SourceRecord:
     """The record with the tags that the project in `subdirectory` may take its version from.
 
-    Raises InputError for a shallow clone that lacks the history which decides the version.
+    Raises InputError for a shallow clone, or a clone's subfolder, which lacks the history.
     """
     if record.kind != "git":
+        _check_without_history(record, cache, subdirectory)
         return record
     reading = _reading(record, cache, subdirectory)
     if reading.is_static or not reading.reads_history:
@@ -99,6 +102,33 @@ def with_nearest_tag(record: SourceRecord, cache: Cache) -> SourceRecord:
         return record
     repo = _repository(record, cache, refresh=True)
     return record.model_copy(update={"tag": _nearest_tag(repo, str(record.commit))})
+
+
+def _check_without_history(record: SourceRecord, cache: Cache, subdirectory: str) -> None:
+    """With no tags to read, most tools make a version up: 0.0.0, or 0+unknown."""
+    if record.kind not in ("folder", "sdist") or record.version:
+        return
+    top = Path(record.location) if record.kind == "folder" else source_tree(record, cache)[0]
+    folder = top / subdirectory
+    texts = [_text_of(folder / name) for name in _TOP_FILES]
+    text = re.sub(r"(?m)^\s*#.*", "", "\n".join(texts))
+    if _STATED_VERSION.search(text) or not _KNOWN_TOOLS.search(text):
+        return
+    archival = _text_of(top / ".git_archival.txt")
+    if (folder / "PKG-INFO").is_file() or (archival and "$Format" not in archival):
+        return  # Whoever packed it wrote the version down.
+    cause = f"{record.location} has no git history, and the project takes its version from git"
+    is_tracked = record.kind == "folder" and git.look(folder, "ls-files", check=False).stdout
+    if not is_tracked:
+        log.warning("%s. If the wheel's version is wrong, build from a clone.", cause)
+        return
+    root = git.look(folder, "rev-parse", "--show-toplevel").stdout.strip()
+    target = f"git+{Path(root).as_uri()}#subdirectory={folder.relative_to(root)}"
+    raise InputError(cause, f"Build it with its repository: wheelfactory build '{target}'")
+
+
+def _text_of(path: Path) -> str:
+    return files.decode(path.read_bytes(), errors="replace") if path.is_file() else ""
 
 
 def _repository(record: SourceRecord, cache: Cache, refresh: bool) -> Path:
@@ -189,8 +219,7 @@ class _Files:
         if not self._record.dirty:
             blob = f"{self._record.commit}:{name}"
             return git.look(self._repo, "cat-file", "blob", blob, check=False).stdout
-        path = self._repo / name
-        return path.read_text("utf-8", "replace") if path.is_file() else ""
+        return _text_of(self._repo / name)
 
 
 def _read_scripts(source: _Files, folder: str, record: SourceRecord) -> _Reading:

@@ -1,13 +1,13 @@
 """Every failure that a user can cause or cure. `cli` turns them into output and an exit code."""
 
-from wheelfactory.urls import redact
+from wheelfactory.urls import for_display
 
 LONGEST_LINE = 2000
 
 
 def shorten(text: str, length: int = 200) -> str:
     """A user's value, fit for a message. Logins go first: half a URL would hide one from us."""
-    text = redact(text)
+    text = for_display(text)
     if len(text) <= length:
         return text
     return f"{text[: length * 3 // 4]} ... {text[-length // 4 :]}"

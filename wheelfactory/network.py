@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import configparser
 import functools
+import hashlib
+import netrc
 import os
 import random
 import time
@@ -15,6 +17,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from wheelfactory import __version__, files, urls
 from wheelfactory.errors import BuildError, InputError, Unreachable, WheelfactoryError
@@ -58,6 +61,29 @@ def ca_bundles() -> dict[str, str]:
     return {where: os.path.expanduser(path) for where, path in named.items() if path}
 
 
+def ca_file(folder: Path) -> str | None:
+    """One file with all that `client` trusts, for a program that takes only one, such as uv.
+
+    It is made in `folder`. None if the user has named no bundle.
+    """
+    named = ca_bundles()
+    if named.keys() <= {"SSL_CERT_FILE"}:
+        return named.get("SSL_CERT_FILE")
+    import ssl
+
+    trusted = _ssl_context(tuple(named.items())).get_ca_certs(binary_form=True)
+    parts = [ssl.DER_cert_to_PEM_cert(each).encode() for each in trusted]
+    # That list lacks a server's own self-signed certificate, and those in a folder.
+    for bundle in map(Path, named.values()):
+        members = sorted(bundle.glob("*.[0-9]")) if bundle.is_dir() else [bundle]
+        parts += [member.read_bytes() + b"\n" for member in members]
+    content = b"".join(parts)
+    path = folder / f"ca-{hashlib.sha256(content).hexdigest()[:16]}.pem"
+    if not path.exists():
+        files.write(path, content)
+    return str(path)
+
+
 def pip_config_files() -> list[Path]:
     """Where pip's settings may be. A later file overrides an earlier one."""
     chosen = os.environ.get("PIP_CONFIG_FILE")
@@ -89,6 +115,16 @@ def pip_setting(key: str) -> str:
             if value := config.get(section, spelling, fallback=""):
                 return value
     return ""
+
+
+def netrc_login(url: str) -> urls.UrlLogin | None:
+    """What ~/.netrc, or the file that NETRC names, has for the URL's host."""
+    try:
+        entries = netrc.netrc(os.path.expanduser(os.environ.get("NETRC") or "~/.netrc"))
+        entry = entries.authenticators(urlsplit(url).hostname or "")
+    except (OSError, ValueError, netrc.NetrcParseError):
+        return None  # pip passes over such a file too.
+    return urls.UrlLogin(entry[0], entry[2] or "") if entry else None
 
 
 @dataclass
@@ -169,7 +205,7 @@ def get(
     """
     import httpx
 
-    public = urls.redact(url)
+    public = urls.with_query_secrets(urls.redact(url))
     headers = dict(headers or {})
     if to:
         headers["Accept-Encoding"] = "identity"
@@ -182,6 +218,10 @@ def get(
                 reply.read()
         return reply
 
+    try:
+        _ = urlsplit(public).port  # httpx would wrap one that is over 65535 around.
+    except ValueError as error:
+        raise InputError(f"{public} is not a URL: {error}", "Correct it.") from None
     try:
         with client(follow_redirects=True, auth=_auth(url)) as http:
             return retry(request)
@@ -217,16 +257,10 @@ def _save(reply: httpx.Response, path: Path, max_bytes: int | None) -> None:
 
 def _auth(url: str) -> httpx.Auth | None:
     """httpx drops the header when a redirect leads to another host."""
-    import netrc
-
     import httpx
 
-    if login := urls.login_for(url):
-        return httpx.BasicAuth(login.username, login.password)
-    try:
-        return httpx.NetRCAuth(os.path.expanduser(os.environ.get("NETRC") or "~/.netrc"))
-    except (OSError, netrc.NetrcParseError, UnicodeDecodeError):
-        return None  # pip passes over such a file too.
+    login = urls.login_for(url) or netrc_login(url)
+    return httpx.BasicAuth(login.username, login.password) if login else None
 
 
 def _is_untrusted(error: BaseException | None) -> bool:

@@ -11,6 +11,7 @@ from typing import Protocol
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.5
+WAITING = "waiting"  # The step of a build that has not begun.
 
 
 def duration(seconds: float) -> str:
@@ -53,7 +54,7 @@ class Task:
     title: str
     write: Callable[[str], None] | None = None  # Takes the messages in place of the log.
     on_step: Callable[[], None] = lambda: None
-    current: str = "waiting"
+    current: str = WAITING
     stats: CompileCounter | None = None
     cores: int = 1
     started: float = field(default_factory=time.monotonic)

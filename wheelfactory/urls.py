@@ -15,11 +15,19 @@ _LOGIN = r"""
         [^/\s]+                   # All that precedes the last @ of the host's part, or else
       | [^/\s:@\[]* :             # a name, and then
         (?! \s | \d+\b )          # no port, but
-        [^@\n]{1,4096}            # a password that holds a slash or a space.
+        [^@\n]{1,4096}            # a password that holds a slash or a space, or else
+      | (?! localhost: ) [\w-]+ : \d [^@\s]{1,4096}   # one that starts like a port, if
+        (?= @ (?: [\w.-]+ : \d+ | [\w.-]+ \. [a-z]{2,} ) / )   # a host follows, and no ref.
     )
     @ (?! sha256: )               # That would be an image's digest.
 """
 _URL_WITH_LOGIN = re.compile(_LOGIN, re.IGNORECASE | re.VERBOSE)
+_LOGIN_WITHOUT_SCHEME = re.compile(r"(?<![\w.-])([\w.-]+):[^\s/@:]+@(?!sha256:)(?=[\w.-]+[:/])")
+# A signed link, or a forge's archive, has its secret in the query.
+_SECRET_FIELD = re.compile(
+    r"(?<=[?&])([\w.-]*(?:token|signature|credential|secret|password|key)|sig)=[^&#\s'\"`]+",
+    re.IGNORECASE,
+)
 _ADDRESS = re.compile(r"(?:git\+)?(?P<origin>[^/]*//[^/?#\s]*)(?P<path>[^?#\s]*)", re.IGNORECASE)
 
 
@@ -32,11 +40,34 @@ class UrlLogin:
 
 
 _logins: dict[tuple[str, str], UrlLogin] = {}  # By origin and path.
+_signed_urls: dict[str, str] = {}  # By the URL without its secret fields.
 
 
 def redact(text: str) -> str:
     """Remove the login from every URL in a text, and forget it. For what programs print."""
     return _URL_WITH_LOGIN.sub(_public_start, text)
+
+
+def for_display(text: str) -> str:
+    """As `redact`, and with whatever else looks secret masked. Its URLs may no longer work."""
+    text = _LOGIN_WITHOUT_SCHEME.sub(r"\1:***@", redact(text))
+    return _SECRET_FIELD.sub(r"\1=***", text)
+
+
+def take_query_secrets(url: str) -> str:
+    """Remove the secret fields from a URL's query, and keep them for `with_query_secrets`."""
+    address, _, query = url.partition("?")
+    fields = query.split("&")
+    public = [field for field in fields if not _SECRET_FIELD.search(f"?{field}")]
+    if public == fields:
+        return url
+    stripped = f"{address}?{'&'.join(public)}" if public else address
+    _signed_urls[stripped] = url
+    return stripped
+
+
+def with_query_secrets(url: str) -> str:
+    return _signed_urls.get(url, url)
 
 
 def take_login(text: str) -> str:
@@ -91,6 +122,7 @@ def origin(url: str) -> str:
 def forget_logins() -> None:
     """For a long-lived program whose next call must not use the logins of its last."""
     _logins.clear()
+    _signed_urls.clear()
 
 
 def _address(public_url: str) -> tuple[str, str]:

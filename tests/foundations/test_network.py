@@ -2,6 +2,7 @@ import http.server
 import ssl
 import subprocess
 import threading
+import urllib.request
 
 import pytest
 
@@ -54,6 +55,9 @@ def test_a_private_ca_is_trusted_wherever_it_is_named(
     else:
         monkeypatch.setenv(where, str(certificate))
     assert network.get(server.url).text == "whole"
+    # The one file that other programs get is enough by itself.
+    context = ssl.create_default_context(cafile=network.ca_file(tmp_path))
+    assert urllib.request.urlopen(server.url, context=context).read() == b"whole"
 
 
 def test_a_bundle_that_is_missing_is_named(server, monkeypatch):

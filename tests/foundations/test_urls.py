@@ -60,3 +60,20 @@ def test_random_passwords_never_reach_a_git_url():
         password = "p" + "".join(chance.choices(others, k=chance.randrange(20)))
         assert locate(f"HTTPS://me:{password}@host.invalid/r.git") == "https://host.invalid/r.git"
         assert urls.login_for("https://host.invalid/r.git").password == password
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("https://me:12/x+y@git.example.com/r@v1", "https://git.example.com/r@v1"),
+        ("there is no /work/me:secret@host/r", "there is no /work/me:***@host/r"),
+        (
+            "https://host/a.zip?ref=1&X-Amz-Signature=f0",
+            "https://host/a.zip?ref=1&X-Amz-Signature=***",
+        ),
+        ("http://server:8080/r@release/1.0 base:1@sha256:00 git@host:r", None),
+        ("http://localhost:8080/r@team.io/fix", None),
+    ],
+)
+def test_what_only_looks_secret_is_masked_for_display(text, shown):
+    assert urls.for_display(text) == (shown or text)

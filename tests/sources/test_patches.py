@@ -168,6 +168,8 @@ def test_an_sdist_is_patched_and_has_no_git(fix, patched, tmp_path, prefix):
             "absent.cu is not in the source",
         ),
         ("--- /dev/null\n+++ b/../../out.cu\n@@ -0,0 +1 @@\n+a\n", "invalid path"),
+        ("--- a/kernel.cu \n+++ b/kernel.cu \n@@ -1 +1 @@\n-a\n+b\n", "spaces after that name"),
+        pytest.param(f"--- a/a\n+++ b/{'x' * 300}\n@@ -1 +1 @@\n-a\n+b\n", "not apply", id="long"),
     ],
 )
 def test_a_bad_patch_file_is_explained(patched, tmp_path, text, message):

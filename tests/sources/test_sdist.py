@@ -106,14 +106,14 @@ def test_links_that_stay_inside_are_ordinary(tmp_path, cache):
 @pytest.mark.parametrize(
     ("extra", "message"),
     [
-        ([link("toy-1.0/a", "../../outside")], "points outside"),
-        ([link("toy-1.0/a", "/outside")], "points outside"),
-        ([link("toy-1.0/a", "../toy-1.0/PKG-INFO")], "points outside"),
-        ([link("toy-1.0/d/up", ".."), link("toy-1.0/a", "d/up/../outside")], "points outside"),
+        ([link("toy-1.0/a", "../../outside")], "leads outside"),
+        ([link("toy-1.0/a", "/outside")], "leads outside"),
+        ([link("toy-1.0/a", "../toy-1.0/PKG-INFO")], "leads outside"),
+        ([link("toy-1.0/d/up", ".."), link("toy-1.0/a", "d/up/../outside")], "leads outside"),
         ([link("toy-1.0/a", ".."), member("toy-1.0/a/outside")], "one path twice"),
-        ([member("toy-1.0/a", type=tarfile.LNKTYPE, linkname="../outside")], "leads out"),
-        ([member("toy-1.0/../../outside")], "leads out"),
-        ([member("/outside")], "leads out"),
+        ([member("toy-1.0/a", type=tarfile.LNKTYPE, linkname="../outside")], "leads outside"),
+        ([member("toy-1.0/../../outside")], "leads outside"),
+        ([member("/outside")], "leads outside"),
         ([member("toy-1.0/./PKG-INFO")], "twice"),
         ([member("toy-1.0/pipe", type=tarfile.FIFOTYPE)], "device or a pipe"),
     ],
@@ -196,3 +196,32 @@ def test_an_sdist_comes_from_a_url_and_is_held_to_its_hash(project, cache, empty
             resolve_sdist(f"{url}#sha256={'0' * 64}", None, cache)
     assert resolve_sdist(f"{url}#sha256={digest}", None, offline) == record
     assert resolve_sdist((project / "toy-1.9.tar.gz").as_uri(), None, cache).sha256 == digest
+
+
+def test_a_token_in_a_urls_query_is_sent_and_not_recorded(project, cache):
+    class WantsToken(Files):
+        def do_GET(self):
+            if self.path.endswith(f"?ref=v1&private_token={PASSWORD}"):
+                super().do_GET()
+            else:
+                self.send_error(403)
+
+    with serve(WantsToken, project) as server:
+        url = f"{server}/toy-1.9.tar.gz?ref=v1&private_token="
+        with pytest.raises(BuildError, match="403") as refusal:
+            resolve_sdist(f"{url}expired-token", None, cache)
+        record = resolve_sdist(url + PASSWORD, None, cache)
+    assert (record.location, record.version) == (f"{server}/toy-1.9.tar.gz?ref=v1", "1.9")
+    assert "expired-token" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "text", ['index-url = "{}"', 'pip.index-url = "{}"', '[[index]]\nurl = "{}"\ndefault = true']
+)
+def test_the_index_may_be_named_in_uvs_own_file(project, cache, tmp_path, monkeypatch, text):
+    for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_NO_CONFIG"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PIP_INDEX_URL", (tmp_path / "absent").as_uri())
+    monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
+    (tmp_path / "uv.toml").write_text(text.format(project.parent.as_uri()))
+    assert resolve_sdist("toy", "1.9", cache).sha256 == sha256(project / "toy-1.9.tar.gz")

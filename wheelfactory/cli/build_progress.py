@@ -5,7 +5,7 @@ import logging
 import sys
 from collections.abc import Iterator, Sequence
 
-from wheelfactory.progress import BuildProgress, OnProgress, duration
+from wheelfactory.progress import WAITING, BuildProgress, OnProgress, duration
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class PlainLines:
     def __call__(self, builds: Sequence[BuildProgress]) -> None:
         for build in builds:
             last = self._shown.get(build.title)
-            if build.step == "waiting":
+            if build.step == WAITING:
                 continue
             if not last or last.step != build.step:
                 log.info("[%s] %s (at %s)", build.title, build.step, duration(build.seconds))

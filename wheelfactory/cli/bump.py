@@ -20,7 +20,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="what to move (entries, torch, jax), or recipes to add; default: all",
     )
     add("--manifest", metavar="FILE", help="default: manifest.toml beside wheelfactory.toml")
-    add("--image", action="append", default=[], metavar="TAG", help="pin this image too")
+    add(
+        "--image",
+        dest="images",
+        action="append",
+        default=[],
+        metavar="TAG",
+        help="pin this image too",
+    )
     add("--from", dest="wheel", type=Path, help="pin what this wheel was built from")
     locking = parser.add_mutually_exclusive_group().add_argument
     locking("--relock", action="store_true", help="lock again, and move only what is named")
@@ -50,13 +57,13 @@ def run(args: argparse.Namespace) -> int:
     path = settings.manifest or settings.project / FILE_NAME
     trial = args.trial and prepare_trial(path, args.config or find_file(Path.cwd()), settings)
     if args.wheel:
-        draft = capture(path, args.wheel, settings, args.image)
+        draft = capture(path, args.wheel, settings, args.images)
     else:
         draft = bump(
             path,
             settings,
             args.names,
-            images=args.image,
+            images=args.images,
             relock=not args.no_lock,
             move_all=not args.relock,
         )

@@ -4,7 +4,7 @@ import argparse
 import logging
 import sys
 
-from wheelfactory.urls import redact
+from wheelfactory.urls import for_display
 
 PREFIXES = {logging.WARNING: "warning: ", logging.ERROR: "error: "}
 
@@ -14,7 +14,7 @@ class StderrHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         line = PREFIXES.get(record.levelno, "") + record.getMessage()
-        sys.stderr.write(f"{redact(line)}\n")
+        sys.stderr.write(f"{for_display(line)}\n")
         sys.stderr.flush()
 
 

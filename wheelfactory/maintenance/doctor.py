@@ -10,15 +10,18 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
+from wheelfactory.downstream.conflicts import problems
 from wheelfactory.environments import container, machine, toolchain
-from wheelfactory.environments.probe import gpus, probe
+from wheelfactory.environments.probe import active_python, gpus, probe
 from wheelfactory.environments.sandbox import Executor, Sandbox
 from wheelfactory.errors import InputError, WheelfactoryError
 from wheelfactory.indexes import open_index
-from wheelfactory.process import redact, run
+from wheelfactory.indexes import round_trip as trip
+from wheelfactory.process import run
 from wheelfactory.spec.recipe import BuildConfig
 from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import Target, host_machine
+from wheelfactory.urls import redact
 
 GIB = 2**30
 OLDEST_GIT = (2, 32)
@@ -130,9 +133,6 @@ def _gpu(settings: Settings) -> Verdict:
 
 
 def _packages(settings: Settings) -> Verdict:
-    from wheelfactory.downstream.conflicts import problems
-    from wheelfactory.downstream.environment import active_python
-
     python = active_python()
     if found := problems(probe(python).distributions, settings.project):
         return "failed", "\n".join(found)
@@ -152,8 +152,6 @@ MACHINE_CHECKS: dict[str, Callable[[Settings], Verdict]] = {
 
 
 def _examine_index(name: str, settings: Settings, round_trip: bool) -> Iterator[Finding]:
-    from wheelfactory.indexes import round_trip as trip
-
     opened = cache(partial(open_index, None if settings.to else name, settings))
 
     def read() -> Verdict:

@@ -16,6 +16,7 @@ from tomlkit.items import InlineTable, Table
 
 from wheelfactory import files
 from wheelfactory.errors import InputError
+from wheelfactory.sources.git import is_url
 from wheelfactory.sources.patches import MAX_BYTES, patch_bytes
 from wheelfactory.spec import documents
 from wheelfactory.spec.locks import MAIN, Locks, pins, read_locks, version_of
@@ -196,7 +197,8 @@ def _with_absolute_paths(document: Any, manifest: Manifest) -> dict[str, Any]:
     for table in ("sources", "dependencies"):
         for name, entry in data.get(table, {}).items():
             for key in entry.keys() & REPOSITORY_KEYS:
-                entry[key] = getattr(manifest.entries[name], key)
+                if not is_url(entry[key].strip()):  # A URL keeps its login, which a trial needs.
+                    entry[key] = getattr(manifest.entries[name], key)
     data.pop("requirement_files", None)
     data["requirement-files"] = [str(manifest.folder / p) for p in manifest.requirement_files]
     return data

@@ -1,5 +1,6 @@
 """Apply patches to a tree, in order and three-way, without moving its HEAD."""
 
+import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -100,10 +101,8 @@ def _enters_submodule(repository: _Repository, patch: PatchRecord, words: list[s
 def _prefix_depth(data: bytes, tree: Path) -> int:
     """git writes a/ and b/ before paths; `git diff --no-prefix` and `diff -u x.orig x` do not."""
     paths = re.findall(rb"^--- .*\n\+\+\+ (?!/dev/null)([^\t\n]+)", data, re.MULTILINE)
-    names = [
-        path.decode(errors="replace") for path in paths if not path.startswith((b"b/", b'"b/'))
-    ]
-    return 0 if any("/" not in name or (tree / name).is_file() for name in names) else 1
+    names = [os.fsdecode(path) for path in paths if not path.startswith((b"b/", b'"b/'))]
+    return 0 if any("/" not in name or os.path.isfile(tree / name) for name in names) else 1
 
 
 def _match_line_ends(data: bytes, tree: Path) -> bytes:
@@ -111,8 +110,8 @@ def _match_line_ends(data: bytes, tree: Path) -> bytes:
     sections = re.split(rb"(?m)^(?=diff --git |--- .*\n\+\+\+ )", data)
     for number, section in enumerate(sections):
         header = re.match(rb"--- .*\n\+\+\+ b/([^\t\n]+).*\n", section)
-        target = tree / header[1].decode(errors="replace") if header else tree
-        if header and b"\r" not in section and target.is_file():
+        target = tree / os.fsdecode(header[1]) if header else tree
+        if header and b"\r" not in section and os.path.isfile(target):
             content = target.read_bytes()
             if 0 < content.count(b"\r\n") == content.count(b"\n"):
                 hunks = re.sub(rb"(?m)^([ +-].*)\n(?!\\)", rb"\1\r\n", section[header.end() :])
@@ -134,5 +133,7 @@ def _rejections(done: git.Done) -> list[str]:
     hunks = dict.fromkeys(re.findall(r"patch failed: (.*):(\d+)", done.stderr))
     missing = re.findall(r"error: (.*): (?:does not exist|No such file)", done.stderr)
     places = [f"{name}, the hunk at line {line}" for name, line in hunks]
-    places += [f"{name} is not in the source" for name in missing]
+    for name in missing:
+        padded = " (the patch has spaces after that name)" if name != name.rstrip() else ""
+        places.append(f"{name.rstrip()} is not in the source{padded}")
     return places or git.complaint(done).splitlines()

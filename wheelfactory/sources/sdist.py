@@ -14,9 +14,22 @@ from wheelfactory import files, network, urls
 from wheelfactory.cache import Cache
 from wheelfactory.errors import BuildError, InputError
 from wheelfactory.sources.unpack import MAX_BYTES
+from wheelfactory.spec import documents
 from wheelfactory.spec.provenance import SourceRecord
 
 SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
+
+
+class _UvTable(documents.Model, extra="ignore"):
+    url: str = ""
+    default: bool = False
+    index_url: str = ""
+
+
+class _UvSettings(documents.Model, extra="ignore"):
+    index_url: str = ""
+    index: tuple[_UvTable, ...] = ()
+    pip: _UvTable = _UvTable.model_construct()
 
 
 def is_archive(location: str) -> bool:
@@ -28,8 +41,26 @@ def is_archive(location: str) -> bool:
 def index_url() -> str | None:
     """The index that the user gave uv or pip, without its login. None: the default one."""
     given = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
-    url = (given or network.pip_setting("index-url")).strip()
+    url = (given or _uv_files_index() or network.pip_setting("index-url")).strip()
     return urls.take_login(re.sub(r"^[\w-]+=", "", url)) or None  # uv allows NAME=URL.
+
+
+def _uv_files_index() -> str:
+    """The default index in the user's uv.toml, else in the system's."""
+    user_folder = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+    paths = [f"{user_folder}/uv/uv.toml", "/etc/uv/uv.toml"]
+    if chosen := os.environ.get("UV_CONFIG_FILE"):
+        paths = [chosen]
+    elif os.environ.get("UV_NO_CONFIG", "0").lower() not in ("", "0", "false"):
+        paths = []
+    for path in (Path(each).expanduser() for each in paths):
+        if os.access(path, os.R_OK):
+            data = documents.parse_toml(files.read_text(path), path)
+            settings = documents.validate(_UvSettings, data, path)
+            defaults = [index.url for index in settings.index if index.default]
+            if url := next(iter(defaults), "") or settings.pip.index_url or settings.index_url:
+                return url
+    return ""
 
 
 def from_index(
@@ -70,6 +101,7 @@ def from_archive(
     stated: list[str] = []
     if "://" in location:
         location, _, fragment = urls.take_login(location).partition("#")
+        location = urls.take_query_secrets(location)
         fields = [f"{key}:{value}" for key, value in parse_qsl(fragment) if _is_hash_name(key)]
         stated = _sha256s(fields, location)
     allowed = _sha256s(hashes, location)

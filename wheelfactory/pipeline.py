@@ -183,7 +183,8 @@ def _pins(
         if requirement.url
     }
     pins = {each.name: f"{each.name}=={each.version}" for each in ours}
-    overrides = tuple(pin for name, pin in pins.items() if name in by_url)
+    locked = {canonicalize_name(Requirement(line).name): line for line in build.locked}
+    overrides = tuple(pin for name, pin in (locked | pins).items() if name in by_url)
     lock = build.constraints if build.pinned else ()
     # Our own wheel of a package takes the place of the lock's line for it.
     pinned = [line for line in lock if canonicalize_name(Requirement(line).name) not in pins]

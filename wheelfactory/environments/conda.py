@@ -24,7 +24,10 @@ PIN = re.compile(r"^([\w.-]+)=([\w.!+]+)=([\w.+]+)$")
 LOCK = "wheelfactory-lock.json"
 SIZES = "wheelfactory-sizes.json"  # Of every file, as it was when the prefix was made.
 PYTHON_SEEN_AT = Path("/wheelfactory/python")
-MIRROR_HINT = "Check the network, or name a mirror in WHEELFACTORY_CONDA_CHANNEL."
+MIRROR_HINT = (
+    "Check the network, or name a mirror in WHEELFACTORY_CONDA_CHANNEL. "
+    "For conda-forge, a private CA must be in SSL_CERT_FILE."
+)
 
 
 class NotOnCondaForge(InputError):

@@ -149,7 +149,7 @@ def builder_image(
         if identify(engine, tag):
             return tag
         argv = [engine, "build", "--target=builder", "-t", tag]
-        argv += _build_flags(engine, machine, cache.offline)
+        argv += _build_flags(engine, machine, cache)
         argv += [
             f"--build-arg=BASE_IMAGE={name_for_from(engine, base)}",
             f"--build-arg=SYSTEM_PACKAGES={' '.join(packages)}",
@@ -166,13 +166,13 @@ def builder_image(
     return tag
 
 
-def _build_flags(engine: str, machine: str, offline: bool) -> list[str]:
+def _build_flags(engine: str, machine: str, cache: Cache) -> list[str]:
     import ssl  # Slow to import.
 
-    flags = ["--force-rm", "--network=none" if offline else "--network=host"]
+    flags = ["--force-rm", "--network=none" if cache.offline else "--network=host"]
     # By name only: a proxy's URL can hold a password.
     flags += [f"--build-arg={name}" for name in PROXIES if os.environ.get(name)]
-    bundle = os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile
+    bundle = network.ca_file(cache.folder("lookups")) or ssl.get_default_verify_paths().cafile
     has_secrets = engine == "podman" or os.environ.get("DOCKER_BUILDKIT") != "0"
     if bundle and has_secrets:
         flags.append(f"--secret=id=ca-bundle.crt,src={bundle}")

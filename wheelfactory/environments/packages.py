@@ -62,7 +62,10 @@ def uv_environment(cache: Cache) -> dict[str, str]:
         "UV_CACHE_DIR": str(cache.root / "uv"),
         "UV_HTTP_TIMEOUT": str(round(network.STALL_SECONDS)),  # For each read, not each download.
     }
-    return {**defaults, **os.environ, **index_variables()}
+    variables = {**defaults, **os.environ, **index_variables()}
+    if bundle := network.ca_file(cache.folder("lookups")):
+        variables["SSL_CERT_FILE"] = bundle
+    return variables
 
 
 def with_torch_index(env: Mapping[str, str], variant: str, mirror: str | None) -> dict[str, str]:
@@ -150,9 +153,10 @@ class Installer:
             flags += ["--torch-backend", self._variant]
         if self.target.free_threaded:
             flags.append("free-threaded")
+        variables = {**os.environ, **index_variables()}  # `_env` would read the certificates too.
         indexes = {
             name: urls.redact(value)
-            for name, value in self._env().items()
+            for name, value in with_torch_index(variables, self._variant, self.torch_index).items()
             if "INDEX" in name and "PASS" not in name
         }
         return flags, indexes

@@ -37,12 +37,12 @@ def translate(library: Path, stub: Path, cache: Cache) -> None:
     with cache.scratch() as folder:
         (folder / "stub.s").write_text("\n".join(assembly))
         run([emulation.binutil("as", cache), "stub.s", "-o", "stub.o"], cwd=folder)
-        link = [emulation.binutil("ld", cache), "-shared", "-soname", soname, "stub.o", "-o", stub]
+        link = ["-shared", "-soname", soname, "stub.o", "-o", str(stub)]
         if versions:
             nodes = (f"{each} {{ global: {' '.join(names)} }};" for each, names in versions.items())
             (folder / "versions.map").write_text("\n".join(nodes))
             link.append("--version-script=versions.map")
-        run(link, cwd=folder)
+        run([emulation.binutil("ld", cache), *link], cwd=folder)
 
 
 def _exports(library: Path) -> tuple[str, dict[str, str | None]]:

@@ -210,7 +210,8 @@ def _check_nvcc_takes_gcc(
     argv = [tools["nvcc"], "-ccbin", tools["c++"], "-E", "-x", "cu", os.devnull, "-o", os.devnull]
     if (done := sandbox.run(argv, {})).returncode:
         said = next((line for line in done.stderr.splitlines() if "error" in line), done.stderr)
+        said = said.partition(" The nvcc flag")[0].rpartition("#error -- ")[2]
         raise InputError(
             f"nvcc {versions['nvcc']} does not work with gcc {versions['gcc']} for arm64: {said}",
-            f"Choose a newer --cuda. Or: {cross.ADVICE}",
+            "Choose a newer --cuda, or use an arm64 machine or Ray node.",
         )

@@ -166,7 +166,7 @@ def _ask_loader(subject: Subject, python: Path, folder: Path) -> Verdict:
         return Verdict(answer="unknown", reasons=(loading.death,))
     found = list(symbols.unresolved(loading, subject.target))
     reasons = [f"{finding.what} ({finding.cause})" for finding in found]
-    if found and all(finding.cause == symbols.UNLINKED for finding in found):
+    if found and all(isinstance(finding, symbols.Unlinked) for finding in found):
         reasons.append("the package may load those by hand; `wheelfactory verify` imports it")
         return Verdict(answer="unknown", reasons=tuple(reasons))
     return Verdict(answer="no" if found else "yes", reasons=tuple(reasons))

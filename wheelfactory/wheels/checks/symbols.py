@@ -13,9 +13,14 @@ from wheelfactory.wheels.report import Check, Finding, fault, judged, listing
 from wheelfactory.wheels.subject import Subject
 
 UNLINKED = "a source file or a library was left out of the link, or a library is another version"
+LINK_IT = "Link what defines it, or have the recipe preload the module that loads it."
 NEW_ABI = re.compile(r"std::__cxx11::|\[abi:cxx11\]")
 OLD_ABI = re.compile(r"std::(string\b|basic_string<|list<)")
 TORCH_NAMES = re.compile(r"\b(at|c10|c10d|torch|caffe2)::|^(aoti_)?torch_|^THP|pybind11::")
+
+
+class Unlinked(Finding):
+    """Symbols that nothing defines. The package may yet load their library by hand."""
 
 
 def check(subject: Subject, loading: Loading, *, portable: bool = True) -> Check:
@@ -144,14 +149,15 @@ def _age(loading: Loading, library: str, target: Target) -> tuple[str, str]:
 
 
 def _unexplained(loading: Loading, trace: Trace, target: Target) -> Iterator[Finding]:
-    groups: dict[tuple[str, tuple[str, str]], list[str]] = {}
+    groups: dict[tuple[str, tuple[str, str] | None], list[str]] = {}
     for asker, symbol, version in trace.undefined:
         if asker not in loading.given and not _provider(trace, asker, symbol, version):
             name = demangle(symbol)
             why = _why(name, loading.cxx11_abi, target)
             groups.setdefault((asker, why), []).append(f"{name}@{version}" if version else name)
     for (asker, why), names in groups.items():
-        yield fault(f"{loading.short(asker)} has undefined symbols: {listing(names, '; ')}", *why)
+        what = f"{loading.short(asker)} has undefined symbols: {listing(names, '; ')}"
+        yield fault(what, *why) if why else Unlinked(what=what, cause=UNLINKED, fix=LINK_IT)
 
 
 def _cxx11_abi(name: str) -> bool | None:
@@ -161,7 +167,7 @@ def _cxx11_abi(name: str) -> bool | None:
     return False if OLD_ABI.search(name) else None
 
 
-def _why(name: str, torch_abi: bool | None, target: Target) -> tuple[str, str]:
+def _why(name: str, torch_abi: bool | None, target: Target) -> tuple[str, str] | None:
     torch = target.framework("torch")
     abi = _cxx11_abi(name)
     # Beside no torch, only the old ABI is suspect: every compiler defaults to the new one.
@@ -175,7 +181,7 @@ def _why(name: str, torch_abi: bool | None, target: Target) -> tuple[str, str]:
         return cause, "Use it with that torch, or build it for this one."
     if re.match(r"_?Py[A-Z_]", name):
         return f"it was built for a Python other than {target.python}", "Build it for this one."
-    return UNLINKED, "Link what defines it, or have the recipe preload the module that loads it."
+    return None
 
 
 def _borrowed(subject: Subject, loading: Loading, portable: bool) -> Iterator[Finding]:

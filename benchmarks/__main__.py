@@ -2,10 +2,11 @@
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from benchmarks import cluster, compiles, images, indexes, report, small, wheels
-from benchmarks.measure import Row, Run
+from benchmarks import cluster, compiles, images, indexes, kernels, projects, report, small, wheels
+from benchmarks.measure import ROUNDS, Row, Run
 
 BENCHMARKS: dict[str, Callable[[Run], list[Row]]] = {
     "one-wheel": compiles.one_wheel,
@@ -14,15 +15,21 @@ BENCHMARKS: dict[str, Callable[[Run], list[Row]]] = {
     "te-jax": compiles.te_jax,
     "te-torch": compiles.te_torch,
     "flash-attention": compiles.flash_attention,
+    "kernels": kernels.beside_the_caches,
+    "architectures": kernels.architectures,
+    "cuda-versions": kernels.cuda_versions,
+    "tiny-400": partial(small.tiny_files, 400, ROUNDS),
+    "tiny-4000": partial(small.tiny_files, 4000, 1),
     "serial": small.serial,
     "memory-cap": small.under_a_cap,
     "start-up": small.start_up,
     "wheels": wheels.rows,
     "indexes": indexes.rows,
     "images": images.rows,
+    "projects": projects.rows,
     "cluster": cluster.rows,
 }
-SETS = {"quick": ["serial", "memory-cap"], "full": list(BENCHMARKS)}
+SETS = {"quick": ["kernels", "tiny-400", "serial", "memory-cap"], "full": list(BENCHMARKS)}
 
 
 def main() -> int:
@@ -42,12 +49,13 @@ def main() -> int:
         help="keeps the samples, so that a run can be resumed; delete it to start anew",
     )
     parser.add_argument("--skip", action="append", default=[], choices=BENCHMARKS, metavar="NAME")
+    parser.add_argument("--write", action="store_true", help="put these rows in the docs")
     args = parser.parse_args()
     run = Run(args.work)
     names = dict.fromkeys(name for word in args.names for name in SETS.get(word, [word]))
     rows = [row for name in names if name not in args.skip for row in BENCHMARKS[name](run)]
-    print(report.table(rows))
-    if "full" in args.names:
+    print(report.table(map(report.cells, rows)))
+    if args.write or "full" in args.names:
         report.write(rows, here.parent / "docs")
     return int(not all(row.met for row in rows))
 

@@ -55,7 +55,7 @@ def rows(run: Run, count: int = FILES, weight: int = WEIGHT) -> list[Row]:
         f"mean of {ROUNDS} alternating rounds; "
         f"bytes {'equal' if same else 'DIFFER from'} a local build's; with the build's node killed "
         f"halfway, {'the same' if survived else 'ANOTHER'} wheel, and "
-        f"{again} finished files compiled again"
+        f"{again} finished steps run again"
     )
     met = one / two >= TARGET and same and survived
     work = f"Compile step of {count} CUDA files, on two one-core Ray nodes"
@@ -98,8 +98,9 @@ class _Toy:
                 return time.monotonic()
 
             start = moment("compile")
-            if kill:  # Each file leaves two entries in the cache.
-                wait_for(lambda: len(list(cache.glob("objects/?/?/*"))) >= self.count, "half", 3600)
+            if kill:  # Each file leaves four entries in the cache.
+                half = 2 * self.count
+                wait_for(lambda: len(list(cache.glob("objects/?/?/*"))) >= half, "half", 3600)
                 cluster.kill(*cluster.running("inside.agent"))
             seconds, code = moment("label") - start, build.wait()
         files.write(log, said.read_text())

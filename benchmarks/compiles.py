@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import tarfile
 from pathlib import Path
+from typing import Any
 
 from benchmarks import ours, plain_pip
 from benchmarks.measure import Row, Run, Sample
@@ -16,9 +17,9 @@ CAUSAL = f"causal-conv1d --version {CAUSAL_CONV1D.version} {TORCH}"
 FLASH = f"flash-attention --version 2.8.3 {TORCH} --option head-dims=64 --option dtypes=bf16"
 
 
-def peer(run: Run, name: str, project: Project, python: str, one_arch: bool = True) -> float:
+def peer(run: Run, name: str, project: Project, python: str, **how: Any) -> float:
     def take(log: Path) -> Sample:
-        return plain_pip.build(project, python, run.folder, log, one_arch)
+        return plain_pip.build(project, python, run.folder, log, **how)
 
     return run.sample(name, take).seconds
 
@@ -55,10 +56,15 @@ def one_wheel(run: Run) -> list[Row]:
     # A machine's speed drifts, so each ratio has its own two samples, one after the other.
     same = peer(run, "causal-same-pip", CAUSAL_CONV1D, "3.12")
     again = cold(run, "causal-same-cold", f"{CAUSAL} --python 3.12")
-    return [
+    work = "causal-conv1d, cold, same work"
+    rows = [
         faster("causal-conv1d, cold", "pip, upstream's 9 architectures", upstream, sample, 4),
-        faster("causal-conv1d, cold, same work", "pip", same, again, 1 / 1.05),
+        faster(work, "pip", same, again, 1 / 1.05),
     ]
+    for cache in plain_pip.CACHES:
+        theirs = peer(run, f"causal-same-{cache}", CAUSAL_CONV1D, "3.12", cache=cache)
+        rows.append(faster(work, f"pip with {cache}", theirs, again, 1))
+    return rows
 
 
 def matrix(run: Run) -> list[Row]:
@@ -120,25 +126,15 @@ def flash_attention(run: Run) -> list[Row]:
         "flash-second",
         lambda log: ours.build(run, "flash-cold", f"{FLASH} --python 3.11", log, False),
     )
-    compiled, again = first.counts["cuda_compiled"], second.counts["cuda_compiled"]
+    words = f"{FLASH} --python 3.12".replace("2.11.0", "2.13.0")
+    ours.warm_up(run, "torch", "--python 3.12 --torch 2.13.0")
+    other = run.sample("flash-torch", lambda log: ours.build(run, "flash-cold", words, log, False))
+    compiled = first.counts["cuda_compiled"]
     work = "flash-attention, one head size and type"
-    return [
-        Row(
-            work,
-            "",
-            None,
-            first.seconds,
-            "6 .cu files, not 72",
-            compiled == 6,
-            f"{compiled} compiled",
-        ),
-        Row(
-            "The same, a second Python",
-            "",
-            None,
-            second.seconds,
-            "no .cu again",
-            again == 0,
-            f"{again} compiled",
-        ),
-    ]
+    note = f"{compiled} compiled"
+    rows = [Row(work, "", None, first.seconds, "6 .cu files, not 72", compiled == 6, note)]
+    for work, sample in (("The same, a second Python", second), ("The same, torch 2.13", other)):
+        again = sample.counts["cuda_compiled"]
+        note = f"{again} compiled"
+        rows.append(Row(work, "", None, sample.seconds, "no .cu again", again == 0, note))
+    return rows

@@ -1,13 +1,20 @@
 """Time one command, and keep the samples of a run so that it can be resumed."""
 
 import contextlib
+import ctypes
 import json
 import os
+import resource
+import statistics
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+
+PR_SET_CHILD_SUBREAPER = 36
+ROUNDS = 3
+MEDIAN = f"median of {ROUNDS} alternating runs"
 
 
 @dataclass(frozen=True)
@@ -16,11 +23,15 @@ class Sample:
     peak_mb: float
     exit_code: int
     counts: dict[str, int] = field(default_factory=dict)
+    cpu_seconds: float = 0
 
 
 def timed(argv: Sequence[object], log: Path, env: Mapping[str, str] | None = None) -> Sample:
     """Run a command with its output in `log`. The peak is that of its largest process."""
     log.parent.mkdir(parents=True, exist_ok=True)
+    # A sandbox's first process outlives its parent. We must inherit it to learn its CPU time.
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    cpu_before = _cpu_of_children()
     with log.open("w") as output:
         start = time.monotonic()
         process = subprocess.Popen(
@@ -31,7 +42,25 @@ def timed(argv: Sequence[object], log: Path, env: Mapping[str, str] | None = Non
         )
         _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
-    return Sample(time.monotonic() - start, usage.ru_maxrss / 1024, process.returncode)
+    seconds, cpu = time.monotonic() - start, _cpu_of_children() - cpu_before
+    return Sample(seconds, usage.ru_maxrss / 1024, process.returncode, cpu_seconds=cpu)
+
+
+def _cpu_of_children() -> float:
+    """Of all that have ended, with the orphans of a sandbox, which has a session of its own."""
+    for children in Path("/proc/self/task").glob("*/children"):
+        for pid in map(int, children.read_text().split()):
+            with contextlib.suppress(OSError):
+                if os.getsid(pid) != os.getsid(0):
+                    os.waitpid(pid, os.WNOHANG)
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def median(samples: Sequence[Sample]) -> Sample:
+    seconds = statistics.median(each.seconds for each in samples)
+    cpu_seconds = statistics.median(each.cpu_seconds for each in samples)
+    return replace(samples[-1], seconds=seconds, cpu_seconds=cpu_seconds)
 
 
 @contextlib.contextmanager
@@ -72,8 +101,18 @@ class Run:
             raise SystemExit(f"{name} failed; see {log}")
         stored.parent.mkdir(parents=True, exist_ok=True)
         stored.write_text(json.dumps(asdict(sample)))
-        print(f"{name}: {sample.seconds:.1f} s", flush=True)
+        print(f"{name}: {sample.seconds:.1f} s, {sample.cpu_seconds:.1f} s of CPU", flush=True)
         return sample
+
+    def alternating(
+        self, takes: Mapping[str, Callable[[Path], Sample]], rounds: int = ROUNDS
+    ) -> dict[str, Sample]:
+        """The median of each. They take turns, so that a drift in speed hits all alike."""
+        samples: dict[str, list[Sample]] = {name: [] for name in takes}
+        for number in range(rounds):
+            for name, take in takes.items():
+                samples[name].append(self.sample(f"{name}-{number}", take))
+        return {name: median(each) for name, each in samples.items()}
 
 
 @dataclass(frozen=True)
@@ -83,7 +122,7 @@ class Row:
     work: str
     peer: str
     peer_seconds: float | None
-    our_seconds: float
+    our_seconds: float | None  # None for a check whose time says nothing.
     target: str
     met: bool
     note: str = ""

@@ -12,7 +12,7 @@ from wheelfactory.spec.settings import load_settings
 
 WHEELFACTORY = (sys.executable, "-m", "wheelfactory")
 KEPT = ("toolchains", "bytecode", "lookups", "sdists", "sites", "uv")
-WARM_UP = 'from setuptools import setup\nsetup(name="warm-up", version="1", py_modules=[])\n'
+WARM_UP = 'from setuptools import setup\nsetup(name="warm-up", version="1", py_modules=["setup"])\n'
 
 
 def cache(run: Run, name: str) -> Path:
@@ -30,22 +30,27 @@ def command(run: Run, name: str, words: str, out: Path) -> list[object]:
     return [*WHEELFACTORY, "build", *words.split(), "--builder", "local", "--json", *places]
 
 
-def warm_up(run: Run, framework: str, target: str) -> None:
-    """Download the toolchain, the Pythons and the framework, with a project that has no code."""
+def warm_up(run: Run, framework: str, target: str) -> Sample:
+    """Download the toolchain, the Pythons and the framework, with a project that has no code.
+
+    It may be refused for having no kernels, but only after the downloads.
+    """
     project = run.folder / f"warm-up-{framework}"
-    files.write(
-        project / "setup.py", WARM_UP + f"import {framework}  # CUDA_HOME\n" * bool(framework)
-    )
+    uses = f"import {framework}  # CUDA_HOME\n" if framework else ""
+    files.write(project / "setup.py", WARM_UP + uses)
     argv = command(run, "warm-up", f"{project} {target}", run.folder / "wheels/warm-up")
-    if timed(argv, log := run.folder / "logs/warm-up.log").exit_code:
+    sample = timed(argv, log := run.folder / "logs/warm-up.log")
+    if sample.exit_code and not framework:
         raise SystemExit(f"warming up failed; see {log}")
+    return sample
 
 
 def build(run: Run, name: str, words: str, log: Path, cold: bool = True) -> Sample:
     """Build into a new wheelhouse with the cache `name`, which `cold` empties first."""
     out = wheelhouse(run, log.stem)
-    for folder in (out, *[run.folder / "caches" / name] * cold):
-        files.remove(folder)
+    files.remove(out)
+    if cold:
+        files.remove(run.folder / "caches" / name)
     sample = timed(command(run, name, words, out), log)
     if sample.exit_code:
         return sample

@@ -1,14 +1,27 @@
-"""The peer: `pip wheel --no-build-isolation` with the machine's own nvcc, g++ and Python."""
+"""The peers: `pip wheel --no-build-isolation` with the machine's own nvcc, g++ and Python.
+
+Plain, or with ccache or sccache set up as a careful user would: the source and the environment
+at the same path each time, and every compiler behind the cache.
+"""
 
 import os
 import shutil
 import subprocess
+import tarfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pypi_simple import PyPISimple
+from uv import find_uv_bin
 
 from benchmarks.measure import Sample, timed
+from wheelfactory import files
+from wheelfactory.environments import conda
+from wheelfactory.spec.settings import load_settings
+
+CACHES = ("ccache", "sccache")
+# sccache's server does the compiling, so it must end within the time that we count.
+THEN_STOP_SCCACHE = '"$@"; code=$?; "$0" --stop-server; exit $code'
 
 # Gives the peer our architecture list, so that both sides compile the same kernels.
 SM_90_ONLY = """#!/bin/bash
@@ -17,7 +30,7 @@ while (($#)); do
   if [[ $1 == -gencode ]]; then shift; else kept+=("$1"); fi
   shift
 done
-exec nvcc "${kept[@]}" -gencode arch=compute_90,code=sm_90
+exec ${COMPILER_CACHE:-} "$CUDA_HOME/bin/nvcc" "${kept[@]}" -gencode arch=compute_90,code=sm_90
 """
 
 
@@ -48,8 +61,8 @@ def sdist(project: Project, work: Path) -> Path:
     path = work / "sdists" / f"{project.name}-{project.version}.tar.gz"
     if not path.exists():
         with PyPISimple() as client:
-            files = client.get_project_page(project.name).packages
-            [file] = [f for f in files if (f.version, f.package_type) == (project.version, "sdist")]
+            found = client.get_project_page(project.name).packages
+            [file] = [f for f in found if (f.version, f.package_type) == (project.version, "sdist")]
             client.download_package(file, path)
     return path
 
@@ -57,10 +70,13 @@ def sdist(project: Project, work: Path) -> Path:
 def environment(project: Project, python: str, work: Path) -> Path:
     venv = work / "venvs" / f"{project.name}-{python}"
     if not venv.exists():
-        subprocess.run(["uv", "venv", "-q", "--python", python, venv], check=True)
+        subprocess.run(
+            [find_uv_bin(), "venv", "-q", "--no-python-downloads", "--python", python, venv],
+            check=True,
+        )
     tools = ["pip", "setuptools", "wheel", "packaging", "ninja", "numpy"]
     subprocess.run(
-        ["uv", "pip", "install", "-q", "-p", venv, *tools, *project.requires], check=True
+        [find_uv_bin(), "pip", "install", "-q", "-p", venv, *tools, *project.requires], check=True
     )
     return venv
 
@@ -86,11 +102,54 @@ def variables(project: Project, venv: Path, work: Path, one_arch: bool) -> dict[
     return env
 
 
-def build(project: Project, python: str, work: Path, log: Path, one_arch: bool = True) -> Sample:
+def with_cache(name: str, project: Project, work: Path, cold: bool) -> dict[str, str]:
+    """The variables that put ccache or sccache before each compiler."""
+    program = conda.tool(name, load_settings().cache) / "bin" / name
+    folder = work / "peer-caches" / f"{project.name}-{name}"
+    if cold:
+        files.remove(folder)
+    for compiler in ("gcc", "g++"):
+        files.write(folder / compiler, f'#!/bin/sh\nexec "{program}" {compiler} "$@"\n')
+        (folder / compiler).chmod(0o755)
+    return {
+        "COMPILER_CACHE": str(program),
+        "CC": str(folder / "gcc"),
+        "CXX": str(folder / "g++"),
+        "TORCH_NO_COMPILER_WRAPPER": "1",
+        "TORCH_EXTENSION_SKIP_NVCC_GEN_DEPENDENCIES": "1",  # Neither cache knows those flags.
+        "CCACHE_DIR": str(folder / "entries"),
+        "CCACHE_NOHASHDIR": "1",
+        "CCACHE_SLOPPINESS": "include_file_mtime,include_file_ctime",  # They were just unpacked.
+        "SCCACHE_DIR": str(folder / "entries"),
+        "SCCACHE_SERVER_UDS": r"\x00sccache",  # Abstract, and so private to the empty network.
+    }
+
+
+def unpacked(project: Project, work: Path) -> Path:
+    files.remove(folder := work / "peer-source")
+    with tarfile.open(sdist(project, work)) as archive:
+        archive.extractall(folder, filter="data")
+    return next(folder.iterdir())
+
+
+def build(
+    project: Project,
+    python: str,
+    work: Path,
+    log: Path,
+    one_arch: bool = True,
+    cache: str = "",
+    cold: bool = True,
+) -> Sample:
     """Time one build with every core, its environment installed beforehand and no network."""
     venv = environment(project, python, work)
     out = work / "peer-wheels" / log.stem
     shutil.rmtree(out, ignore_errors=True)
     pip = [venv / "bin/pip", "wheel", "--no-build-isolation", "--no-deps", "--no-index"]
-    argv = ["unshare", "-rn", *pip, "--no-cache-dir", "-v", "-w", out, sdist(project, work)]
-    return timed(argv, log, variables(project, venv, work, one_arch))
+    argv = [*pip, "--no-cache-dir", "-v", "-w", out, unpacked(project, work)]
+    env = variables(project, venv, work, one_arch)
+    if cache:
+        env |= with_cache(cache, project, work, cold)
+    if cache == "sccache":
+        argv = ["sh", "-c", THEN_STOP_SCCACHE, env["COMPILER_CACHE"], *argv]
+    return timed(["unshare", "-rn", *argv], log, env)

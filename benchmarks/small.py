@@ -1,17 +1,17 @@
 """Generated projects that build in about a minute: for tuning, and for limits and start-up."""
 
 import os
-import statistics
 import subprocess
 import tarfile
-from dataclasses import replace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from benchmarks import ours, plain_pip
-from benchmarks.compiles import CAUSAL, cold, faster, peer
-from benchmarks.measure import Row, Run, Sample, memory_cap, timed
+from benchmarks.compiles import CAUSAL, cold, faster
+from benchmarks.measure import MEDIAN, Row, Run, Sample, median, memory_cap, timed
 from benchmarks.plain_pip import Project
 from wheelfactory import files
 
@@ -31,16 +31,22 @@ setup(name="{name}", version="1.0", ext_modules=[{kind}("toy", sorted(glob("*.cp
 
 
 def generate(run: Run, project: Project, sources: list[str], **setup: str) -> Path:
-    """Write the project as an sdist, where the peers look for it."""
+    texts = {f"part{number}.cpp": text for number, text in enumerate([MODULE, *sources])}
+    return write_sdist(
+        run, project, {**texts, "setup.py": SETUP.format(name=project.name, **setup)}
+    )
+
+
+def write_sdist(run: Run, project: Project, texts: dict[str, str]) -> Path:
+    """Where the peers look for it."""
     path = run.folder / "sdists" / f"{project.name}-1.0.tar.gz"
     if not path.exists():
         tree = run.folder / "generated" / f"{project.name}-1.0"
-        files.write(tree / "setup.py", SETUP.format(name=project.name, **setup))
         files.write(
             tree / "PKG-INFO", f"Metadata-Version: 2.1\nName: {project.name}\nVersion: 1.0\n"
         )
-        for number, text in enumerate([MODULE, *sources]):
-            files.write(tree / f"part{number}.cpp", text)
+        for name, text in texts.items():
+            files.write(tree / name, text)
         with files.atomic(path) as partial, tarfile.open(partial, "w:gz") as archive:
             archive.add(tree, tree.name)
     return path
@@ -53,19 +59,34 @@ def serial(run: Run) -> list[Row]:
     )
     sources = [text.format(number) for number in range(8)]
     path = generate(run, SERIAL, sources, imports="", kind="Extension", more="")
-    by_pip = peer(run, "serial-pip", SERIAL, "3.12")
-    by_fromager = run.sample("serial-fromager", lambda log: fromager(run, path, log)).seconds
-
-    def take(log: Path) -> Sample:
-        ours.warm_up(run, "", "--python 3.12")
-        return ours.build(run, "serial", f"{path} --python 3.12", log)
-
-    sample = run.sample("serial-cold", take)
+    takes = _beside_pip(run, SERIAL, path)
+    takes["serial-fromager"] = partial(fromager, run, path)
+    by_us, by_pip, by_fromager = run.alternating(takes).values()
     work = "A small C++ extension, cold"
     return [
-        faster(work, "pip", by_pip, sample, 1 / 1.05),
-        faster(work, "fromager", by_fromager, sample, 1 / 1.05),
+        faster(work, "pip", by_pip.seconds, by_us, 1 / 1.05, MEDIAN),
+        faster(work, "fromager", by_fromager.seconds, by_us, 1 / 1.05, MEDIAN),
     ]
+
+
+def tiny_files(count: int, rounds: int, run: Run) -> list[Row]:
+    """Each file is one short function, so that what a call of a compiler costs us shows."""
+    project = Project(f"tiny{count}", "1.0", ())
+    setup = SETUP.format(name=project.name, imports="", kind="Extension", more="")
+    texts = {f"f{n}.c": f"int f{n}(int x) {{ return x + {n}; }}\n" for n in range(count)}
+    texts |= {"module.c": MODULE, "setup.py": setup.replace("*.cpp", "*.c")}
+    takes = _beside_pip(run, project, write_sdist(run, project, texts))
+    by_us, by_pip = run.alternating(takes, rounds).values()
+    note = MEDIAN if rounds > 1 else "one run"
+    return [faster(f"{count:,} tiny C files, cold", "pip", by_pip.seconds, by_us, 1 / 1.5, note)]
+
+
+def _beside_pip(run: Run, project: Project, path: Path) -> dict[str, Callable[[Path], Sample]]:
+    run.sample("warm-up-plain", lambda _: ours.warm_up(run, "", "--python 3.12"))
+    return {
+        f"{project.name}-ours": partial(ours.build, run, project.name, f"{path} --python 3.12"),
+        f"{project.name}-pip": partial(plain_pip.build, project, "3.12", run.folder),
+    }
 
 
 def fromager(run: Run, sdist: Path, log: Path) -> Sample:
@@ -119,9 +140,8 @@ def under_a_cap(run: Run) -> list[Row]:
 def start_up(run: Run) -> list[Row]:
     cold(run, "causal-same-cold", words := f"{CAUSAL} --python 3.12")
 
-    def median(argv: list[object], log: Path) -> Sample:
-        samples = [timed(argv, log) for _ in range(REPEATS)]
-        return replace(samples[-1], seconds=statistics.median(each.seconds for each in samples))
+    def repeated(argv: list[object], log: Path) -> Sample:
+        return median([timed(argv, log) for _ in range(REPEATS)])
 
     again = ours.command(run, "causal-same-cold", words, ours.wheelhouse(run, "causal-same-cold"))
     subprocess.run([*map(str, again), "--dry-run"], capture_output=True, check=True)
@@ -130,7 +150,7 @@ def start_up(run: Run) -> list[Row]:
         ("no-op", "A wheel that is already built", again, 0.5),
         ("help", "`--help`", [*ours.WHEELFACTORY, "--help"], 0.2),
     ):
-        seconds = run.sample(name, lambda log, argv=argv: median(argv, log)).seconds
+        seconds = run.sample(name, partial(repeated, argv)).seconds
         rows.append(
             Row(work, "", None, seconds, f"≤ {limit} s", seconds <= limit, f"median of {REPEATS}")
         )

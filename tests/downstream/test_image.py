@@ -21,10 +21,14 @@ from tests.support.downstream import (
     version_of,
     web_server,
 )
-from tests.support.git import write_files
+from tests.support.git import commit, git, make_repo, write_files
 from tests.support.machine import need, succeeds
+from tests.support.packages import source_files, toy_index
 from tests.support.wheels import make_wheel
+from wheelfactory.downstream.images.locking import image_locks
 from wheelfactory.downstream.images.secrets import build_secrets
+from wheelfactory.spec.manifest import load_manifest
+from wheelfactory.spec.settings import load_settings
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("podman")]  # They remove images.
 MOUNTS = "--mount=type=secret,id=ca-bundle --mount=type=secret,id=environment"
@@ -148,19 +152,88 @@ def test_a_derived_image_adds_to_the_open_stage_and_keeps_the_bases_torch(cli, t
     published(tmp_path / "index", fits, built(tmp_path, "kernel", torch="2.11.0", python="3.11"))
     extra = make_wheel(tmp_path, "wf-toy-extra")
     with web_server(tmp_path) as (url, _):
-        write_files(tmp_path / "project", {"requirements.txt": "kernel\ntorch\n"})
-        flags = ["--base-image", f"localhost/{name}:base", "--index", f"{url}index/"]
+        settings = f'torch-index = "{url}{{cuda}}/"'  # For the plans of other devices.
+        wanted = {"requirements.txt": "kernel\ntorch\n", "wheelfactory.toml": settings}
+        write_files(tmp_path / "project", wanted)
+        base = sh("podman", "inspect", "--format=sha256:{{.Id}}", f"{name}:base").stdout.strip()
+        flags = ["--base-image", base, "--index", f"{url}index/"]
         flags += ["--network=host", "--stage=open", "-t", f"{name}:open"]
         cli("image", *flags, cwd=tmp_path / "project")
+        named = f"localhost/wheelfactory-base:{base[7:]}"  # BuildKit takes no ID in FROM.
+        assert f"ARG BASE_IMAGE={named}\n" in (tmp_path / "project/image/Dockerfile").read_text()
+        sh("podman", "untag", named, named)
         run(f"{name}:open", "python3", "-c", "import kernel", code=1)
         steps = ["COPY more.txt /opt/image/requirements.d/", f"RUN {MOUNTS} /opt/image/setup.sh"]
         dockerfile = "\n".join([f"FROM localhost/{name}:open", *steps])
         more = f"wf-toy-extra @ {url}{extra.name}"
         write_files(tmp_path / "derived", {"Dockerfile": dockerfile, "more.txt": more})
-        secrets = build_secrets(None, tmp_path / "project/image")
+        secrets = build_secrets(None, tmp_path / "project/image", {})
         write_files(tmp_path / "secrets", secrets)
         mounted = [f"--secret=id={each},src={tmp_path}/secrets/{each}" for each in secrets]
         sh(*build, f"{name}:derived", *mounted, tmp_path / "derived")
     script = "import kernel, torch, wf_toy_extra; print(torch.V)"
     assert run(f"{name}:derived", "python", "-c", script) == "vendor\n"
     assert version_of(fits) in run(f"{name}:derived", "cat", "/opt/image/resolved.txt")
+
+
+PRODUCTION = f"""
+[image]
+device = "cpu"
+mode = "pinned"
+requirements = "pyproject.toml"
+base-image = "{SLIM_IMAGE}"
+system-packages = "jq"
+user = "app:1234"
+import = "train"
+network = "host"
+build-missing = true
+"""
+PYPROJECT = """
+[project]
+name = "train"
+version = "1"
+dependencies = ["six", "helper"]
+[tool.uv]
+sources.six = {{ git = "{fork}" }}
+index = [{{ name = "mirror", url = "{index}", default = true }}]
+"""
+FILES = "find /opt/image/venv /usr/bin/jq /usr/lib/*/libjq* -type f | sort | xargs sha256sum"
+
+
+def test_a_pinned_image_has_the_fork_and_the_same_files_later(cli, tmp_path, cache, name):
+    project, tag = tmp_path / "project", f"localhost/{name}:v1"
+    fork = make_repo(tmp_path / "www/fork", source_files("six", code="V = 'fork'"))
+    git(fork, "update-server-info")
+    with toy_index(tmp_path / "www") as index:
+        index.wheel("six", "1.17")
+        index.wheel("helper", "1.0")
+        urls = {"fork": index.url.replace("simple/", "fork/.git"), "index": index.url}
+        digest = sh("podman", "inspect", "--format={{.Digest}}", SLIM_IMAGE).stdout.strip()
+        write_files(project, {
+            "wheelfactory.toml": PRODUCTION,
+            "manifest.toml": f'[images]\n"{SLIM_IMAGE}" = "{digest}"',
+            "pyproject.toml": PYPROJECT.format(**urls),
+            "train.py": "import helper, six",
+        })  # fmt: skip
+        settings = load_settings({"cache_dir": cache.root}, project / "wheelfactory.toml")
+        locks = image_locks(load_manifest(project / "manifest.toml"), settings, {})
+        write_files(project / "constraints", locks)
+        cli("image", "--tag", tag, cwd=project)
+        first, built_from = run(tag, "sh", "-c", FILES), layers(tag)
+        sh("podman", "rmi", tag)
+
+        index.wheel("helper", "2.0")
+        index.wheel("helper", "1.0", {"helper.py": "later = True"}, build_tag="1")
+        commit(fork, source_files("six", code="V = 'later'"))
+        git(fork, "update-server-info")
+        cli("image", "--tag", tag, "--refresh", cwd=project)
+
+    assert layers(tag)[-3] != built_from[-3] and run(tag, "sh", "-c", FILES) == first
+    assert "helper/__pycache__" in first
+    script = "import os, six; open('/app/out', 'w'); print(os.getuid(), six.V)"
+    assert run(tag, "python", "-c", script) == "1234 fork\n"
+    assert not run(tag, "find", "/app", "/opt/image/modes", "-name", "*.whl")
+    assert "# system: libonig5=" in run(tag, "cat", "/opt/image/resolved.txt")
+    step = ["bash", "/opt/image/setup.sh", "STEP=system", "--", "ed"]
+    said = sh("podman", "run", "--rm", "--network=host", "--user=0", tag, *step, code=2).stderr
+    assert "nothing pins ed=" in said

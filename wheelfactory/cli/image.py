@@ -1,108 +1,67 @@
 """`wheelfactory image`."""
 
 import argparse
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from wheelfactory.cli.common import add_settings_flags, say, settings_from
-from wheelfactory.cli.pin import add_framework_flags, frameworks_from
+from wheelfactory.cli.build_flags import Joined
+from wheelfactory.cli.common import add_settings_flags, settings_from
+from wheelfactory.cli.signing_flags import add_trust_flag
 
-if TYPE_CHECKING:
-    from wheelfactory.downstream.images.request import Request
-    from wheelfactory.spec.settings import Settings
+TABLE = "image."  # Starts the `dest` of a flag that is a key of [image], and not a setting.
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    """Only --mode, -c, --manifest and --builder are settings; the rest there describe builds."""
-    add = parser.add_argument_group("what goes in").add_argument
-    add("names", nargs="*", metavar="NAME", help="wheels from the index, besides the requirements")
-    add(
-        "-r",
-        "--requirements",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="requirements.txt or pyproject.toml; one for each component",
-    )
-    add("-c", "--constraints", type=Path, action="append", metavar="FILE")
-    add("--mode", metavar="pinned|stable|nightly", help="default: stable")
-    add("--manifest", metavar="FILE", help="default: manifest.toml")
-    add("--index", help="a name or URL; default: where publish goes")
-    add("--vendor", action="store_true", help="fetch the manifest's git dependencies out here")
-    add(
-        "--import",
-        dest="imports",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="a module of your code that must import",
-    )
-    add("--context", type=Path, default=Path(), metavar="DIR", help="your code; default: .")
-    group = parser.add_argument_group("what it is for")
+    def key(*flags: str, name: str = "", **options: Any) -> None:
+        group.add_argument(*flags, dest=TABLE + (name or flags[-1].lstrip("-")), **options)
+
+    group = parser.add_argument_group("what goes in")
+    names = "wheels from the index, besides the requirements"
+    group.add_argument(f"{TABLE}packages", nargs="*", metavar="NAME", help=names)
+    formats = "a requirements file, pyproject.toml, uv.lock, pylock.toml or poetry.lock"
+    key("-r", "--requirements", action="append", metavar="FILE", help=formats)
+    key("--extra", action=Joined, metavar="LIST", help="the project's extras")
+    key("--group", action=Joined, metavar="LIST", help="the project's dependency groups")
+    key("-c", "--constraints", action="append", metavar="FILE")
+    group.add_argument("--mode", metavar="pinned|stable|nightly", help="default: stable")
+    group.add_argument("--manifest", metavar="FILE", help="default: manifest.toml")
+    key("--index", metavar="NAME_URL_OR_DIR", help="default: where publish goes")
+    add_trust_flag(group)
+    key("--build-missing", action="store_true", default=None, help="build what the index lacks")
+    group.add_argument("--out", metavar="DIR", help="the wheelhouse; default: ./wheelhouse")
+    key("--vendor", action="store_true", default=None, help="fetch git dependencies out here")
+    key("--system-packages", action=Joined, metavar="LIST", help="for apt-get or dnf")
+    key("--user", metavar="NAME[:ID]", help="who the image runs as; default: root")
+    key("--import", action="append", metavar="MODULE", help="a module of yours that must import")
+    key("--context", metavar="DIR", help="your code; default: .")
+
+    group = parser.add_argument_group("what it is for (one image for each value of a list)")
+    key("--device", metavar="gpu|tpu|cpu", help="default: gpu")
+    key("--base-image", metavar="IMAGE", help="may hold {cuda} and {python}; default: slim Python")
+    for axis in ("cuda", "platform", "python", "torch", "jax"):
+        key(f"--{axis}", metavar="LIST")
+
+    group = parser.add_argument_group("what to do")
     add = group.add_argument
-    add("--device", type=str.lower, choices=("gpu", "tpu", "cpu"), default="gpu")
-    add("--base-image", dest="base", metavar="IMAGE", help="may hold {cuda}; default: slim Python")
-    add("--cuda", dest="cudas", default="", metavar="LIST", help="one image for each")
-    add("--platform", dest="platforms", default="", metavar="LIST", help="one image for each")
-    add("--python", dest="for_python", metavar="VERSION")
-    add_framework_flags(group)
-    _add_step_flags(parser)
+    key("--dir", metavar="DIR", help="for Dockerfile and setup.sh; default: image")
+    add("--no-build", action="store_true", help="only write those files")
+    add("--stage", choices=("open", "dependencies", "final"), default="final")
+    add("--refresh", action="store_true", help="take newer versions although no file has changed")
+    add("--builder", metavar="auto|podman|docker")
+    key("--network", metavar="NAME", help="the build's; `host` reaches an index on this machine")
+    key("-t", "--tag", metavar="NAME:TAG", help="may hold {cuda}, {python} and {device}")
+    add("--smoke-test", action="store_true", help="run the wheels' smoke tests on the GPU")
+    add("--push", action="store_true")
     add_settings_flags(parser)
 
 
-def _add_step_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("what to do").add_argument
-    add("--dir", default="image", metavar="DIR", help="for Dockerfile and setup.sh; default: image")
-    add("--no-build", action="store_true", help="only write those files")
-    add("--stage", choices=("open", "dependencies", "final"), default="final")
-    add("--refresh", action="store_true", help="resolve again although no file has changed")
-    add("--builder", metavar="auto|podman|docker")
-    add("--network", metavar="NAME", help="the build's; `host` reaches an index on this machine")
-    add("-t", "--tag", metavar="NAME:TAG", help="may hold {cuda}")
-    add("--smoke-test", action="store_true", help="run the wheels' smoke tests on the GPU")
-    add("--push", action="store_true")
-
-
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory.downstream.images.make import Steps, make_images
+    # Imported here, so that --help is quick.
+    from wheelfactory.api.images import Steps, images
+    from wheelfactory.cli.build_progress import PlainLines
 
-    settings = settings_from(args)
-    request = _request(args, settings)
-    say(f"device {request.device}, mode {request.mode}")
-    steps = Steps(
-        not args.no_build, args.stage, args.network, args.refresh, args.smoke_test, args.push
-    )
-    for tag in make_images(request, steps, args.index, settings, say):
-        print(tag, flush=True)
+    flags = {k.removeprefix(TABLE): v for k, v in vars(args).items() if k.startswith(TABLE)}
+    steps = Steps(not args.no_build, args.stage, args.refresh, args.smoke_test, args.push)
+    # Plain lines, since the engine writes to the terminal too.
+    for tag in images(settings_from(args), flags, steps, PlainLines()):
+        print(tag)
     return 0
-
-
-def _request(args: argparse.Namespace, settings: "Settings") -> "Request":
-    from wheelfactory.downstream.images.request import Request
-    from wheelfactory.spec import documents
-    from wheelfactory.spec.settings import Axes
-    from wheelfactory.spec.target import host_machine, parse_python
-
-    lists = documents.validate(
-        Axes, {"cuda": args.cudas, "platform": args.platforms}, "command line"
-    )
-    context = args.context.resolve()
-    usual = [path for path in [context / "requirements.txt"] if path.is_file()]
-    return Request(
-        device=args.device,
-        mode=settings.mode or "stable",
-        cudas=lists.cuda,
-        machines=lists.platform or (host_machine(),),
-        context=context,
-        folder=(context / args.dir).resolve(),
-        names=tuple(args.names),
-        requirements=tuple(args.requirements or usual),
-        constraints=settings.constraints,
-        frameworks=frameworks_from(args),
-        python=args.for_python and parse_python(args.for_python),
-        base_image=args.base,
-        tag=args.tag,
-        imports=tuple(args.imports),
-        vendor=args.vendor,
-    )

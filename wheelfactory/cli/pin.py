@@ -3,15 +3,11 @@
 import argparse
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from wheelfactory import files
 from wheelfactory.cli.build_flags import Joined, add_project_flags
 from wheelfactory.cli.common import add_settings_flags, settings_from
 from wheelfactory.cli.signing_flags import add_trust_flag
-
-if TYPE_CHECKING:
-    from wheelfactory.spec.target import Framework
 
 log = logging.getLogger(__name__)
 
@@ -77,15 +73,3 @@ def run(args: argparse.Namespace) -> int:
 
 def _format_name(text: str) -> str:
     return text.lower().removesuffix(".toml").removesuffix(".txt")
-
-
-def add_framework_flags(group: argparse._ActionsContainer) -> None:
-    group.add_argument("--torch", dest="for_torch", metavar="VERSION")
-    group.add_argument("--jax", dest="for_jax", metavar="VERSION")
-
-
-def frameworks_from(args: argparse.Namespace) -> "tuple[Framework, ...]":
-    from wheelfactory.spec.target import Framework, parse_version
-
-    given = {"torch": args.for_torch, "jax": args.for_jax}
-    return tuple(Framework(name=k, version=parse_version(v)) for k, v in given.items() if v)

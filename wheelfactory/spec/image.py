@@ -93,11 +93,3 @@ class ImageSettings(ImageContents):
 
     def only_for(self, device: str) -> ImageContents:
         return {"gpu": self.gpu, "tpu": self.tpu, "cpu": self.cpu}[device]
-
-    def requirement_files(self, project: Path, device: str = "gpu") -> list[Path]:
-        """The files that an image for this device reads: those named, else the usual one."""
-        named = [*self.requirements, *self.only_for(device).requirements]
-        if named:
-            return [project / path for path in named]
-        usual = project / (self.context or "") / "requirements.txt"
-        return [usual] if usual.is_file() else []

@@ -4,19 +4,21 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from wheelfactory.cache import Cache
-from wheelfactory.downstream.images.folder import IGNORE_FILE
-from wheelfactory.downstream.images.plans import Base
-from wheelfactory.downstream.images.request import Request, Variant
+from wheelfactory.downstream.images.folder import IGNORE_FILE, filled
+from wheelfactory.downstream.images.plans import Plan
+from wheelfactory.downstream.images.request import Image, Request
 from wheelfactory.environments import container
-from wheelfactory.errors import BuildError, CheckError, PublishError
-from wheelfactory.process import Argv, redact, run
-from wheelfactory.spec.target import host_machine, parse_machine
+from wheelfactory.errors import BuildError, CheckError, InputError, PublishError
+from wheelfactory.process import Argv, run
+from wheelfactory.spec.target import host_machine
+from wheelfactory.urls import redact
 
 
 @dataclass(frozen=True)
@@ -25,27 +27,26 @@ class Engine:
     cache: Cache
     network: str | None = None
 
-    def build(
-        self,
-        request: Request,
-        variant: Variant,
-        base: Base,
-        secrets: Mapping[str, bytes],
-        stage: str = "final",
-        resolved_on: str = "",
-    ) -> str:
+    def build(self, request: Request, plan: Plan, secrets: Mapping[str, bytes], stage: str) -> str:
         """Returns the tag. The label says which base it was, whatever the base's tag does next."""
-        tag = request.tag_for(variant)
-        values = {"BASE_IMAGE": base.reference, "MODE": request.mode, "DEVICE": variant.device}
-        values |= {
-            "CUDA": variant.cuda or "",
-            "RESOLVED_ON": resolved_on if stage != "open" else "",
-        }
+        image, document = plan.image, plan.document
+        tag, base = request.tag_for(image), document["base-image"]
+        values = {"BASE_IMAGE": base, "MODE": image.mode, "DEVICE": image.device}
+        values |= {"CUDA": image.cuda, "VARIANT": image.variant}
+        values = {key: value for key, value in values.items() if value}
+        if request.has_system_packages:
+            today = time.strftime("%Y-%m-%d", time.gmtime()) if image.mode == "nightly" else ""
+            values["SYSTEM_PACKAGES"] = " ".join(document["system-packages"])
+            values["REFRESHED"] = today + document["refreshed"]
         argv = [self.name, "build", "--force-rm", f"--target={stage}", f"--tag={tag}"]
-        argv += [f"--file={request.folder / 'Dockerfile'}", *self._flags(request, variant)]
-        argv += [f"--build-arg={key}={value}" for key, value in values.items() if value]
-        exact = container.identify(self.name, base.reference)
-        argv += [f"--label=org.opencontainers.image.base.name={exact or base.reference}"]
+        argv += [f"--file={request.folder / 'Dockerfile'}", *self._flags(image)]
+        argv += [f"--build-arg={key}={value}" for key, value in values.items()]
+        exact = container.identify(self.name, base)
+        argv.append(f"--label=org.opencontainers.image.base.name={exact or base}")
+        if Path(os.environ.get("SSH_AUTH_SOCK", "")).is_socket() and _uses_ssh(request):
+            argv.append("--ssh=default")
+        if self.name == "podman":
+            argv += ["--layers", f"--ignorefile={request.folder / IGNORE_FILE}"]
         with tempfile.TemporaryDirectory() as private:
             for name, content in secrets.items():
                 Path(private, name).write_bytes(content)
@@ -53,14 +54,13 @@ class Engine:
             if _stream([*argv, request.context]):
                 fix = "The cause is above. Finished layers are kept for the next try."
                 raise BuildError(f"{self.name} could not build {tag}", fix)
-        self._check_platform(tag, variant)
+        self._check_platform(tag, image.machine)
         return tag
 
-    def _check_platform(self, tag: str, variant: Variant) -> None:
+    def _check_platform(self, tag: str, machine: str) -> None:
         """An engine only warns when a base comes for another platform than the one asked for."""
-        made = run([self.name, "image", "inspect", "--format={{.Architecture}}", tag]).stdout
-        if parse_machine(made) != variant.machine:
-            raise BuildError(f"{tag} came out for {made.strip()}", f"Use a {variant.machine} base.")
+        if (made := container.machine_of(self.name, tag)) != machine:
+            raise BuildError(f"{tag} came out for {made}", f"Use a base for {machine}.")
 
     def resolved(self, tag: str) -> str:
         argv = [self.name, "run", "--rm", "--network=none", "--entrypoint=cat"]
@@ -73,22 +73,39 @@ class Engine:
 
     def push(self, tag: str) -> None:
         loopback = urlsplit(f"//{tag}").hostname in ("localhost", "127.0.0.1")
-        plain = ["--tls-verify=false"] * (loopback and self.name == "podman")  # As docker does.
+        plain = ["--tls-verify=false"] if loopback and self.name == "podman" else []  # As docker.
         if _stream([self.name, "push", *plain, tag]):
             fix = f"Check the name and `{self.name} login`. The same command reuses the image."
             raise PublishError(f"{self.name} could not push {tag}", fix)
 
-    def _flags(self, request: Request, variant: Variant) -> list[str]:
+    def system_packages(self, image: Image, base: str) -> tuple[str, ...]:
+        """What installing the image's system packages adds to its base today, as NAME=VERSION."""
+        packages = image.contents.system_packages
+        argv = [
+            self.name,
+            "run",
+            "--rm",
+            "--user=0",
+            "--entrypoint=bash",
+            *self._flags(image),
+            base,
+        ]
+        argv += ["-c", filled("setup.sh", {"MODE": "stable", "DEVICE": "cpu"}), "setup.sh"]
+        done = run([*argv, "STEP=system", "--", *packages], check=False)
+        if done.returncode:
+            raise InputError(
+                f"cannot install {', '.join(packages)} on {base}:\n{redact(done.stderr[-600:])}",
+                "Check the names in `system-packages`, and the container's network.",
+            )
+        return tuple(done.stdout.split())
+
+    def _flags(self, image: Image) -> list[str]:
         network = "none" if self.cache.offline else self.network
         flags = [f"--network={network}"] if network else []
-        if variant.machine != host_machine():  # The base that is here may be this machine's.
-            flags.append(f"--platform={container.PLATFORMS[variant.machine]}")
+        if image.machine != host_machine():  # The base that is here may be this machine's.
+            flags.append(f"--platform={container.PLATFORMS[image.machine]}")
         elif self.name == "podman":
             flags.append("--pull=never")
-        if Path(os.environ.get("SSH_AUTH_SOCK", "")).is_socket() and _uses_ssh(request):
-            flags.append("--ssh=default")
-        if self.name == "podman":
-            flags += ["--layers", f"--ignorefile={request.folder / IGNORE_FILE}"]
         return flags
 
 

@@ -1,21 +1,26 @@
 """Write the image's folder. It needs nothing of ours afterwards."""
 
-import itertools
 import json
+import logging
+import os
 import re
 import shutil
 from collections.abc import Mapping
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from wheelfactory import files
-from wheelfactory.cache import Cache
-from wheelfactory.downstream.images.plans import FORMAT, Base, Planner
+from wheelfactory.downstream.images import carried
+from wheelfactory.downstream.images.plans import Plan
 from wheelfactory.downstream.images.profiles import tidy_profiles
-from wheelfactory.downstream.images.request import DEFAULT_CUDA, DEVICES, MODES, Request, Variant
-from wheelfactory.errors import InputError, WheelfactoryError
-from wheelfactory.process import redact
-from wheelfactory.sources.tree import Say
+from wheelfactory.downstream.images.request import DEFAULT_CUDA, MODES, Request
+from wheelfactory.errors import InputError
+from wheelfactory.indexes import DEFAULT_FOLDER
+from wheelfactory.spec.settings import Settings
+
+log = logging.getLogger(__name__)
 
 TEMPLATE = Path(__file__).with_name("template")
 SCRIPTS = ("Dockerfile", "setup.sh", "install.py", "check.py", "entrypoint.sh")
@@ -23,120 +28,187 @@ MARK = "# Written by `wheelfactory image`. Remove this line, and your edits are 
 IGNORE_FILE = "Dockerfile.dockerignore"
 NEVER_COPIED = (
     ".git", "**/.venv", "**/__pycache__", "**/.env", "**/.netrc", "**/.pypirc",
-    "**/.git-credentials", "**/.ssh", "wheelfactory.toml", "manifest.toml",
+    "**/.git-credentials", "**/.ssh", "wheelfactory.toml", "manifest.toml", "**/gha-creds-*.json",
 )  # fmt: skip
 CODE_MOUNTS = (
     "--mount=type=cache,id=uv,target=/root/.cache/uv \\\n"
     "    --mount=type=secret,id=ca-bundle --mount=type=secret,id=environment"
 )
+SYSTEM_STEPS = """\
+ARG SYSTEM_PACKAGES="{}"
+# Give this a new value to take the newest system packages.
+ARG REFRESHED=
+RUN bash /opt/image/setup.sh STEP=system -- $SYSTEM_PACKAGES > /opt/image/system.txt"""
 
 
-def write_folder(
-    planner: Planner, bases: Mapping[Variant, Base], private: list[Path], cache: Cache, say: Say
-) -> None:
-    """`bases` has the variants that were asked for. `private` paths stay out of the image."""
-    request, folder = planner.request, planner.request.folder
-    if folder.exists() and not (folder / "modes").is_dir() and any(folder.iterdir()):
-        raise InputError(f"{folder} holds other files", "Give --dir a new folder.")
-    pins = planner.git.urls(request.mode)
-    for notice in planner.components.git_notices(pins):
-        say(notice)
-    plans = {v: planner.plan(request.mode, v, base) for v, base in bases.items()}
-    for name in dict.fromkeys(name for plan in plans.values() for name in plan["excludes"]):
-        say(f"leaving out {name}: it needs CUDA, and the device is {request.device}")
-    with cache.scratch() as modes:
-        _write_plans(modes, planner, bases, plans)
-        planner.git.vendor(modes / request.mode / "vendor", request.mode, cache, say)
-        files.remove(folder / "modes")
-        shutil.copytree(modes, folder / "modes", symlinks=True)
-    _write_profiles(request)
-    _write_requirements(folder / "requirements.d", planner.components.rendered(pins), say)
-    values = _values(planner, *next(iter(bases.items())))
-    for name in SCRIPTS:
-        _write_marked(folder / name, _filled((TEMPLATE / name).read_text(), values), say)
-    _write_marked(folder / IGNORE_FILE, _ignored(request, private), say)
+@dataclass(frozen=True)
+class Folder:
+    request: Request
 
+    @property
+    def path(self) -> Path:
+        return self.request.folder
 
-def _write_plans(
-    modes: Path, planner: Planner, bases: Mapping[Variant, Base], asked: Mapping[Variant, object]
-) -> None:
-    """Other modes and devices too, for setup.sh. One that cannot be had says why."""
-    request, (first, base) = planner.request, next(iter(bases.items()))
-    others = (v for device in DEVICES for v in request.variants(first.cuda or DEFAULT_CUDA, device))
-    for mode, variant in itertools.product(MODES, others):
-        try:
-            plan = asked.get(variant) if mode == request.mode else None
-            plan = plan or _other_plan(planner, mode, variant, bases.get(variant, base))
-        except WheelfactoryError as error:
-            plan = {"format": FORMAT, "unavailable": redact(str(error))}
-        files.write(modes / mode / f"{variant.name}.json", json.dumps(plan, indent=2) + "\n")
+    def check(self) -> None:
+        """Refuse, before anything is resolved, a folder that cannot do what was asked."""
+        if self.path.exists() and not (self.path / "modes").is_dir() and any(self.path.iterdir()):
+            raise InputError(f"{self.path} holds other files", "Give --dir a new folder.")
+        request = self.request
+        needs = {"STEP=user": bool(request.table.user), "STEP=system": request.has_system_packages}
+        for name in ("Dockerfile", "setup.sh"):
+            for step in filter(needs.get, needs):
+                if _is_the_users(self.path / name) and step not in files.read_text(
+                    self.path / name
+                ):
+                    raise InputError(
+                        f"your {self.path / name} has no {step}, which the settings need",
+                        "Move it away, run this again, and repeat your edits in the new one.",
+                    )
 
+    def additions(self) -> list[Path]:
+        paths = (path for path in self.path.glob("requirements.d/*") if path.is_file())
+        return [path for path in paths if path.suffix in (".txt", ".in") and _is_the_users(path)]
 
-def _other_plan(planner: Planner, mode: str, variant: Variant, base: Base) -> object:
-    if mode != planner.request.mode and planner.git.vendored:
-        raise InputError(
-            f"the sources in this folder are those of {planner.request.mode} mode",
-            f"Run `wheelfactory image --mode {mode}`.",
+    def plans(self) -> dict[tuple[str, str], dict[str, Any]]:
+        """Those that are there, by mode and name. A damaged one is empty, and so written anew."""
+        found: dict[tuple[str, str], dict[str, Any]] = {}
+        for path in sorted(self.path.glob("modes/*/*.json")):
+            try:
+                found[path.parent.name, path.stem] = dict(json.loads(path.read_bytes()))
+            except (ValueError, TypeError):
+                found[path.parent.name, path.stem] = {}
+        return found
+
+    def write_plan(self, plan: Plan) -> None:
+        folder = self.path / "modes" / plan.image.mode
+        for name, source in plan.carried.items():
+            if not (folder / carried.FOLDER / name).exists():
+                with files.atomic(folder / carried.FOLDER / name) as partial:
+                    shutil.copyfile(source, partial)
+        files.write(folder / f"{plan.image.name}.json", json.dumps(plan.document, indent=2) + "\n")
+
+    def remove_plan(self, mode: str, name: str) -> None:
+        files.remove(self.path / "modes" / mode / f"{name}.json")
+
+    def tidy(self) -> None:
+        """Remove what no plan needs, and add what the Dockerfile expects."""
+        plans = self.plans()
+        for mode in MODES:
+            folder = self.path / "modes" / mode / carried.FOLDER
+            needed = {n for key in plans if key[0] == mode for n in plans[key].get("files", ())}
+            for path in list(folder.glob("*/*")):
+                if path.relative_to(folder).as_posix() not in needed:
+                    files.remove(path.parent)
+            files.write(folder / ".keep", "")
+            files.remove(folder.with_name("vendor"))  # Where release 0.1 kept sources.
+        files.write(self.path / "requirements.d/.keep", "")
+        for path in list(self.path.glob("requirements.d/*.txt")):
+            if not _is_the_users(path):  # Release 0.1 kept the requirements here, not in the plan.
+                path.unlink()
+        self._write_profiles()
+        for name in (*SCRIPTS, IGNORE_FILE):
+            if _is_the_users(self.path / name):
+                log.info("keeping your %s", self.path / name)
+
+    def write_scripts(self, plan: Plan) -> None:
+        """With this image as their default."""
+        values = self._values(plan)
+        texts = {name: filled(name, values) for name in SCRIPTS}
+        for name, text in {**texts, IGNORE_FILE: self._ignored()}.items():
+            if not _is_the_users(self.path / name):
+                files.write(self.path / name, text)
+                (self.path / name).chmod(0o755 if name.endswith(".sh") else 0o644)
+
+    def _write_profiles(self) -> None:
+        """Only once: from then on they are the user's."""
+        folder = self.path / "profiles"
+        if "gpu" in self.request.devices and not any(folder.glob("*/")):
+            shutil.copytree(TEMPLATE / "profiles", folder, dirs_exist_ok=True)
+        files.write(folder / ".keep", "")
+        tidy_profiles(folder)
+
+    def _values(self, plan: Plan) -> dict[str, str]:
+        image = plan.image
+        name, _, user_id = (self.request.table.user or "").partition(":")
+        user = user_id or name  # Kubernetes can tell only of a number that it is not root.
+        system_steps = SYSTEM_STEPS.format(" ".join(plan.document["system-packages"]))
+        user_steps = []
+        if name:
+            user_steps = [_run("bash", "/opt/image/setup.sh", "STEP=user", "--", name, user_id)]
+            user_steps.append(f"USER {user}")
+        return {
+            "DIR": self.request.inside,
+            "BASE_IMAGE": plan.document["base-image"],
+            "MODE": image.mode,
+            "DEVICE": image.device,
+            "CUDA": image.cuda or DEFAULT_CUDA,
+            "VARIANT": image.variant,
+            "SYSTEM_STEPS": system_steps if self.request.has_system_packages else "",
+            "USER_STEPS": "\n".join(user_steps),
+            "CODE_STEPS": "\n".join(self._code_steps(plan, user)),
+        }
+
+    def _code_steps(self, plan: Plan, user: str) -> list[str]:
+        copy = f"COPY --chown={user}" if user else "COPY"
+        steps = ["FROM dependencies AS final", f"{copy} . /app"]
+        if any(self.path.glob(f"modes/*/{carried.FOLDER}/*/*.whl")):
+            steps = [
+                "# The wheels in this folder are installed already, and need no second copy.",
+                "FROM tools AS code",
+                "COPY . /app",
+                _run("rm", "-r", f"/app/{self.request.inside}/modes"),
+                "",
+                "FROM dependencies AS final",
+                f"{copy} --from=code /app /app",
+            ]
+        if projects := plan.document["projects"]:
+            editable = [word for path in projects for word in ("-e", path)]
+            command = json.dumps(["bash", "/opt/image/setup.sh", "STEP=code", "--", *editable])
+            install = f"RUN {CODE_MOUNTS} \\\n    {command}"
+            steps += ["USER root", install, f"USER {user}"] if user else [install]
+        if imports := self.request.table.imports:
+            steps.append(_run("python", "/opt/image/check.py", *imports))
+        return steps
+
+    def _ignored(self) -> str:
+        """An engine reads this file in place of the project's own, so that one is taken in."""
+        context, inside = self.request.context, self.request.inside
+        own = (context / name for name in (".containerignore", ".dockerignore"))
+        theirs = next((files.read_text(path).splitlines() for path in own if path.is_file()), [])
+        private = (path.resolve() for path in _private_paths(self.request.settings))
+        names = (
+            path.relative_to(context).as_posix() for path in private if context in path.parents
         )
-    return planner.plan(mode, variant, base)
+        hidden = [re.sub(r"([\[\]*?\\!#])", r"\\\1", name) for name in names]
+        made = [f"{inside}/{name}" for name in ("venv", "tools", "resolved", "resolved.txt")]
+        needed = [f"!{inside}"] if theirs else []
+        return "\n".join([MARK, *theirs, *needed, *NEVER_COPIED, *hidden, *made, ""])
 
 
-def _write_profiles(request: Request) -> None:
-    """Only once: from then on they are the user's."""
-    folder = request.folder / "profiles"
-    if request.device == "gpu" and not any(folder.glob("*/")):
-        shutil.copytree(TEMPLATE / "profiles", folder, dirs_exist_ok=True)
-    files.write(folder / ".keep", "")
-    tidy_profiles(folder)
+def filled(name: str, values: Mapping[str, str]) -> str:
+    """A template's text. A value that is not given is empty."""
+    values = {**values, "UV_VERSION": metadata.version("uv")}
+    text = (TEMPLATE / name).read_text()
+    text = re.sub(r"(?m)^@([A-Z_]+)@\n", lambda m: m[0] if values.get(m[1]) else "", text)
+    text = re.sub(r"@([A-Z_]+)@", lambda m: values.get(m[1], ""), text)
+    return text.rstrip() + "\n"
 
 
-def _write_requirements(folder: Path, texts: Mapping[str, str], say: Say) -> None:
-    files.write(folder / ".keep", "")
-    for path in folder.glob("*.txt"):
-        if path.name not in texts and MARK in files.read_text(path):
-            path.unlink()
-    for name, text in texts.items():
-        _write_marked(folder / name, f"{MARK}\n{text}", say)
+def _run(*words: str) -> str:
+    return f"RUN {json.dumps(list(filter(None, words)))}"
 
 
-def _write_marked(path: Path, text: str, say: Say) -> None:
-    if path.exists() and MARK not in files.read_text(path):
-        say(f"keeping your {path}")
-    else:
-        files.write(path, text)
-        path.chmod(0o755 if path.suffix == ".sh" else 0o644)
+def _is_the_users(path: Path) -> bool:
+    return path.exists() and MARK not in files.read_text(path)
 
 
-def _values(planner: Planner, variant: Variant, base: Base) -> dict[str, str]:
-    request, steps = planner.request, []
-    if projects := planner.components.projects:
-        editable = [word for path in dict.fromkeys(projects) for word in ("-e", path)]
-        command = json.dumps(["bash", "/opt/image/setup.sh", "STEP=code", "--", *editable])
-        steps.append(f"RUN {CODE_MOUNTS} \\\n    {command}")
-    if request.imports:
-        steps.append(f"RUN {json.dumps(['python', '/opt/image/check.py', *request.imports])}")
-    return {
-        "DIR": request.inside,
-        "BASE_IMAGE": base.reference,
-        "MODE": request.mode,
-        "DEVICE": request.device,
-        "CUDA": variant.cuda or DEFAULT_CUDA,
-        "UV_VERSION": metadata.version("uv"),
-        "CODE_STEPS": "\n".join(steps),
-    }
-
-
-def _filled(template: str, values: Mapping[str, str]) -> str:
-    return re.sub(r"@([A-Z_]+)@", lambda match: values[match[1]], template).rstrip() + "\n"
-
-
-def _ignored(request: Request, private: list[Path]) -> str:
-    """An engine reads this file in place of the project's own, so that one is taken in."""
-    own = (request.context / name for name in (".containerignore", ".dockerignore"))
-    theirs = next((files.read_text(path).splitlines() for path in own if path.is_file()), [])
-    inside = [p for p in map(Path.resolve, private) if request.context in p.parents]
-    names = (path.relative_to(request.context).as_posix() for path in inside)
-    hidden = [re.sub(r"([\[\]*?\\!#])", r"\\\1", name) for name in names]
-    made = [f"{request.inside}/{name}" for name in ("venv", "tools", "resolved", "resolved.txt")]
-    needed = [f"!{request.inside}"] if theirs else []
-    return "\n".join([MARK, *theirs, *needed, *NEVER_COPIED, *hidden, *made, ""])
+def _private_paths(settings: Settings) -> list[Path]:
+    """What must stay out of the image, though it may lie in the project."""
+    keys = [each for index in settings.indexes.values() for each in (index.key_file, index.sign)]
+    keys += [settings.sign, os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")]
+    own = [settings.out, settings.cache.root, settings.project / DEFAULT_FOLDER / "files"]
+    # A variable may hold the key itself, which must not be written anywhere.
+    return [
+        *own,
+        *(settings.project / k for k in keys if k and os.path.isfile(settings.project / k)),
+    ]

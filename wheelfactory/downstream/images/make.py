@@ -1,163 +1,206 @@
-"""From a request to images: gather, plan, write, build, check, push."""
+"""From a request to images: plan, write, build, check, push."""
 
-import os
-import re
+import logging
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
-from wheelfactory import files
+from wheelfactory import files, urls
 from wheelfactory.downstream import conflicts
-from wheelfactory.downstream.catalog import Catalog
-from wheelfactory.downstream.choose import Chooser
-from wheelfactory.downstream.images.components import gather
+from wheelfactory.downstream.images.bases import Bases
 from wheelfactory.downstream.images.engine import Engine
-from wheelfactory.downstream.images.folder import write_folder
-from wheelfactory.downstream.images.plans import Base, Planner
-from wheelfactory.downstream.images.request import DEFAULT_CUDA, Request, Variant
+from wheelfactory.downstream.images.folder import Folder
+from wheelfactory.downstream.images.planner import Builder, Planner
+from wheelfactory.downstream.images.plans import FORMAT, Plan
+from wheelfactory.downstream.images.request import DEFAULT_CUDA, MODES, Image, Request
 from wheelfactory.downstream.images.secrets import build_secrets
 from wheelfactory.environments import container, probe
-from wheelfactory.errors import InputError
-from wheelfactory.indexes import DEFAULT_FOLDER, open_index
-from wheelfactory.sources.tree import Say
-from wheelfactory.spec.manifest import FILE_NAME, RUN_BUMP, Manifest, find_manifest
-from wheelfactory.spec.recipe import all_recipes
-from wheelfactory.spec.settings import Settings
+from wheelfactory.environments.frameworks import Impossible
+from wheelfactory.environments.packages import IndexUnreachable
+from wheelfactory.errors import InputError, WheelfactoryError
+from wheelfactory.spec import locks
+from wheelfactory.spec.image import DEVICES
+from wheelfactory.spec.manifest import FILE_NAME, Manifest, find_manifest
+
+log = logging.getLogger(__name__)
+
+Documents = Mapping[tuple[str, str], Mapping[str, Any]]  # Plans, by mode and name.
 
 
 @dataclass(frozen=True)
 class Steps:
-    """What to do once the folder is written."""
+    """What to do besides writing the folder."""
 
     build: bool = True
     stage: str = "final"
-    network: str | None = None
     refresh: bool = False
     smoke_test: bool = False
     push: bool = False
 
 
-def make_images(
-    request: Request, steps: Steps, index_name: str | None, settings: Settings, say: Say
-) -> Iterator[str]:
-    """Yields each image's tag when it is done. Nothing is pushed until all are built."""
-    components = gather(request.requirements, request.context)
+def make_images(request: Request, steps: Steps, builder: Builder | None = None) -> list[str]:
+    """Returns the tags. Nothing is written until all are planned, or pushed until all are built."""
+    has_additions = bool(Folder(request).additions())
+    request = replace(request, may_be_empty=has_additions or steps.stage == "open")
+    settings, folder = request.settings, Folder(request)
+    folder.check()
     manifest = find_manifest(settings.manifest, settings.project)
     manifest = manifest or Manifest(path=settings.project / FILE_NAME)
-    engine = _engine(request, steps, settings)
-    bases = _bases(request, manifest, engine, pull=steps.build)
-    wanted = index_name or request.names or settings.to or settings.indexes
-    index = open_index(index_name, settings) if wanted else None
-    recipes = all_recipes(settings.project)
-    chooser = Chooser(Catalog(index, settings.cache), recipes) if index else None
-    planner = Planner(
-        request, components, manifest, chooser, settings.project, settings.torch_index
-    )
-    write_folder(planner, bases, _private_paths(settings), settings.cache, say)
-    say(f"wrote {request.folder}")
+    engine = _engine(request, steps)
+    planner = Planner(request, manifest, Bases(manifest, engine, settings.cache))
+    if not planner.catalog.index.trust:  # Nothing in a wheelhouse is signed.
+        planner.catalog.add_wheelhouse(settings.out)
+
+    before = folder.plans()
+    plans = _asked_plans(planner, steps, before, builder)
+    others, kept = _other_plans(planner, plans, before)
+    for mode, name in before.keys() - kept - {_key(plan.image) for plan in (*plans, *others)}:
+        folder.remove_plan(mode, name)
+    for plan in (*others, *plans):
+        folder.write_plan(plan)
+    folder.tidy()
+    folder.write_scripts(plans[0])
+    log.info("wrote %s", folder.path)
     if not engine or not steps.build:
-        return
-    tags = []
-    for variant, base in bases.items():
-        when = _resolved_on(request, steps.refresh)
-        tags.append(
-            engine.build(
-                request, variant, base, build_secrets(index, request.folder), steps.stage, when
-            )
-        )
-        if steps.stage != "open":
-            _record(
-                engine, tags[-1], request.folder / "resolved" / f"{variant.name}.txt", settings, say
-            )
-        if steps.smoke_test:
-            engine.smoke_test(tags[-1])
-    for tag in tags:
-        if steps.push:
-            engine.push(tag)
-        yield tag
+        return []
+
+    tool = Engine(engine, settings.cache, request.table.network)
+    try:
+        tags = [_build(plan, planner, folder, tool, steps) for plan in plans]
+    finally:
+        folder.write_scripts(plans[0])
+    if steps.push:
+        for tag in tags:
+            tool.push(tag)
+    return tags
 
 
-def _engine(request: Request, steps: Steps, settings: Settings) -> Engine | None:
+def _asked_plans(
+    planner: Planner, steps: Steps, before: Documents, builder: Builder | None
+) -> list[Plan]:
+    """An image that cannot exist is an error when asked for alone, and left out of a matrix."""
+    images, plans, problems = planner.request.asked(), [], []
+    for image in images:
+        planner.bases.require_pinned(image)
+        try:
+            plans.append(_asked_plan(planner, image, steps, before, builder))
+        except Impossible as error:
+            problems.append(error)
+            if len(images) > 1:
+                log.warning("leaving out the image %s: %s", image.name, error.cause)
+    if not plans:
+        raise problems[0]
+    return plans
+
+
+def _asked_plan(
+    planner: Planner, image: Image, steps: Steps, before: Documents, builder: Builder | None
+) -> Plan:
+    inputs = planner.inputs(image, planner.bases.find(image, pull=steps.build))
+    settled = replace(image, cuda=inputs.target.cuda)
+    previous = before.get(_key(settled), {})
+    log.info("resolving %s in %s mode", settled.name, image.mode)
+    plan, notices = planner.plan(inputs, {} if steps.refresh else previous, builder)
+    for notice in dict.fromkeys(notices):
+        log.info("%s", notice)
+    # It stays until the next refresh, or the engine would go back to the layers before this one.
+    refreshed = str(time.time_ns()) if steps.refresh else previous.get("refreshed", "")
+    plan.document.update(asked=True, refreshed=refreshed)
+    return plan
+
+
+def _other_plans(
+    planner: Planner, asked: list[Plan], before: Documents
+) -> tuple[list[Plan], set[tuple[str, str]]]:
+    """Plans for setup.sh's other modes and devices, and the keys of the old plans that stay.
+
+    One that an earlier run asked for stays, unless it was made from files that have changed since.
+    """
+    request = planner.request
+    done = {_key(plan.image) for plan in asked}
+    kept = {key for key, document in before.items() if document.get("asked")}
+    plans = []
+    for device in DEVICES:
+        unreachable: IndexUnreachable | None = None  # It would take as long to fail in each mode.
+        for image in (each for mode in MODES for each in request.images(mode, device)):
+            if image.mode == request.mode and device in request.devices:
+                continue
+            base = planner.bases.find(image, pull=False)
+            cuda = image.cuda or (base.facts and base.facts.cuda) or DEFAULT_CUDA
+            settled = replace(image, cuda=cuda if device == "gpu" else None)
+            previous = before.get(_key(settled), {})
+            if previous.get("asked") and previous.get("selection") != planner.selection(image):
+                continue
+            fingerprint = ""
+            try:
+                inputs = planner.inputs(image, base)
+                fingerprint = planner.fingerprint(inputs)
+                if previous.get("inputs") == fingerprint:
+                    kept.add(_key(settled))
+                    continue
+                if unreachable:
+                    raise unreachable
+                plan, _ = planner.plan(inputs, {})
+                if plan.carried and image.mode != request.mode and not previous.get("asked"):
+                    raise InputError(f"the files in this folder are those of {request.mode} mode")
+            except WheelfactoryError as error:
+                unreachable = error if isinstance(error, IndexUnreachable) else unreachable
+                plan = _unavailable(settled, error, fingerprint)
+            plan.document.update(asked=previous.get("asked", False))
+            plan.document.update(selection=planner.selection(image))
+            plan.document.update(refreshed=previous.get("refreshed", ""))
+            if _key(plan.image) not in done:
+                plans.append(plan)
+    return plans, kept
+
+
+def _unavailable(image: Image, error: WheelfactoryError, fingerprint: str) -> Plan:
+    again = f"Run `wheelfactory image --mode {image.mode} --device {image.device}`."
+    why = urls.redact(f"{error}\n{again}")
+    return Plan(image, {"format": FORMAT, "unavailable": why, "inputs": fingerprint})
+
+
+def _build(plan: Plan, planner: Planner, folder: Folder, engine: Engine, steps: Steps) -> str:
+    request, image = planner.request, plan.image
+    folder.write_scripts(plan)
+    secrets = build_secrets(planner.catalog.index, folder.path, plan.document)
+    tag = engine.build(request, plan, secrets, steps.stage)
+    if steps.stage != "open":
+        text = engine.resolved(tag)
+        path = folder.path / "resolved" / image.mode / f"{image.name}.txt"
+        files.write(path, text)
+        files.write(folder.path / "resolved" / path.name, text)  # The last one, of whichever mode.
+        log.info("what %s holds is in %s", tag, path)
+        for problem in conflicts.problems(locks.versions(text), request.settings.project):
+            log.warning("%s", problem)
+    if steps.smoke_test and image.device == "gpu":
+        engine.smoke_test(tag)
+    return tag
+
+
+def _engine(request: Request, steps: Steps) -> str | None:
     """Also refuse now whatever would otherwise fail after the build."""
-    name = "auto" if settings.builder == "local" else settings.builder
+    builder = request.settings.builder
+    name = "auto" if builder == "local" else builder
     if not steps.build:
         if steps.push or steps.smoke_test:
             raise InputError("--no-build leaves no image to push or test", "Leave one flag out.")
-        found = container.find_engine(name)
-        return Engine(found, settings.cache) if found else None
-    if steps.push and "/" not in (request.tag or ""):
+        return container.find_engine(name)
+    if steps.push and "/" not in (request.table.tag or ""):
         raise InputError("--push needs a registry", "Give --tag like REGISTRY/NAME:TAG.")
-    if steps.smoke_test and (request.device != "gpu" or steps.stage == "open" or not probe.gpus()):
+    can_test = "gpu" in request.devices and steps.stage != "open"
+    if steps.smoke_test and not (can_test and probe.gpus()):
         raise InputError("--smoke-test needs a finished GPU image, and a GPU here", "Leave it out.")
-    for machine in request.machines:
-        if not container.can_run(machine):
-            fix = "Install qemu-user-static, or build on such a machine."
-            raise InputError(f"this machine cannot run {machine} programs", fix)
-    return Engine(container.require_engine(name, "an image"), settings.cache, steps.network)
+    for image in request.asked():
+        if not container.can_run(image.machine):
+            raise InputError(
+                f"this machine cannot run {image.machine} programs",
+                "Install qemu-user-static; or add --no-build, and build the folder on such a "
+                "machine.",
+            )
+    return container.require_engine(name, "an image")
 
 
-def _bases(
-    request: Request, manifest: Manifest, engine: Engine | None, pull: bool
-) -> dict[Variant, Base]:
-    def base(variant: Variant) -> Base:
-        reference = _reference(request, variant, manifest)
-        if engine and pull:
-            container.fetch(engine.name, reference, variant.machine, engine.cache)
-        return Base(reference, _facts(reference, engine, request))
-
-    found = {variant: base(variant) for variant in request.variants(DEFAULT_CUDA)}
-    facts = next(iter(found.values())).facts
-    if facts and facts.cuda and "{cuda}" not in (request.base_image or ""):
-        return dict(zip(request.variants(facts.cuda), found.values(), strict=True))
-    return found
-
-
-def _reference(request: Request, variant: Variant, manifest: Manifest) -> str:
-    tag = request.base_for(variant)
-    if request.mode != "pinned" or "@sha256:" in tag:
-        return tag
-    if not (pinned := manifest.image(tag)):
-        raise InputError(
-            f"pinned mode, but the image {tag} can move",
-            f'Add "{tag}" = "" under [images] in manifest.toml. {RUN_BUMP}',
-        )
-    return pinned
-
-
-def _facts(reference: str, engine: Engine | None, request: Request) -> probe.Probe | None:
-    if not engine or not container.identify(engine.name, reference):
-        return None
-    try:
-        facts = probe.probe(reference, engine.name)
-    except InputError:
-        return None  # It has no Python yet; setup.sh installs the distribution's.
-    if request.python not in (None, facts.python):
-        fix = "Leave out --python, or choose another --base-image."
-        raise InputError(f"{reference} has Python {facts.python}, not {request.python}", fix)
-    return facts
-
-
-def _private_paths(settings: Settings) -> list[Path]:
-    keys = (index.key_file for index in settings.indexes.values() if index.key_file)
-    own = [settings.out, settings.cache.root, settings.project / DEFAULT_FOLDER / "files"]
-    google = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
-    return [*own, *(settings.project / key for key in (*keys, google) if key)]
-
-
-def _resolved_on(request: Request, refresh: bool) -> str:
-    """A value that ends the reuse of the dependency layer: daily for nightly, or on request."""
-    stamp = request.folder / "resolved" / ".refreshed"
-    if refresh:  # Kept, or the next build would go back to the layer before this one.
-        files.write(stamp, str(time.time_ns()))
-    today = time.strftime("%Y-%m-%d", time.gmtime()) if request.mode == "nightly" else ""
-    return today + (f"+{stamp.read_text()}" if stamp.exists() else "")
-
-
-def _record(engine: Engine, tag: str, path: Path, settings: Settings, say: Say) -> None:
-    text = engine.resolved(tag)
-    files.write(path, text)
-    say(f"what {tag} holds is in {path}")
-    found = dict(re.findall(r"(?m)^([\w.-]+)==(\S+)", text))
-    for problem in conflicts.problems(found, settings.project):
-        say(f"warning: {problem}")
+def _key(image: Image) -> tuple[str, str]:
+    return image.mode, image.name

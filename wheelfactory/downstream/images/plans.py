@@ -1,209 +1,274 @@
-"""What setup.sh needs to know for one mode, device and CUDA version: pins, bounds and the index."""
+"""An image's plan: the exact files that setup.sh installs, and what a derived image must keep."""
 
 import re
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
-from wheelfactory import files
-from wheelfactory.downstream.choose import Choice, Chooser
-from wheelfactory.downstream.consumer import Consumer, series_limits
-from wheelfactory.downstream.images.components import Components
-from wheelfactory.downstream.images.git import GitPins
-from wheelfactory.downstream.images.request import DEFAULT_PYTHON, Request, Variant
-from wheelfactory.downstream.wishes import Wish, parse_wishes
-from wheelfactory.environments.probe import Probe
+from wheelfactory import urls
+from wheelfactory.downstream.images.carried import Carried
+from wheelfactory.downstream.images.lock import (
+    exact_version,
+    is_pinned_by,
+    refuse_floating,
+    with_locked_files,
+)
+from wheelfactory.downstream.images.request import Image
+from wheelfactory.downstream.images.resolver import Resolver
+from wheelfactory.downstream.supply import Origin, ProjectPins, Row
+from wheelfactory.downstream.wanted import recipe_for
 from wheelfactory.errors import InputError
-from wheelfactory.indexes.install_lines import Access, requirement, root_for
-from wheelfactory.process import redact
-from wheelfactory.sources.patches import resolve_patches
-from wheelfactory.spec.manifest import RUN_BUMP, Manifest, Source
-from wheelfactory.spec.provenance import SourceRecord
-from wheelfactory.spec.requirements import as_constraint, read_constraints
-from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework
+from wheelfactory.indexes.install_lines import root_for
+from wheelfactory.project import Kind
+from wheelfactory.project.model import path_of
+from wheelfactory.project.questions import name_of
+from wheelfactory.spec import locks
+from wheelfactory.spec.manifest import canonical
 
 FORMAT = 1
-FRAMEWORK_FAMILIES = {
-    "torch": r"torch(vision|audio)?",
-    "jax": r"jax(lib|-cuda.*)?",
-    "paddle": r"paddlepaddle-gpu",
-}
+CUDA_WHEEL = re.compile(r"nvidia-(cu|nccl|nv)|jax-cuda|cuda-(toolkit|bindings)")
 
 
 @dataclass(frozen=True)
-class Base:
-    """The base image. `facts` is None if it has no Python, or cannot be run here."""
-
-    reference: str
-    facts: Probe | None = None
+class Plan:
+    image: Image  # With its CUDA settled.
+    document: dict[str, Any]  # modes/MODE/NAME.json
+    carried: Mapping[str, Path] = field(default_factory=dict)  # By name in modes/MODE/files/.
 
 
 @dataclass
-class Planner:
-    request: Request
-    components: Components
-    manifest: Manifest
-    chooser: Chooser | None  # None: no index is in use.
-    project: Path
-    torch_index: str | None = None
+class PlanWriter:
+    resolver: Resolver
+    pins: ProjectPins
 
-    def plan(self, mode: str, variant: Variant, base: Base) -> dict[str, Any]:
-        git = self.git.urls(mode)
-        constraints = [line for line in self._constraints(mode, variant) if _name(line) not in git]
-        consumer = self._consumer(variant, base, constraints)
-        wishes = [self._in_mode(wish, mode, consumer) for wish in self._wishes]
-        left_out = [] if variant.cuda else [wish for wish in wishes if self._needs_cuda(wish)]
-        wishes = [wish for wish in wishes if wish not in left_out]
-        choices = self.chooser.choose(wishes, consumer) if self.chooser else []
-        if mode != "stable":  # In stable mode a bare name means the release, not the repository.
-            ours = {choice.wheel.name for choice in choices}
-            constraints += [f"{name} @ {url}" for name, url in git.items() if name not in ours]
-        return {
+    def __post_init__(self) -> None:
+        self.inputs = self.resolver.inputs
+        self.sources = self.resolver.redirects.sources
+        self.rows = [with_locked_files(row, self.inputs.lock) for row in self.pins.rows]
+        self.carried = Carried(self.inputs.image.mode, self.inputs.request.settings.cache)
+        # The project as it was read still has the `${VARIABLE}` of each login.
+        supplier = replace(self.pins.supplier, project=self.inputs.project)
+        self.with_variables = replace(self.pins, supplier=supplier).with_variables
+
+    def plan(self) -> Plan:
+        image, base = self.inputs.image, self.inputs.base
+        self._refuse_compiling()
+        self._refuse_cuda_on_tpu()
+        system = image.contents.system_packages
+        if image.mode == "pinned":
+            self._refuse_floating()
+            system = self.inputs.lock.system_packages(image, base.reference)
+        cuda = self.pins.target.cuda or self.inputs.target.cuda
+        code = [row for row in self.rows if self._is_code(row)]
+        rows = [row for row in self.rows if row not in code]
+        from_base = base.packages_of(self.resolver.from_base)
+        document = {
             "format": FORMAT,
-            "mode": mode,
-            "device": variant.device,
-            "cuda": variant.cuda,
+            "mode": image.mode,
+            "device": image.device,
+            "cuda": cuda if image.device == "gpu" else None,
+            "python": self.inputs.target.python,
             "base-image": base.reference,
-            "index-flags": self._index_flags(choices),
-            "wheels": [line for choice in choices for line in _lines(choice, consumer)],
-            "excludes": [project for wish in left_out for project in wish.projects],
-            "git": git,
-            "constraints": constraints + list(map(str, series_limits(self.request.frameworks))),
-            "from-base": _supplied(consumer.frameworks, base),
-            "base-sites": list(
-                map(str, base.facts.sites if base.facts and consumer.frameworks else ())
-            ),
-            "torch-backend": next(filter(None, (choice.torch_backend for choice in choices)), None),
-            "torch-index": self.torch_index and redact(self.torch_index),
+            "system-packages": list(system),
+            "wheels": [self._line(row) for row in rows],
+            "resolved": [self._as_constraint(row) for row in rows],
+            "ours": [row.package.name for row in rows if self._is_served(row)],
+            "projects": [self._inside_context(row) for row in code],
+            "build-constraints": self._build_constraints(),
+            "from-base": from_base,
+            "base-sites": list(map(str, base.facts.sites)) if base.facts and from_base else [],
+            **self._for_derived_images(rows, code),
+            "origins": self.carried.origins,
+            "files": sorted(self.carried.files),
+        }
+        for row in rows:
+            if row.origin is Origin.BUILD:
+                self.resolver.notices.append(
+                    f"{row.package.name} has no wheel, so the image builds it from source. "
+                    "--build-missing builds it first, out here"
+                )
+        return Plan(replace(image, cuda=document["cuda"]), document, self.carried.files)
+
+    def _line(self, row: Row) -> str:
+        """Only the default index is asked by version, so no other can be mistaken for it."""
+        package = row.package
+        own = package.wheels or (row.file or package.sdist,)
+        if url := self._url(row):
+            return f"{package.name} @ {url}"
+        hashes = [f"--hash=sha256:{file.sha256}" for file in own if file and file.sha256]
+        return " ".join([f"{package.name}=={package.version}", *hashes])
+
+    def _url(self, row: Row) -> str:
+        """With its hash or commit. Empty for a release on the default index."""
+        package = row.package
+        if row.origin is Origin.BUILD and self._must_carry_source(row):
+            return self._carried_source(package.name, row)
+        file = row.file or package.sdist
+        if file and file.url.startswith("file:"):
+            return self.carried.file(
+                path_of(file.url), package.subdirectory if not row.file else ""
+            )
+        if row.choice and file:
+            return file.hashed_url
+        return self.with_variables(package.requirement.partition(" @ ")[2])
+
+    def _must_carry_source(self, row: Row) -> bool:
+        """A container can neither reach a path of this machine nor apply our patches."""
+        package = row.package
+        if package.kind is Kind.GIT:
+            return self.inputs.request.table.vendor or package.url.startswith("file:")
+        return package.kind is Kind.FOLDER and package.name in self.sources
+
+    def _carried_source(self, name: str, row: Row | None = None) -> str:
+        if row and name not in self.sources:
+            package = row.package
+            return self.carried.commit(name, package.url, package.commit, package.subdirectory)
+        manifest = self.inputs.manifest
+        return self.carried.source(name, manifest.record(name), manifest.subdirectory(name))
+
+    def _as_constraint(self, row: Row) -> str:
+        package = row.package
+        if row.origin is not Origin.BUILD or package.kind is Kind.INDEX:
+            return f"{package.name}=={row.version}"
+        return f"{package.name} @ {self._url(row)}"
+
+    def _is_code(self, row: Row) -> bool:
+        """A local project without a wheel goes in with the code, so an edit costs no layer."""
+        package = row.package
+        return package.kind is Kind.FOLDER and not row.file and package.name not in self.sources
+
+    def _inside_context(self, row: Row) -> str:
+        context, folder = self.inputs.request.context, row.package.folder
+        if not folder.is_relative_to(context):
+            raise InputError(
+                f"{row.package.name} is in {folder}, which is not a folder of {context}",
+                "Give --context a folder that holds both, or require it without -e and "
+                "add --build-missing.",
+            )
+        return f"./{folder.relative_to(context).as_posix()}"
+
+    def _is_served(self, row: Row) -> bool:
+        return bool(row.choice and not row.choice.wheel.file.url.startswith("file:"))
+
+    def _refuse_compiling(self) -> None:
+        """Other packages without a wheel may be pure Python, which an image can build."""
+        refused = [row for row in self.rows if row.origin is Origin.BUILD and self._compiles(row)]
+        for row in refused:
+            if (name := row.package.name) in self.sources:
+                environment = self.pins.environment
+                cause = f"no wheel of the manifest's {name} fits {environment.describe()}"
+                wanted = self.pins.supplier.wanted(row.package)
+                for wheel, reasons in self.resolver.chooser.nearest(wanted, environment, 1):
+                    cause += f"\n  nearest: {wheel.file.filename}: {reasons}"
+                raise self.resolver.missing(name, cause, environment)
+        replace(self.pins, rows=tuple(refused)).require_wheels()
+
+    def _compiles(self, row: Row) -> bool:
+        name, redirects = row.package.name, self.resolver.redirects
+        if self._is_code(row):
+            return False
+        if row.package.is_own or name in self.resolver.catalog.versions:
+            return True
+        if name in self.sources.keys() - redirects.by_url and self.inputs.manifest.is_source(name):
+            return True
+        if any(wheel.is_ours and wheel.cuda for wheel in self.inputs.catalog.wheels(name)):
+            return True
+        recipe = recipe_for(name, self.resolver.chooser.recipes)
+        return self.inputs.image.device == "gpu" and bool(recipe and recipe.uses_cuda)
+
+    def _refuse_cuda_on_tpu(self) -> None:
+        pins = [f"{row.package.name}=={row.version}" for row in self.rows]
+        cuda = [pin for pin in pins if CUDA_WHEEL.match(pin) or re.search(r"\+cu\d", pin)]
+        if cuda and self.inputs.image.device == "tpu":
+            raise InputError(
+                f"the device is tpu, but the requirements bring in {', '.join(cuda)}",
+                "Move what needs CUDA to the requirements of [image.gpu].",
+            )
+
+    def _refuse_floating(self) -> None:
+        lock, project = self.inputs.lock, self.inputs.project
+        stated = [*project.requirements, *project.constraints, *project.overrides]
+        floating = []
+        for row in self.rows:
+            name = row.package.name
+            lines = lock.of(name)
+            if not lock.is_whole:
+                lines += [line for line in stated if name_of(line) == name]
+            is_labelled = any(each and each.local for each in map(exact_version, lock.of(name)))
+            has_one_source = name in self.sources or name in self.resolver.locked
+            if row.package.kind is Kind.FOLDER or (has_one_source and not is_labelled):
+                continue
+            if not is_pinned_by(row, lines):
+                floating.append(row)
+        refuse_floating(floating, lock)
+
+    def _build_constraints(self) -> list[str]:
+        lock = self.inputs.lock
+        if lock.is_whole:
+            return list(lock.build)
+        return [str(pin) for line in lock.lines for pin in locks.pins(line.text)]
+
+    def _for_derived_images(self, rows: list[Row], code: list[Row]) -> dict[str, Any]:
+        """With files in requirements.d/, uv resolves again: within these limits and sources."""
+        project = self.pins.supplier.project
+        by_url = {row.package.name: url for row in rows if (url := self._url(row))}
+        local = [row.package.name for row in code]
+        fixed = {*by_url, *local}
+        requirements = [
+            name_of(line) + "".join(re.findall(r"^[\w.-]+(\[.*?\])", line.text))
+            if name_of(line) in fixed
+            else line.text
+            for line in project.requirements
+            if name_of(line) not in (*local, *project.excludes)
+        ]
+        requirements += [
+            self._as_constraint(r)
+            for r in rows
+            if r.package.name in self.resolver.locked and r.package.name not in fixed
+        ]
+        requirements += list(by_url)
+        constraints = [line.text for line in project.constraints if name_of(line) not in fixed]
+        constraints += [f"{name} @ {url}" for name, url in by_url.items()]
+        git = self._manifest_urls()
+        if self.inputs.image.mode != "stable":  # There, a bare name means the release.
+            constraints += [f"{name} @ {url}" for name, url in git.items() if name not in fixed]
+        if self.inputs.image.mode == "pinned":
+            constraints += [self._as_constraint(r) for r in rows if r.package.name not in fixed]
+        overrides = [line.text for line in project.overrides if name_of(line) not in fixed]
+        overrides += [
+            f"{name} @ {by_url[name]}" for name in map(name_of, project.overrides) if name in by_url
+        ]
+        torch = self.pins.target.framework("torch")
+        torch_index = self.inputs.request.settings.torch_index
+        return {
+            "requirements": list(dict.fromkeys(requirements)),
+            "constraints": list(dict.fromkeys(constraints)),
+            "overrides": overrides,
+            "excludes": sorted({*project.excludes, *local}),
+            "git": git | {name: url for name, url in by_url.items() if name in self.sources},
+            "index-flags": self._index_flags(),
+            "torch-backend": None if not torch or "torch" in by_url else torch.variant or None,
+            "torch-index": torch_index and urls.redact(torch_index),
         }
 
-    @cached_property
-    def git(self) -> GitPins:
-        by_url = {each.name for each in self.components.requirements if each.url}
-        return GitPins(self.manifest, by_url, self.request.vendor)
+    def _manifest_urls(self) -> dict[str, str]:
+        """Of the dependencies that this image lacks, and that a derived one may ask for."""
+        manifest, found = self.inputs.manifest, {}
+        for key, entry in manifest.manifest.dependencies.items():
+            name = canonical(key)
+            if name in self.sources or (self.inputs.image.mode == "pinned" and entry.floating):
+                continue
+            url = manifest.url(name)
+            is_in_reach = not entry.patches and not url.startswith("git+file:")
+            if is_in_reach and not self.inputs.request.table.vendor:
+                found[name] = url
+            elif manifest.is_python_project(name):
+                found[name] = self._carried_source(name)
+        return found
 
-    def _constraints(self, mode: str, variant: Variant) -> list[str]:
-        paths = list(self.request.constraints)
-        if mode == "stable":
-            shipped = files.data_file("constraints", f"{variant.device}.txt", self.project)
-            paths += [shipped] if shipped else []
-        elif mode == "pinned" and self.manifest.lock.is_file():
-            paths.append(self.manifest.lock)
-        return sorted({*read_constraints(paths), *map(as_constraint, self.components.constraints)})
-
-    def _consumer(self, variant: Variant, base: Base, constraints: Sequence[str]) -> Consumer:
-        facts, direct = base.facts, self.components.requirements
-        python = facts.python if facts else self.request.python or DEFAULT_PYTHON
-        markers = {"python_version": python, "python_full_version": f"{python}.0"}
-        markers |= {"platform_machine": variant.machine, "extra": ""}
-        limits = [*direct, *map(Requirement, constraints)]
-        consumer = Consumer(
-            python=python,
-            machine=variant.machine,
-            glibc=facts.glibc if facts else None,
-            cuda=variant.cuda,
-            no_cuda=not variant.cuda,
-            limits=tuple(
-                each for each in limits if not each.marker or each.marker.evaluate(markers)
-            ),
-            preferred=tuple(each.name for each in direct if each.name in FRAMEWORK_PACKAGES),
-        ).wanting(self.request.frameworks)
-        if not facts or facts.cuda not in (variant.cuda, _same_major(facts, variant)):
-            return consumer
-        usable = (
-            f for f in facts.frameworks if consumer.allowed(f).contains(f.version, prereleases=True)
-        )
-        return replace(consumer, frameworks=tuple(usable))
-
-    @cached_property
-    def _wishes(self) -> list[Wish]:
-        """The names that were given, and the requirements that the index has our wheels for."""
-        if not (chooser := self.chooser):
-            return []
-        named = parse_wishes(self.request.names, chooser.recipes)
-        taken = {project for wish in named for project in wish.projects}
-        plain = (each.name for each in self.components.requirements if not each.url)
-        names = [name for name in dict.fromkeys(plain) if name not in taken]
-        with ThreadPoolExecutor(8) as pool:
-            listed = dict(zip(names, pool.map(chooser.catalog.wheels, names), strict=True))
-        ours = [name for name in names if any(wheel.is_ours for wheel in listed[name])]
-        found = parse_wishes(ours, chooser.recipes)
-        return named + [replace(w, projects=(name,)) for w, name in zip(found, ours, strict=True)]
-
-    def _in_mode(self, wish: Wish, mode: str, consumer: Consumer) -> Wish:
-        if mode != "pinned":
-            return replace(wish, releases_first=mode == "stable")
-        source = self.manifest.source(wish.name, *wish.projects)
-        if source and not source.floating:
-            exact = wish.specifier & (f"=={source.version}" if source.sdist else "")
-            return replace(
-                wish, githash=source.commit, specifier=exact, source=self._record(source)
-            )
-        limits = [str(each) for each in consumer.limits if each.name in wish.projects]
-        if re.search(r"\+|#sha256=", " ".join([str(wish.specifier), *limits])):  # A full pin.
-            return wish
-        raise InputError(
-            f"pinned mode, but nothing pins {wish.name} to one source",
-            f"Add [sources.{wish.name}] to manifest.toml. {RUN_BUMP}",
-        )
-
-    def _record(self, source: Source) -> SourceRecord:
-        assert self.chooser
-        record = SourceRecord(
-            kind="sdist" if source.sdist else "git",
-            location=redact(str(source.sdist or source.url)),
-            commit=source.commit,
-            sha256=source.sha256,
-        )
-        cache, folder = self.chooser.catalog.cache, self.manifest.folder
-        patches = resolve_patches(source.patches, record, cache, base=folder)
-        return record.model_copy(update={"patches": patches})
-
-    def _needs_cuda(self, wish: Wish) -> bool:
-        assert self.chooser
-        wheels = [wheel for name in wish.projects for wheel in self.chooser.catalog.wheels(name)]
-        if not wheels:
-            return any(r.uses_cuda for r in self.chooser.recipes if r.name == wish.name)
-        return all(wheel.cuda for wheel in wheels)
-
-    def _index_flags(self, choices: Sequence[Choice]) -> list[str]:
-        if not choices or not self.chooser:
-            return []
-        index, chosen = self.chooser.catalog.index, [choice.wheel.file for choice in choices]
-        if index.simple_url().startswith("file:"):
-            raise InputError(
-                f"the index {index} is a folder, which is out of a container's reach",
-                "Run `wheelfactory serve`, and give its URL to --index with --network host.",
-            )
-        pairs = dict.fromkeys(
-            tuple(index.source_flags(f.project, root_for(index, f))) for f in chosen
-        )
-        return [word for pair in pairs for word in pair]
-
-
-def _name(line: str) -> str:
-    return canonicalize_name(Requirement(line).name)
-
-
-def _lines(choice: Choice, consumer: Consumer) -> list[str]:
-    pin = requirement(choice.wheel.file, Access())
-    return [pin, *choice.framework_pins(consumer), *choice.companions]
-
-
-def _same_major(facts: Probe, variant: Variant) -> str | None:
-    """The base's CUDA, if its jax serves this variant. torch's must be the very same."""
-    close = facts.cuda and variant.cuda and facts.cuda[:2] == variant.cuda[:2]
-    return facts.cuda if close and "torch" not in facts.distributions else variant.cuda
-
-
-def _supplied(frameworks: Sequence[Framework], base: Base) -> list[str]:
-    """The base image's own framework packages, which must not be installed over."""
-    names = base.facts.distributions if base.facts else ()
-    patterns = [FRAMEWORK_FAMILIES[framework.name] for framework in frameworks]
-    return sorted(name for name in names if any(re.fullmatch(each, name) for each in patterns))
+    def _index_flags(self) -> list[str]:
+        index = self.inputs.catalog.index
+        chosen = [row.choice.wheel.file for row in self.rows if row.choice and self._is_served(row)]
+        pairs = (tuple(index.source_flags(file.project, root_for(index, file))) for file in chosen)
+        return [word for pair in dict.fromkeys(pairs) for word in pair]

@@ -38,4 +38,5 @@ def _tidy(line: str, where: str) -> str:
             "To extend a search path, write NAME+=DIR or NAME^=DIR.",
         )
     shown = f'"{value}"' if re.search(r"\s#|^\s|\s$|^'", value) else value
-    return f"{comment.strip()}\n" * bool(comment) + name + operator + shown
+    above = f"{comment.strip()}\n" if comment else ""
+    return above + name + operator + shown

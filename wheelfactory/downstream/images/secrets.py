@@ -1,27 +1,31 @@
 """What a build needs of this machine and no layer may keep: logins, mirrors and certificates."""
 
-import netrc
+import json
 import os
 import re
 import shlex
 import ssl
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
-from wheelfactory import files
+from wheelfactory import files, network, urls
 from wheelfactory.environments.packages import index_variables
 from wheelfactory.indexes import Index
 
 UV_SETTINGS = ("UV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX", "UV_EXTRA_INDEX_URL")
 
 
-def build_secrets(index: Index | None, folder: Path) -> dict[str, bytes]:
+def build_secrets(index: Index | None, folder: Path, plan: Mapping[str, Any]) -> dict[str, bytes]:
     """By the ids that the Dockerfile mounts. Call it for each build, since a token expires."""
-    paths = [*folder.glob("requirements.d/*.txt"), *folder.glob("modes/*/*.json")]
-    named = "\n".join(map(files.read_text, paths))
+    added = [path for path in folder.glob("requirements.d/*") if path.is_file()]
+    named = "\n".join([json.dumps(plan), *map(files.read_text, added)])
     variables = {**os.environ, **index_variables()}
     bundle = variables.get("SSL_CERT_FILE") or ssl.get_default_verify_paths().cafile
-    logins = {**_stored_logins(named), **_index_logins(index)}
+    logins = _logins_for(named)
+    if plan.get("ours") or added:
+        logins |= _index_logins(index)
     entries = (
         f"machine {host} login {_quoted(user)} password {_quoted(password)}\n"
         for host, (user, password) in logins.items()
@@ -53,14 +57,13 @@ def _index_logins(index: Index | None) -> dict[str, tuple[str, str]]:
     return {str(host): (login.username, login.password) for host in hosts if login}
 
 
-def _stored_logins(named: str) -> dict[str, tuple[str, str]]:
-    """Only for hosts that the requirements name: any dependency's setup.py can read the mount."""
-    try:
-        stored = netrc.netrc(Path(os.environ.get("NETRC") or "~/.netrc").expanduser()).hosts
-    except (OSError, netrc.NetrcParseError, UnicodeDecodeError):
-        return {}
-    hosts = re.findall(r"https?://(?:[^/\s]*@)?([\w.-]+)", named)
-    return {host: (stored[host][0], stored[host][2] or "") for host in hosts if host in stored}
+def _logins_for(named: str) -> dict[str, tuple[str, str]]:
+    """Only for hosts that the image names: any dependency's setup.py can read the mount."""
+    found = {}
+    for url in re.findall(r"https?://[^\s\"]+", urls.redact(named)):
+        if login := urls.login_for(url) or network.netrc_login(url):
+            found[str(urlsplit(url).hostname)] = (login.username, login.password)
+    return found
 
 
 def _quoted(word: str) -> str:

@@ -50,9 +50,9 @@ def checks(distribution: metadata.Distribution, gpu: bool) -> Iterator[tuple[str
     """Each check's title, and Python's arguments for it."""
     made = json.loads(distribution.read_text("wheelfactory.json") or "{}")
     expect = made.get("expect", {})
-    modules = expect.get("imports") or main_module(distribution) + extensions(distribution) * bool(
-        made
-    )
+    modules = expect.get("imports")
+    if not modules:
+        modules = main_module(distribution) + (extensions(distribution) if made else [])
     first = [each["name"] for each in made.get("target", {}).get("frameworks", ())]
     if modules:
         yield f"import {', '.join(modules)}", [IMPORT, *first, *expect.get("preload", ()), *modules]

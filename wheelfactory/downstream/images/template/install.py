@@ -1,6 +1,7 @@
 # Written by `wheelfactory image`. Remove this line, and your edits are kept.
-"""Resolve requirements.d/ with uv, and make this environment hold exactly the result.
+"""Make this environment hold exactly the files of a plan, each checked against its hash.
 
+Where requirements.d/ adds to the plan, as in a derived image, uv resolves the two together.
 setup.sh runs this. It needs Python 3.8 and no package.
 """
 
@@ -17,8 +18,13 @@ import sys
 import sysconfig
 import tempfile
 from pathlib import Path
+from typing import Any
 
 HERE = Path(__file__).resolve().parent
+PYTHON = f"3.{sys.version_info.minor}" + (
+    "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+)
+HASH = re.compile(r"--hash[= ]\S+")
 NAME = r"[A-Za-z0-9][\w.-]*"
 NAMED_GIT = re.compile(rf"(?:-e\s+)?({NAME})\s*(\[.*?\])?\s*@\s*(git\+[^\s;]+)\s*(;.*)?$")
 EGG_GIT = re.compile(rf"(?:-e\s+)?(git\+\S*[#&]egg=({NAME})(\[.*?\])?[^\s;]*)\s*(;.*)?$")
@@ -36,6 +42,7 @@ def name_of(line: str) -> str:
 
 
 def read_lines(path: Path) -> list[str]:
+    """As pip does: a derived image's file is as its user saved it, perhaps from PowerShell."""
     data = path.read_bytes()
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = "\n".join(data.decode("utf-16" if wide else "utf-8-sig", "replace").splitlines())
@@ -52,17 +59,21 @@ def exact(line: str) -> tuple[str, str] | None:
     return None
 
 
-class Resolution:
-    def __init__(self, uv: str, plan: Path, index: str | None, work: Path) -> None:
-        self.plan = json.loads(plan.read_text())
-        if "unavailable" in self.plan:
-            sys.exit(f"error: {self.plan['unavailable']}")
-        self.uv, self.work = uv, work
+def write(path: Path, lines: list[str]) -> str:
+    path.write_text("\n".join([*lines, ""]))
+    return str(path)
+
+
+class Additions:
+    """The plan's sources and limits hold, and its versions stay where they still fit."""
+
+    def __init__(self, uv: str, plan: dict[str, Any], index: str | None, work: Path) -> None:
+        self.uv, self.plan, self.work = uv, plan, work
         self.flags = ["--python", sys.executable, "--index-strategy", "unsafe-first-match"]
         self.flags += ["--extra-index-url", index] if index else self.plan["index-flags"]
         self.git: dict[str, str] = self.plan["git"]
-        self.wanted: list[str] = list(self.plan["wheels"])
-        self.overrides: list[str] = []
+        self.wanted: list[str] = list(plan.get("requirements", plan["wheels"]))
+        self.overrides: list[str] = list(plan.get("overrides", ()))
         self.gathered: list[str] = []
         self.inputs = self.gather()
 
@@ -88,10 +99,6 @@ class Resolution:
             print(f"{origin} asks for {name} from another URL or ref; the manifest's {pin} wins")
         return f"{name}{extras} @ {pin} {marker}".strip()
 
-    def write(self, name: str, lines: list[str]) -> str:
-        (self.work / name).write_text("\n".join([*lines, ""]))
-        return name
-
     def compile(self) -> list[str]:
         """The lock. A git URL that a package itself asks for yields to the manifest too."""
         argv = [self.uv, "pip", "compile", "--no-header", "--no-annotate", *self.flags]
@@ -103,7 +110,10 @@ class Resolution:
         }
         for flag, lines in inputs.items():
             if lines:
-                argv += filter(None, [flag, self.write(f"{flag[2:] or 'wheels'}.txt", lines)])
+                argv += filter(None, [flag, write(self.work / f"{flag[2:] or 'plan'}.txt", lines)])
+        # uv keeps the versions that it finds in its output file.
+        kept = [] if os.environ.get("RESOLVED_ON") else self.plan.get("resolved", [])
+        argv += ["--output-file", write(self.work / "kept.txt", [e for e in kept if "==" in e])]
         argv += [str(path.relative_to(self.work)) for path in self.inputs]
         done = subprocess.run(argv, cwd=self.work, capture_output=True, text=True)
         if self.override(self.strays(done.stdout, done.stderr if done.returncode else "")):
@@ -127,7 +137,7 @@ class Resolution:
         names -= set(map(name_of, self.overrides))
         for name in sorted(names):
             print(f"a dependency asks for {name} by URL; the manifest's {self.git[name]} wins")
-            ours = [line.partition("@")[0] for line in self.gathered if name_of(line) == name]
+            ours = [e.partition("@")[0] for e in self.wanted + self.gathered if name_of(e) == name]
             extras = ",".join(re.findall(r"\[(.*?)\]", " ".join(ours)))
             self.overrides.append(f"{name}[{extras}] @ {self.git[name]}".replace("[]", ""))
         return bool(names)
@@ -158,7 +168,7 @@ class Resolution:
                 f"error: DEVICE=tpu, but the requirements bring in {', '.join(cuda)}\n"
                 "Move what needs CUDA to a requirements file of the GPU image."
             )
-        chosen = {name_of(line) for line in self.plan["wheels"] + self.gathered if exact(line)}
+        chosen = {name_of(line) for line in self.wanted + self.gathered if exact(line)}
         if unchosen := [line for line in filter(LABEL.search, lock) if name_of(line) not in chosen]:
             sys.exit(
                 f"error: {', '.join(unchosen)} has merely the highest label, and may not fit\n"
@@ -176,37 +186,78 @@ class Resolution:
                 "or give these lines to `wheelfactory image -c`."
             )
 
-    def install(self) -> None:
+    def resolve(self) -> list[str]:
         if self.plan["torch-backend"]:
             self.use_torch_backend(self.plan["torch-backend"])
         lock = self.for_device(self.compile())
         self.refuse_unwanted(lock)
+        return lock
+
+    def with_hashes(self, lock: list[str]) -> list[str]:
+        """uv's answer lacks those of the plan and of the added files."""
+        stated = list(self.gathered)
+        if self.plan.get("python") == PYTHON:  # Another Python takes other files.
+            stated = self.plan["wheels"] + stated
+        hashes = {exact(line): HASH.findall(line) for line in stated if HASH.search(line)}
         options = list(filter(SOURCE_OPTION.match, self.gathered))
-        argv = [self.uv, "pip", "sync", "--allow-empty-requirements", "--compile-bytecode"]
-        if self.plan["mode"] == "pinned":
-            plain = [line for line in self.plan["constraints"] if " @ " not in line]
-            argv += ["--build-constraints", self.write("build.txt", plain)]
-        argv += [*self.flags, self.write("lock.txt", options + lock)]
-        if subprocess.run(argv, cwd=self.work).returncode:
-            sys.exit("error: cannot install what was resolved")
-        self.share_base()
-        self.record(lock)
+        return options + [" ".join([e, *hashes.get(exact(e) or ("", ""), [])]) for e in lock]
 
-    def share_base(self) -> None:
-        """Let the base's framework be imported. What was installed here comes first."""
-        link = Path(sysconfig.get_paths()["purelib"], "zz-base-image.pth")
-        link.unlink(missing_ok=True)
-        if sites := self.plan["base-sites"]:
-            link.write_text(f"import site; list(map(site.addsitedir, {sites!r}))\n")
 
-    def record(self, lock: list[str]) -> None:
-        head = [f"# {key}: {self.plan[key]}" for key in ("mode", "device", "cuda", "base-image")]
-        for origin in sorted(HERE.glob(f"modes/{self.plan['mode']}/vendor/*.origin")):
-            head += [f"# {line}" for line in origin.read_text().splitlines()]
-        lines = [f"# {line}" if is_local(line) else line for line in lock]
-        (HERE / "resolved.txt").write_text("\n".join([*head, *lines, ""]))
-        direct = {name_of(line) for line in self.gathered + self.wanted} - {""}
-        Path(sys.prefix, "requested.txt").write_text("\n".join(sorted(direct)))
+def from_other_index(plan: dict[str, Any]) -> None:
+    """For INDEX_URL: our wheels by version and hash, in place of their URLs."""
+    versions = {name_of(line): line for line in plan.get("resolved", ())}
+    for name in plan.get("ours", ()):
+        [line] = [each for each in plan["wheels"] if name_of(each) == name]
+        hashed = f"{versions[name]} --hash=sha256:{line.rpartition('#sha256=')[2]}"
+        plan["wheels"] = [hashed if each == line else each for each in plan["wheels"]]
+        plan["constraints"] = [each for each in plan["constraints"] if each != line]
+        plan["requirements"].append(versions[name])
+
+
+def must_resolve(plan: dict[str, Any]) -> bool:
+    added = [path for path in HERE.glob("requirements.d/*") if path.suffix in (".txt", ".in")]
+    if plan["mode"] == "pinned" and plan.get("python", PYTHON) != PYTHON:
+        sys.exit(f"error: this is Python {PYTHON}, and the pins are for {plan['python']}")
+    wants_newer = os.environ.get("RESOLVED_ON") and plan["mode"] != "pinned"
+    return bool(added or wants_newer or plan.get("python") != PYTHON)
+
+
+def sync(uv: str, plan: dict[str, Any], lines: list[str], flags: list[str], work: Path) -> None:
+    argv = [uv, "pip", "sync", "--allow-empty-requirements", "--compile-bytecode", *flags]
+    tools = write(Path(sys.prefix, "build-constraints.txt"), plan.get("build-constraints", []))
+    if plan.get("build-constraints"):
+        argv += ["--build-constraints", tools]
+    # To uv, a fork's 1.0+label that another mode left here would do for the public ==1.0.
+    record = Path(sys.prefix, "installed.txt")
+    stale = set(read_lines(record)) - set(lines) if record.exists() else set()
+    argv += [f"--reinstall-package={name}" for name in filter(None, map(name_of, sorted(stale)))]
+    env = {**os.environ, "PYC_INVALIDATION_MODE": "CHECKED_HASH"}  # Bytecode then holds no time.
+    if plan["mode"] == "pinned":
+        env["UV_NO_INSTALLER_METADATA"] = "1"  # So does that.
+    if subprocess.run([*argv, write(work / "lock.txt", lines)], cwd=work, env=env).returncode:
+        sys.exit("error: cannot install what was resolved")
+    write(record, lines)
+
+
+def share_base(plan: dict[str, Any]) -> None:
+    """Let the base's framework be imported. What was installed here comes first."""
+    link = Path(sysconfig.get_paths()["purelib"], "zz-base-image.pth")
+    link.unlink(missing_ok=True)
+    if sites := plan["base-sites"]:
+        link.write_text(f"import site; list(map(site.addsitedir, {sites!r}))\n")
+
+
+def record(plan: dict[str, Any], resolved: list[str], requested: list[str]) -> None:
+    notes = [f"{key}: {plan[key]}" for key in ("mode", "device", "cuda", "base-image")]
+    notes += plan.get("origins", [])
+    if (HERE / "system.txt").exists():
+        notes += [f"system: {line}" for line in read_lines(HERE / "system.txt")]
+    # A wheel that came by its URL is recorded by its version, as the plan has it.
+    versions = dict(zip(map(exact, plan["wheels"]), plan.get("resolved", ())))  # noqa: B905
+    lines = [versions.get(exact(line) or ("", ""), line) for line in resolved]
+    lines = [f"# {line}" if is_local(line) else line for line in lines]
+    write(HERE / "resolved.txt", [*(f"# {note}" for note in notes), *lines])
+    write(Path(sys.prefix, "requested.txt"), sorted(set(map(name_of, requested)) - {""}))
 
 
 def is_local(line: str) -> bool:
@@ -221,8 +272,23 @@ def main() -> None:
     args = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     os.environ["IMAGE_DIR"] = HERE.as_uri().partition("://")[2]
-    with tempfile.TemporaryDirectory() as work:
-        Resolution(args.uv, args.plan, args.extra_index_url, Path(work)).install()
+    plan = json.loads(args.plan.read_text())
+    if "unavailable" in plan:
+        sys.exit(f"error: {plan['unavailable']}")
+    flags = ["--python", sys.executable]
+    if args.extra_index_url:
+        from_other_index(plan)
+        flags += ["--index-strategy=unsafe-first-match", "--extra-index-url", args.extra_index_url]
+    with tempfile.TemporaryDirectory() as folder:
+        if must_resolve(plan):
+            additions = Additions(args.uv, plan, args.extra_index_url, Path(folder))
+            resolved = additions.resolve()
+            sync(args.uv, plan, additions.with_hashes(resolved), additions.flags, Path(folder))
+            record(plan, resolved, additions.wanted + additions.gathered)
+        else:
+            sync(args.uv, plan, plan["wheels"], flags, Path(folder))
+            record(plan, plan["resolved"], plan["requirements"])
+    share_base(plan)
 
 
 if __name__ == "__main__":

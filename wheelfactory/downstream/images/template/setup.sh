@@ -3,19 +3,21 @@
 #
 #   bash setup.sh [MODE=pinned|stable|nightly] [DEVICE=gpu|tpu|cpu] [CUDA=13.0] [VENV=DIR]
 #
-# Makes VENV hold exactly what requirements.d/ needs. It works in an image and on a bare machine.
+# Makes VENV hold exactly what the plan in modes/ lists, and what requirements.d/ adds to that.
+# It works in an image and on a bare machine.
 set -euo pipefail
 
 fail() { echo "error: $*" >&2; exit 2; }
 have() { command -v "$1" >/dev/null; }
 
 export IMAGE_DIR
-IMAGE_DIR=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-defaults=(@MODE@ @DEVICE@ @CUDA@)
+IMAGE_DIR=$(cd "$(dirname "${BASH_SOURCE[0]:-.}")" && pwd)
+defaults=(@MODE@ @DEVICE@ @CUDA@ @VARIANT@)
 [[ ! -f $IMAGE_DIR/defaults ]] || read -ra defaults <"$IMAGE_DIR/defaults"
 MODE=${MODE:-${defaults[0]}}
 DEVICE=${DEVICE:-${defaults[1]}}
 CUDA=${CUDA:-${defaults[2]:-}}
+VARIANT=${VARIANT:-${defaults[3]:-}}
 VENV=${VENV:-$IMAGE_DIR/venv}
 INDEX_URL=${INDEX_URL:-}
 UV_VERSION=@UV_VERSION@
@@ -23,8 +25,8 @@ STEP=dependencies
 
 while (($#)) && [[ $1 != -- ]]; do
   name=${1%%=*}
-  [[ $1 == *=* && ${name^^} =~ ^(MODE|DEVICE|CUDA|VENV|INDEX_URL|STEP)$ ]] ||
-    fail "cannot use '$name'. Give MODE=, DEVICE=, CUDA=, VENV= or INDEX_URL=."
+  [[ $1 == *=* && ${name^^} =~ ^(MODE|DEVICE|CUDA|VARIANT|VENV|INDEX_URL|STEP)$ ]] ||
+    fail "cannot use '$name'. Give MODE=, DEVICE=, CUDA=, VARIANT=, VENV= or INDEX_URL=."
   printf -v "${name^^}" %s "${1#*=}"
   shift
 done
@@ -48,21 +50,63 @@ have_pip() { python3 -c 'import pip' 2>/dev/null; }
 have_python() { have_pip || python3 -c 'import ensurepip' 2>/dev/null; }
 
 install_system_packages() {
-  [[ $MODE != pinned ]] || fail "pinned mode installs no system package. Use a base that has $*."
   if have apt-get; then
     apt-get update
-    DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends ca-certificates "$@"
+    DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends "$@"
     rm -rf /var/lib/apt/lists/*
   elif have dnf; then
-    dnf install -y "${@/python3-venv/python3-pip}" && dnf clean all
+    set -- "${@/python3-venv/python3-pip}"
+    dnf install -y "${@/=/-}"
+    dnf clean all
   else
-    fail "install $* first."
+    fail "install $* first: there is neither apt-get nor dnf."
   fi
+}
+
+list_system_packages() {
+  if have dpkg-query; then
+    dpkg-query --show --showformat '${Package}=${Version}\n'
+  elif have rpm; then
+    rpm --query --all --queryformat '%{NAME}=%{VERSION}-%{RELEASE}\n' | grep -v ^gpg-pubkey
+  fi | sort
+}
+
+# Prints NAME=VERSION for all that it adds or changes. Pinned mode must have named each of them so.
+add_system_packages() {
+  local before added unpinned
+  (($#)) || return 0
+  before=$(list_system_packages)
+  install_system_packages "$@" >&2
+  added=$(comm -13 <(echo "$before") <(list_system_packages))
+  unpinned=$(comm -23 <(echo "$added" | sed '/^$/d') <(printf '%s\n' "$@" | sort))
+  [[ $MODE != pinned || ! $unpinned ]] ||
+    fail "pinned mode, but nothing pins ${unpinned//$'\n'/, }. Run wheelfactory bump."
+  echo "$added"
+}
+
+# What this script itself needs.
+need_system_packages() {
+  [[ $MODE != pinned ]] || fail "pinned mode needs $* in the base, or in system-packages."
+  install_system_packages ca-certificates "$@"
+}
+
+add_user() {
+  local name=$1 id=${2:-}
+  id "$name" &>/dev/null || useradd --create-home ${id:+--non-unique --uid "$id"} "$name"
+  [[ ! $id || $(id -u "$name") == "$id" ]] || fail "the base has a user $name with another id."
+  install -d -o "$name" /app
+}
+
+install_projects() {
+  local tools=$VENV/build-constraints.txt
+  install_tools
+  [[ -s $tools ]] && set -- --build-constraints "$tools" "$@"
+  "$UV" pip install --no-config --python "$VENV" --no-deps "$@"
 }
 
 install_tools() {
   local pip=(python3 -m pip) scratch
-  have_python || install_system_packages python3 python3-venv
+  have_python || need_system_packages python3 python3-venv
   for UV in uv "$UV"; do
     [[ "$("$UV" --version 2>/dev/null) " == "uv $UV_VERSION "* ]] && return
   done
@@ -77,20 +121,22 @@ install_tools() {
 }
 
 install_dependencies() {
-  local plan=$IMAGE_DIR/modes/$MODE/$DEVICE${CUDA:+-cu${CUDA//[!0-9]/}}-$HOSTTYPE.json
+  local plan=$IMAGE_DIR/modes/$MODE/$DEVICE${CUDA:+-cu${CUDA//[!0-9]/}}-$HOSTTYPE
+  plan+=${VARIANT:+-$VARIANT}.json
   echo "MODE=$MODE DEVICE=$DEVICE CUDA=${CUDA:-none} VENV=$VENV"
   [[ -f $plan ]] || fail "there is no $plan. Run wheelfactory image for that mode and CUDA."
   install_tools
-  have git || ! grep -qrs 'git+' "$IMAGE_DIR/requirements.d" "$plan" || install_system_packages git
+  have git || ! grep -qrs 'git+' "$IMAGE_DIR/requirements.d" "$plan" || need_system_packages git
   [[ -x $VENV/bin/python ]] || "$UV" venv --quiet --no-project --python python3 "$VENV"
-  # The plan holds the full pin of each of our wheels, and the index that has them.
   "$VENV/bin/python" "$IMAGE_DIR/install.py" "$UV" "$plan" ${INDEX_URL:+--extra-index-url "$INDEX_URL"}
   "$VENV/bin/python" "$IMAGE_DIR/check.py"
 }
 
-case $STEP in
-  tools) install_tools ;;
-  dependencies) install_dependencies ;;
-  code) install_tools && "$UV" pip install --python "$VENV" --no-deps "${@:2}" ;;
-  *) fail "STEP=$STEP. Choose tools, dependencies or code." ;;
+case STEP=$STEP in
+  STEP=system) add_system_packages "${@:2}" ;;
+  STEP=tools) install_tools ;;
+  STEP=dependencies) install_dependencies ;;
+  STEP=user) add_user "${@:2}" ;;
+  STEP=code) install_projects "${@:2}" ;;
+  *) fail "STEP=$STEP. Choose system, tools, dependencies, user or code." ;;
 esac

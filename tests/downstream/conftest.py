@@ -1,0 +1,1 @@
+from tests.downstream.image_site import site  # noqa: F401

@@ -1,0 +1,162 @@
+"""From an image of the matrix to its plan. Each mode and device is resolved by itself."""
+
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+from wheelfactory import __version__, files
+from wheelfactory.downstream.catalog import Catalog
+from wheelfactory.downstream.choose import NothingFitsError, target_keywords
+from wheelfactory.downstream.images.bases import Base, Bases
+from wheelfactory.downstream.images.inputs import read_inputs, shipped_bounds
+from wheelfactory.downstream.images.lock import ImageLock, find_lock
+from wheelfactory.downstream.images.manifest_pins import ManifestPins
+from wheelfactory.downstream.images.plans import Plan, PlanWriter
+from wheelfactory.downstream.images.request import Image, Request
+from wheelfactory.downstream.images.resolver import Inputs, Resolver
+from wheelfactory.downstream.supply import Origin, ProjectPins
+from wheelfactory.downstream.wanted import recipe_for
+from wheelfactory.environments.frameworks import Impossible
+from wheelfactory.indexes import open_index
+from wheelfactory.project.questions import name_of
+from wheelfactory.spec import locks
+from wheelfactory.spec.manifest import Manifest
+from wheelfactory.spec.recipe import all_recipes
+
+
+class Builder(Protocol):
+    """Builds into the wheelhouse, for --build-missing."""
+
+    def package(self, keywords: Mapping[str, Any]) -> None: ...
+
+    def project(self, pins: ProjectPins) -> None: ...
+
+
+@dataclass
+class Planner:
+    request: Request
+    manifest: Manifest
+    bases: Bases
+    _pins: dict[str, ManifestPins] = field(default_factory=dict)  # By mode.
+
+    def __post_init__(self) -> None:
+        settings = self.request.settings
+        self.recipes = all_recipes(settings.project)
+        self.catalog = Catalog(open_index(self.request.table.index, settings), settings.cache)
+
+    def inputs(self, image: Image, base: Base) -> Inputs:
+        """Nothing is looked up yet. Raises Impossible if the image is excluded or cannot be."""
+        request, target = self.request, base.target_for(image)
+        project = read_inputs(request, image)
+        names = [*map(name_of, project.requirements), *image.contents.packages]
+        names += [each.name for name in names if (each := recipe_for(name, self.recipes))]
+        if request.excludes(replace(image, python=target.python, cuda=target.cuda), names):
+            raise Impossible("the image is excluded", "See [[exclude]] in wheelfactory.toml.")
+        cache = request.settings.cache
+        pins = self._pins.setdefault(
+            image.mode, ManifestPins(self.manifest, image.mode, self.recipes, cache)
+        )
+        return Inputs(request, image, base, target, project, pins, ImageLock(), self.catalog, {})
+
+    def plan(
+        self, inputs: Inputs, previous: Mapping[str, Any], builder: Builder | None = None
+    ) -> tuple[Plan, list[str]]:
+        """Also the notices. `previous` is the last plan, whose versions stay if nothing changed."""
+        if inputs.image.mode == "pinned":
+            inputs = replace(inputs, lock=find_lock(self.manifest, inputs.image, inputs.target))
+        fingerprint = self.fingerprint(inputs)
+        if previous.get("inputs") == fingerprint:
+            inputs = replace(inputs, prefer=locks.versions("\n".join(previous.get("resolved", ()))))
+        if builder:
+            resolver, pins = self._resolve_and_build(inputs, builder)
+        else:
+            resolver, pins = self.resolve(inputs)
+        plan = PlanWriter(resolver, pins).plan()
+        plan.document.update(selection=self.selection(inputs.image), inputs=fingerprint)
+        for row in pins.of(Origin.PUBLIC):
+            if inputs.manifest.is_source(row.package.name):
+                resolver.notices.append(
+                    f"{row.package.name} is the public release: our index has no wheel of the "
+                    "manifest's source. Publish one, or use --mode pinned"
+                )
+        return plan, resolver.notices
+
+    def resolve(
+        self, inputs: Inputs, may_lack_wheels: bool = False
+    ) -> tuple[Resolver, ProjectPins]:
+        """A CUDA version that nobody stated gives way to that of the project's own torch."""
+        try:
+            resolver = Resolver(inputs)
+            return resolver, resolver.resolve(may_lack_wheels)
+        except Impossible:
+            if inputs.image.cuda or not inputs.target.cuda:
+                raise
+        resolver = Resolver(replace(inputs, target=inputs.target.model_copy(update={"cuda": None})))
+        pins = resolver.resolve(may_lack_wheels)
+        if not pins.target.cuda:
+            raise Impossible(
+                "the project's torch has no CUDA", "Use --device cpu, or another torch."
+            )
+        return resolver, pins
+
+    def selection(self, image: Image) -> str:
+        """Tells apart runs that were given different files or flags."""
+        contents, context = image.contents, self.request.context
+        paths = [
+            os.path.relpath(p, context) for p in (*contents.requirements, *contents.constraints)
+        ]
+        stated = contents.model_dump(mode="json", exclude={"requirements", "constraints"})
+        frameworks = [each.name + each.version for each in image.frameworks]
+        return files.digest([paths, stated, frameworks, image.python, self.request.table.vendor])[
+            :16
+        ]
+
+    def fingerprint(self, inputs: Inputs) -> str:
+        """Changes with all that the user can change. For nightly mode, also each day."""
+        project, image = inputs.project, inputs.image
+        lines = [*project.requirements, *project.constraints, *project.overrides, *project.options]
+        lines += shipped_bounds(self.request, image)
+        paths = [*image.contents.requirements, self.manifest.path]
+        facts = [
+            __version__,
+            self.selection(image),
+            [(line.text, line.hashes) for line in lines],
+            [files.sha256(path) for path in paths if path.is_file()],
+            inputs.target.model_dump(mode="json"),
+            inputs.base.reference,
+            self.catalog.index.simple_url().replace(self.request.context.as_uri(), ""),
+        ]
+        if image.mode == "pinned":
+            facts.append(locks.read_locks(self.manifest.folder))
+        if image.mode == "nightly":
+            facts.append(time.strftime("%Y-%m-%d", time.gmtime()))
+        return files.digest(facts)[:16]
+
+    def _resolve_and_build(self, inputs: Inputs, builder: Builder) -> tuple[Resolver, ProjectPins]:
+        """Each missing package gets one build. A new wheel may require another package in turn."""
+        wheelhouse = self.request.settings.out
+        attempted: set[str] = set()
+        while True:
+            try:
+                resolver, pins = self.resolve(inputs)
+            except NothingFitsError as error:
+                if not error.build or not error.wanted or error.wanted.name in attempted:
+                    raise
+                attempted.add(error.wanted.name)
+                builder.package(error.build)
+                self.catalog.add_wheelhouse(wheelhouse, error.wanted.projects)
+                continue
+            missing = {row.package.name for row in pins.of(Origin.BUILD)} - attempted
+            if not missing:
+                return resolver, pins
+            # Only a build through the manifest has its patches.
+            listed = sorted(missing & resolver.redirects.sources.keys())
+            for name in listed:
+                keywords = inputs.manifest.build_keywords(name)
+                builder.package(keywords | target_keywords(pins.environment))
+            if not listed:
+                builder.project(pins)
+            attempted.update(listed or missing)
+            self.catalog.add_wheelhouse(wheelhouse, listed or missing)

@@ -14,7 +14,7 @@ from wheelfactory.pinning.bump import bump
 from wheelfactory.pinning.capture import capture
 from wheelfactory.planning.modes import resolve_entry
 from wheelfactory.sources.tree import source_tree
-from wheelfactory.spec.locks import NotLocked, lock_for, read_locks
+from wheelfactory.spec.locks import HEADER, NotLocked, lock_for, read_locks
 from wheelfactory.spec.manifest import load_manifest
 from wheelfactory.spec.provenance import BuilderRecord
 from wheelfactory.spec.settings import Settings
@@ -215,6 +215,19 @@ def test_torch_moves_alone_and_a_relock_moves_nothing(path, repo, move, packages
     ]
     assert move("Wheel", relock=True) == "wheel: 1.0 -> 2.0"
     assert load_manifest(path).source("toy").commit == pinned
+
+
+def test_a_single_lock_with_no_framework_serves_every_version_until_the_next_lock(
+    path, move, packages, on_torch
+):
+    """The first release wrote such a file for a matrix, with a marker on some lines."""
+    packages("wheel", "2.0")
+    old = HEADER + "colorama==0.4.6 ; os_name == 'nt'\nwheel==1.0\n"
+    write_files(path.parent, {"constraints/pinned.txt": old})
+    target = Target(python="3.12", frameworks=(Framework(name="torch", version="2.10"),))
+    assert lock_for(load_manifest(path), target).read_text() == old
+    move("toy", relock=True, torch="2.10,2.11")
+    assert {"wheel==1.0", "torch==2.10.0"} <= set(lock_of(path, "pinned-torch2.10.txt"))
 
 
 def test_jax_moves_with_its_jaxlib(path, move, packages):

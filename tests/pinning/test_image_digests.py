@@ -70,10 +70,14 @@ def push(host, content):
 
 
 @pytest.mark.slow
-def test_an_images_pin_stays_when_its_tag_moves_until_the_next_bump(registry, cli, tmp_path, cache):
+def test_an_images_pin_stays_when_its_tag_moves_until_the_next_bump(
+    registry, cli, tmp_path, cache, packages
+):
     tag, path = f"{registry}/base:nightly", tmp_path / "manifest.toml"
     first = push(registry, b'{"night": 1}')
+    path.write_text('requirements = ["wheel"]\n')
     cli("bump", "--image", tag)
+    assert "wheel==1.0" in load_manifest(path).lock.read_text()
     second = push(registry, b'{"night": 2}')
     assert load_manifest(path).image(tag) == f"{registry}/base@{first}"
     assert f"{first[:19]} -> {second[:19]}" in cli("bump").stdout

@@ -49,5 +49,5 @@ def packages(tmp_path, monkeypatch):
         write_page(root / name)
 
     for name in BASE:
-        offer(name, "1.0")
+        offer(name, "80.0" if name == "setuptools" else "1.0")
     return offer

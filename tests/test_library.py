@@ -78,3 +78,8 @@ def test_bash_completes_commands_and_flags(cli, tmp_path):
 
     assert offered("pub") == ["publish"]
     assert offered("build", "--gith") == ["--githash"]
+
+
+def test_a_word_that_cannot_be_parsed_is_quoted_without_its_password(cli):
+    said = cli("plan", "--bogus=https://me:hunter2@127.0.0.1/simple", code=2).stderr
+    assert "--bogus" in said and "hunter2" not in said

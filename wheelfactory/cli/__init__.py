@@ -14,11 +14,12 @@ import signal
 import sys
 from collections.abc import Sequence
 from types import ModuleType
+from typing import NoReturn
 
 from wheelfactory import __version__
 from wheelfactory.cli.log import add_verbosity_flags, show_log
-from wheelfactory.errors import InputError, WheelfactoryError
-from wheelfactory.urls import redact
+from wheelfactory.errors import LONGEST_LINE, InputError, WheelfactoryError, shorten
+from wheelfactory.urls import for_display
 
 COMMANDS = {
     "From a commit to pip install": {
@@ -58,6 +59,12 @@ COMMANDS = {
 SUMMARIES = {name: text for group in COMMANDS.values() for name, text in group.items()}
 
 
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """argparse quotes what it cannot parse, which may hold a login."""
+        super().error(shorten(for_display(message), LONGEST_LINE))
+
+
 def overview() -> str:
     lines = ["usage: wheelfactory COMMAND [options]   (COMMAND --help lists the options)"]
     for title, group in COMMANDS.items():
@@ -82,9 +89,7 @@ def dispatch(words: Sequence[str]) -> int:
         nearest = difflib.get_close_matches(name, SUMMARIES, n=1)
         fix = f"Did you mean {nearest[0]!r}?" if nearest else "See wheelfactory --help."
         raise InputError(f"there is no command {name!r}", fix)
-    parser = argparse.ArgumentParser(
-        f"wheelfactory {name}", description=SUMMARIES[name], allow_abbrev=False
-    )
+    parser = Parser(f"wheelfactory {name}", description=SUMMARIES[name], allow_abbrev=False)
     command = configure_command(name, parser)
     args = parser.parse_intermixed_args(words[1:])
     show_log(args)
@@ -112,5 +117,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (WheelfactoryError, OSError) as error:
         if os.environ.get("WHEELFACTORY_TRACEBACK"):
             raise
-        print(redact(f"error: {error}"), file=sys.stderr)
+        text = shorten(str(error), LONGEST_LINE) if isinstance(error, OSError) else str(error)
+        print(for_display(f"error: {text}"), file=sys.stderr)
         return getattr(error, "exit_code", 1)

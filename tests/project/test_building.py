@@ -9,7 +9,7 @@ import pytest
 
 from tests.conftest import DOWNLOADS
 from tests.support.downstream import PYTHON, installed, make_venv, public_only, sh, web_server
-from tests.support.git import head, make_repo, write_files
+from tests.support.git import git, head, make_repo, write_files
 from tests.support.packages import source_files, toy_index
 from wheelfactory import api
 from wheelfactory.downstream.choose import NothingFitsError
@@ -30,6 +30,11 @@ CHECK = "import plain, fork, base, ext; print(ext.BUILT_WITH['base'], fork.WHOSE
 
 def statuses(results):
     return {each.title.split()[0].partition("==")[0]: each.status for each in results}
+
+
+def uv_sync(tables, folder):
+    write_files(folder, {"pyproject.toml": tables})
+    sh("uv", "sync", "--no-build", "--python", sys.executable, cwd=folder)
 
 
 @pytest.fixture(scope="module")
@@ -57,8 +62,10 @@ def world(tmp_path_factory):
         public.sdist("base")
         public.sdist("base", "2.0")
         public.sdist("ext", built_with=["base"], needs=["base"])
-        repo = make_repo(root / "fork", source_files("fork", code="WHOSE = 'ours'"))
-        text = PYPROJECT.format(python=PYTHON, repo=repo.as_uri())
+        repo = make_repo(root / "public/fork", source_files("fork", code="WHOSE = 'ours'"))
+        git(repo, "update-server-info")
+        repo_url = public.url.replace("simple/", "fork/.git")
+        text = PYPROJECT.format(python=PYTHON, repo=repo_url)
         write_files(root, {"app/pyproject.toml": text})
         sh("uv", "lock", cwd=root / "app")
 
@@ -106,9 +113,7 @@ def test_stock_installers_take_the_pins_and_compile_nothing(world, tmp_path, kin
     venv = make_venv(tmp_path / ".venv")
     asked = len(world.public.asked)
     if kind == "uv":
-        head = f'[project]\nname = "app"\nversion = "1"\nrequires-python = "=={PYTHON}.*"\n'
-        write_files(tmp_path, {"pyproject.toml": text.replace("[project]\n", head)})
-        sh("uv", "sync", "--no-build", cwd=tmp_path)
+        uv_sync(text, tmp_path)
     elif kind == "pylock":
         write_files(tmp_path, {"pylock.toml": text})
         sh("uv", "pip", "sync", "--no-build", "--require-hashes", "pylock.toml", cwd=tmp_path)
@@ -168,3 +173,42 @@ def test_code_runs_only_in_the_sandbox_and_a_failure_skips_only_dependants(world
         "shy": "built",
     }
     assert not ran.exists()
+
+
+def test_a_name_gets_our_fork_and_not_the_public_package(world, tmp_path):
+    world.public.wheel("user", requires=["fork"])
+    for text in ("fork", "user"):
+        write_files(tmp_path, {"r.txt": text})
+        project = {**world.project, "requirements": tmp_path / "r.txt"}
+        [fork] = [each for each in api.pin(**project).wheels if each.name == "fork"]
+        assert f".g{head(world.repo)[:7]}." in fork.version
+        assert statuses(api.plan(**project))["fork"] == "on index"
+
+
+def test_install_builds_a_missing_commit_that_needs_another(world, tmp_path):
+    """Its metadata names a repository, which no installer may then fetch and compile."""
+    needs = [f"fork @ git+{world.repo_url}@{head(world.repo)}"]
+    repo = make_repo(tmp_path / "tool", source_files("tool", needs=needs, static=False))
+    write_files(tmp_path, {"r.txt": f"git+{repo.as_uri()}\n"})
+    venv = make_venv(tmp_path / ".venv")
+    keywords = {**world.common, "requirements": tmp_path / "r.txt", "match": venv, "out": tmp_path}
+    api.install(build_missing=True, **keywords)
+    assert sh(venv / "bin/python", "-c", "import tool, fork; print(fork.WHOSE)").stdout == "ours\n"
+    expected = installed(venv)
+    shutil.rmtree(venv)
+    uv_sync(api.pin(format="uv", **{**keywords, "match": None}, python=PYTHON).text, tmp_path)
+    assert installed(venv) == expected
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["build", "-r", "r.txt", "--githash", "abc1234"], "--githash is for one package"),
+        (["plan", "toy", "--extra", "gpu"], "--extra is for a project"),
+        (["pin", "-r", "r.txt", "-o", "./r.txt"], "is one of the files that are read"),
+        (["pin", "toy", "--format", "pylock"], "is for a complete set"),
+    ],
+)
+def test_flags_that_cannot_apply_are_refused(cli, tmp_path, words, said):
+    write_files(tmp_path, {"r.txt": "toy"})
+    assert said in cli(*words, code=2).stderr

@@ -92,6 +92,8 @@ def test_hashes_choose_the_file_and_a_wrong_one_is_refused(tmp_path, public, res
     for text, said in [
         (f"toy==1.0 --hash=sha256:{'0' * 64}", "r.txt:1.*no hash of a file of toy"),
         ("toy==1.0 --hash=md5:abc", "no usable hash"),
+        ("~nobody-at-all/toy", "r.txt:1.*does not exist"),
+        (f"./{'x' * 300}", "r.txt:1.*does not exist"),
         ("--require-hashes\ntoy==1.0", "no hash of toy"),
     ]:
         write_files(tmp_path, {"r.txt": text})

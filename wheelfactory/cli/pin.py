@@ -8,6 +8,7 @@ from wheelfactory import files
 from wheelfactory.cli.build_flags import Joined, add_project_flags
 from wheelfactory.cli.common import add_settings_flags, settings_from
 from wheelfactory.cli.signing_flags import add_trust_flag
+from wheelfactory.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -58,10 +59,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from wheelfactory.api.installing import pin  # Here, so that --help is quick.
 
+    settings = settings_from(args)
+    inputs = [Path(each).resolve() for each in settings.requirements]
+    if args.output and args.output.resolve() in inputs:
+        raise InputError(f"{args.output} is one of the files that are read", "Give -o another.")
     kind = args.kind
     if not kind and args.output and args.output.match("pylock*.toml"):
         kind = "pylock"
-    result = pin(*args.names, format=kind, settings=settings_from(args))
+    result = pin(*args.names, format=kind, settings=settings)
     for note in result.notes:
         log.info("%s", note)
     if args.output:

@@ -76,14 +76,16 @@ class Pins:
         pins = [f"{file.project} @ {file.url}#sha256={file.sha256}" for file in self.files]
         return "\n".join([*map(self.with_login, pins), *self.companions])
 
-    def uv(self, others: Sequence[str] = (), uv_settings: Sequence[str] = ()) -> str:
+    def uv(
+        self, others: Sequence[str] = (), uv_settings: Sequence[str] = (), head: Sequence[str] = ()
+    ) -> str:
         """Tables for pyproject.toml. `explicit` keeps every other package away from our index.
 
-        `others` are more dependencies, and `uv_settings` more lines of [tool.uv].
+        `others` are more dependencies. `uv_settings` and `head` go in [tool.uv] and [project].
         """
         pins = [requirement(file, self.access) for file in self.files]
         dependencies = [*pins, *self.companions, *others]
-        tables = [["[project]", f"dependencies = {toml_array(dependencies)}"]]
+        tables = [["[project]", *head, f"dependencies = {toml_array(dependencies)}"]]
         uv_settings = list(uv_settings)
         if self.access.username and not self.access.variables:
             uv_settings.append('keyring-provider = "subprocess"')

@@ -61,7 +61,7 @@ def plan_rows(supplier: Supplier, resolution: Resolution, rows: Sequence[Row]) -
     if len(builds) > 1:
         resolution = with_needs(resolution, supplier.project, builds, settings)
     needs = {each.name: each.needs or () for each in resolution.packages}
-    locked = tuple(_as_constraints(rows))
+    locked = tuple(_as_constraints(rows, supplier.project.overridden_names))
     requests = []
     reasons = {}
     for name, row in builds.items():
@@ -98,9 +98,11 @@ def _unbuilt(row: Row, target: Target, settings: Settings) -> Item:
     return Item(Request(settings, title), status, why=row.why)
 
 
-def _as_constraints(rows: Sequence[Row]) -> Iterator[str]:
+def _as_constraints(rows: Sequence[Row], overridden: set[str]) -> Iterator[str]:
     """The wheels that exist, so that builds and their checks use the project's versions."""
     for row in rows:
+        if row.package.name in overridden:  # A package may refuse that version.
+            continue
         if row.package.name in FRAMEWORK_PACKAGES.values() or not row.file:
             continue
         if row.origin is Origin.PUBLIC:

@@ -236,7 +236,11 @@ def _other_versions(constraints: Sequence[str], packages: Mapping[str, Package])
         package = packages.get(constraint.name)
         if not package or not package.version:
             continue
-        if constraint.url:
+        is_wheel = (constraint.url or "").partition("#")[0].endswith(".whl")
+        if constraint.url and is_wheel and not package.wheels:  # It names a wheel of ours.
+            version = File.at(constraint.url, None).filename.split("-")[1]
+            is_met = Version(version).public == Version(package.version).public
+        elif constraint.url:
             is_met = any(wheel.url in constraint.url for wheel in package.wheels)
         else:
             is_met = constraint.specifier.contains(Version(package.version), prereleases=True)

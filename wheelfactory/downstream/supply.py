@@ -125,7 +125,7 @@ class ProjectPins:
         return tomlkit.dumps(lock).strip()
 
     def uv(self) -> str:
-        """Tables for pyproject.toml, in place of the project's own dependencies and sources."""
+        """A pyproject.toml that `uv sync` takes as it is, or whose tables go into another."""
         others = {}
         for row in self.rows:
             if row.origin is Origin.LOCAL:
@@ -140,7 +140,9 @@ class ProjectPins:
             url_of = {row.package.name: row.file.hashed_url for row in self.rows if row.file}
             pins = [others.get(name) or f"{name} @ {url_of[name]}" for name in self._overruled]
             settings.append(f"override-dependencies = {toml_array(pins)}")
-        return self._published.uv(list(others.values()), settings)
+        head = ['name = "pins"', 'version = "0"']
+        head.append(f'requires-python = "=={self.target.python_version}.*"')
+        return self._published.uv(list(others.values()), settings, head)
 
     def advice(self, kind: Format) -> list[str]:
         """What the machine that installs needs besides the output."""
@@ -196,9 +198,7 @@ class ProjectPins:
     @cached_property
     def _overruled(self) -> list[str]:
         """Packages of the set that some wheel's metadata wants otherwise. Installers object."""
-        project = self.supplier.project
-        names = {line.requirement.name for line in project.overrides if line.requirement}
-        names.update(project.overridden)
+        names = self.supplier.project.overridden_names
         for _, requirement in self.supplier.requirements_of_ours(self.rows, self.environment):
             if requirement.url:
                 names.add(requirement.name)

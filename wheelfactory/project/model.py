@@ -144,6 +144,11 @@ class Project:
     extras: frozenset[str] = frozenset()  # All that the files offer.
     groups: frozenset[str] = frozenset()
 
+    @property
+    def overridden_names(self) -> set[str]:
+        named = {line.requirement.name for line in self.overrides if line.requirement}
+        return {*named, *self.overridden}
+
     def adding(
         self,
         requirements: Iterable[str] = (),

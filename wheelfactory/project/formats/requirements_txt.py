@@ -1,6 +1,7 @@
 """A requirements file, as pip reads it."""
 
 import logging
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -48,7 +49,7 @@ def _check_hashes(line: Line) -> None:
 
 def _names_folder(line: Line) -> bool:
     url = (line.requirement and line.requirement.url) or ""
-    return url.startswith("file:") and _path(url).is_dir()
+    return url.startswith("file:") and os.path.isdir(_path(url))
 
 
 def _local(line: Line, base: Path, gatherer: Gatherer) -> list[Line]:
@@ -61,10 +62,10 @@ def _local(line: Line, base: Path, gatherer: Gatherer) -> list[Line]:
     assert match  # Every part of the pattern is optional.
     path, marker = base / _path(match["path"]), (match["marker"] or "").strip()
     extras = re.findall(r"[\w.-]+", match["extras"] or "")
-    if path.is_dir():
+    if os.path.isdir(path):  # Unlike Path's, it takes a name that is too long as missing.
         gatherer.add_folder(path, extras, line, marker)
         return []
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise line.error("does not exist", f"Paths are relative to {base.resolve()}.")
     text = path.resolve().as_uri()
     wanted = f"[{','.join(extras)}]" if extras else ""
@@ -79,7 +80,7 @@ def _local(line: Line, base: Path, gatherer: Gatherer) -> list[Line]:
 def _path(text: str) -> Path:
     if text.startswith("file:"):
         return path_of(text)
-    return Path(text.replace("\\", "/")).expanduser()
+    return Path(os.path.expanduser(text.replace("\\", "/")))
 
 
 def _option(line: Line, base: Path) -> Project:
@@ -87,7 +88,7 @@ def _option(line: Line, base: Path) -> Project:
     value = line.text
     if line.option in ("--index-url", "--extra-index-url", "--find-links") and "://" not in value:
         beside = Path(line.where.rpartition(":")[0]).parent  # pip looks there first.
-        value = as_url(value, beside if (beside / value).exists() else base)
+        value = as_url(value, beside if os.path.exists(beside / value) else base)
     names = [name.strip() for name in value.split(",") if name.strip() != ":none:"]
     match line.option:
         case "--index-url":

@@ -141,6 +141,13 @@ def test_install_takes_the_set_and_trust_applies(world, tmp_path):
     assert sh(venv / "bin/python", "-c", CHECK).stdout == "1.0 ours\n"
 
 
+def test_the_settings_file_names_the_project_and_may_exclude_a_build(world, tmp_path):
+    text = f"requirements = '{world.root}/app/uv.lock'\nexclude = [{{ packages = 'fork' }}]"
+    write_files(tmp_path, {"wheelfactory.toml": text})
+    found = statuses(api.plan(config=tmp_path / "wheelfactory.toml", to=world.url, **world.common))
+    assert (found["ext"], found["fork"]) == ("on index", "skipped")
+
+
 def test_one_changed_line_rebuilds_it_and_what_was_built_against_it(world, tmp_path):
     text = (world.root / "app/pyproject.toml").read_text()
     write_files(tmp_path, {"pyproject.toml": text.replace("base==1.0", "base==2.0")})

@@ -15,7 +15,7 @@ from wheelfactory.planning.plan import Item, Status, plan_requests
 from wheelfactory.project import Kind, Package, Resolution
 from wheelfactory.project.resolving import with_needs
 from wheelfactory.project.sdists import request_at, request_for
-from wheelfactory.spec.matrix import Request
+from wheelfactory.spec.matrix import Request, is_excluded
 from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Target
 
@@ -66,6 +66,10 @@ def plan_rows(supplier: Supplier, resolution: Resolution, rows: Sequence[Row]) -
     reasons = {}
     for name, row in builds.items():
         request = request_for(row.package, supplier.project, target, settings)
+        by_name = replace(request, package=name)
+        if is_excluded(by_name):
+            items.append(Item(by_name, "skipped", reason="an [[exclude]] matches it", why=row.why))
+            continue
         with_options = request.settings.model_copy(update={"option": supplier.options_of(name)})
         needed = tuple(each for each in _reachable(name, needs) if each in builds)
         requests.append(replace(request, settings=with_options, needs=needed, locked=locked))

@@ -68,6 +68,7 @@ def test_a_wheel_is_served_in_ranges(site):
     assert httpx.head(file.url).headers["Accept-Ranges"] == "bytes"
     tail = httpx.get(file.url, headers={"Range": "bytes=-100"})
     assert (tail.status_code, tail.content) == (206, wheel.read_bytes()[-100:])
+    assert httpx.get(file.url, headers={"Range": "bytes=0-1,5-6"}).content == wheel.read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from aiohttp import web
+from aiohttp.abc import AbstractStreamWriter
 
 from wheelfactory.errors import InputError
 from wheelfactory.indexes.base import Index
@@ -29,6 +30,18 @@ BACKLOG = 2048
 SHUTDOWN_SECONDS = 5
 
 log = logging.getLogger(__name__)
+
+
+class WheelResponse(web.FileResponse):
+    """Sent by the kernel, with sendfile. Through Python, fifty installs would keep a core busy."""
+
+    async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
+        # aiohttp refuses a request for several ranges. HTTP lets us answer with the whole file.
+        if "," in request.headers.get("Range", ""):
+            headers = request.headers.copy()
+            del headers["Range"]
+            request = request.clone(headers=headers)
+        return await super().prepare(request)
 
 
 def folder_of(index: Index) -> Path:
@@ -102,8 +115,7 @@ def _respond(root: Path, key: str, accept: str) -> web.StreamResponse:
         page = _inside(root, [*parts, "index.json" if kind == JSON else "index.html"])
         return _page(page, CONTENT_TYPES[".html"] if kind == "text/html" else kind)
     if path.suffix == ".whl":
-        # The kernel sends it, with sendfile. Through Python, fifty installs would keep a core busy.
-        return web.FileResponse(path, headers=WHEEL_HEADERS)
+        return WheelResponse(path, headers=WHEEL_HEADERS)
     return _page(path, CONTENT_TYPES.get(path.suffix, "application/octet-stream"))
 
 

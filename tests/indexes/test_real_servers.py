@@ -56,12 +56,13 @@ def test_a_label_survives_the_round_trip(server, login, tmp_path):
 
 def test_a_bucket_is_an_index_that_pip_and_uv_install_from(bucket, cli, tmp_path):
     wheel = built(tmp_path, files={"toy/data": os.urandom(9 * 2**20)})  # Sent in two parts.
-    lines = commands(cli("publish", wheel, "--to", bucket).stdout)
+    [line] = commands(cli("publish", wheel, "--to", bucket).stdout)
     everyone = {"Effect": "Allow", "Principal": {"AWS": ["*"]}, "Action": ["s3:GetObject"]}
     rule = {**everyone, "Resource": [f"arn:aws:s3:::wheels/{tmp_path.name}/*"]}
     policy = json.dumps({"Version": "2012-10-17", "Statement": [rule]})
     boto3.client("s3").put_bucket_policy(Bucket="wheels", Policy=policy)
-    assert [run_line(line, tmp_path) for line in lines] == [{"toy": version_of(wheel)}] * 2
+    for each in (line, f"uv {line}"):
+        assert run_line(each, tmp_path) == {"toy": version_of(wheel)}
     index = index_at(bucket)
     assert index.download(*index.files("toy"), tmp_path / "b").read_bytes() == wheel.read_bytes()
     over_http = index_at(index.simple_url())

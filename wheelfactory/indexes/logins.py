@@ -3,7 +3,6 @@
 import base64
 import configparser
 import json
-import netrc
 import os
 import threading
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from wheelfactory import files, urls
+from wheelfactory import files, network, urls
 from wheelfactory.errors import InputError
 from wheelfactory.indexes.artifact_registry import KEY_USER
 
@@ -56,7 +55,8 @@ def _stored(url: str, user: str) -> Iterator[Login]:
         password = os.environ.get("TWINE_PASSWORD", "").strip("\r\n")
         yield Login(name or ("__token__" if password else ""), password, VARIABLES)
     yield from _from_pypirc(url, user)
-    yield from _from_netrc(url)
+    if stored := network.netrc_login(url):
+        yield Login(stored.username, stored.password, NETRC)
 
 
 def _host(url: str) -> str:
@@ -90,16 +90,6 @@ def _from_pypirc(url: str, user: str) -> Iterator[Login]:
     sections = [each for each in parser.values() if _host(each.get("repository", "")) == _host(url)]
     for each in sorted(sections, key=lambda s: s["repository"].rstrip("/") != url.rstrip("/")):
         yield Login(each.get("username", user), each.get("password", ""), "~/.pypirc")
-
-
-def _from_netrc(url: str) -> Iterator[Login]:
-    path = Path(os.environ.get("NETRC") or "~/.netrc").expanduser()
-    try:
-        entry = netrc.netrc(path).authenticators(urlsplit(url).hostname or "")
-    except (OSError, netrc.NetrcParseError, UnicodeDecodeError):
-        return  # pip passes over such a file too.
-    if entry:
-        yield Login(entry[0], entry[2] or "", NETRC)
 
 
 def _from_keyring(url: str, user: str) -> Login:

@@ -74,12 +74,17 @@ def pin_and_prune(run: Run) -> list[Row]:
             argv = [*WHEELFACTORY, *words, "--to", Path(name, "index")]
             return median([timed(argv, log) for _ in range(repeats)])
 
-    pin = run.sample("index-pin", partial(measure, ["pin", "toy0", *setup], 3))
-    prune = run.sample("index-prune", partial(measure, ["prune", "--keep=7", "--yes"], 1))
-    among = f"among {LARGE:,} wheels"
+    def row(name: str, work: str, words: Sequence[str], repeats: int, limit: int) -> Row:
+        seconds = run.sample(name, partial(measure, words, repeats)).seconds
+        work = f"{work}, among {LARGE:,} wheels"
+        return Row(work, "", None, seconds, f"at most {limit} s", seconds <= limit)
+
+    nights = LARGE // (len(FRAMEWORKS) * len(PYTHONS))
+    prune = ["prune", "--yes", "--keep"]
     return [
-        Row(f"`pin` {among}", "", None, pin.seconds, "2 s", pin.seconds <= 2),
-        Row(f"`prune` all but 140 {among}", "", None, prune.seconds, "5 s", prune.seconds <= 5),
+        row("index-pin", "`pin`", ["pin", "toy0", *setup], 3, 2),
+        row("index-prune-night", "`prune` the oldest night", [*prune, str(nights - 1)], 1, 5),
+        row("index-prune-most", "`prune` all but a week", [*prune, "7"], 1, 5),
     ]
 
 

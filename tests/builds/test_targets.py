@@ -11,7 +11,7 @@ from tests.support.git import commit, git, head, make_repo
 from tests.support.projects import cuda_files, host_files, pure, toy_torch, write_recipe
 from tests.support.sources import PASSWORD, Files, make_sdist, serve, with_login, write_page
 from tests.support.wheels import make_wheel
-from wheelfactory import api
+from wheelfactory import api, network
 from wheelfactory.errors import InputError
 from wheelfactory.files import data_folders
 from wheelfactory.planning.drafts import Knowledge, draft
@@ -88,6 +88,17 @@ def test_a_name_on_the_index(planned, index, caplog):
         planned("flash-atention")
     with pytest.raises(InputError, match=r"--version 1\.1 is not ==1\.0"):
         planned("toy==1.0", version="1.1")
+
+
+def test_a_package_index_that_does_not_answer_is_waited_for_once(tmp_path, cache, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("UV_DEFAULT_INDEX", "http://127.0.0.1:9/simple")
+    monkeypatch.setattr(network, "FIRST_PAUSE", 0)
+    asked, retry = [], network.retry
+    monkeypatch.setattr(network, "retry", lambda request: asked.append(1) or retry(request))
+    rows = api.plan("one", "two", python=["3.11", "3.12"], cache_dir=cache.root)
+    assert [row.reason.startswith("cannot reach") for row in rows] == [True] * 4
+    assert len(asked) == 1
 
 
 def test_an_sdist_has_one_name_however_it_is_named(planned, index, tmp_path):

@@ -10,7 +10,7 @@ from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from wheelfactory.environments.frameworks import Impossible
-from wheelfactory.errors import InputError
+from wheelfactory.errors import InputError, NotCached, Unreachable
 from wheelfactory.planning import guesses, inputs
 from wheelfactory.planning import target as targets
 from wheelfactory.planning.packages import Package, find_package, recipe_named
@@ -65,6 +65,7 @@ class Resolver:
     quiet: bool = False  # Whether guesses go unsaid, since a plan will say them.
     _packages: dict[str, Package] = field(default_factory=dict)
     _sources: dict[str, SourceRecord] = field(default_factory=dict)
+    _unreachable: dict[str, Unreachable] = field(default_factory=dict)  # By remote.
     _said: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -240,7 +241,7 @@ class Resolver:
         choices = [getattr(settings, key) for key in SOURCE_KEYS]
         key = repr([request.package, config.sdist, request.hashes, python, *choices])
         if key not in self._sources:
-            source = find_source(package, config, settings, self.manifest, request.hashes, python)
+            source = self._find_source(request, package, config, python)
             from_file = settings.origins.get("patch") != "command line"
             own = resolve_patches(
                 settings.patch,
@@ -251,6 +252,37 @@ class Resolver:
             )
             self._sources[key] = source.model_copy(update={"patches": source.patches + own})
         return self._sources[key]
+
+    def _find_source(
+        self, request: Request, package: Package, config: BuildConfig, python: str | None
+    ) -> SourceRecord:
+        """A remote that did not answer is waited for once. Later rows have only the cache."""
+        settings = request.settings
+        remote = _remote(package, config, settings, self.manifest)
+        if failure := self._unreachable.get(remote):
+            settings = settings.model_copy(update={"offline": True})
+        try:
+            return find_source(package, config, settings, self.manifest, request.hashes, python)
+        except Unreachable as error:
+            self._unreachable[remote] = error
+            raise
+        except NotCached:
+            if failure:
+                raise failure from None
+            raise
+
+
+def _remote(
+    package: Package, config: BuildConfig, settings: Settings, manifest: Manifest | None
+) -> str:
+    """A name for where a source comes from. All releases share the package index."""
+    if location := settings.source or package.location:
+        return location
+    is_listed = bool(manifest and manifest.source(package.name))
+    from_git = settings.githash or settings.ref or settings.mode == "nightly"
+    if is_listed or (package.recipe and (from_git or not config.sdist)):
+        return package.name
+    return "the package index"
 
 
 def _drafted(request: Request, package: Package, source: SourceRecord) -> Recipe:

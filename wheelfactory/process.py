@@ -9,9 +9,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from wheelfactory.errors import CommandError, Stalled
-from wheelfactory.urls import redact
-
-__all__ = ["Argv", "redact", "run", "run_watched"]
 
 Argv = Sequence[str | os.PathLike[str]]
 Done = subprocess.CompletedProcess[str]

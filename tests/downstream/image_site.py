@@ -14,6 +14,7 @@ from tests.support.git import write_files
 from tests.support.wheels import make_wheel
 from wheelfactory.cli import image
 from wheelfactory.downstream.images import make
+from wheelfactory.environments import container
 from wheelfactory.errors import WheelfactoryError
 from wheelfactory.spec.image import DEVICES
 
@@ -79,9 +80,10 @@ def site(tmp_path, cache, caplog, monkeypatch):
     plain_index(www, *public, make_wheel(wheels, "jax", "0.10.2", requires=JAX, metadata=extras))
     project.mkdir()
     monkeypatch.chdir(project)
+    monkeypatch.setattr(container, "find_engine", lambda name="auto": None)  # BASE is nowhere.
     caplog.set_level(logging.INFO, "wheelfactory")
     with web_server(www) as (url, _):
-        env = {**public_only(f"{url}simple/"), "UV_CACHE_DIR": os.fspath(tmp_path / "uv")}
+        env = {**public_only(f"{url}simple/"), "UV_NO_CACHE": "1"}  # It would hide a new release.
         env |= {"WHEELFACTORY_CACHE_DIR": os.fspath(cache.root), "WHEELFACTORY_BUILDER": "local"}
         for name, value in env.items():
             monkeypatch.setenv(name, value)

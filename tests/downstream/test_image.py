@@ -21,14 +21,12 @@ from tests.support.downstream import (
     version_of,
     web_server,
 )
-from tests.support.git import commit, git, make_repo, write_files
+from tests.support.git import commit, git, head, make_repo, write_files
 from tests.support.machine import need, succeeds
 from tests.support.packages import source_files, toy_index
 from tests.support.wheels import make_wheel
-from wheelfactory.downstream.images.locking import image_locks
 from wheelfactory.downstream.images.secrets import build_secrets
-from wheelfactory.spec.manifest import load_manifest
-from wheelfactory.spec.settings import load_settings
+from wheelfactory.pinning.trial import IMAGE_TAG as TRIAL
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("podman")]  # They remove images.
 MOUNTS = "--mount=type=secret,id=ca-bundle --mount=type=secret,id=environment"
@@ -200,7 +198,8 @@ index = [{{ name = "mirror", url = "{index}", default = true }}]
 FILES = "find /opt/image/venv /usr/bin/jq /usr/lib/*/libjq* -type f | sort | xargs sha256sum"
 
 
-def test_a_pinned_image_has_the_fork_and_the_same_files_later(cli, tmp_path, cache, name):
+def test_a_tried_image_has_the_fork_and_the_same_files_later(cli, tmp_path, name, monkeypatch):
+    monkeypatch.setenv("UV_NO_CACHE", "1")  # For ten minutes, it would hide a new release.
     project, tag = tmp_path / "project", f"localhost/{name}:v1"
     fork = make_repo(tmp_path / "www/fork", source_files("six", code="V = 'fork'"))
     git(fork, "update-server-info")
@@ -208,28 +207,29 @@ def test_a_pinned_image_has_the_fork_and_the_same_files_later(cli, tmp_path, cac
         index.wheel("six", "1.17")
         index.wheel("helper", "1.0")
         urls = {"fork": index.url.replace("simple/", "fork/.git"), "index": index.url}
-        digest = sh("podman", "inspect", "--format={{.Digest}}", SLIM_IMAGE).stdout.strip()
-        write_files(project, {
+        make_repo(project, {
             "wheelfactory.toml": PRODUCTION,
-            "manifest.toml": f'[images]\n"{SLIM_IMAGE}" = "{digest}"',
+            "manifest.toml": "",
             "pyproject.toml": PYPROJECT.format(**urls),
             "train.py": "import helper, six",
         })  # fmt: skip
-        settings = load_settings({"cache_dir": cache.root}, project / "wheelfactory.toml")
-        locks = image_locks(load_manifest(project / "manifest.toml"), settings, {})
-        write_files(project / "constraints", locks)
-        cli("image", "--tag", tag, cwd=project)
-        first, built_from = run(tag, "sh", "-c", FILES), layers(tag)
-        sh("podman", "rmi", tag)
+        cli("bump", "--trial", cwd=project)
+        first, first_layers = run(TRIAL, "sh", "-c", FILES), layers(TRIAL)
+        sh("podman", "tag", TRIAL, f"{name}:first")
 
-        index.wheel("helper", "2.0")
+        index.wheel("helper", "2.0", {"helper.py": "raise SystemExit('a bad release')"})
         index.wheel("helper", "1.0", {"helper.py": "later = True"}, build_tag="1")
         commit(fork, source_files("six", code="V = 'later'"))
         git(fork, "update-server-info")
+        assert '"changes": []' in cli("bump", "--relock", "--json", cwd=project).stdout
+        pinned = head(project)
+        said = cli("bump", "helper", "--trial", cwd=project, code=1).stderr
+        assert "a bad release" in said and "failed in an image" in said and head(project) == pinned
+        sh("podman", "untag", TRIAL, TRIAL)
         cli("image", "--tag", tag, "--refresh", cwd=project)
 
-    assert layers(tag)[-3] != built_from[-3] and run(tag, "sh", "-c", FILES) == first
-    assert "helper/__pycache__" in first
+    assert set(layers(tag)) & set(first_layers) <= set(first_layers[:2])  # The base, and setup.sh.
+    assert run(tag, "sh", "-c", FILES) == first and "helper/__pycache__" in first
     script = "import os, six; open('/app/out', 'w'); print(os.getuid(), six.V)"
     assert run(tag, "python", "-c", script) == "1234 fork\n"
     assert not run(tag, "find", "/app", "/opt/image/modes", "-name", "*.whl")

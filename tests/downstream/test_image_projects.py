@@ -21,6 +21,7 @@ from wheelfactory.downstream.images.request import read_request
 from wheelfactory.spec.settings import load_settings
 
 pytestmark = pytest.mark.slow
+TORCHES = ("2.10.0", "2.11.0")
 PYPROJECT = """
 [project]
 name = "app"
@@ -57,7 +58,7 @@ def test_hashes_are_checked_when_resolving_and_when_installing(tmp_path, site):
     assert "has no hash of" in site.write(pins, "-c", "pins.txt", code=2)
     site.write({"requirements.txt": line.format(files.sha256(wheel))})
     plain_index(site.www, make_wheel(tmp_path, "six", files={"six.py": "swapped = True"}))
-    assert "Hash mismatch" in site.setup(code=1, env={"UV_NO_CACHE": "1"})
+    assert "Hash mismatch" in site.setup(code=1)
 
 
 def test_a_git_requirement_takes_our_wheel_of_its_commit(tmp_path, site):
@@ -76,7 +77,8 @@ def test_a_bare_git_url_works_and_build_missing_leaves_the_image_nothing_to_buil
     with toy_index(site.www) as index:
         index.add_build_tools()
         index.sdist("slow", code="V = 'slow'")
-    wanted = {"requirements.txt": f"git+{site.url}lib/.git\nslow"}
+    make_repo(site.project / "local", source_files("local"))
+    wanted = {"requirements.txt": f"git+{site.url}lib/.git\nslow\n./local"}
     assert "the image builds it from source" in site.write(wanted)
     assert site.installs() == {"lib": "1.0", "six": "1.0", "slow": "1.0"}
 
@@ -85,7 +87,7 @@ def test_a_bare_git_url_works_and_build_missing_leaves_the_image_nothing_to_buil
     for folder in ("wheelhouse", "../www/lib", "../www/simple/slow"):
         files.remove(site.project / folder)
     versions = site.installs(env={"UV_NO_BUILD": "1"})
-    assert [versions["lib"], versions["slow"]] == list(map(version_of, wheels))
+    assert [versions["lib"], versions["local"], versions["slow"]] == list(map(version_of, wheels))
 
 
 @pytest.mark.parametrize(
@@ -97,6 +99,13 @@ def test_the_user_beats_the_shipped_bounds(site, wanted, constraints, version):
     assert site.plan()["resolved"] == [f"numpy=={version}"]
 
 
+def test_a_public_package_with_a_forks_name_is_never_taken_in_silence(tmp_path, site):
+    published(site.www / "ours", fork := built(tmp_path, "kernel", "0.9"))
+    assert "public release" not in site.write({"requirements.txt": "kernel"}, site.ours)
+    assert site.plan()["resolved"] == [f"kernel=={version_of(fork)}"]
+    assert "is the public release" in site.write({"requirements.txt": "kernel>=1"}, site.ours)
+
+
 def test_torch_is_the_newest_that_our_wheel_is_built_for(tmp_path, site):
     runtime = make_wheel(tmp_path, "nvidia-cuda-runtime", "13.0.96", {})
     needs = {"requires": ["nvidia-cuda-runtime"]}
@@ -104,9 +113,6 @@ def test_torch_is_the_newest_that_our_wheel_is_built_for(tmp_path, site):
     published(site.www / "ours", built(tmp_path, "kernel", torch=TORCHES[0]))
     site.write({"requirements.txt": "torch\nkernel"}, site.ours)
     assert f"torch=={TORCHES[0]}" in site.plan()["resolved"]
-
-
-TORCHES = ("2.10.0", "2.11.0")
 
 
 def test_only_wheels_that_a_trusted_key_signed_go_in(tmp_path, site):

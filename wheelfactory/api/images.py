@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from wheelfactory.api.building import run_plan
 from wheelfactory.api.installing import build_with
-from wheelfactory.api.projects import build_missing_wheels
+from wheelfactory.api.projects import raise_failures
 from wheelfactory.downstream.images.make import Steps, make_images
 from wheelfactory.downstream.images.request import read_request
+from wheelfactory.downstream.project_plan import plan_rows
 from wheelfactory.downstream.supply import ProjectPins
 from wheelfactory.progress import OnProgress
 from wheelfactory.spec.settings import Settings
@@ -43,4 +45,5 @@ class _Builder:
         build_with(stated, settings, self.progress)
 
     def project(self, pins: ProjectPins) -> None:
-        build_missing_wheels(pins, self.progress)
+        planned = plan_rows(pins.supplier, pins.resolution, pins.rows)
+        raise_failures(run_plan(planned, pins.supplier.settings, self.progress))

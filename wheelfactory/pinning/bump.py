@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from wheelfactory.downstream.images.locking import base_images, image_locks
 from wheelfactory.errors import BuildError, InputError, WheelfactoryError
 from wheelfactory.pinning.draft import Change, Draft
 from wheelfactory.pinning.image_digests import image_digest
@@ -16,7 +17,7 @@ from wheelfactory.sources.patches import MERGED, MissingRef, patch_bytes, resolv
 from wheelfactory.sources.resolve import locate, resolve_git, resolve_sdist
 from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.documents import suggestion
-from wheelfactory.spec.locks import MAIN
+from wheelfactory.spec.locks import versions
 from wheelfactory.spec.manifest import Entry, Source, canonical, same_image
 from wheelfactory.spec.provenance import PatchRecord, SourceRecord
 from wheelfactory.spec.recipe import Recipe, all_recipes, find_recipe
@@ -59,6 +60,9 @@ def bump(
     for tag in work.images_in_use() if everything else tags:
         work.move_image(tag)
     if relock:
+        for tag in base_images(settings):
+            if not work.draft.manifest.image(tag):
+                work.move_image(tag)
         kept = Kept(work.draft.locks_before, _with_companions(packages))
         work.relock(Kept() if everything else kept, everything)
     return work.draft
@@ -97,7 +101,7 @@ class _Bump:
         return canonical(name) in self._locked() or canonical(name) in FRAMEWORK_PACKAGES
 
     def _locked(self) -> dict[str, str]:
-        return Kept(self.draft.locks).versions(MAIN)
+        return {k: v for text in self.draft.locks.values() for k, v in versions(text).items()}
 
     def entry_name(self, name: str) -> str:
         manifest, recipe = self.draft.manifest, recipe_for(name, self.settings.project)
@@ -126,6 +130,7 @@ class _Bump:
     def images_in_use(self) -> list[str]:
         manifest, settings = self.draft.manifest, self.settings
         tags = [*manifest.images, *(each.base_image for each in (settings, *settings.include))]
+        tags += base_images(settings)
         if settings.builder in ("podman", "docker") and not settings.base_image:
             recipes = (recipe_for(name, settings.project) for name in manifest.sources)
             tags += [recipe.base_image for recipe in recipes if recipe]
@@ -139,6 +144,8 @@ class _Bump:
         log.info("locking the requirements")
         with self.draft.staged(self.settings, {}) as (manifest, settings):
             texts = {each.name: each.text for each in resolve_locks(manifest, settings, kept)}
+        with self.draft.staged(self.settings, texts) as (manifest, settings):
+            texts |= image_locks(manifest, settings, kept.previous, kept.moving)
         self.draft.set_locks(texts)
         is_built = any(not entry.floating for entry in manifest.sources.values())
         # A new day alone is no change, or a nightly bump would never find the pins up to date.

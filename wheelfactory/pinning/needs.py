@@ -1,6 +1,6 @@
 """What the pinned builds of a project will install, for each target of its matrix.
 
-Nothing is compiled and no image is pulled to find that out.
+Nothing is compiled to find that out, and only the bases of the `[image]` table are pulled.
 """
 
 import contextlib
@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from packaging.version import Version
 
 from wheelfactory.cache import Cache
+from wheelfactory.downstream.images.locking import missing_builds
 from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.errors import InputError
 from wheelfactory.planning.inputs import additions
@@ -55,6 +56,8 @@ def find_needs(manifest: Manifest, settings: Settings) -> list[Need]:
     needs = [need for request in requests for need in _needs_of(request, resolver)]
     if settings.requirements:
         needs += _project_needs(settings, resolver)
+    for request in missing_builds(manifest, settings):
+        needs += _needs_of(request, resolver)
 
     # The manifest's own requirements are locked for the frameworks that no build uses, too.
     used = {each.name for need in needs for each in need.target.frameworks}

@@ -10,7 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfactory import files
+from wheelfactory.downstream.images.locking import image_locks
+from wheelfactory.downstream.images.request import read_request
 from wheelfactory.errors import BuildError, InputError
+from wheelfactory.indexes import open_index
 from wheelfactory.pinning.dependencies import link_wheels, try_dependencies
 from wheelfactory.pinning.draft import Draft
 from wheelfactory.pinning.needs import unlisted_sources
@@ -21,6 +24,8 @@ from wheelfactory.spec.manifest import Manifest, load_manifest
 from wheelfactory.spec.settings import Settings
 
 log = logging.getLogger(__name__)
+
+IMAGE_TAG = "localhost/wheelfactory-trial"  # It is kept: its layers serve the next `image`.
 
 
 @dataclass(frozen=True)
@@ -39,13 +44,19 @@ class Trial:
         # With the wheelhouse in view, the trial plans as a later build will.
         link_wheels(self.settings.out, out)
         with draft.staged(self.settings, draft.locks) as (manifest, settings):
-            failed = self._try_wheels(manifest, settings.model_copy(update={"out": out}))
+            settings = settings.model_copy(update={"out": out})
+            failed = self._try_wheels(manifest, settings)
+            if not failed:  # Only now can an image's lock name the new wheels, and what they need.
+                locks = image_locks(manifest, settings, draft.locks, after_building=True)
+                draft.set_locks({**draft.locks, **locks})
         with cache.scratch() as scratch:
             clone = scratch / self.root.name
             Mirror(str(self.root), cache).require(self.start).check_out(self.start, clone)
             commit = self._commit(draft, clone)
             branch = f"wheelfactory/trial-{time.strftime('%Y-%m-%d', time.gmtime())}-{commit[:7]}"
             self._change("fetch", "--no-write-fetch-head", "--no-tags", clone, f"HEAD:{branch}")
+            if not failed and self.settings.image:
+                failed = self._try_images(draft, clone, out)
         if failed:
             raise BuildError(
                 f"the trial failed in {failed}, and the pins are as they were",
@@ -77,6 +88,21 @@ class Trial:
             if failures:
                 return "a dependency"
         return None
+
+    def _try_images(self, draft: Draft, clone: Path, out: Path) -> str | None:
+        """In the clone, so that the user's image folder stays as it is."""
+        assert self.config and self.settings.image
+        words = ["image", f"--out={out}", f"--tag={IMAGE_TAG}"]
+        index = open_index(read_request(self.settings).table.index, self.settings)
+        if index.trust:  # The trial's wheels are not signed yet, and only this admits them.
+            words.append("--build-missing")
+        if index.simple_url().startswith("file:"):  # The clone lacks it.
+            words.append(f"--index={index.location}")
+        config = self._inside(clone, self.config)
+        with draft.staged(self.settings, draft.locks) as (_, settings):
+            return (
+                "an image" if self._wheelfactory(words, settings, config, config.parent) else None
+            )
 
     def _commit(self, draft: Draft, clone: Path) -> str:
         written = draft.save(self._inside(clone, self.manifest).parent)
@@ -142,6 +168,8 @@ def prepare_trial(manifest: Path, config: Path | None, settings: Settings) -> Tr
         pins.append(config)
     inputs = [settings.project / "recipes", *settings.constraints, *settings.requirements]
     inputs += [loaded.folder / path for path in loaded.requirement_files]
+    for image in read_request(settings).asked() if settings.image else ():
+        inputs += [*image.contents.requirements, *image.contents.constraints]
 
     loose = [str(path) for path in pins if not path.resolve().is_relative_to(root)]
     loose += _uncommitted(root, pins, "--ignored=matching") + _uncommitted(root, inputs)

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -18,7 +18,6 @@ from wheelfactory.spec.provenance import SourceRecord
 log = logging.getLogger(__name__)
 
 FORMAT = 2
-Say = Callable[[str], object]
 
 
 @dataclass
@@ -37,7 +36,6 @@ class _Made:
 def source_tree(
     record: SourceRecord,
     cache: Cache,
-    say: Say | None = None,
     *,
     skip_submodules: Sequence[str] = (),
 ) -> tuple[Path, SourceRecord]:

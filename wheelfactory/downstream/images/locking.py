@@ -19,14 +19,16 @@ from wheelfactory.downstream.images.planner import Planner
 from wheelfactory.downstream.images.request import read_request
 from wheelfactory.downstream.images.resolver import Inputs, Resolver, has_source
 from wheelfactory.downstream.supply import Origin, ProjectPins, Row
+from wheelfactory.downstream.wanted import parse_wanted
 from wheelfactory.environments import container
 from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.environments.packages import Unresolvable
 from wheelfactory.errors import InputError
 from wheelfactory.project import Kind, Package, Project, resolve
 from wheelfactory.project.questions import name_of
+from wheelfactory.project.sdists import request_for
 from wheelfactory.sources.resolve import read_file, resolve_git, resolve_sdist
-from wheelfactory.spec import locks
+from wheelfactory.spec import locks, matrix
 from wheelfactory.spec.manifest import Manifest
 from wheelfactory.spec.pyproject import parse_pyproject
 from wheelfactory.spec.requirements import Line, parse_line
@@ -42,6 +44,24 @@ def base_images(settings: Settings) -> list[str]:
         return []
     tags = (image.base_tag for image in read_request(settings, {"mode": "pinned"}).asked())
     return [tag for tag in dict.fromkeys(tags) if not IMMUTABLE.fullmatch(tag)]
+
+
+def missing_builds(manifest: Manifest, settings: Settings) -> Iterator[matrix.Request]:
+    """What `--build-missing` would build besides the manifest's sources. Its tools need locking."""
+    if settings.image is None:
+        return
+    planner = _planner(manifest, settings)
+    for image in planner.request.asked():
+        try:
+            inputs = planner.inputs(image, planner.bases.find(image, pull=True))
+            resolver, pins = planner.resolve(inputs, may_lack_wheels=True)
+        except Impossible:
+            continue
+        for row in pins.rows:
+            package = row.package
+            is_listed = package.name in resolver.redirects.sources
+            if (package.sdist or package.commit) and not row.file and not is_listed:
+                yield request_for(package, inputs.project, pins.resolution.target, settings)
 
 
 def image_locks(
@@ -60,13 +80,12 @@ def image_locks(
     """
     if settings.image is None:
         return {}
-    request = read_request(settings, {"mode": "pinned"})
-    engine = container.find_engine("auto" if settings.builder == "local" else settings.builder)
-    planner = Planner(request, manifest, Bases(manifest, engine, settings.cache))
+    planner = _planner(manifest, settings)
     if after_building:
-        planner.catalog.add_wheelhouse(settings.out)
+        built = parse_wanted(list(manifest.sources), planner.recipes)
+        planner.catalog.add_wheelhouse(settings.out, {p for each in built for p in each.projects})
     written, problems = {}, []
-    for image in request.asked():
+    for image in planner.request.asked():
         planner.bases.require_pinned(image)
         try:
             inputs = planner.inputs(image, planner.bases.find(image, pull=True))
@@ -80,6 +99,12 @@ def image_locks(
     if not written:
         raise problems[0]
     return written
+
+
+def _planner(manifest: Manifest, settings: Settings) -> Planner:
+    request = read_request(settings, {"mode": "pinned"})
+    engine = container.find_engine("auto" if settings.builder == "local" else settings.builder)
+    return Planner(request, manifest, Bases(manifest, engine, settings.cache))
 
 
 class _Locker:
@@ -203,7 +228,7 @@ class _Locker:
 
     def _build_tools(self, pins: ProjectPins) -> tuple[str, ...]:
         """Those of the packages that the image builds from source, such as an editable project."""
-        rows = [*pins.of(Origin.BUILD), *pins.of(Origin.LOCAL)]
+        rows = [row for row in pins.rows if not row.file or self._stays_an_sdist(row.package)]
         packages = [e.package for e in rows if not self.inputs.manifest.is_source(e.package.name)]
         required = [each for package in packages for each in self._build_requires(package)]
         # What needs a framework to build is compiled, and so never built in the image.
@@ -218,6 +243,10 @@ class _Locker:
             log.warning("build tools stay unlocked; use --build-missing: %s", error.cause)
             return ()
         return tuple(f"{each.name}=={each.version}" for each in found.packages)
+
+    def _stays_an_sdist(self, package: Package) -> bool:
+        sdist = package.sdist
+        return bool(package.wheels and sdist and sdist.sha256 in self.old.hashes(package.name))
 
     def _build_requires(self, package: Package) -> list[str]:
         cache, text = self.inputs.request.settings.cache, None

@@ -103,7 +103,7 @@ def _asked_plan(
     log.info("resolving %s in %s mode", settled.name, image.mode)
     plan, notices = planner.plan(inputs, {} if steps.refresh else previous, builder)
     for notice in dict.fromkeys(notices):
-        log.info("%s", notice)
+        log.warning("%s", notice)
     # It stays until the next refresh, or the engine would go back to the layers before this one.
     refreshed = str(time.time_ns()) if steps.refresh else previous.get("refreshed", "")
     plan.document.update(asked=True, refreshed=refreshed)

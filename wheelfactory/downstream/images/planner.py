@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -16,10 +16,11 @@ from wheelfactory.downstream.images.manifest_pins import ManifestPins
 from wheelfactory.downstream.images.plans import Plan, PlanWriter
 from wheelfactory.downstream.images.request import Image, Request
 from wheelfactory.downstream.images.resolver import Inputs, Resolver
-from wheelfactory.downstream.supply import Origin, ProjectPins
+from wheelfactory.downstream.supply import Origin, ProjectPins, Row
 from wheelfactory.downstream.wanted import recipe_for
 from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.indexes import open_index
+from wheelfactory.project import Kind
 from wheelfactory.project.questions import name_of
 from wheelfactory.spec import locks
 from wheelfactory.spec.manifest import Manifest
@@ -75,13 +76,22 @@ class Planner:
             resolver, pins = self.resolve(inputs)
         plan = PlanWriter(resolver, pins).plan()
         plan.document.update(selection=self.selection(inputs.image), inputs=fingerprint)
-        for row in pins.of(Origin.PUBLIC):
-            if inputs.manifest.is_source(row.package.name):
-                resolver.notices.append(
-                    f"{row.package.name} is the public release: our index has no wheel of the "
-                    "manifest's source. Publish one, or use --mode pinned"
-                )
-        return plan, resolver.notices
+        return plan, [*resolver.notices, *self._namesakes(resolver, pins)]
+
+    def _namesakes(self, resolver: Resolver, pins: ProjectPins) -> Iterator[str]:
+        """A notice for each public release that has the name of a source or a fork of ours."""
+        names = [
+            row.package.name
+            for row in pins.rows
+            if row.package.kind is Kind.INDEX and not row.package.index and not row.package.is_own
+            if row.origin is not Origin.OURS
+        ]
+        held = self.catalog.held(names)
+        for name in names:
+            if name in held and any(wheel.commit for wheel in self.catalog.wheels(name)):
+                yield f"{name} is the public release: the project rules out our wheels of it"
+            elif resolver.inputs.manifest.is_source(name) and name not in held:
+                yield f"{name} is the public release: our index has no wheel of the manifest's"
 
     def resolve(
         self, inputs: Inputs, may_lack_wheels: bool = False
@@ -148,15 +158,31 @@ class Planner:
                 builder.package(error.build)
                 self.catalog.add_wheelhouse(wheelhouse, error.wanted.projects)
                 continue
-            missing = {row.package.name for row in pins.of(Origin.BUILD)} - attempted
-            if not missing:
+            missing = [row for row in pins.of(Origin.BUILD) if row.package.name not in attempted]
+            names = self._build_some(missing, resolver, pins, builder)
+            if not names:
                 return resolver, pins
-            # Only a build through the manifest has its patches.
-            listed = sorted(missing & resolver.redirects.sources.keys())
-            for name in listed:
-                keywords = inputs.manifest.build_keywords(name)
+            attempted.update(names)
+            self.catalog.add_wheelhouse(wheelhouse, names)
+
+    def _build_some(
+        self, missing: list[Row], resolver: Resolver, pins: ProjectPins, builder: Builder
+    ) -> list[str]:
+        """The manifest's packages, else other sources, else local folders. Returns their names."""
+        sources = resolver.redirects.sources
+        if listed := [row.package.name for row in missing if row.package.name in sources]:
+            for name in listed:  # Only a build through the manifest has its patches.
+                keywords = resolver.inputs.manifest.build_keywords(name)
                 builder.package(keywords | target_keywords(pins.environment))
-            if not listed:
-                builder.project(pins)
-            attempted.update(listed or missing)
-            self.catalog.add_wheelhouse(wheelhouse, listed or missing)
+            return listed
+        rows = [row for row in missing if row.package.kind is not Kind.FOLDER]
+        supplier = pins.supplier
+        if not rows:
+            # The project itself goes in as the image's code. No manifest pins another folder.
+            rows = [row for row in missing if row.package.url != self.request.context.as_uri()]
+            unpinned = supplier.settings.model_copy(update={"mode": None})
+            supplier = replace(supplier, settings=unpinned)
+        if rows:
+            with_wheels = [row for row in pins.rows if row.origin is not Origin.BUILD]
+            builder.project(replace(pins, supplier=supplier, rows=(*with_wheels, *rows)))
+        return [row.package.name for row in rows]

@@ -5,7 +5,18 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import cluster, compiles, images, indexes, kernels, projects, report, small, wheels
+from benchmarks import (
+    cluster,
+    compiles,
+    images,
+    indexes,
+    kernels,
+    platforms,
+    projects,
+    report,
+    small,
+    wheels,
+)
 from benchmarks.measure import ROUNDS, Row, Run
 
 BENCHMARKS: dict[str, Callable[[Run], list[Row]]] = {
@@ -27,6 +38,7 @@ BENCHMARKS: dict[str, Callable[[Run], list[Row]]] = {
     "indexes": indexes.rows,
     "images": images.rows,
     "projects": projects.rows,
+    "platforms": platforms.rows,
     "cluster": cluster.rows,
 }
 SETS = {"quick": ["kernels", "tiny-400", "serial", "memory-cap"], "full": list(BENCHMARKS)}

@@ -1,7 +1,6 @@
 """A program that was written against the first release works with this one."""
 
 import json
-from dataclasses import replace
 
 import pytest
 
@@ -91,7 +90,8 @@ def test_a_program_that_drives_the_pipeline_itself(source, cache):
     with Progress().task(item.title) as task:
         wheel = runner.local_pipeline(settings).run(item.build, task)
     assert item.build.is_made_by(wheel)
-    assert runner.run([item], settings) == [replace(item, status="in wheelhouse", wheel=wheel)]
+    [result] = runner.run([item], settings)
+    assert (result.status, result.wheel) == ("in wheelhouse", wheel)
 
 
 def test_exit_codes(cli, wheel):

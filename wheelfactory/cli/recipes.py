@@ -34,7 +34,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flag("--framework", action=Joined, metavar="F", help="the recipe's variants")
     flag("--mode", metavar="stable|nightly", help="nightly: the default branch, not a release")
     add_builder_flags(parser)
-    parser.set_defaults(no_matrix=True)  # The matrix of wheelfactory.toml is for `build`.
 
 
 def run(args: argparse.Namespace) -> int:
@@ -42,6 +41,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("recipes list takes no name", USAGE)
     if args.action in ("show", "new") and len(args.words) != 1:
         raise InputError(f"recipes {args.action} takes one name", USAGE)
+    args.no_matrix = args.action == "check"  # The newest versions, not those of the matrix.
     return ACTIONS[args.action](args, settings_from(args))
 
 

@@ -1,24 +1,9 @@
-"""causal-conv1d for arm64, cross-compiled, beside the x86-64 build of the same run.
+"""causal-conv1d for arm64, cross-compiled, beside the x86-64 build of the same run."""
 
-Alone: python -m benchmarks platforms. To compare the kernels of two wheels:
-python -m benchmarks.platforms WHEEL WHEEL
-"""
-
-import hashlib
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 
-from elftools.elf.elffile import ELFFile
-
-from benchmarks import ours
+from benchmarks import device_code, ours
 from benchmarks.measure import Row, Run, Sample
-from wheelfactory.cache import Cache
-from wheelfactory.environments import conda
-from wheelfactory.spec.settings import load_settings
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.binaries import unpack_binaries
 
 TARGET = "--python 3.12 --torch 2.11.0 --arch 90"
 CAUSAL = f"causal-conv1d --version 1.5.3.post1 {TARGET}"
@@ -37,6 +22,7 @@ def rows(run: Run) -> list[Row]:
     second = build("platforms-second", "platforms-x86", "linux/arm64", cold=False)
     [first_wheel] = ours.wheelhouse(run, "platforms-x86").glob("*.whl")
     [other_wheel] = ours.wheelhouse(run, "platforms-arm").glob("*.whl")
+    kernels, differing = device_code.compare(first_wheel, other_wheel)
     return [
         Row(
             "causal-conv1d for arm64, cold",
@@ -45,7 +31,7 @@ def rows(run: Run) -> list[Row]:
             cold.seconds,
             "at most 1.5× its time",
             cold.seconds <= 1.5 * x86.seconds,
-            compare(first_wheel, other_wheel, load_settings().cache),
+            f"{kernels} kernels; {len(differing)} sections differ",
         ),
         Row(
             "causal-conv1d for arm64, after x86-64",
@@ -54,33 +40,7 @@ def rows(run: Run) -> list[Row]:
             second.seconds,
             "faster",
             second.seconds < cold.seconds,
+            f"{second.counts['device_steps']} runs of cicc and ptxas, and cold "
+            f"{cold.counts['device_steps']}",
         ),
     ]
-
-
-def kernels(wheel: Path, cache: Cache) -> dict[tuple[str, str], str]:
-    """The hash of each kernel's machine code, by architecture and name."""
-    cuobjdump = conda.tool("cuda-version=13.0 cuda-cuobjdump", cache) / "bin/cuobjdump"
-    found = {}
-    with tempfile.TemporaryDirectory() as name:
-        for binary in unpack_binaries(read_wheel(wheel), Path(name, "binaries")):
-            if binary.gpu_code.sass:
-                argv = [cuobjdump, "--extract-elf=all", binary.file]
-                subprocess.run(argv, cwd=name, check=True, capture_output=True)
-        for cubin in Path(name).glob("*.cubin"):
-            arch = cubin.stem.rpartition(".")[2]
-            with cubin.open("rb") as file:
-                for section in ELFFile(file).iter_sections():
-                    if section.name.startswith(".text."):
-                        found[arch, section.name] = hashlib.sha256(section.data()).hexdigest()
-    return found
-
-
-def compare(first: Path, second: Path, cache: Cache) -> str:
-    left, right = kernels(first, cache), kernels(second, cache)
-    same = left.items() & right.items()
-    return f"{len(same)} of {len(left | right)} kernels have the same machine code"
-
-
-if __name__ == "__main__":
-    print(compare(Path(sys.argv[1]), Path(sys.argv[2]), load_settings().cache))

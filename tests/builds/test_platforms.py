@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from benchmarks.platforms import kernels
+from benchmarks import device_code
 from tests.support.git import make_repo
 from tests.support.machine import need
 from tests.support.projects import built, cuda_files, cuda_project, host_files, write_recipe
@@ -57,7 +57,7 @@ def chosen_by(installer, index, machine, folder):
 
 
 @pytest.mark.usefixtures("x86_64")
-def test_one_command_builds_both_platforms_and_installers_choose(cli, cache, tmp_path):
+def test_one_command_builds_both_platforms_and_installers_choose(cli, tmp_path):
     repo = cuda_project(tmp_path / "toy")
     words = ["--python=3.12", "--arch=90", "--platform=linux/amd64,linux/arm64"]
     rows = built(cli, repo, *words, "--publish", "--to", tmp_path / "index")
@@ -65,7 +65,9 @@ def test_one_command_builds_both_platforms_and_installers_choose(cli, cache, tmp
     assert arm.name == x86.name.replace("x86_64", "aarch64")
     assert "toy_ext.cpython-312-aarch64-linux-gnu.so" in read_wheel(arm).members
     assert [read_statement(each).emulated for each in (x86, arm)] == [False, True]
-    assert kernels(x86, cache) == kernels(arm, cache) != {}
+    assert device_code.compare(x86, arm) == (1, [])
+    # cicc runs for each platform, since the text differs. Its PTX is equal, so ptxas runs once.
+    assert sum(row["compiler_cache"]["device_steps"] for row in rows) == 3
     for installer in ("pip", "uv"):
         for machine in ("x86_64", "aarch64"):
             tag = chosen_by(installer, tmp_path / "index", machine, tmp_path / installer / machine)

@@ -3,10 +3,15 @@
 import pytest
 from packaging.tags import parse_tag
 
+from tests.support.downstream import web_server
 from tests.support.wheels import make_wheel
 from wheelfactory.environments.frameworks import FrameworkFinder, Impossible
 from wheelfactory.environments.packages import IndexUnreachable, Unresolvable
 from wheelfactory.errors import InputError
+from wheelfactory.planning.target import make_target
+from wheelfactory.spec.matrix import Request
+from wheelfactory.spec.recipe import BuildConfig
+from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import Framework, PartialTarget, Target
 
 X86, ARM = "py3-none-manylinux_2_28_x86_64", "py3-none-manylinux_2_28_aarch64"
@@ -35,9 +40,9 @@ def finder(tmp_path, cache, monkeypatch):
     offer(default, "jaxlib", "0.6.2")
     offer(default, "jax-cuda12-plugin", "0.6.2")
     offer(default, "jax", "0.6.2", requires=["jax-cuda12-plugin; extra == 'cuda12'"])
-    (tmp_path / "cu126").mkdir()  # An index that has nothing, like one that answers 404.
     monkeypatch.setenv("UV_INDEX_URL", default.as_uri())
-    return FrameworkFinder(cache, tmp_path.as_uri() + "/{cuda}")
+    with web_server(tmp_path) as (url, _):  # For cu126 it answers 404.
+        yield FrameworkFinder(cache, url + "{cuda}")
 
 
 def target(version, name="torch", python="3.12", **fields):
@@ -75,6 +80,13 @@ def test_the_build_that_is_found_has_the_cuda_that_is_named(finder, loose, versi
 def test_another_build_never_stands_in(finder, loose, message):
     with pytest.raises(Impossible, match=message):
         finder.exact(loose, default_cuda="13.0")
+
+
+def test_an_images_own_torch_may_have_any_cuda():
+    request = Request(Settings(), "toy", python="3.12", cuda="13.1", platform="x86_64")
+    vendors = (Framework(name="torch", version="2.10.0a0+b4e4ee81d3"),)
+    made = make_target(request, BuildConfig(frameworks=("torch",)), vendors, ())
+    assert (made.cuda, made.frameworks) == ("13.1", vendors)
 
 
 def test_a_misspelt_version_is_no_gap_in_a_matrix(finder):

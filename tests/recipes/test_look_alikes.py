@@ -55,7 +55,8 @@ def test_transformer_engine_core_finds_nvidias_libraries_without_a_framework(bui
 @pytest.mark.parametrize("version", ["2.14.1", "2.15.0"])
 def test_transformer_engine_builds_for_blackwell_alone(build, tmp_path, version):
     repo = look_alikes.engine_project(tmp_path, version)
-    wheel, _ = build("te", repo, "--githash", head(repo), *CORE_ONLY, "--arch", "b200")
+    target = ["--arch", "b200", "--cuda", "13.0"]
+    wheel, _ = build("te", repo, "--githash", head(repo), *CORE_ONLY, *target)
     assert machine_code(wheel) == {"90a", "100"}
 
 

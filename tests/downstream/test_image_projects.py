@@ -90,6 +90,14 @@ def test_a_bare_git_url_works_and_build_missing_leaves_the_image_nothing_to_buil
     assert [versions["lib"], versions["local"], versions["slow"]] == list(map(version_of, wheels))
 
 
+def test_a_plan_that_nobody_asked_for_runs_no_further_packages_code(site):
+    with toy_index(site.www) as index:
+        index.sdist("numpy", "3.1", static=False)
+    site.write({"requirements.txt": "numpy"}, others=True)
+    assert site.plan()["resolved"] == site.plan(name="tpu*")["resolved"] == ["numpy==2.4"]
+    assert "running the code of numpy==3.1" in site.plan("nightly")["unavailable"]
+
+
 @pytest.mark.parametrize(
     ("wanted", "constraints", "version"),
     [("numpy>=1", "", "2.4"), ("numpy", "numpy==3.0", "3.0"), ("numpy>=3", "", "3.0")],

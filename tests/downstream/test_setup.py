@@ -57,6 +57,19 @@ def test_a_run_for_one_device_or_mode_leaves_the_others_plans_alone(tmp_path, si
     assert site.plan("nightly")["resolved"] == ["numpy==1.26"]
 
 
+def test_a_second_run_asks_no_public_index_unless_ours_has_changed(tmp_path, site):
+    published(site.www / "ours", built(tmp_path, "kernel"))
+    site.write({"requirements.txt": "kernel\nsix"}, site.ours)
+    first = site.plan()
+    (site.www / "simple").rename(site.www / "away")
+    site.write({"train.py": "edited"}, site.ours)
+    assert site.plan() == first
+    (site.www / "away").rename(site.www / "simple")
+    published(site.www / "ours", newer := built(tmp_path, "kernel", day=1, commit="2222222"))
+    site.write({}, site.ours)
+    assert f"kernel=={version_of(newer)}" in site.plan()["resolved"]
+
+
 def test_pinned_mode_refuses_what_floats_and_takes_the_manifests_commit(tmp_path, site):
     old = built(tmp_path, "kernel", commit="1111111")
     published(site.www / "ours", old, built(tmp_path, "kernel", commit="2222222", day=1))

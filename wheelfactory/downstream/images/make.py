@@ -120,6 +120,7 @@ def _other_plans(
     request = planner.request
     done = {_key(plan.image) for plan in asked}
     kept = {key for key, document in before.items() if document.get("asked")}
+    releases = {line.partition("+")[0] for plan in asked for line in plan.document["resolved"]}
     plans = []
     for device in DEVICES:
         unreachable: IndexUnreachable | None = None  # It would take as long to fail in each mode.
@@ -141,7 +142,7 @@ def _other_plans(
                     continue
                 if unreachable:
                     raise unreachable
-                plan, _ = planner.plan(inputs, {})
+                plan, _ = planner.plan(replace(inputs, known_sdists=releases), {})
                 if plan.carried and image.mode != request.mode and not previous.get("asked"):
                     raise InputError(f"the files in this folder are those of {request.mode} mode")
             except WheelfactoryError as error:

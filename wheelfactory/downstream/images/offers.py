@@ -1,6 +1,6 @@
 """Our wheels as one image sees them: without those that its mode or its pins rule out."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 
 from packaging.specifiers import SpecifierSet
@@ -9,10 +9,14 @@ from packaging.version import Version
 from wheelfactory.downstream.catalog import Candidate, Catalog
 from wheelfactory.downstream.environment import Environment
 from wheelfactory.downstream.fit import fits
+from wheelfactory.downstream.own_wheels import IndexOffers
 from wheelfactory.downstream.supplier import Supplier
 from wheelfactory.downstream.wanted import WantedPackage
-from wheelfactory.project import Package
+from wheelfactory.errors import InputError
+from wheelfactory.project import Package, Resolution, resolve
+from wheelfactory.project.metadata import Metadata
 from wheelfactory.spec.provenance import SourceRecord
+from wheelfactory.spec.target import Target
 
 
 @dataclass
@@ -75,12 +79,43 @@ class ImageCatalog(Catalog):
         return True
 
 
+@dataclass(frozen=True)
+class _CautiousOffers(IndexOffers):
+    """Asking an sdist can take minutes, and uv may try a hundred old ones before it gives up."""
+
+    known_sdists: Collection[str] = ()  # Each NAME==VERSION.
+
+    def metadata(self, package: Package, target: Target) -> Metadata | None:
+        lent = super().metadata(package, target)
+        release = f"{package.name}=={package.version}"
+        if lent is None and package.sdist and release not in self.known_sdists:
+            raise InputError(f"it was not resolved, since that takes running the code of {release}")
+        return lent
+
+
 @dataclass
 class ImageSupplier(Supplier):
     """The manifest's source, with its patches, is wanted in place of the one that was resolved."""
 
     sources: dict[str, SourceRecord] = field(default_factory=dict)
     releases_first: bool = True
+    known_sdists: Collection[str] | None = None  # If given, no other sdist's backend is asked.
+
+    def resolve(self, environment: Environment, around: Sequence[Package] = ()) -> Resolution:
+        if self.known_sdists is None:
+            return super().resolve(environment, around)
+        assert self.chooser
+        own = _CautiousOffers(self.chooser.catalog, True, self.known_sdists)
+        target, no_cuda = environment.target, environment.no_cuda
+        return resolve(
+            self.project,
+            target,
+            self.settings,
+            prefer=self.prefer,
+            no_cuda=no_cuda,
+            own=own,
+            around=around,
+        )
 
     def wanted(self, package: Package) -> WantedPackage:
         source = self.sources.get(package.name)

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+from packaging.requirements import Requirement
+
 from wheelfactory import __version__, files
 from wheelfactory.downstream.catalog import Catalog
 from wheelfactory.downstream.choose import NothingFitsError, target_keywords
@@ -69,6 +71,8 @@ class Planner:
             inputs = replace(inputs, lock=find_lock(self.manifest, inputs.image, inputs.target))
         fingerprint = self.fingerprint(inputs)
         if previous.get("inputs") == fingerprint:
+            if self._still_holds(previous, inputs):
+                return Plan(replace(inputs.image, cuda=previous["cuda"]), dict(previous)), []
             inputs = replace(inputs, prefer=locks.versions("\n".join(previous.get("resolved", ()))))
         if builder:
             resolver, pins = self._resolve_and_build(inputs, builder)
@@ -76,7 +80,29 @@ class Planner:
             resolver, pins = self.resolve(inputs)
         plan = PlanWriter(resolver, pins).plan()
         plan.document.update(selection=self.selection(inputs.image), inputs=fingerprint)
+        plan.document["offered"] = self._offered(plan.document)
         return plan, [*resolver.notices, *self._namesakes(resolver, pins)]
+
+    def _still_holds(self, previous: Mapping[str, Any], inputs: Inputs) -> bool:
+        """After a change to the code alone, nothing is resolved. Local files may have changed."""
+        lines = inputs.project.requirements
+        is_local = any(not line.requirement or "file:" in line.text for line in lines)
+        if is_local or previous.get("files", True) or self.catalog.index.trust:
+            return False
+        return bool(previous.get("offered") == self._offered(previous))
+
+    def _offered(self, document: Mapping[str, Any]) -> str:
+        """Changes when the wheels of ours that this plan could take do."""
+        names = [Requirement(line).name for line in document["resolved"]] + document["excludes"]
+        offered = [
+            (wheel.file.filename, bool(wheel.file.yanked), bool(wheel.file.failed))
+            for name in self.catalog.held(names)
+            for wheel in self.catalog.published(name)
+        ]
+        settings = self.request.settings
+        built = sorted(path.name for path in settings.out.glob("*.whl"))
+        ways = [self.request.table.build_missing, settings.torch_index]
+        return files.digest([sorted(offered), built, ways])[:16]
 
     def _namesakes(self, resolver: Resolver, pins: ProjectPins) -> Iterator[str]:
         """A notice for each public release that has the name of a source or a fork of ours."""

@@ -41,6 +41,7 @@ class Inputs:
     catalog: Catalog
     prefer: Mapping[str, str]  # Versions to keep where they fit.
     wheelhouse_first: bool = False  # For the manifest's sources.
+    known_sdists: Collection[str] | None = None  # For a plan that nobody asked for.
 
 
 class Resolver:
@@ -124,6 +125,7 @@ class Resolver:
             self.inputs.request.settings.model_copy(update=stated_files),
             prefer=self._prefer,
             sources=self.redirects.sources,
+            known_sdists=self.inputs.known_sdists,
             releases_first=self.inputs.image.mode != "nightly",
         )
 

@@ -86,5 +86,10 @@ def _build(args: argparse.Namespace, settings: Settings, summary: Summary) -> No
     with upload_progress() as sent:
         report = api.publish(*dict.fromkeys(wheels), progress=sent, settings=settings)
     summary.published = report.to_json()
-    if not args.json:
+    if args.json:
+        return
+    if report.ok and all(item.why for item in summary.items):
+        # A line for each wheel would install it without the project's other versions.
+        log.info("next: wheelfactory install, or pin, with the same -r")
+    else:
         print_install_lines(summary.published)

@@ -18,6 +18,8 @@ def parameters_of(name):
     value = importlib.import_module(f"wheelfactory.{module}")
     for part in path.split("."):
         value = getattr(value, part)
+    if fields := getattr(value, "model_fields", None):  # pydantic makes its signature on first use.
+        return {f"*{key}": field.is_required() for key, field in fields.items()}
     return {
         ("*" if each.kind is each.KEYWORD_ONLY else "") + each.name: each.default is each.empty
         for each in inspect.signature(value).parameters.values()

@@ -83,7 +83,8 @@ def is_project_meant(settings: Settings, has_names: bool) -> bool:
 
 
 def _is_flag(settings: Settings, key: str) -> bool:
-    return settings.origins.get(key, "command line") == "command line"
+    """Settings that a program made by hand have no origins, and count as flags."""
+    return settings.is_flag(key) or key not in settings.origins
 
 
 def _plan(settings: Settings) -> list[BuildResult]:

@@ -12,7 +12,7 @@ from wheelfactory.api.publishing import key_settings, log_results
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import Index, IndexFile, open_index, selection
 from wheelfactory.indexes.copying import Copier
-from wheelfactory.indexes.opening import is_from_file, load_key
+from wheelfactory.indexes.opening import load_key
 from wheelfactory.indexes.public_wheels import PublicMirror
 from wheelfactory.indexes.static import check_exists
 from wheelfactory.indexes.transfers import Progress, Result
@@ -119,8 +119,8 @@ def _project_targets(
 ) -> list["ProjectPins"]:
     """The project's set for each target. Empty if no project is to be copied."""
     # The project that wheelfactory.toml names must not narrow a plain `copy` of everything.
-    if not settings.requirements or (is_from_file("requirements", settings) and not public):
-        given = [key for key in PROJECT_KEYS if settings.origins.get(key) == "command line"]
+    if not settings.requirements or (settings.is_from_file("requirements") and not public):
+        given = [key for key in PROJECT_KEYS if settings.is_flag(key)]
         if public or given:
             flag = "public" if public else given[0].replace("_", "-")
             raise InputError(f"--{flag} needs a project", "Name its files with -r.")

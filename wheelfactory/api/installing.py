@@ -23,7 +23,7 @@ from wheelfactory.indexes import open_index
 from wheelfactory.progress import OnProgress
 from wheelfactory.spec import documents
 from wheelfactory.spec.recipe import all_recipes
-from wheelfactory.spec.settings import MATRIX_KEYS, Selection, Settings
+from wheelfactory.spec.settings import MATRIX_KEYS, Origin, Selection, Settings
 from wheelfactory.spec.target import PartialTarget, Target
 
 log = logging.getLogger(__name__)
@@ -186,7 +186,7 @@ def _without_matrix(settings: Settings | None, keywords: Mapping[str, Any]) -> S
     from_elsewhere = {
         key: getattr(defaults, key)
         for key in MATRIX_KEYS
-        if settings.origins.get(key, "command line") != "command line"
+        if key in settings.origins and not settings.is_flag(key)
     }
     origins = {k: origin for k, origin in settings.origins.items() if k not in from_elsewhere}
     return settings.model_copy(update={**from_elsewhere, "origins": origins})
@@ -258,6 +258,6 @@ def build_with(
 ) -> None:
     """Build what `keywords` say. Of `settings` only the machine's count, and not the matrix."""
     selection = documents.validate(Selection, keywords, "the environment")
-    origins = {**settings.origins, **dict.fromkeys(keywords, "command line")}
+    origins = {**settings.origins, **dict.fromkeys(keywords, Origin.FLAG)}
     changes = {**dict(selection), "requirements": (), "origins": origins}
     projects.raise_failures(build(progress=progress, settings=settings.model_copy(update=changes)))

@@ -173,13 +173,13 @@ def _target_flags(request: Request, build: Build) -> Flags:
 def _patch(spec: str, settings: Settings) -> str:
     """wheelfactory.toml names patches from its own folder, and a flag from the current one."""
     path = settings.project / spec
-    beside = settings.origins.get("patch") != "command line" and path.is_file()
+    beside = not settings.is_flag("patch") and path.is_file()
     return os.path.relpath(path) if beside else redact(spec)
 
 
 def _job_would_lack(settings: Settings, key: str) -> bool:
     """A job reads wheelfactory.toml too, but has neither this run's flags nor its variables."""
-    return settings.origins.get(key, "").startswith(("command line", "WHEELFACTORY_"))
+    return settings.is_for_this_run(key)
 
 
 def _words(flags: Flags) -> list[str]:

@@ -102,7 +102,7 @@ class Summary:
 
 def _packages_asked_for(settings: Settings) -> list[str]:
     words = list(settings.packages)
-    if settings.origins.get("packages") != "command line":
+    if not settings.is_flag("packages"):
         for selection in settings.include:
             words += selection.packages
     return words

@@ -32,9 +32,8 @@ class Environments:
     supplier: Supplier
 
     def __post_init__(self) -> None:
-        origins = self.supplier.settings.origins
         for key in ONE_PACKAGE_KEYS:
-            if key != "packages" and origins.get(key) == "command line":
+            if key != "packages" and self.supplier.settings.is_flag(key):
                 cause = f"--{key} is for one package, and -r for a whole project"
                 raise InputError(cause, "State each package's source in the project's files.")
 
@@ -100,10 +99,7 @@ def refuse_unused(supplier: Supplier, rows: Sequence[Row]) -> None:
     require_model_options(recipes, settings.for_model)
     known = {name for recipe in recipes if recipe for name in recipe.options}
     for name in settings.option:
-        if (
-            canonicalize_name(name) not in known
-            and settings.origins.get("option") == "command line"
-        ):
+        if canonicalize_name(name) not in known and settings.is_flag("option"):
             raise InputError(f"no package of the project has the option {name!r}", "Leave it out.")
 
 

@@ -125,16 +125,12 @@ def _default_table(settings: Settings) -> IndexSettings | None:
 
 def _base_of(key: str, settings: Settings) -> Path:
     """A path in wheelfactory.toml starts beside that file. One in a flag starts here."""
-    return settings.project if is_from_file(key, settings) else Path.cwd()
+    return settings.project if settings.is_from_file(key) else Path.cwd()
 
 
 def _overrides_tables(key: str, settings: Settings) -> bool:
     """A flag or a variable beats an index's table, which beats the top of the file."""
-    return bool(getattr(settings, key)) and not is_from_file(key, settings)
-
-
-def is_from_file(key: str, settings: Settings) -> bool:
-    return settings.origins.get(key, "").endswith(".toml")
+    return bool(getattr(settings, key)) and not settings.is_from_file(key)
 
 
 def _open_store(where: str, base: Path, config: IndexSettings, settings: Settings) -> Store:

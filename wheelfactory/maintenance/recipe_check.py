@@ -11,8 +11,9 @@ from wheelfactory.planning.plan import plan
 from wheelfactory.planning.target import active_environment
 from wheelfactory.progress import Progress
 from wheelfactory.spec.build import Build
+from wheelfactory.spec.conditions import Facts
 from wheelfactory.spec.manifest import find_manifest
-from wheelfactory.spec.recipe import Facts, Recipe
+from wheelfactory.spec.recipe import Recipe
 from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import Framework, Target, host_machine
 

@@ -66,7 +66,7 @@ def asked_by_flags(request: Request) -> tuple[str, ...]:
         return ()
     asked = []
     for name, keys in FLAGS.items():
-        is_given = any(settings.origins.get(key) == "command line" for key in keys)
+        is_given = any(settings.is_flag(key) for key in keys)
         # Beside several packages, --torch is the version for those that use torch.
         if is_given and (name == "cuda" or len(settings.packages) == 1):
             asked.append(name)

@@ -23,6 +23,7 @@ from wheelfactory.sources.git import is_url
 from wheelfactory.sources.patches import resolve_patches
 from wheelfactory.sources.versions import with_version_tags
 from wheelfactory.spec.build import RECIPE_FILE, Build, parse_recipe
+from wheelfactory.spec.conditions import Facts
 from wheelfactory.spec.core_metadata import python_problem
 from wheelfactory.spec.for_model import options_for
 from wheelfactory.spec.manifest import Manifest, find_manifest
@@ -32,7 +33,7 @@ from wheelfactory.spec.provenance import (
     Provenance,
     SourceRecord,
 )
-from wheelfactory.spec.recipe import BuildConfig, Facts, Recipe
+from wheelfactory.spec.recipe import BuildConfig, Recipe
 from wheelfactory.spec.requirements import read_constraints
 from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import python_version
@@ -242,7 +243,7 @@ class Resolver:
         key = repr([request.package, config.sdist, request.hashes, python, *choices])
         if key not in self._sources:
             source = self._find_source(request, package, config, python)
-            from_file = settings.origins.get("patch") != "command line"
+            from_file = not settings.is_flag("patch")
             own = resolve_patches(
                 settings.patch,
                 source,

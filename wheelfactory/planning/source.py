@@ -33,7 +33,7 @@ def with_choices_of(package: Package, settings: Settings) -> Settings:
     if not (package.ref or package.specifier):
         return settings
     choices = ("githash", "ref", "version")
-    from_file = [key for key in choices if settings.origins.get(key, "").endswith(".toml")]
+    from_file = [key for key in choices if settings.is_from_file(key)]
     settings = settings.model_copy(update=dict.fromkeys(from_file))
     if package.ref and (settings.version or settings.ref not in (None, package.ref)):
         flag = "--version" if settings.version else "--ref"

@@ -13,9 +13,10 @@ from packaging.version import InvalidVersion
 
 from wheelfactory.spec import documents
 from wheelfactory.spec.archs import Arch
+from wheelfactory.spec.conditions import Facts
 from wheelfactory.spec.label import Label, make_label
 from wheelfactory.spec.provenance import Additions, Provenance
-from wheelfactory.spec.recipe import BuildConfig, Facts, Option, Recipe
+from wheelfactory.spec.recipe import BuildConfig, Option, Recipe
 from wheelfactory.spec.target import Target
 
 RECIPE_FILE = "recipe.toml"

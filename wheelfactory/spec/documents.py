@@ -4,11 +4,11 @@ import difflib
 import re
 import tomllib
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from wheelfactory import files
 from wheelfactory.errors import InputError, shorten
@@ -130,3 +130,16 @@ def _model_in(annotation: Any) -> type[BaseModel] | None:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(_model_in, typing.get_args(annotation))), None)
+
+
+def parsed_by(parse: Callable[[str], object]) -> AfterValidator:
+    """A validator that keeps the text as it is, if `parse` accepts it."""
+
+    def check(text: str) -> str:
+        try:
+            parse(text)
+        except re.error as error:
+            raise ValueError(f"Not a regular expression: {error}") from None
+        return text
+
+    return AfterValidator(check)

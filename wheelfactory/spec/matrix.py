@@ -10,7 +10,7 @@ from packaging.version import Version
 from wheelfactory.errors import InputError
 from wheelfactory.spec import compatibility
 from wheelfactory.spec.archs import parse_archs
-from wheelfactory.spec.settings import Axes, Selection, Settings
+from wheelfactory.spec.settings import Axes, Origin, Selection, Settings
 
 AXES = tuple(Axes.model_fields)
 SOURCE_CHOICES = ("githash", "ref", "version")
@@ -59,7 +59,7 @@ class Request:
 def expand(settings: Settings) -> list[Request]:
     """The product of the lists, less `exclude`, plus `include`."""
     requests = [request for request in _product(settings) if not is_excluded(request)]
-    if settings.origins.get("packages") != "command line":
+    if not settings.is_flag("packages"):
         for extra in settings.include:
             requests += _product(_with_include(settings, extra))
     if not requests and settings.packages:
@@ -79,7 +79,7 @@ def _with_include(settings: Settings, extra: Selection) -> Settings:
     given = {key: getattr(extra, key) for key in extra.model_fields_set}
     if given.keys() & SOURCE_CHOICES:
         given = {**dict.fromkeys(SOURCE_CHOICES), **given}
-    flags = {key for key, origin in settings.origins.items() if origin == "command line"}
+    flags = {key for key in settings.origins if settings.is_flag(key)}
     if flags & {*SOURCE_CHOICES}:
         flags.update(SOURCE_CHOICES)
     return settings.model_copy(update={key: given[key] for key in given.keys() - flags})
@@ -97,10 +97,7 @@ def _with_one_source(settings: Settings) -> Settings:
 
 
 def _strength(settings: Settings, key: str) -> int:
-    origin = settings.origins.get(key, "")
-    if origin == "command line":
-        return 2
-    return 1 if origin.startswith("WHEELFACTORY_") else 0
+    return list(Origin).index(settings.origins.get(key, Origin.FILE))
 
 
 def _product(settings: Settings) -> Iterator[Request]:

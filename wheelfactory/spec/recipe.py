@@ -1,53 +1,32 @@
 """A recipe: how one package is built. docs/reference/recipes.md describes every key."""
 
-import fnmatch
 import functools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from packaging.requirements import Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from wheelfactory import files, urls
 from wheelfactory.errors import InputError
 from wheelfactory.spec import documents
 from wheelfactory.spec.archs import parse_archs
-from wheelfactory.spec.documents import Model, Words
+from wheelfactory.spec.conditions import Condition, Facts, Specifier
+from wheelfactory.spec.documents import Model, Words, parsed_by
 from wheelfactory.spec.model_traits import TRAITS
-from wheelfactory.spec.target import parse_cuda, parse_machine, parse_version
+from wheelfactory.spec.target import parse_cuda, parse_version
 
 
 class NoSuchRecipe(InputError):
     """A name that is no recipe's."""
 
 
-def _parsed_by(parse: Any) -> AfterValidator:
-    def check(text: str) -> str:
-        try:
-            parse(text)
-        except re.error as error:
-            raise ValueError(f"Not a regular expression: {error}") from None
-        return text
-
-    return AfterValidator(check)
-
-
 def _package_name(text: str) -> None:
     if not re.fullmatch(r"\w[\w.+:=~-]*", text):
         raise ValueError("Not the name of a package")
-
-
-def _range(text: str) -> None:
-    try:
-        SpecifierSet(text)
-    except InvalidSpecifier:
-        raise ValueError("Write a range of versions, such as >=2.14 or ==2.14.*") from None
 
 
 def _has_version_flag(framework: str) -> None:
@@ -67,10 +46,9 @@ def _model_condition(text: str) -> None:
 
 One = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Texts = Annotated[tuple[str, ...], One]
-Versioned = Annotated[str, _parsed_by(_has_version_flag)]
-Specifier = Annotated[str, _parsed_by(_range)]
-Pattern = Annotated[str, _parsed_by(re.compile)]
-Requirements = Annotated[tuple[Annotated[str, _parsed_by(Requirement)], ...], One]
+Versioned = Annotated[str, parsed_by(_has_version_flag)]
+Pattern = Annotated[str, parsed_by(re.compile)]
+Requirements = Annotated[tuple[Annotated[str, parsed_by(Requirement)], ...], One]
 
 
 class BuildConfig(Model):
@@ -81,9 +59,7 @@ class BuildConfig(Model):
     distribution: str | None = None
     subdirectory: str = ""
     version_file: Texts = ()
-    version_pattern: Annotated[Pattern, _parsed_by(_has_group)] = (
-        r"__version__\s*=\s*[\"']([^\"']+)"
-    )
+    version_pattern: Annotated[Pattern, parsed_by(_has_group)] = r"__version__\s*=\s*[\"']([^\"']+)"
     skip_submodules: Texts = ()
     patches: Texts = ()
     refuse: str | None = None
@@ -94,7 +70,7 @@ class BuildConfig(Model):
     uses_cuda: bool = True
     default_cuda: Annotated[str, AfterValidator(parse_cuda)] = "13.0"
     base_image: str | None = None
-    system_packages: Annotated[tuple[Annotated[str, _parsed_by(_package_name)], ...], One] = ()
+    system_packages: Annotated[tuple[Annotated[str, parsed_by(_package_name)], ...], One] = ()
     conda_packages: Texts = ()
     gcc: str = "12"
     requires: Requirements = ()
@@ -102,7 +78,7 @@ class BuildConfig(Model):
     # Compiling
     env: dict[str, str] = {}
     config_settings: dict[str, str] = {}
-    default_archs: Annotated[str, _parsed_by(parse_archs)] = "80 90 100 120"
+    default_archs: Annotated[str, parsed_by(parse_archs)] = "80 90 100 120"
     arch_mode: Literal["replace", "filter", "project"] = "replace"
     replace_flags: dict[str, str] = {}
     precompile: Texts = ()
@@ -126,21 +102,6 @@ class Variant(BuildConfig):
     aliases: Words = ()
 
 
-class Condition(Model):
-    version: Specifier | None = None
-    cuda: Specifier | None = None
-    torch: Specifier | None = None
-    jax: Specifier | None = None
-    python: Specifier | None = None
-    platform: Annotated[str, AfterValidator(parse_machine)] | None = None
-    source: Literal["git", "sdist"] | None = None
-    variant: Words = ()  # All of them are chosen.
-    arch: Specifier | None = None  # One of the architectures, as a number such as 90, is in it.
-    arch_name: Words = ()  # One of the architectures, such as 120a, matches one of these globs.
-    vendor: bool | None = None  # Whether an image or an environment supplies the framework.
-    option: dict[str, str] = {}
-
-
 class Rule(BuildConfig):
     when: Condition
 
@@ -161,7 +122,7 @@ class Option(Model):
     leaves_out: Texts = ()
     omitted_env: dict[str, str] = {}
     omitted_defines: dict[str, str] = {}  # A value, and the macro that turns it off.
-    for_model: dict[str, Annotated[str, _parsed_by(_model_condition)]] = {}
+    for_model: dict[str, Annotated[str, parsed_by(_model_condition)]] = {}
     at_least_one: bool = False
     versions: dict[str, Specifier] = {}  # The package's versions that have a value, if not all.
 
@@ -206,50 +167,9 @@ class Proof(Model):
     note: str = ""
 
 
-@dataclass(frozen=True)
-class Facts:
-    """What is known of a build. A rule on something that is not known does not apply."""
-
-    variants: tuple[str, ...] = ()
-    options: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    source: str | None = None
-    platform: str | None = None
-    versions: Mapping[str, str | None] = field(default_factory=dict)  # version, cuda, torch...
-    archs: tuple[int, ...] = ()
-    arch_names: tuple[str, ...] = ()
-    vendor: bool | None = None
-
-    def meet(self, condition: Condition) -> bool:
-        for name in ("version", "cuda", "torch", "jax", "python"):
-            wanted = getattr(condition, name)
-            if wanted and not _in_range(self.versions.get(name), wanted):
-                return False
-        if condition.arch and not any(_in_range(str(n), condition.arch) for n in self.archs):
-            return False
-        globs = condition.arch_name
-        if globs and not any(fnmatch.filter(self.arch_names, glob) for glob in globs):
-            return False
-        return (
-            condition.source in (None, self.source)
-            and condition.platform in (None, self.platform)
-            and condition.vendor in (None, self.vendor)
-            and set(condition.variant) <= set(self.variants)
-            and all(value in self.options.get(key, ()) for key, value in condition.option.items())
-        )
-
-
-def _in_range(version: str | None, specifier: str) -> bool:
-    if not version:
-        return False
-    if specifier.startswith("==="):  # The one way to tell a release from its .post1.
-        return version in SpecifierSet(specifier)
-    # A development version follows the rules of the release that it leads to.
-    return Version(version).base_version in SpecifierSet(specifier)
-
-
 class Recipe(BuildConfig):
     format: Literal[1] = 1
-    name: Annotated[str, _parsed_by(_package_name)]
+    name: Annotated[str, parsed_by(_package_name)]
     description: str = ""
     aliases: Words = ()
     license: str | None = None  # The package's, as an SPDX expression.

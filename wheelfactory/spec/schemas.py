@@ -58,5 +58,6 @@ def json_schema(name: str) -> dict[str, Any]:
     schema = model.model_json_schema(schema_generator=_AsUsersWrite)
     for key in internal:
         del schema["properties"][key]
+    schema["$defs"].pop("Origin", None)  # Only an internal field has this type.
     schema.pop("required", None)  # No top-level key is: a recipe's name defaults to its folder's.
     return {"$schema": _AsUsersWrite.schema_dialect, **schema, "title": f"{name}.toml"}

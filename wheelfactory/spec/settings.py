@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -28,6 +29,14 @@ from wheelfactory.spec.target import (
 
 FILE_NAME = "wheelfactory.toml"
 PATH_KEYS = ("out", "cache_dir", "manifest", "constraints", "requirements", "for_model")
+
+
+class Origin(StrEnum):
+    """Where a setting came from. Each beats those above it."""
+
+    FILE = FILE_NAME
+    VARIABLE = "the environment"
+    FLAG = "command line"  # Or a keyword argument of the library.
 
 
 def parse_size(value: Any) -> int:
@@ -158,7 +167,17 @@ class Settings(Selection):
     image: ImageSettings | None = None
     runner: tuple[Runner, ...] = ()
     project: Path = Path()  # The folder of wheelfactory.toml, else the current one.
-    origins: dict[str, str] = {}
+    origins: dict[str, Origin] = {}
+
+    def is_flag(self, key: str) -> bool:
+        return self.origins.get(key) == Origin.FLAG
+
+    def is_from_file(self, key: str) -> bool:
+        return self.origins.get(key) == Origin.FILE
+
+    def is_for_this_run(self, key: str) -> bool:
+        """Whether a flag or a variable set it."""
+        return self.origins.get(key) in (Origin.FLAG, Origin.VARIABLE)
 
     @property
     def cache(self) -> Cache:
@@ -170,17 +189,20 @@ class Settings(Selection):
     def describe(self) -> list[str]:
         """A line for each value that is not a default, with where it came from."""
         return [
-            f"{_spelled(key)} = {self._shown(key)}  ({origin})"
-            for key, origin in self.origins.items()
+            f"{_spelled(key)} = {self._shown(key)}  ({self._place(key)})" for key in self.origins
         ]
 
     def describe_briefly(self) -> str:
         """The keys that were set, by origin, on one line. The user has just typed the flags."""
         by_origin: dict[str, list[str]] = {}
-        for key, origin in self.origins.items():
-            if origin != "command line":
-                by_origin.setdefault(origin, []).append(_spelled(key))
+        for key in self.origins:
+            if not self.is_flag(key):
+                by_origin.setdefault(self._place(key), []).append(_spelled(key))
         return "; ".join(f"{_first_few(keys)} from {origin}" for origin, keys in by_origin.items())
+
+    def _place(self, key: str) -> str:
+        origin = self.origins[key]
+        return _variable(key) if origin == Origin.VARIABLE else origin
 
     def _shown(self, key: str) -> str:
         value = getattr(self, key)
@@ -199,6 +221,10 @@ class Settings(Selection):
 def _spelled(key: str) -> str:
     """As files and flags have it. The field `with_` has an underscore only for Python's sake."""
     return key.rstrip("_").replace("_", "-")
+
+
+def _variable(key: str) -> str:
+    return f"WHEELFACTORY_{key.upper().rstrip('_')}"
 
 
 def _first_few(keys: list[str]) -> str:
@@ -221,27 +247,32 @@ def load_settings(flags: Mapping[str, Any] | None = None, path: Path | None = No
     """`flags` has the names of the fields; other names, and None, are ignored."""
     path = path or find_file(Path.cwd())
     project = path.resolve().parent if path else Path.cwd()
-    layers: list[tuple[str, Mapping[str, Any]]] = []
-    if path:
-        layers.append((str(path), documents.read_toml(path)))
-    for key in KEYS:
-        if value := os.environ.get(variable := f"WHEELFACTORY_{key.upper().rstrip('_')}"):
-            layers.append((variable, {key: value}))
     given = {key: value for key, value in (flags or {}).items() if value not in (None, [])}
-    layers.append(("command line", {key: given[key] for key in KEYS if key in given}))
+
+    layers: list[tuple[Origin, Settings]] = []
+    if path:
+        layers.append((Origin.FILE, documents.validate(Settings, documents.read_toml(path), path)))
+    for key in KEYS:
+        if value := os.environ.get(_variable(key)):
+            layer = documents.validate(Settings, {key: value}, _variable(key))
+            layers.append((Origin.VARIABLE, layer))
+    from_flags = {key: given[key] for key in KEYS if key in given}
+    layers.append((Origin.FLAG, documents.validate(Settings, from_flags, Origin.FLAG)))
 
     values: dict[str, Any] = {}
-    origins: dict[str, str] = {}
-    for origin, data in layers:
-        layer = documents.validate(Settings, data, origin)
-        from_file = origin == str(path)
-        ignored = MATRIX_KEYS if given.get("no_matrix") and origin != "command line" else set()
-        for key in filter((layer.model_fields_set - ignored).__contains__, KEYS):
+    origins: dict[str, Origin] = {}
+    for origin, layer in layers:
+        keys = [key for key in KEYS if key in layer.model_fields_set]
+        if given.get("no_matrix") and origin != Origin.FLAG:
+            keys = [key for key in keys if key not in MATRIX_KEYS]
+        for key in keys:
             each = getattr(layer, key)
             if key in ("option", "env"):
                 each = {**values.get(key, {}), **each}
-            values[key] = _beside(project, each) if from_file and key in PATH_KEYS else each
-            origins[key] = FILE_NAME if from_file else origin
+            if origin == Origin.FILE and key in PATH_KEYS:
+                each = _beside(project, each)
+            values[key] = each
+            origins[key] = origin
     return Settings().model_copy(update={**values, "project": project, "origins": origins})
 
 

@@ -188,7 +188,7 @@ def _from_settings(settings: Settings) -> ImageSettings:
     for device in DEVICES:
         changes[device] = _anchored(table.only_for(device), settings.project)
     for own, general in (("mode", "mode"), ("index", "to")):  # A flag or a variable beats a file.
-        if settings.origins.get(general, FILE_NAME) != FILE_NAME:
+        if settings.is_for_this_run(general):
             changes[own] = None
     return table.model_copy(update=changes)
 

@@ -2,13 +2,15 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from wheelfactory.cli.common import add_settings_flags, print_json, say, settings_from
 from wheelfactory.errors import InputError
-
-if TYPE_CHECKING:
-    from wheelfactory.pinning.draft import Change
+from wheelfactory.pinning.bump import bump
+from wheelfactory.pinning.capture import capture
+from wheelfactory.pinning.draft import Change
+from wheelfactory.pinning.trial import prepare_trial
+from wheelfactory.spec.manifest import FILE_NAME
+from wheelfactory.spec.settings import find_file
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,12 +46,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory.pinning.bump import bump
-    from wheelfactory.pinning.capture import capture
-    from wheelfactory.pinning.trial import prepare_trial
-    from wheelfactory.spec.manifest import FILE_NAME
-    from wheelfactory.spec.settings import find_file
-
     if args.wheel and (args.names or args.no_lock or args.relock):
         fix = "Leave out names, --relock and --no-lock."
         raise InputError("--from pins all that one wheel records", fix)

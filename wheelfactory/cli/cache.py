@@ -1,6 +1,10 @@
 import argparse
 
 from wheelfactory.cli.common import add_settings_flags, print_json, print_table, settings_from
+from wheelfactory.cli.upload_progress import human_size
+from wheelfactory.compiler.store import Store
+from wheelfactory.errors import InputError
+from wheelfactory.maintenance import cache_upkeep
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,11 +17,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory.cli.upload_progress import human_size
-    from wheelfactory.compiler.store import Store
-    from wheelfactory.errors import InputError
-    from wheelfactory.maintenance import cache_upkeep
-
     settings = settings_from(args)
     cache = settings.cache
     if args.action == "prune":

@@ -4,6 +4,7 @@ import argparse
 
 from wheelfactory.cli.common import add_settings_flags, print_json, settings_from
 from wheelfactory.cli.publish import add_index_flag
+from wheelfactory.maintenance.doctor import examine
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,8 +18,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory.maintenance.doctor import examine
-
     findings = []
     for finding in examine(settings_from(args), args.round_trip):
         findings.append(finding)

@@ -3,6 +3,7 @@ from pathlib import Path
 
 from wheelfactory.cli.build_flags import add_builder_flags
 from wheelfactory.cli.common import print_json, settings_from
+from wheelfactory.maintenance.rebuild import rebuild
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,8 +15,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory.maintenance.rebuild import rebuild
-
     wheel, differences = rebuild(args.wheel, settings_from(args), args.reuse_objects)
     if args.json:
         print_json({"wheel": wheel, "identical": not differences, "differences": differences})

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from wheelfactory.cli.common import add_settings_flags, say, settings_from
 from wheelfactory.errors import InputError
+from wheelfactory.files import read_text
+from wheelfactory.indexes import open_index, server
 
 PASSWORD_VARIABLE = "WHEELFACTORY_SERVE_PASSWORD"
 
@@ -21,8 +23,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory.indexes import open_index, server
-
     login = _login(args)
     folder = server.folder_of(open_index(None, settings_from(args)))
     with server.listen(args.host, args.port) as listener:
@@ -35,8 +35,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _login(args: argparse.Namespace) -> tuple[str, str] | None:
-    from wheelfactory.files import read_text
-
     path = args.password_file
     password = read_text(path).strip("\n") if path else os.environ.get(PASSWORD_VARIABLE)
     if bool(args.user) != bool(password) or (path and not password):

@@ -2,6 +2,8 @@ import argparse
 
 from wheelfactory.cli.build_flags import add_builder_flags
 from wheelfactory.cli.common import settings_from
+from wheelfactory.compiler import failures
+from wheelfactory.maintenance.shell import shell
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,8 +15,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory.compiler import failures
-    from wheelfactory.maintenance.shell import shell
-
     settings = settings_from(args)
     return shell(failures.find(args.name, settings.out), settings, args.command)

@@ -60,7 +60,10 @@ def checked_commit(commit: str, name: str, path: Path) -> str:
 
 def other_index(url: str) -> str | None:
     """None for the user's default index, and for the public one, which theirs stands in for."""
-    parts = url.lower().rstrip("/").split("/")
-    if parts[2:] == ["pypi.org", "simple"] or url.rstrip("/") == (index_url() or "").rstrip("/"):
+    if url.rstrip("/") == (index_url() or "").rstrip("/"):
         return None
-    return url
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # Slow to import.
+
+    # Without the scheme, since old files name it with http.
+    address = url.lower().rstrip("/").partition("://")[2]
+    return None if PYPI_SIMPLE_ENDPOINT.rstrip("/").partition("://")[2] == address else url

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import signal
 from pathlib import Path
@@ -110,7 +111,9 @@ def test_ctrl_c_leaves_nothing_on_the_nodes(cluster, driver):
     compilers = wait_for(lambda: cluster.pids("cicc", "a.cu"), "the compiler of a.cu")
     driver.process.send_signal(signal.SIGINT)
     driver.finish(code=130)
-    wait_for(lambda: not leftovers(cluster), "the nodes to be clean", 60)
+    with contextlib.suppress(AssertionError):  # The next line says what is left.
+        wait_for(lambda: not leftovers(cluster), "the nodes to be clean", 60)
+    assert not [(each, list(Path(each).rglob("*"))[:9]) for each in leftovers(cluster)]
     wait_for(lambda: compilers.isdisjoint(pid for pid, _, _ in processes()), "it to end", 20)
 
 

@@ -138,6 +138,7 @@ class _Farm:
     def __call__(self, build: Build, environment: BuildEnvironment) -> Iterator[Elsewhere]:
         sandbox = environment.sandbox
         namespace = compiling.namespace(environment)
+        writing, ended = threading.Lock(), threading.Event()
 
         def elsewhere(message: Message, file: File) -> Message | None:
             step = message["step"]
@@ -160,7 +161,15 @@ class _Farm:
             result = self.driver.call("run_step", request)
             if not result or result.measured["code"]:  # That node may be at fault: try it here.
                 return None
-            compiling.unpack(result.outputs, folder)
+            with writing:
+                # A step can outlast an interrupted build, and would make its folder anew.
+                if ended.is_set():
+                    return None
+                compiling.unpack(result.outputs, folder)
             return dict(result.measured)
 
-        yield elsewhere
+        try:
+            yield elsewhere
+        finally:
+            with writing:
+                ended.set()

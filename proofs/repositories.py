@@ -32,7 +32,7 @@ def downloaded_wheel(name: str, version: str, folder: Path) -> Path:
 def unpacked_sdist(name: str, version: str) -> Path:
     """Its folder in the cache. None of its code is run."""
     cache = load_settings().cache
-    tree, _ = source_tree(resolve_sdist(name, version, cache), cache, print)
+    tree, _ = source_tree(resolve_sdist(name, version, cache), cache)
     return tree
 
 

@@ -15,6 +15,7 @@ import zipfile
 from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
 
 from proofs.repositories import commit_all, downloaded_wheel, unpacked_sdist
 from wheelfactory import api
@@ -48,8 +49,10 @@ def empty_definitions(core: Path) -> str:
     with zipfile.ZipFile(core) as wheel:
         [member] = [name for name in wheel.namelist() if name.endswith("libtransformer_engine.so")]
         library = ELFFile(io.BytesIO(wheel.read(member)))
+    exported = library.get_section_by_name(".dynsym")
+    assert isinstance(exported, SymbolTableSection)
     lines = []
-    for symbol in library.get_section_by_name(".dynsym").iter_symbols():
+    for symbol in exported.iter_symbols():
         is_the_cores = "nvte_" in symbol.name or "transformer_engine" in symbol.name
         if symbol["st_shndx"] == "SHN_UNDEF" or not is_the_cores:
             continue

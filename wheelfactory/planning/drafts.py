@@ -103,7 +103,8 @@ def draft(tree: Path, location: str, known: Knowledge = Knowledge()) -> dict[str
         env |= _cuda_switches(files, known)
     if env:
         keys["env"] = env
-    if "torch" in frameworks and "-std=c++17" in files.setup:  # torch's headers refuse it.
+    # The wrapper does this for every build. The rule stays because it is part of the wheel's name.
+    if "torch" in frameworks and "-std=c++17" in files.setup:
         newer = {"-std=c++17": "-std=c++20"}
         keys["rules"] = [{"when": {"torch": ">=2.14"}, "replace-flags": newer}]
     return keys

@@ -8,7 +8,6 @@ setup.sh runs this. It needs Python 3.8 and no package.
 from __future__ import annotations
 
 import argparse
-import codecs
 import json
 import os
 import re
@@ -44,8 +43,7 @@ def name_of(line: str) -> str:
 def read_lines(path: Path) -> list[str]:
     """As pip does: a derived image's file is as its user saved it, perhaps from PowerShell."""
     data = path.read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = "\n".join(data.decode("utf-16" if wide else "utf-8-sig", "replace").splitlines())
+    text = "\n".join(data.decode(json.detect_encoding(data), "replace").splitlines())
     lines = re.sub(r"(?m)(^|\s)#.*", "", text).replace("\\\n", " ").splitlines()
     return [line.strip() for line in lines if line.strip()]
 

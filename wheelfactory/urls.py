@@ -4,6 +4,7 @@ A value goes through `take_login` when it is first read. The rest of the program
 public URL, so it cannot print or store the secret. Whoever contacts the host asks `login_for`.
 """
 
+import os
 import re
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
@@ -29,6 +30,7 @@ _SECRET_FIELD = re.compile(
     re.IGNORECASE,
 )
 _ADDRESS = re.compile(r"(?:git\+)?(?P<origin>[^/]*//[^/?#\s]*)(?P<path>[^?#\s]*)", re.IGNORECASE)
+_INHERITED = "_WHEELFACTORY_LOGINS"
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,18 @@ def with_login(url: str) -> str:
     if login.password:
         userinfo += ":" + quote(login.password, safe="")
     return f"{scheme}://{userinfo}@{rest}"
+
+
+def logins_for_child() -> dict[str, str]:
+    """The variable that hands the known logins to another wheelfactory process."""
+    known = [with_login(host + path) for host, path in list(_logins)]
+    return {_INHERITED: " ".join(known)}
+
+
+def take_inherited_logins() -> None:
+    """The variable is removed, so that no other program inherits it."""
+    for url in os.environ.pop(_INHERITED, "").split():
+        take_login(url)
 
 
 def origin(url: str) -> str:

@@ -10,10 +10,12 @@ from tests.support.machine import need
 from tests.support.wheels import make_wheel
 from wheelfactory import network
 from wheelfactory.cache import Cache
+from wheelfactory.downstream.images.engine import Engine
 from wheelfactory.environments import conda, container, isolation, sites, toolchain, venv
 from wheelfactory.environments.packages import IndexUnreachable, Installer
 from wheelfactory.environments.sandbox import Executor, Sandbox
 from wheelfactory.errors import Stalled
+from wheelfactory.process import run
 from wheelfactory.spec.target import Target
 
 TARGET = Target(python="3.12")
@@ -133,3 +135,13 @@ def test_a_silent_package_index_is_given_up(silent_server, cache, monkeypatch):
 def test_a_silent_image_registry_is_given_up(silent_server, cache, base_image):
     with pytest.raises(Stalled):
         container.fetch("podman", f"{silent_server}/image:1", "x86_64", cache)
+
+
+def test_a_push_to_a_silent_registry_is_given_up(silent_server, cache, base_image):
+    tag = f"{silent_server}/image:1"
+    run(["podman", "tag", base_image, tag])
+    try:
+        with pytest.raises(Stalled, match=f"the push of {tag} stalled"):
+            Engine("podman", cache).push(tag)
+    finally:
+        run(["podman", "untag", base_image, tag])

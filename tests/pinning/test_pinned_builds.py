@@ -8,10 +8,12 @@ import pytest
 
 from tests.support.git import commit, commit_on, git, head, make_repo, write_files
 from tests.support.projects import built, host_project
-from tests.support.sources import Git, serve, snapshot
-from wheelfactory import files
+from tests.support.sources import PASSWORD, Git, serve, snapshot, with_login
+from wheelfactory import files, urls
 from wheelfactory.environments import conda
+from wheelfactory.pinning.draft import Draft
 from wheelfactory.spec.manifest import load_manifest
+from wheelfactory.spec.settings import load_settings
 from wheelfactory.wheels.archive import read_wheel
 
 pytestmark = pytest.mark.slow
@@ -169,3 +171,18 @@ def test_a_trial_imports_each_dependency_beside_the_others_and_the_lock(cli, tmp
     said = cli("bump", "--trial", cwd=project, code=1).stderr
     assert "has no attribute 'OLD'" in said and "failed in a dependency" in said
     assert head(project) == start
+
+
+def test_a_trials_copy_of_the_manifest_has_no_login_and_its_commands_get_one(
+    cli, cache, tmp_path, upstream
+):
+    with serve(Git, tmp_path, private=True) as server:
+        text = f'[sources.toy]\nurl = "{with_login(server)}/toy"\ncommit = "{head(upstream)}"\n'
+        write_files(tmp_path, {"manifest.toml": text})
+        settings = load_settings().model_copy(update={"cache_dir": cache.root})
+        with Draft(tmp_path / "manifest.toml").staged(settings, {}) as (copy, _):
+            assert PASSWORD not in copy.path.read_text()
+            words = ["plan", "toy", "--manifest", copy.path]
+            cli(*words, code=1)
+            assert "to build" in cli(*words, env=urls.logins_for_child()).stdout
+    urls.forget_logins()

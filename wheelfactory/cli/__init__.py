@@ -19,7 +19,7 @@ from typing import NoReturn
 from wheelfactory import __version__
 from wheelfactory.cli.log import add_verbosity_flags, show_log
 from wheelfactory.errors import LONGEST_LINE, InputError, WheelfactoryError, shorten
-from wheelfactory.urls import for_display
+from wheelfactory.urls import for_display, take_inherited_logins
 
 COMMANDS = {
     "From a commit to pip install": {
@@ -106,6 +106,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may hold what the locale cannot print.
         sys.stdout.reconfigure(errors="backslashreplace")
+    take_inherited_logins()
     try:
         return dispatch(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt:

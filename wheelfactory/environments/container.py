@@ -91,27 +91,36 @@ def fetch(engine: str, image: str, machine: str, cache: Cache) -> str:
 
 
 def _pull(engine: str, image: str, machine: str) -> None:
-    """Without a terminal, an engine is silent during a layer. So watch what it reads instead."""
     argv = [engine, "pull", "--platform", PLATFORMS[machine], image]
+    if complaint := transfer(argv, f"the pull of {image}"):
+        fix = f"Check the name and `{engine} login`, or use --builder local."
+        raise InputError(f"cannot pull {image}: {complaint}", fix)
+
+
+def transfer(argv: Sequence[str], title: str) -> str | None:
+    """Run a pull or a push, and raise Stalled if it stalls. Returns its complaint, if it fails.
+
+    Without a terminal, an engine is silent during a layer. So watch what it reads instead.
+    """
     streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
     with subprocess.Popen(argv, stderr=subprocess.PIPE, errors="replace", **streams) as child:
         before = None
-        while True:
-            try:
-                said = child.communicate(timeout=network.STALL_SECONDS)[1]
-                break
-            except subprocess.TimeoutExpired:
-                now = _bytes_read(child.pid)
-            if before and now - before in range(IDLE_BYTES):
-                child.terminate()  # A rootless podman passes this on to its child.
-                fix = "Check the network and the registry, then run the same command again."
-                raise Stalled(f"the pull of {image} stalled", fix)
-            before = now
+        try:
+            while True:
+                try:
+                    said = child.communicate(timeout=network.STALL_SECONDS)[1]
+                    break
+                except subprocess.TimeoutExpired:
+                    now = _bytes_read(child.pid)
+                if before and now - before in range(IDLE_BYTES):
+                    fix = "Check the network and the registry, then run the same command again."
+                    raise Stalled(f"{title} stalled", fix)
+                before = now
+        finally:
+            child.terminate()  # Not kill: a rootless podman passes this on to its child.
     if child.returncode:
-        raise InputError(
-            f"cannot pull {image}: {redact(said.strip()[-500:])}",
-            f"Check the name and `{engine} login`, or use --builder local.",
-        )
+        return redact(said.strip()[-500:]) or f"exit code {child.returncode}"
+    return None
 
 
 def _bytes_read(pid: int) -> int:

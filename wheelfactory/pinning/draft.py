@@ -16,13 +16,11 @@ from tomlkit.items import InlineTable, Table
 
 from wheelfactory import files
 from wheelfactory.errors import InputError
-from wheelfactory.sources.git import is_url
 from wheelfactory.sources.patches import MAX_BYTES, patch_bytes
 from wheelfactory.spec import documents
 from wheelfactory.spec.locks import MAIN, Locks, pins, read_locks, version_of
 from wheelfactory.spec.manifest import (
     LOCK,
-    REPOSITORY_KEYS,
     Manifest,
     canonical,
     load_manifest,
@@ -153,7 +151,7 @@ class Draft:
         with settings.cache.scratch() as scratch:
             # At the same depth, so that a patch such as ../fix.patch stays inside.
             path = scratch / self.path.relative_to("/")
-            files.write(path, tomlkit.dumps(_with_absolute_paths(self._document, manifest)))
+            files.write(path, _movable_copy(manifest))
             for name, text in locks.items():
                 files.write(path.parent / LOCK.with_name(name), text)
             for patch in manifest.patch_files:
@@ -192,16 +190,11 @@ def patch_table(origin: str | None, file: str | None) -> InlineTable | str:
     return table
 
 
-def _with_absolute_paths(document: Any, manifest: Manifest) -> dict[str, Any]:
-    data: dict[str, Any] = document.unwrap()
-    for table in ("sources", "dependencies"):
-        for name, entry in data.get(table, {}).items():
-            for key in entry.keys() & REPOSITORY_KEYS:
-                if not is_url(entry[key].strip()):  # A URL keeps its login, which a trial needs.
-                    entry[key] = getattr(manifest.entries[name], key)
-    data.pop("requirement_files", None)
+def _movable_copy(manifest: Manifest) -> str:
+    """With absolute paths. It is written from what was read, so its URLs hold no login."""
+    data = manifest.model_dump(by_alias=True, exclude_none=True, exclude={"path"})
     data["requirement-files"] = [str(manifest.folder / p) for p in manifest.requirement_files]
-    return data
+    return tomlkit.dumps(data)
 
 
 def _lock_changes(lock: str, before: str | None, after: str | None) -> list[Change]:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelfactory import files
+from wheelfactory import files, urls
 from wheelfactory.downstream.images.locking import image_locks
 from wheelfactory.downstream.images.request import read_request
 from wheelfactory.errors import BuildError, InputError
@@ -129,6 +129,7 @@ class Trial:
         if config:
             argv.append(f"--config={config}")
         env = {**git.environment(), "WHEELFACTORY_MANIFEST": str(settings.manifest)}
+        env |= urls.logins_for_child()  # That copy of the manifest has none.
         with subprocess.Popen(argv, cwd=folder, env=env, stdout=sys.__stderr__) as command:
             try:
                 return command.wait()

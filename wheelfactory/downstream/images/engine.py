@@ -1,5 +1,6 @@
 """Build, test and push with podman or docker."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -19,6 +20,8 @@ from wheelfactory.errors import BuildError, CheckError, InputError, PublishError
 from wheelfactory.process import Argv, run
 from wheelfactory.spec.target import host_machine
 from wheelfactory.urls import redact
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -74,9 +77,10 @@ class Engine:
     def push(self, tag: str) -> None:
         loopback = urlsplit(f"//{tag}").hostname in ("localhost", "127.0.0.1")
         plain = ["--tls-verify=false"] if loopback and self.name == "podman" else []  # As docker.
-        if _stream([self.name, "push", *plain, tag]):
+        log.info("pushing %s", tag)
+        if complaint := container.transfer([self.name, "push", *plain, tag], f"the push of {tag}"):
             fix = f"Check the name and `{self.name} login`. The same command reuses the image."
-            raise PublishError(f"{self.name} could not push {tag}", fix)
+            raise PublishError(f"{self.name} could not push {tag}: {complaint}", fix)
 
     def system_packages(self, image: Image, base: str) -> tuple[str, ...]:
         """What installing the image's system packages adds to its base today, as NAME=VERSION."""

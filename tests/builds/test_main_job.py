@@ -107,7 +107,7 @@ def test_a_setup_py_cannot_swap_in_a_download(cli, tmp_path, served_release):
 def test_without_a_sandbox_pythons_still_share_kernels(cli, tmp_path):
     repo = make_repo(tmp_path / "toy", cuda_files())
     rows = built(cli, repo, "--arch=90", "--python=3.11,3.12", env={"WHEELFACTORY_SANDBOX": "0"})
-    assert sorted(row["compiler_cache"]["cuda_hits"] for row in rows) == [0, 1]
+    assert sum(row["compiler_cache"]["device_steps"] for row in rows) == 2  # One cicc, one ptxas.
 
 
 def test_the_build_sees_none_of_the_users_secrets(cli, tmp_path):

@@ -92,8 +92,8 @@ def dispatch(words: Sequence[str]) -> int:
     parser = Parser(f"wheelfactory {name}", description=SUMMARIES[name], allow_abbrev=False)
     command = configure_command(name, parser)
     args = parser.parse_intermixed_args(words[1:])
-    show_log(args)
-    return int(command.run(args))
+    with show_log(args):
+        return int(command.run(args))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,8 +1,10 @@
 """Show the library's log on stderr, as much of it as -v and -q ask for."""
 
 import argparse
+import contextlib
 import logging
 import sys
+from collections.abc import Iterator
 
 from wheelfactory.urls import for_display
 
@@ -24,8 +26,11 @@ def add_verbosity_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("-q", "--quiet", action="store_true", help="show only results and warnings")
 
 
-def show_log(args: argparse.Namespace) -> None:
+@contextlib.contextmanager
+def show_log(args: argparse.Namespace) -> Iterator[None]:
+    """Only for the command, since a program that calls `main` may use the library afterwards."""
     logger = logging.getLogger("wheelfactory")
+    handlers, propagate, level = logger.handlers, logger.propagate, logger.level
     logger.handlers = [StderrHandler()]
     logger.propagate = False
     if args.verbose:
@@ -34,3 +39,8 @@ def show_log(args: argparse.Namespace) -> None:
         logger.setLevel(logging.WARNING)
     else:
         logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.handlers, logger.propagate = handlers, propagate
+        logger.setLevel(level)

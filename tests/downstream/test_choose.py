@@ -89,9 +89,9 @@ def test_a_miss_gives_the_build_command(tmp_path, choose):
             "Plaything",
             githash="0123abc",
         )
-    assert error.value.fix == (
+    assert error.value.fix.startswith(
         f"Make it with: wheelfactory build toy-recipe --githash 0123abc --python {PYTHON} "
-        "--platform x86_64 --cuda 13.0 --torch 2.12.0 --arch 90 --publish"
+        "--platform x86_64 --cuda 13.0 --torch 2.12.0 --arch 90 --publish --to http://127.0.0.1:"
     )
 
 

@@ -58,14 +58,21 @@ class NothingFitsError(WheelfactoryError):
     """The index has no wheel for this environment.
 
     `build` holds the keywords for `api.build` that would make one, if that is known.
+    `to` names the index, if a build would publish elsewhere without it.
     """
 
     def __init__(
-        self, cause: str, wanted: WantedPackage | None, build: Mapping[str, Any] | None
+        self,
+        cause: str,
+        wanted: WantedPackage | None,
+        build: Mapping[str, Any] | None,
+        to: str | None = None,
     ) -> None:
         fix = "Check the name, or build and publish it."
         if build:
             fix = f"Make it with: {build_command(build)}"
+            if to:
+                fix += f" --to {shlex.quote(to)}"
         super().__init__(cause, fix)
         self.wanted = wanted
         self.build = build
@@ -195,7 +202,7 @@ class Chooser:
             cause += f"\n  {wheel.file.filename}\n    {reasons}"
         source = self._what_to_build(wanted, [wheel for wheel, _ in nearest])
         build = build_keywords(source, wanted, environment) if source else None
-        return NothingFitsError(cause, wanted, build)
+        return NothingFitsError(cause, wanted, build, self.catalog.index.named_as)
 
     def _what_to_build(self, wanted: WantedPackage, nearest: Sequence[Candidate]) -> str | None:
         """Without a recipe: the source of a wheel that is there, which may be the user's fork."""

@@ -80,7 +80,8 @@ class ProjectPins:
         keywords |= target_keywords(self.environment)
         keywords["option"] = [f"{key}={value}" for key, value in settings.option.items()]
         keywords["for_model"] = settings.for_model
-        raise NothingFitsError(cause, None, keywords if settings.requirements else None)
+        to = self.supplier.chooser.catalog.index.named_as if self.supplier.chooser else None
+        raise NothingFitsError(cause, None, keywords if settings.requirements else None, to)
 
     def text(self, kind: Format) -> str:
         writers = {

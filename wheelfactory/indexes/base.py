@@ -42,6 +42,7 @@ class Index(ABC):
 
     client: "Client | None" = None  # Set where the index is read over HTTP.
     trust: "TrustedKeys | None" = None  # If set, only wheels that they signed are to be taken.
+    named_as: str | None = None  # What `--to` must say, unless this is the default index.
     has_catalog = True  # Whether it can record what the simple API cannot, such as checks.
 
     def __init__(self, name: str, config: IndexSettings, location: str) -> None:

@@ -31,6 +31,8 @@ def open_index(name_url_or_dir: str | None, settings: Settings) -> Index:
     if not name and (table := _table_for(index, settings)):
         rules = table.model_dump(include={"sign", "trust", "require_gpu_test"}, by_alias=False)
         index.config = config.model_copy(update=rules)
+    if name_url_or_dir or settings.is_flag("to"):
+        index.named_as = index.name or index.location
     index.trust = trusted_keys(settings, index.config)
     return index
 

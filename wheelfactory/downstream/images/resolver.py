@@ -100,7 +100,8 @@ class Resolver:
     def missing(self, name: str, cause: str, environment: Environment) -> NothingFitsError:
         """The error for a package of the manifest, with the build that takes its entry."""
         keywords = self.inputs.manifest.build_keywords(name) | target_keywords(environment)
-        return NothingFitsError(cause, WantedPackage(name, (name,)), keywords)
+        to = self.catalog.index.named_as
+        return NothingFitsError(cause, WantedPackage(name, (name,)), keywords, to)
 
     def _supplier(self) -> ImageSupplier:
         project = self.redirects.applied_to(self.project)

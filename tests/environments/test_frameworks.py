@@ -37,9 +37,11 @@ def finder(tmp_path, cache, monkeypatch):
     offer(tmp_path / "cu128", "torch", "2.10.0+cu128", ARM)
     offer(tmp_path / "cu129", "torch", "2.11.0+cu129", X86)
     offer(tmp_path / "cu131", "torch", "2.8.0+cu131", X86)
-    offer(default, "jaxlib", "0.6.2")
     offer(default, "jax-cuda12-plugin", "0.6.2")
-    offer(default, "jax", "0.6.2", requires=["jax-cuda12-plugin; extra == 'cuda12'"])
+    for version in ("0.6.2", "0.7.0"):  # The plugin of the second has not arrived.
+        plugin = f"jax-cuda12-plugin=={version}; extra == 'cuda12'"
+        offer(default, "jaxlib", version)
+        offer(default, "jax", version, requires=[f"jaxlib=={version}", plugin])
     monkeypatch.setenv("UV_INDEX_URL", default.as_uri())
     with web_server(tmp_path) as (url, _):  # For cu126 it answers 404.
         yield FrameworkFinder(cache, url + "{cuda}")
@@ -60,6 +62,7 @@ def target(version, name="torch", python="3.12", **fields):
         (target("2.8", cuda="13.1"), "2.8.0+cu131", "13.1"),  # No release of PyTorch's is.
         (target("2.10", machine="arm64"), "2.10.0+cu128", "12.8"),
         (target("0.6", "jax", cuda="12.8"), "0.6.2", "12.8"),
+        (target("", "jax", cuda="12.8"), "0.6.2", "12.8"),
     ],
 )
 def test_the_build_that_is_found_has_the_cuda_that_is_named(finder, loose, version, cuda):
@@ -75,6 +78,7 @@ def test_the_build_that_is_found_has_the_cuda_that_is_named(finder, loose, versi
         (target("2.11", machine="arm64"), "no torch 2.11 for Python 3.12 on aarch64"),
         (target("2.9", python="3.9"), "is for Python 3.10 to 3.14"),
         (target("0.6", "jax", cuda="13.0"), "jax 0.6.2 has no CUDA 13 plugin"),
+        (target("0.7", "jax", cuda="12.8"), "jax 0.7.0 has no CUDA 12 plugin"),
     ],
 )
 def test_another_build_never_stands_in(finder, loose, message):

@@ -33,7 +33,8 @@ def nvcc_not_called(project: Path, host_files: int) -> BuildError:
     fix = "Set the project's switch for its kernels with --env NAME=VALUE."
     if switches:
         fix += f" Its setup.py reads {_some(list(switches), 12)}."
-    fix += " If it compiles them only at run time, give it a recipe with `gpu-code = false`."
+    fix += " If it compiles them only at run time, leave out --arch and --cuda,"
+    fix += " or give it a recipe with `gpu-code = false`."
     return BuildError(
         "CUDA was asked for, and nvcc is not being called: the build skips the project's kernels, "
         f"and compiles {host_files} other files",

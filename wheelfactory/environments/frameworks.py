@@ -57,10 +57,10 @@ class FrameworkFinder:
             exact["torch"] = found.framework
         cuda = cuda or default_cuda
         for loose in target.frameworks:
-            if loose.name != "torch":
-                exact[loose.name] = self._default_build(loose, target).framework
             if loose.name == "jax" and cuda:
-                self._require_plugin(exact["jax"], target, cuda)
+                exact["jax"] = self._jax_with_plugin(loose, target, cuda)
+            elif loose.name != "torch":
+                exact[loose.name] = self._default_build(loose, target).framework
         frameworks = tuple(exact[each.name] for each in target.frameworks)
         return target.model_copy(update={"frameworks": frameworks, "cuda": cuda})
 
@@ -136,9 +136,22 @@ class FrameworkFinder:
         # Some of PyTorch's own builds bundle NVIDIA's libraries, and depend on none.
         return Found(framework, framework.variant_cuda or cuda_of(locked))
 
-    def _require_plugin(self, jax: Framework, target: Target, cuda: str) -> None:
+    def _jax_with_plugin(self, loose: Framework, target: Target, cuda: str) -> Framework:
+        """The newest release that has its CUDA plugin, which may reach an index later than jax."""
+        newest = self._default_build(loose, target).framework
+        try:
+            self._lock_with_plugin(newest, target, cuda)
+        except Impossible as error:
+            try:
+                locked = self._lock_with_plugin(loose, target, cuda)
+            except Impossible:
+                raise error from None
+            return Framework(name="jax", version=locked[loose.package])
+        return newest
+
+    def _lock_with_plugin(self, jax: Framework, target: Target, cuda: str) -> dict[str, str]:
         """uv only warns of an extra that a release lacks, so look for what the extra installs."""
-        cause = f"jax {jax.version} has no CUDA {cuda[:2]} plugin for {_place(target)}"
+        cause = f"{_name(jax)} has no CUDA {cuda[:2]} plugin for {_place(target)}"
         fix = "Choose another --cuda or --jax."
         try:
             locked = self._lock(framework_requirement(jax, cuda), jax, target)
@@ -146,6 +159,7 @@ class FrameworkFinder:
             raise Impossible(f"{cause}: {error.cause}", fix) from None
         if not any(name.startswith(f"jax-cuda{cuda[:2]}") for name in locked):
             raise Impossible(cause, fix)
+        return locked
 
     def _lock(
         self, requirement: str, framework: Framework, target: Target, variant: str = ""

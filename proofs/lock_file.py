@@ -2,7 +2,7 @@
 
     python -m proofs.lock_file FOLDER
 
-It needs the image that .ci/setup makes, whose Python is 3.11.
+It needs the image that .ci/setup makes.
 """
 
 import subprocess
@@ -14,13 +14,16 @@ from uv import find_uv_bin
 
 from proofs.repositories import commit_all
 from wheelfactory import api, files
+from wheelfactory.environments import conda
+from wheelfactory.spec.settings import load_settings
+from wheelfactory.spec.target import Target, host_machine
 
 IMAGE = "localhost/slim:bookworm"
 PROJECT = """\
 [project]
 name = "trainer"
 version = "1"
-requires-python = "==3.11.*"
+requires-python = "==3.12.*"
 dependencies = [
     "torch==2.11.0",
     "causal-conv1d==1.5.3.post1",
@@ -53,7 +56,7 @@ PyMODINIT_FUNC PyInit_answer(void) { return PyModule_Create(&module); }
 }
 IN_THE_CONTAINER = """
 if command -v cc || command -v gcc || command -v nvcc; then exit 1; fi
-python3 -m venv /venv
+/python/bin/python -m venv /venv
 /venv/bin/pip install --quiet --no-compile --only-binary :all: --no-deps -r /mirror/requirements/*.txt
 /venv/bin/python -c 'import torch, causal_conv1d, torch_scatter, psycopg2, answer'
 """  # noqa: E501
@@ -73,14 +76,17 @@ def main(folder: Path) -> None:
     folder.mkdir(parents=True)
     index, mirror, wheelhouse = folder / "index", folder / "mirror", folder / "wheelhouse"
     lock = write_lock(folder)
-    target: dict[str, Any] = {"requirements": [lock], "python": "3.11", "arch": "90"}
+    target: dict[str, Any] = {"requirements": [lock], "python": "3.12", "arch": "90"}
 
     for result in api.build(to=index, out=wheelhouse, **target):
         print(f"{result.title}: {result.status} {result.reason or ''}")
     assert api.publish(*wheelhouse.glob("*.whl"), to=index).ok
     assert api.copy(from_=index, to=mirror, public=True, **target).ok
 
-    container = ["podman", "run", "--rm", "--network=none", f"--volume={mirror}:/mirror:ro", IMAGE]
+    specs = conda.python_specs(Target(python="3.12"))
+    python = conda.python(specs, host_machine(), load_settings().cache).path
+    volumes = [f"--volume={mirror}:/mirror:ro", f"--volume={python}:/python:ro"]
+    container = ["podman", "run", "--rm", "--network=none", *volumes, IMAGE]
     subprocess.run([*container, "sh", "-ec", IN_THE_CONTAINER], check=True)
     print("every package was installed and imported, with no compiler and no network")
 

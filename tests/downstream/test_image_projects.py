@@ -199,3 +199,26 @@ def test_the_table_has_the_matrix_and_its_exclusions(site):
     write_files(site.project, {"wheelfactory.toml": TABLE.partition("[image]")[0]})
     assert tags() == ["gpu-stable"]
     assert tags(python="3.11", cuda="12.8,13.0") == ["gpu-stable-cu128"]
+
+
+def test_a_reduced_wheel_is_taken_with_its_option_or_its_model(tmp_path, site):
+    recipe = """
+[options.dims]
+values = "64,128"
+leaves-out = "k{value}.cu"
+for-model = { 64 = "head-size<=64", 128 = "head-size>64" }
+"""
+    model = '{"hidden_size": 512, "num_attention_heads": 8}'
+    write_files(site.project, {"recipes/toy/recipe.toml": recipe, "config.json": model})
+    full = built(tmp_path, "toy")
+    reduced = built(tmp_path, "toy", day=1, reduced=True, options={"dims": "64"})
+    published(site.www / "ours", full, reduced)
+    for flags, wheel in (([], full), (["--option=dims=64"], reduced), ([], full)):
+        site.write({}, "toy", site.ours, *flags)
+        assert f"toy=={version_of(wheel)}" in site.plan()["resolved"]
+
+    published(site.www / "small", reduced)
+    small = f"--index={site.url}small/"
+    site.write({"requirements.txt": "toy"}, small, "--for-model=config.json")
+    assert f"toy=={version_of(reduced)}" in site.plan()["resolved"]
+    assert "Did you mean 'dims'" in site.write({}, small, "--option=dim=64", code=2)

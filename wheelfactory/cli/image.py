@@ -24,6 +24,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     key("-c", "--constraints", action="append", metavar="FILE")
     group.add_argument("--mode", metavar="pinned|stable|nightly", help="default: stable")
     group.add_argument("--manifest", metavar="FILE", help="default: manifest.toml")
+    group.add_argument("--option", action="append", metavar="K=V", help="wheels built with this")
+    group.add_argument("--for-model", action="append", metavar="CONFIG", help="wheels for a model")
     key("--index", metavar="NAME_URL_OR_DIR", help="default: where publish goes")
     add_trust_flag(group)
     key("--build-missing", action="store_true", default=None, help="build what the index lacks")

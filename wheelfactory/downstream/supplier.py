@@ -15,7 +15,12 @@ from wheelfactory.downstream.catalog import Candidate, Catalog
 from wheelfactory.downstream.choose import Choice, Chooser, with_installed
 from wheelfactory.downstream.environment import Environment
 from wheelfactory.downstream.own_wheels import IndexOffers
-from wheelfactory.downstream.wanted import WantedPackage, for_models, parse_wanted, recipe_for
+from wheelfactory.downstream.wanted import (
+    WantedPackage,
+    options_known_to,
+    recipe_for,
+    wanted_among_many,
+)
 from wheelfactory.indexes import open_index
 from wheelfactory.project import File, Kind, Package, Project, Resolution, read_project, resolve
 from wheelfactory.project.markers import applies, marker_values
@@ -187,10 +192,7 @@ class Supplier:
 
     def wanted(self, package: Package) -> WantedPackage:
         assert self.chooser
-        recipe = recipe_for(package.name, self.chooser.recipes)
-        options = self.options_of(package.name)
-        [wanted] = parse_wanted([package.name], self.chooser.recipes, options=options)
-        wanted = for_models(wanted, recipe, self.settings.for_model, options)
+        wanted = wanted_among_many(package.name, self.chooser.recipes, self.settings)
         wanted = replace(wanted, projects=(package.name,), releases_first=True)
         if package.is_own:
             specifier = SpecifierSet(f"=={package.version}")
@@ -206,8 +208,7 @@ class Supplier:
     def options_of(self, name: str) -> dict[str, str]:
         """An --option goes to the packages whose recipes have it."""
         recipe = recipe_for(name, self.chooser.recipes) if self.chooser else None
-        known = recipe.options if recipe else {}
-        return {k: v for k, v in self.settings.option.items() if canonicalize_name(k) in known}
+        return options_known_to(recipe, self.settings.option)
 
     def _source(self, package: Package) -> SourceRecord:
         if package.kind is Kind.FOLDER:

@@ -14,6 +14,7 @@ from wheelfactory.errors import InputError
 from wheelfactory.spec.for_model import options_for, require_model_options
 from wheelfactory.spec.provenance import SourceRecord
 from wheelfactory.spec.recipe import Recipe
+from wheelfactory.spec.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -62,17 +63,30 @@ def parse_wanted(
             options=_own_options(recipe, their_recipes, options or {}),
             has_recipe=bool(recipe),
         )
-        wanted.append(for_models(package, recipe, models, options or {}))
+        wanted.append(_for_models(package, recipe, models, options or {}))
     return wanted
 
 
-def for_models(
+def wanted_among_many(name: str, recipes: Sequence[Recipe], settings: Settings) -> WantedPackage:
+    """One package of a project or an image. Of the options and models, it takes what it can use."""
+    recipe = recipe_for(_requirement(name).name, recipes)
+    options = options_known_to(recipe, settings.option)
+    [wanted] = parse_wanted([name], recipes, options=options)
+    return _for_models(wanted, recipe, settings.for_model, options)
+
+
+def options_known_to(recipe: Recipe | None, given: Mapping[str, str]) -> dict[str, str]:
+    known = recipe.options if recipe else {}
+    return {key: value for key, value in given.items() if canonicalize_name(key) in known}
+
+
+def _for_models(
     wanted: WantedPackage, recipe: Recipe | None, models: Sequence[Path], given: Mapping[str, str]
 ) -> WantedPackage:
     """With the options that these models need. A wheel that holds more serves them too."""
     if not recipe or not models:
         return wanted
-    own = {key: value for key, value in given.items() if canonicalize_name(key) in recipe.options}
+    own = options_known_to(recipe, given)
     chosen = options_for(recipe, models, own)
     return replace(
         wanted,

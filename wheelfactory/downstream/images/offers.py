@@ -58,7 +58,7 @@ class ImageCatalog(Catalog):
         fitting = {
             wheel.version.public
             for wheel in wheels
-            if fits(wheel, WantedPackage(wheel.name, (wheel.name,)), self.environment)
+            if fits(wheel, _any_like(wheel), self.environment)
         }
         return [wheel for wheel in wheels if wheel.version.public in fitting] or wheels
 
@@ -123,3 +123,8 @@ class ImageSupplier(Supplier):
             return replace(super().wanted(package), releases_first=self.releases_first)
         by_name = super().wanted(replace(package, is_own=True, version="0"))
         return replace(by_name, specifier=SpecifierSet(), githash=source.commit, source=source)
+
+
+def _any_like(wheel: Candidate) -> WantedPackage:
+    """With the wheel's own options, so that only its target decides."""
+    return WantedPackage(wheel.name, (wheel.name,), options=wheel.file.options)

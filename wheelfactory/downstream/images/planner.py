@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from wheelfactory import __version__, files
 from wheelfactory.downstream.catalog import Catalog
-from wheelfactory.downstream.choose import NothingFitsError, target_keywords
+from wheelfactory.downstream.choose import NothingFitsError
 from wheelfactory.downstream.images.bases import Base, Bases
 from wheelfactory.downstream.images.inputs import read_inputs, shipped_bounds
 from wheelfactory.downstream.images.lock import ImageLock, find_lock
@@ -21,10 +22,12 @@ from wheelfactory.downstream.images.resolver import Inputs, Resolver
 from wheelfactory.downstream.supply import Origin, ProjectPins, Row
 from wheelfactory.downstream.wanted import recipe_for
 from wheelfactory.environments.frameworks import Impossible
+from wheelfactory.errors import InputError
 from wheelfactory.indexes import open_index
 from wheelfactory.project import Kind
 from wheelfactory.project.questions import name_of
 from wheelfactory.spec import locks
+from wheelfactory.spec.documents import suggestion
 from wheelfactory.spec.manifest import Manifest
 from wheelfactory.spec.recipe import all_recipes
 
@@ -47,6 +50,10 @@ class Planner:
     def __post_init__(self) -> None:
         settings = self.request.settings
         self.recipes = all_recipes(settings.project)
+        known = {name for recipe in self.recipes for name in recipe.options}
+        for name in settings.option:
+            if canonicalize_name(name) not in known and settings.is_flag("option"):
+                raise InputError(f"no recipe has the option {name!r}", suggestion(name, known))
         self.catalog = Catalog(open_index(self.request.table.index, settings), settings.cache)
 
     def inputs(self, image: Image, base: Base) -> Inputs:
@@ -155,7 +162,7 @@ class Planner:
         lines = [*project.requirements, *project.constraints, *project.overrides, *project.options]
         lines += shipped_bounds(self.request, image)
         paths = [*image.contents.requirements, self.manifest.path]
-        facts = [
+        facts: list[object] = [
             __version__,
             self.selection(image),
             [(line.text, line.hashes) for line in lines],
@@ -164,6 +171,10 @@ class Planner:
             inputs.base.reference,
             self.catalog.index.simple_url().replace(self.request.context.as_uri(), ""),
         ]
+        settings = self.request.settings
+        if settings.option or settings.for_model:
+            models = [files.sha256(path) for path in settings.for_model if path.is_file()]
+            facts.append([settings.option, models])
         if image.mode == "pinned":
             facts.append(locks.read_locks(self.manifest.folder))
         if image.mode == "nightly":
@@ -198,8 +209,7 @@ class Planner:
         sources = resolver.redirects.sources
         if listed := [row.package.name for row in missing if row.package.name in sources]:
             for name in listed:  # Only a build through the manifest has its patches.
-                keywords = resolver.inputs.manifest.build_keywords(name)
-                builder.package(keywords | target_keywords(pins.environment))
+                builder.package(resolver.build_keywords(name, pins.environment))
             return listed
         rows = [row for row in missing if row.package.kind is not Kind.FOLDER]
         supplier = pins.supplier

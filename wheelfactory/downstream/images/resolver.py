@@ -5,6 +5,7 @@ That is its device, its mode, the manifest, and what its base image holds alread
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -20,7 +21,7 @@ from wheelfactory.downstream.images.offers import ImageCatalog, ImageSupplier
 from wheelfactory.downstream.images.redirects import Redirects
 from wheelfactory.downstream.images.request import Image, Request
 from wheelfactory.downstream.supply import Origin, ProjectPins, complete
-from wheelfactory.downstream.wanted import WantedPackage, parse_wanted
+from wheelfactory.downstream.wanted import WantedPackage, wanted_among_many
 from wheelfactory.environments.packages import IndexUnreachable, Unresolvable
 from wheelfactory.errors import InputError
 from wheelfactory.project import Project
@@ -55,7 +56,7 @@ class Resolver:
         self.catalog.wheelhouse_first = inputs.wheelhouse_first
         self.chooser = Chooser(self.catalog, inputs.manifest.recipes)
         self.redirects = Redirects(inputs.manifest, inputs.lock, self.catalog, self.notices)
-        self.named = parse_wanted(inputs.image.contents.packages, self.chooser.recipes)
+        self.named = list(map(self._parsed, dict.fromkeys(inputs.image.contents.packages)))
         locks = inputs.project.locks
         # The versions in the project's own locks, which nothing here may move.
         self.locked = {p.name: p.version for lock in locks for p in lock.packages(target)}
@@ -98,10 +99,17 @@ class Resolver:
                 return pins
 
     def missing(self, name: str, cause: str, environment: Environment) -> NothingFitsError:
-        """The error for a package of the manifest, with the build that takes its entry."""
-        keywords = self.inputs.manifest.build_keywords(name) | target_keywords(environment)
+        """The error for a package of the manifest."""
+        keywords = self.build_keywords(name, environment)
         to = self.catalog.index.named_as
         return NothingFitsError(cause, WantedPackage(name, (name,)), keywords, to)
+
+    def build_keywords(self, name: str, environment: Environment) -> dict[str, Any]:
+        """The settings of the build that takes a package's entry in the manifest."""
+        keywords = self.inputs.manifest.build_keywords(name) | target_keywords(environment)
+        if options := self._parsed(name).options:
+            keywords["option"] = [f"{key}={value}" for key, value in options.items()]
+        return keywords
 
     def _supplier(self) -> ImageSupplier:
         project = self.redirects.applied_to(self.project)
@@ -279,7 +287,7 @@ class Resolver:
         return replace(project, constraints=tuple(constraints))
 
     def _parsed(self, name: str) -> WantedPackage:
-        return parse_wanted([name], self.chooser.recipes)[0]
+        return wanted_among_many(name, self.chooser.recipes, self.inputs.request.settings)
 
 
 def has_source(line: Line) -> bool:

@@ -1,27 +1,31 @@
 """causal-conv1d for arm64, cross-compiled, beside the x86-64 build of the same run."""
 
+from functools import partial
 from pathlib import Path
 
 from benchmarks import device_code, ours
 from benchmarks.measure import Row, Run, Sample
 
+ROUNDS = 2
 TARGET = "--python 3.12 --torch 2.11.0 --arch 90"
 CAUSAL = f"causal-conv1d --version 1.5.3.post1 {TARGET}"
 
 
 def rows(run: Run) -> list[Row]:
-    def build(name: str, cache: str, platform: str, cold: bool = True) -> Sample:
-        def take(log: Path) -> Sample:
-            ours.warm_up(run, "torch", f"{TARGET} --platform {platform}")
-            return ours.build(run, cache, f"{CAUSAL} --platform {platform}", log, cold)
+    def build(cache: str, platform: str, log: Path, cold: bool = True) -> Sample:
+        ours.warm_up(run, "torch", f"{TARGET} --platform {platform}")
+        return ours.build(run, cache, f"{CAUSAL} --platform {platform}", log, cold)
 
-        return run.sample(name, take)
-
-    x86 = build("platforms-x86", "platforms-x86", "linux/amd64")
-    cold = build("platforms-arm", "platforms-arm", "linux/arm64")
-    second = build("platforms-second", "platforms-x86", "linux/arm64", cold=False)
-    [first_wheel] = ours.wheelhouse(run, "platforms-x86").glob("*.whl")
-    [other_wheel] = ours.wheelhouse(run, "platforms-arm").glob("*.whl")
+    takes = {
+        "platforms-x86": partial(build, "platforms-x86", "linux/amd64"),
+        "platforms-arm": partial(build, "platforms-arm", "linux/arm64"),
+    }
+    x86, cold = run.alternating(takes, ROUNDS).values()
+    second = run.sample(
+        "platforms-second", partial(build, "platforms-x86", "linux/arm64", cold=False)
+    )
+    [first_wheel] = ours.wheelhouse(run, "platforms-x86-0").glob("*.whl")
+    [other_wheel] = ours.wheelhouse(run, "platforms-arm-0").glob("*.whl")
     kernels, differing = device_code.compare(first_wheel, other_wheel)
     return [
         Row(
@@ -31,7 +35,7 @@ def rows(run: Run) -> list[Row]:
             cold.seconds,
             "at most 1.5× its time",
             cold.seconds <= 1.5 * x86.seconds,
-            f"{kernels} kernels; {len(differing)} sections differ",
+            f"mean of {ROUNDS} runs; {kernels} kernels; {len(differing)} sections differ",
         ),
         Row(
             "causal-conv1d for arm64, after x86-64",

@@ -28,6 +28,7 @@ from wheelfactory.spec.recipe import (
 ROOT = Path(__file__).parents[2]
 RECIPES = all_recipes(ROOT)
 VERSIONS = {"paddle": "1.13", "megablocks": "0.10.0", "xformers": "0.0.33"}  # Only these build.
+PURE_PYTHON = {"stanford-stk"}
 CXX20 = {"-std=c++17": "-std=c++20"}
 RELEASE_13 = {"source": "sdist", "cuda": "13.0", "torch": "2.11"}
 HEADS_160, HEADS_224 = {"head-dims": "160"}, {"head-dims": "128,224"}
@@ -53,8 +54,9 @@ def test_a_shipped_recipe_is_whole(recipe):
         ast.parse(path.read_text(), feature_version=(3, 8))
     for variant in recipe.variants or [""]:
         found = config(recipe.name, variant, version=VERSIONS.get(variant or recipe.name, "2.21"))
-        assert found.binaries and found.imports and not found.refuse
-        assert found.smoke_test or recipe.best_proof == "read"
+        assert found.imports and not found.refuse
+        if recipe.name not in PURE_PYTHON:
+            assert found.binaries and (found.smoke_test or recipe.best_proof == "read")
     assert recipe.license and recipe.proofs
 
 

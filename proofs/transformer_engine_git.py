@@ -22,6 +22,7 @@ from wheelfactory import api
 
 VERSION = "2.16.0"
 STAND_INS = Path(__file__).with_name("transformer_engine_root")
+PIP_FLAGS = ("--only-binary=:all:", "--no-compile", "--quiet")
 
 
 def assemble(folder: Path) -> Path:
@@ -81,7 +82,7 @@ def main(folder: Path) -> None:
     python = folder / "venv/bin/python"
     subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
     install = shlex.split(report.install[0].pip)
-    subprocess.run([python, "-m", *install, "--only-binary=:all:", "--no-compile"], check=True)
+    subprocess.run([python, "-m", *install, *PIP_FLAGS], check=True)
     subprocess.run([python, "-c", "import transformer_engine.jax"], check=True, cwd=folder)
     print(f"{result.wheel.name} was built, published, installed and imported")
 

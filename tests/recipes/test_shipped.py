@@ -183,6 +183,31 @@ def test_only_2_8_and_2_9_need_their_download_patched_out():
 
 
 @pytest.mark.parametrize(
+    ("source", "version", "cuda", "patches"),
+    [
+        ("git", "2.10.0", "12.8", ()),
+        ("git", "2.11.0.dev0", "12.8", ()),
+        ("git", "2.11.0", "12.8", ("cuda-12-runtime.patch",)),
+        ("git", "2.18.0.dev0", "12.8", ("cuda-12-runtime.patch",)),
+        ("sdist", "2.10.0", "12.8", ()),
+        ("sdist", "2.11.0", "13.0", ("cuda-13-headers.patch",)),
+        ("sdist", "2.18.0", "13.0", ("cuda-13-headers.patch",)),
+        ("sdist", "2.19.0", "13.0", ()),
+    ],
+)
+def test_transformer_engines_default_cuda_needs_no_toolkit(source, version, cuda, patches):
+    found = config("te", "jax", source, version=version, cuda=cuda)
+    assert (found.default_cuda, found.patches, found.warn) == (cuda, patches, ())
+    assert not config("te", "jax", source, vendor=True, version=version, cuda=cuda).patches
+
+
+@pytest.mark.parametrize(("source", "cuda"), [("sdist", "12.8"), ("git", "13.0")])
+def test_transformer_engine_on_its_other_cuda_warns_of_the_toolkit(source, cuda):
+    [warning] = config("te", "jax", source, version="2.16.0", cuda=cuda).warn
+    assert "CUDA toolkit" in warning
+
+
+@pytest.mark.parametrize(
     ("engine", "attention", "said"),
     [
         ("2.14.1", "2.8.3", None),

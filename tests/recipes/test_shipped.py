@@ -55,8 +55,8 @@ def test_a_shipped_recipe_is_whole(recipe):
     for variant in recipe.variants or [""]:
         found = config(recipe.name, variant, version=VERSIONS.get(variant or recipe.name, "2.21"))
         assert found.imports and not found.refuse
-        if recipe.name not in PURE_PYTHON:
-            assert found.binaries and (found.smoke_test or recipe.best_proof == "read")
+        assert bool(found.binaries) == (recipe.name not in PURE_PYTHON)
+        assert found.smoke_test or recipe.best_proof == "read"
     assert recipe.license and recipe.proofs
 
 

@@ -179,6 +179,21 @@ def test_a_row_of_tiny_files_skips_the_cache_until_a_longer_one(wrapper, monkeyp
     assert [wrapper.call(f"cc -c {name}.c")["misses"] for name in "de"] == [0, 1]
 
 
+@pytest.mark.parametrize(
+    ("glob", "left_out"),
+    [
+        ("a*.c", {"fna/a.c", "hopper_fna/a.c", "fna/deep/a.c"}),
+        ("fna/*.c", {"fna/a.c", "fna/b.c"}),
+        ("fna*.c", set()),
+    ],
+)
+def test_a_glob_leaves_out_by_name_or_by_the_end_of_the_path(wrapper, glob, left_out):
+    names = ["fna/a.c", "fna/b.c", "hopper_fna/a.c", "fna/deep/a.c"]
+    write_files(wrapper.source, dict.fromkeys(names, "#error compiled\n"))
+    for name in names:
+        wrapper.call(f"cc -c {name}", code=int(name not in left_out), leave_out=[glob])
+
+
 def test_march_native_is_left_out_unless_the_user_asks(wrapper):
     write_files(wrapper.source, {"a.c": "#ifdef __SSE4_2__\n#error not the baseline\n#endif\n"})
     for _ in range(2):

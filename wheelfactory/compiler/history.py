@@ -4,12 +4,12 @@ import contextlib
 import json
 import threading
 from collections.abc import Mapping, Sequence
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
+from wheelfactory.compiler.inside.arguments import is_left_out
 from wheelfactory.compiler.stats import File
 from wheelfactory.spec.build import Build
 
@@ -63,8 +63,7 @@ class History:
             costs = dict(self._costs)
         foreseen = []
         for name, cost in costs.items():
-            is_left_out = any(fnmatch(Path(name).name, pattern) for pattern in left_out)
-            if (source / name).is_file() and not is_left_out:
+            if (source / name).is_file() and not is_left_out(name, left_out):
                 cuda = name.endswith(".cu")
                 foreseen.append(File(name, cuda, cost.seconds * archs if cuda else cost.seconds))
         return foreseen

@@ -188,7 +188,7 @@ class Build:
         }
 
     def left_out(self) -> list[str]:
-        """Globs over the names of the source files that the options leave out."""
+        """Globs over the source files that the options leave out."""
         return [
             pattern.replace("{value}", value)
             for option, value in self.omitted()

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import re
 import shlex
+from fnmatch import fnmatch
 from typing import TYPE_CHECKING, NamedTuple
 
 from .options import Option, has, parse, values_of, without
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterable, Sequence
 
     from .channel import Config
 
@@ -129,3 +130,9 @@ def depfile(targets: Sequence[str], paths: Sequence[str]) -> str:
 
 def _for_make(path: str) -> str:
     return re.sub(r"([ #])", r"\\\1", path).replace("$", "$$")
+
+
+def is_left_out(source: str, globs: Iterable[str]) -> bool:
+    """A glob is held against the file's name, and as many of its folders as the glob has."""
+    parts = os.path.normpath(source).split("/")
+    return any(fnmatch("/".join(parts[-len(glob.split("/")) :]), glob) for glob in globs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import os
 import re
 import shlex
@@ -49,7 +48,7 @@ def handle(call: Call, config: Config, ahead: bool = False) -> Reply:
     is_probe = any(CMAKE_PROBE.search(f"{call.cwd}/{path}") for path in [*sources, ""])
     options = _for_the_target(tool, options, config, warn=not is_probe)
     compile = arguments.as_compile(options)
-    if compile and _is_left_out(compile.source, config):
+    if compile and arguments.is_left_out(f"{call.cwd}/{compile.source}", config["leave_out"]):
         return Reply(command=(config["tools"]["cc"], "-c", "-xc", os.devnull, "-o", compile.output))
     if compile and tool == "nvcc":
         options += _reproducible(compile, call.cwd, config)
@@ -71,10 +70,6 @@ def _all_arguments(call: Call) -> list[str]:
         before, after = (shlex.split(call.env.get(name, "")) for name in NVCC_VARIABLES)
         args = [*before, *args, *after]
     return expand_files(call.tool, args, call.cwd)
-
-
-def _is_left_out(source: str, config: Config) -> bool:
-    return any(fnmatch.fnmatch(os.path.basename(source), each) for each in config["leave_out"])
 
 
 def _for_the_target(tool: str, options: list[Option], config: Config, warn: bool) -> list[Option]:

@@ -30,6 +30,7 @@ RECIPES = all_recipes(ROOT)
 VERSIONS = {"paddle": "1.13", "megablocks": "0.10.0", "xformers": "0.0.33"}  # Only these build.
 PURE_PYTHON = {"stanford-stk"}
 CXX20 = {"-std=c++17": "-std=c++20"}
+RELEASE_12 = {"source": "sdist", "cuda": "12.8"}
 RELEASE_13 = {"source": "sdist", "cuda": "13.0", "torch": "2.11"}
 HEADS_160, HEADS_224 = {"head-dims": "160"}, {"head-dims": "128,224"}
 
@@ -101,6 +102,9 @@ def test_cxx17_gives_way_to_cxx20_from_torch_2_14(name):
         ("te", {"version": "2.9", "cuda": "13.1", "vendor": True}, {"vendor": False}, "import"),
         ("te", {**RELEASE_13, "version": "2.12"}, {"version": "2.13"}, "cuBLAS 13.2"),
         ("te", {**RELEASE_13, "version": "2.21", "torch": "2.15"}, {"torch": "2.14"}, "cuBLAS"),
+        ("te", {**RELEASE_12, "version": "2.4.0"}, {"version": "2.3.0"}, "--version 2.4.0"),
+        ("te", {**RELEASE_12, "version": "1.13", "vendor": True}, {"vendor": False}, "toolkit"),
+        ("te", {**RELEASE_12, "version": "2.10.0"}, {"version": "2.11.0"}, "toolkit"),
         ("te", {"version": "2.19", "torch": "2.10"}, {"version": "2.21"}, "cuDNN 9.12"),
         ("te", {"options": {"features": "nccl-ep"}, "torch": "2.14"}, {"torch": "2.13"}, "NCCL"),
         ("te", {"source": "sdist", "version": "2.6.0.post1"}, {"version": "2.6.0"}, "post1"),
@@ -201,9 +205,9 @@ def test_transformer_engines_default_cuda_needs_no_toolkit(source, version, cuda
     assert not config("te", "jax", source, vendor=True, version=version, cuda=cuda).patches
 
 
-@pytest.mark.parametrize(("source", "cuda"), [("sdist", "12.8"), ("git", "13.0")])
-def test_transformer_engine_on_its_other_cuda_warns_of_the_toolkit(source, cuda):
-    [warning] = config("te", "jax", source, version="2.16.0", cuda=cuda).warn
+@pytest.mark.parametrize(("version", "cuda"), [("2.3.0", "12.8"), ("2.16.0", "13.0")])
+def test_a_commit_of_transformer_engine_that_needs_a_toolkit_warns(version, cuda):
+    [warning] = config("te", "jax", version=version, cuda=cuda).warn
     assert "CUDA toolkit" in warning
 
 

@@ -1,7 +1,9 @@
 """A product in bfloat16 against PyTorch's."""
 
-import deep_gemm
 import torch
+
+# isort: split
+import deep_gemm
 
 torch.manual_seed(0)
 left, right = torch.randn(2, 256, 512, device="cuda", dtype=torch.bfloat16) / 8

@@ -1,7 +1,9 @@
 """The routing kernels against PyTorch's own sort, count and running sum."""
 
-import megablocks_ops
 import torch
+
+# isort: split
+import megablocks_ops  # It finds torch's libraries only once they are loaded.
 
 torch.manual_seed(0)
 experts = torch.randint(0, 16, (4096,), device="cuda", dtype=torch.int32)

@@ -4,6 +4,7 @@ import ast
 import itertools
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,17 @@ def test_a_shipped_recipe_is_whole(recipe):
         assert bool(found.binaries) == (recipe.name not in PURE_PYTHON)
         assert found.smoke_test or recipe.best_proof == "read"
     assert recipe.license and recipe.proofs
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [each for each in RECIPES if "torch" in each.frameworks and each.smoke_test],
+    ids=lambda recipe: recipe.name,
+)
+def test_a_smoke_test_imports_torch_before_a_binary_that_links_it(recipe):
+    script = (recipe.folder / recipe.smoke_test).read_text()
+    imported = re.findall(r"(?m)^(?:import|from) (\w+)", script)
+    assert next(name for name in imported if name not in sys.stdlib_module_names) == "torch"
 
 
 def test_the_guide_has_the_proofs_that_the_recipes_state():

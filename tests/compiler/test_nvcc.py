@@ -1,8 +1,11 @@
 """nvcc in steps gives what nvcc gives, and every mode of it keeps its meaning."""
 
+import re
+
 import pytest
 
 from tests.support.git import write_files
+from wheelfactory.compiler import cccl
 from wheelfactory.compiler.inside import nvcc
 from wheelfactory.compiler.inside.job import NotSplittable
 
@@ -57,6 +60,27 @@ def test_a_kernel_that_reads_the_list_of_architectures_is_compiled_again(wrapper
     write_files(wrapper.source, {"include/value.h": text})
     wrapper.call(COMPILE, archs=["90"])
     assert wrapper.call(COMPILE, archs=["80", "90"])["device_steps"] == 4
+
+
+def test_thrust_and_cub_do_not_tie_a_kernel_to_the_list_of_architectures(wrapper):
+    text = """#include <cub/config.cuh>
+    #include <thrust/detail/config.h>
+    CUB_NAMESPACE_BEGIN struct Tag {}; CUB_NAMESPACE_END
+    THRUST_NAMESPACE_BEGIN struct Tag {}; THRUST_NAMESPACE_END
+    __global__ void add(int *x, thrust::Tag, cub::Tag) { *x = 1; }
+    """
+    write_files(wrapper.source, {"k.cu": text})
+
+    def compile_as(package, *archs):
+        cccl.write_headers(wrapper.source.parent / "cccl", package)
+        steps = wrapper.call(COMPILE, archs=archs)["device_steps"]
+        return steps, set(re.findall(rb"(?:THRUST|CUB)_\d+_[WS]\w{12}", wrapper.read("k.o")))
+
+    _, names = compile_as("one", "90")
+    assert {name.split(b"_")[0] for name in names} == {b"THRUST", b"CUB"}
+    assert compile_as("one", "80", "90") == (2, names)
+    assert compile_as("one", "80") == (0, names)
+    assert not compile_as("another", "80")[1] & names
 
 
 def test_flags_and_headers_that_change_no_text_change_no_key(wrapper):

@@ -6,7 +6,7 @@ from typing import Any
 from packaging.version import Version
 
 from wheelfactory import files
-from wheelfactory.compiler import store
+from wheelfactory.compiler import cccl, store
 from wheelfactory.environments.sandbox import ROOT, Sandbox
 from wheelfactory.environments.toolchain import Toolchain
 from wheelfactory.spec.build import Build
@@ -36,6 +36,9 @@ def launcher_config(
     if not objects.plain:
         precompile = [build.fill(header, source=root / "src") for header in config.precompile]
         _write_stand_ins(build, sandbox.folder / "stand-ins")
+    if target.archs and config.arch_mode == "replace":  # In the others, lists differ by file.
+        package = [build.recipe.name, config.distribution, config.subdirectory]
+        cccl.write_headers(sandbox.folder / "cccl", package)
     options = " ".join(f"--option {key}={value}" for key, value in build.provenance.options.items())
     return {
         "root": str(root),

@@ -87,10 +87,10 @@ def _for_the_target(tool: str, options: list[Option], config: Config, warn: bool
         added += [f"-D{name}" for name in config["defines"]]
         for folder in config["include"]:
             added += ["-isystem", folder]
-    stand_ins = f"{config['root']}/stand-ins/c++"
-    if sources and tool != "nvcc" and os.path.isdir(stand_ins):
-        # They define what the kernels' stand-ins call, so even an uncached compile needs them.
-        options = parse(tool, [f"-I{stand_ins}"]) + options
+    # Even an uncached compile needs these: they name symbols that other files use or define.
+    headers = f"{config['root']}/{'cccl' if tool == 'nvcc' else 'stand-ins/c++'}"
+    if sources and os.path.isdir(headers):
+        options = parse(tool, [f"-I{headers}"]) + options
     if tool == "cc" and any(path.endswith(".c") for path in sources):
         # The link makes the stack non-executable, so this would crash when it runs.
         added.append("-Werror=trampolines")

@@ -164,6 +164,14 @@ def test_the_lock_covers_the_manifest_the_recipe_and_the_project(path, repo, mov
     assert not any(line.startswith("toy") for line in lock_of(path))
 
 
+def test_the_lock_has_the_toolkit_of_the_targets_cuda(path, move, packages):
+    for version in ("12.8.1", "13.0.2", "13.5.0"):
+        packages("cuda-toolkit", version)
+    write_files(path.parent, {"recipes/toy/recipe.toml": 'requires = ["cuda-toolkit"]\n'})
+    move(relock=True, cuda="12.8")
+    assert "cuda-toolkit==12.8.1" in lock_of(path)
+
+
 @pytest.fixture
 def on_torch(path, packages):
     """The source builds on torch, each of whose releases needs its own triton."""

@@ -149,7 +149,7 @@ def _lock(
     wanted = ["build"]
     if build.provenance.builder.toolchain == "system":
         wanted.append("ninja")  # conda-forge's toolchain has its own.
-    wanted += [*map(build.fill, build.config.requires), *declared, *build.supplied.requires]
+    wanted += [*build.requires(), *declared, *build.supplied.requires]
     locked = venv.lock(installer, executor, wanted, build.constraints)
     if build.pinned:
         _require_pins(build, installer, executor, locked)

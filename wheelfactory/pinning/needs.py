@@ -26,6 +26,7 @@ from wheelfactory.sources.resolve import read_file
 from wheelfactory.spec.manifest import Manifest, canonical
 from wheelfactory.spec.matrix import Request, expand
 from wheelfactory.spec.provenance import SourceRecord
+from wheelfactory.spec.providers import held_to_cuda
 from wheelfactory.spec.pyproject import parse_pyproject
 from wheelfactory.spec.recipe import BuildConfig
 from wheelfactory.spec.settings import Settings
@@ -130,7 +131,11 @@ def _need(resolved: ResolvedSource) -> Need:
         request = replace(request, cuda=None)
     in_container = settings.builder in ("podman", "docker")
     in_image = bool(settings.base_image or settings.match or (in_container and config.base_image))
-    return Need(_target(request, config), tuple(requirements), config, in_image)
+    target = _target(request, config)
+    if not target.frameworks:  # A framework pins the toolkit itself.
+        cuda = target.cuda or config.default_cuda
+        requirements = [held_to_cuda(line, cuda) for line in requirements]
+    return Need(target, tuple(requirements), config, in_image)
 
 
 def _declared(source: SourceRecord, subdirectory: str, cache: Cache) -> list[str]:

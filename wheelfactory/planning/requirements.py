@@ -23,7 +23,7 @@ def stated_metadata(source: SourceRecord, subdirectory: str, cache: Cache) -> Me
 def build_requirements(build: Build, cache: Cache) -> list[Requirement]:
     """Those of the recipe, of --with and of pyproject.toml. A backend may ask for more later."""
     config = build.config
-    found = [Requirement(build.fill(line)) for line in config.requires]
+    found = list(map(Requirement, build.requires()))
     if config.project_requires:
         text = _read(build.provenance.source, config.subdirectory, "pyproject.toml", cache)
         found += parse_pyproject(text).requires

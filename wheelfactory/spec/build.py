@@ -16,6 +16,7 @@ from wheelfactory.spec.archs import Arch
 from wheelfactory.spec.conditions import Facts
 from wheelfactory.spec.label import Label, make_label
 from wheelfactory.spec.provenance import Additions, Provenance
+from wheelfactory.spec.providers import held_to_cuda
 from wheelfactory.spec.recipe import BuildConfig, Option, Recipe
 from wheelfactory.spec.target import Target
 
@@ -163,6 +164,10 @@ class Build:
             **paths,
         }
         return re.sub(r"\{([\w.-]+)\}", lambda found: str(values.get(found[1], found[0])), text)
+
+    def requires(self) -> list[str]:
+        """The build requirements of the recipe and of --with."""
+        return [held_to_cuda(self.fill(line), self.target.cuda) for line in self.config.requires]
 
     def omitted(self) -> Iterator[tuple[Option, str]]:
         """Each value of an option that was not chosen."""

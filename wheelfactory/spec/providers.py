@@ -8,6 +8,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
 
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
 from wheelfactory.spec.provenance import Additions
 
 Kind = Literal["headers", "libraries", "programs", "modules"]
@@ -44,6 +48,16 @@ class Provider:
 
     def flag(self, cuda: str | None) -> str:
         return f"--conda {self.conda}" if self.conda else f"--with {self.distribution(cuda)}"
+
+
+def held_to_cuda(line: str, cuda: str | None) -> str:
+    """A requirement as it is, but that a `cuda-toolkit` with no version gets this CUDA's."""
+    requirement = Requirement(line)
+    is_open = not (requirement.specifier or requirement.url)
+    if not (cuda and is_open and canonicalize_name(requirement.name) == "cuda-toolkit"):
+        return line
+    requirement.specifier = SpecifierSet(f"=={cuda}.*")
+    return str(requirement)
 
 
 def find_provider(kind: Kind, name: str) -> Provider | None:

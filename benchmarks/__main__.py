@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import (
+    attention,
     cluster,
     compiles,
     images,
@@ -25,7 +26,9 @@ BENCHMARKS: dict[str, Callable[[Run], list[Row]]] = {
     "new-commit": compiles.new_commit,
     "te-jax": compiles.te_jax,
     "te-torch": compiles.te_torch,
-    "flash-attention": compiles.flash_attention,
+    "flash-attention": attention.matrix,
+    "flash-attention-pip": attention.beside_pip,
+    "for-model": attention.for_model,
     "kernels": kernels.beside_the_caches,
     "architectures": kernels.architectures,
     "cuda-versions": kernels.cuda_versions,
@@ -36,6 +39,8 @@ BENCHMARKS: dict[str, Callable[[Run], list[Row]]] = {
     "start-up": small.start_up,
     "wheels": wheels.rows,
     "indexes": indexes.rows,
+    "pin-and-prune": indexes.pin_and_prune,
+    "serve": lambda run: [indexes.concurrent_installs(run)],
     "images": images.rows,
     "projects": projects.rows,
     "platforms": platforms.rows,

@@ -14,7 +14,6 @@ from wheelfactory import files
 PYTHONS = ("3.10", "3.11", "3.12", "3.13")
 TORCH = "--torch 2.11.0 --arch 90"
 CAUSAL = f"causal-conv1d --version {CAUSAL_CONV1D.version} {TORCH}"
-FLASH = f"flash-attention --version 2.8.3 {TORCH} --option head-dims=64 --option dtypes=bf16"
 
 
 def peer(run: Run, name: str, project: Project, python: str, **how: Any) -> float:
@@ -118,23 +117,3 @@ def te_torch(run: Run) -> list[Row]:
     words = f"transformer-engine --version {TE_TORCH.version} --framework pytorch --torch 2.15.0"
     sample = cold(run, "te-torch-cold", f"{words} --arch 90 --python 3.12")
     return [faster("Transformer Engine's PyTorch extension, cold", "pip", theirs, sample, 1.3)]
-
-
-def flash_attention(run: Run) -> list[Row]:
-    first = cold(run, "flash-cold", f"{FLASH} --python 3.12")
-    second = run.sample(
-        "flash-second",
-        lambda log: ours.build(run, "flash-cold", f"{FLASH} --python 3.11", log, False),
-    )
-    words = f"{FLASH} --python 3.12".replace("2.11.0", "2.13.0")
-    ours.warm_up(run, "torch", "--python 3.12 --torch 2.13.0")
-    other = run.sample("flash-torch", lambda log: ours.build(run, "flash-cold", words, log, False))
-    compiled = first.counts["cuda_compiled"]
-    work = "flash-attention, one head size and type"
-    note = f"{compiled} compiled"
-    rows = [Row(work, "", None, first.seconds, "6 .cu files, not 72", compiled == 6, note)]
-    for work, sample in (("The same, a second Python", second), ("The same, torch 2.13", other)):
-        again = sample.counts["cuda_compiled"]
-        note = f"{again} compiled"
-        rows.append(Row(work, "", None, sample.seconds, "no .cu again", again == 0, note))
-    return rows

@@ -8,6 +8,7 @@ import tempfile
 import zipfile
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -36,8 +37,7 @@ USUAL = (("13.0", "2.11.0"), "312")
 
 
 def rows(run: Run) -> list[Row]:
-    sizes = [growth(run, 100), growth(run, 1), *pin_and_prune(run)]
-    return [*sizes, concurrent_installs(run), large_upload(run)]
+    return [growth(run, 100), growth(run, 1), large_upload(run)]
 
 
 def growth(run: Run, projects: int) -> Row:
@@ -79,12 +79,19 @@ def pin_and_prune(run: Run) -> list[Row]:
         work = f"{work}, among {LARGE:,} wheels"
         return Row(work, "", None, seconds, f"at most {limit} s", seconds <= limit)
 
+    def delete_all(log: Path) -> Sample:
+        with scratch(run) as name:
+            fill(Path(name), 1, LARGE)
+            return timed(["rm", "-r", Path(name, "index/files")], log)
+
     nights = LARGE // (len(FRAMEWORKS) * len(PYTHONS))
     prune = ["prune", "--yes", "--keep"]
+    most = row("index-prune-most", "`prune` all but a week", [*prune, "7"], 1, 5)
+    by_rm = run.sample("index-rm", delete_all).seconds
     return [
         row("index-pin", "`pin`", ["pin", "toy0", *setup], 3, 2),
         row("index-prune-night", "`prune` the oldest night", [*prune, str(nights - 1)], 1, 5),
-        row("index-prune-most", "`prune` all but a week", [*prune, "7"], 1, 5),
+        replace(most, peer="`rm -r` of the wheels", peer_seconds=by_rm),
     ]
 
 

@@ -1,6 +1,7 @@
 """Our side of a compile benchmark: the real command, with a compiler cache of its own."""
 
 import json
+import shutil
 import sys
 from collections import Counter
 from dataclasses import replace
@@ -45,10 +46,15 @@ def warm_up(run: Run, framework: str, target: str) -> Sample:
     return sample
 
 
-def build(run: Run, name: str, words: str, log: Path, cold: bool = True) -> Sample:
-    """Build into a new wheelhouse with the cache `name`, which `cold` empties first."""
+def build(run: Run, name: str, words: str, log: Path, cold: bool = True, after: str = "") -> Sample:
+    """Build with the cache `name`, which `cold` empties first.
+
+    The wheelhouse is a new one, or starts with the wheels of the sample `after`.
+    """
     out = wheelhouse(run, log.stem)
     files.remove(out)
+    if after:
+        shutil.copytree(wheelhouse(run, after), out)
     if cold:
         files.remove(run.folder / "caches" / name)
     sample = timed(command(run, name, words, out), log)

@@ -5,6 +5,7 @@ at the same path each time, and every compiler behind the cache.
 """
 
 import os
+import re
 import shutil
 import subprocess
 import tarfile
@@ -40,6 +41,7 @@ class Project:
     version: str
     requires: tuple[str, ...]
     env: dict[str, str] = field(default_factory=dict)
+    leaves_out: str = ""  # The lines of setup.py that match this are deleted.
 
 
 TE_ENV = {"NVTE_NO_LOCAL_VERSION": "1", "NVTE_WITH_NCCL_EP": "0"}
@@ -129,7 +131,12 @@ def unpacked(project: Project, work: Path) -> Path:
     files.remove(folder := work / "peer-source")
     with tarfile.open(sdist(project, work)) as archive:
         archive.extractall(folder, filter="data")
-    return next(folder.iterdir())
+    tree = next(folder.iterdir())
+    if project.leaves_out:
+        lines = (tree / "setup.py").read_text().splitlines(keepends=True)
+        kept = [line for line in lines if not re.search(project.leaves_out, line)]
+        (tree / "setup.py").write_text("".join(kept))
+    return tree
 
 
 def build(

@@ -1,0 +1,92 @@
+"""flash-attention for sm_90. The whole package takes five core-hours, so a twelfth is built."""
+
+import json
+from functools import partial
+from pathlib import Path
+
+from benchmarks import ours
+from benchmarks.compiles import cold, faster, peer
+from benchmarks.measure import Row, Run, Sample
+from benchmarks.plain_pip import Project
+from wheelfactory import files
+
+FLASH = "flash-attention --version 2.8.3 --arch 90"
+PART = f"{FLASH} --option head-dims=128 --option dtypes=bf16"
+PARTS = 12  # Six head sizes, in two types.
+FIRST = "--torch 2.11.0 --python 3.12"
+MATRIX = "--torch 2.11.0,2.12.0,2.13.0 --python 3.11,3.12,3.13 --cuda 13.0"
+WHEELS = 9
+WORK = "flash-attention, head size 128 and bf16"
+SAME_PART = Project(
+    "flash-attn",
+    "2.8.3",
+    ("torch==2.11.0", "psutil"),
+    {"FLASH_ATTENTION_FORCE_BUILD": "TRUE", "FLASH_ATTN_CUDA_ARCHS": "90"},
+    leaves_out=r'_hdim(?!128_bf16)\w+\.cu"',
+)
+LLAMA = {
+    "model_type": "llama",
+    "hidden_size": 4096,
+    "num_attention_heads": 32,
+    "attention_dropout": 0.0,
+    "torch_dtype": "bfloat16",
+}
+
+
+def _first(run: Run) -> Sample:
+    return cold(run, "flash-cold", f"{PART} {FIRST}")
+
+
+def _further(run: Run, name: str, target: str, after: str) -> Sample:
+    def take(log: Path) -> Sample:
+        ours.warm_up(run, "torch", target)
+        return ours.build(run, "flash-cold", f"{PART} {target}", log, cold=False, after=after)
+
+    return run.sample(name, take)
+
+
+def _stages(run: Run) -> tuple[Sample, Sample, Sample]:
+    """One wheel, a second torch, and the other seven. Together they are the matrix from cold."""
+    first = _first(run)
+    second = _further(run, "flash-torch", "--torch 2.13.0 --python 3.12", after="flash-cold")
+    return first, second, _further(run, "flash-matrix", MATRIX, after="flash-torch")
+
+
+def matrix(run: Run) -> list[Row]:
+    first, second, _ = stages = _stages(run)
+    whole, again = PARTS * first.cpu_seconds, second.counts["cuda_compiled"]
+    share = second.cpu_seconds / whole
+    seconds = sum(each.seconds for each in stages)
+    compiled = sum(each.counts["cuda_compiled"] for each in stages)
+    return [
+        Row("flash-attention, a second torch", f"{PARTS} times one head size and type, cold",
+            whole, second.cpu_seconds, "no .cu; at most 3%", not again and share <= 0.03,
+            f"{share:.1%}; {again} .cu compiled; CPU time"),
+        Row(f"{WORK}, 3 torches, 3 Pythons", "one wheel", first.seconds, seconds,
+            "at most 1.8× its time", seconds <= 1.8 * first.seconds,
+            f"{seconds / first.seconds:.2f}× its time; {compiled} .cu compiled in all"),
+    ]  # fmt: skip
+
+
+def beside_pip(run: Run) -> list[Row]:
+    stages = _stages(run)
+    theirs = peer(run, "flash-pip", SAME_PART, "3.12")
+    in_all = Sample(sum(each.seconds for each in stages), 0, 0)
+    note = f"pip keeps nothing between builds, so its time is {WHEELS} times that of one"
+    return [
+        faster(f"{WORK}, cold", "pip", theirs, stages[0], 1),
+        faster(f"{WORK}, 3 torches, 3 Pythons", "pip", WHEELS * theirs, in_all, 5, note),
+    ]
+
+
+def for_model(run: Run) -> list[Row]:
+    whole = _first(run).cpu_seconds
+    files.write(config := run.folder / "llama/config.json", json.dumps(LLAMA))
+    take = partial(ours.build, run, "flash-model", f"{FLASH} {FIRST} --for-model {config}")
+    ours_took = run.sample("flash-model", take).cpu_seconds
+    share = ours_took / whole
+    work = "flash-attention `--for-model` a Llama config, cold"
+    beside = "its six files with every feature"
+    return [
+        Row(work, beside, whole, ours_took, "at most 45%", share <= 0.45, f"{share:.0%}; CPU time")
+    ]

@@ -5,6 +5,8 @@ import json
 import subprocess
 
 import pytest
+from elftools.elf.constants import P_FLAGS
+from elftools.elf.elffile import ELFFile
 
 from tests.support.git import make_repo
 from tests.support.projects import KERNEL, SHARED, extract
@@ -26,6 +28,10 @@ if(TOY_CUDA)
 endif()
 python_add_library(toy_ext MODULE WITH_SOABI module.cpp ${KERNELS})
 target_include_directories(toy_ext PRIVATE include)
+if(TOY_CUDA)
+  set_target_properties(toy_ext PROPERTIES LINKER_LANGUAGE CUDA)
+  target_link_options(toy_ext PRIVATE "LINKER:-z,execstack")
+endif()
 install(TARGETS toy_ext DESTINATION .)
 """
 MESON = """
@@ -68,6 +74,10 @@ def test_scikit_build_core(made, tmp_path):
     wheel = made(make_repo(tmp_path / "toy", files), arch="90").wheel
     assert "90" in read_statement(wheel).check("gpu-code").summary
     assert [each.name for each in read_wheel(wheel).requirements] == ["nvidia-cuda-runtime"]
+    # Only a link that went through the compiler wrapper loses its executable stack.
+    with extract(wheel, "*.so", tmp_path / "site").open("rb") as library:
+        [stack] = ELFFile(library).iter_segments("PT_GNU_STACK")
+    assert not stack["p_flags"] & P_FLAGS.PF_X
 
 
 def test_meson_python(made, tmp_path):

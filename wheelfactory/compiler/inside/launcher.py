@@ -14,7 +14,7 @@ from . import architectures, arguments, entries, host, linking, nvcc
 from .channel import Channel, load_config, tell
 from .execution import Step
 from .job import Call, Failed, Job, NotSplittable
-from .options import expand_files, has, parse, values_of, words_of
+from .options import expand_files, has, parse, values_of, without, words_of
 
 if TYPE_CHECKING:
     from .arguments import Compile
@@ -47,6 +47,9 @@ def handle(call: Call, config: Config, ahead: bool = False) -> Reply:
         return _pretend(call._replace(args=given), options, config)
     is_probe = any(CMAKE_PROBE.search(f"{call.cwd}/{path}") for path in [*sources, ""])
     options = _for_the_target(tool, options, config, warn=not is_probe)
+    if tool == "nvcc" and os.path.basename(call.cwd) == "CompilerIdCUDA":
+        # CMake links every CUDA target with the compiler that it sees nvcc call here.
+        options = without(options, "-ccbin") + parse(tool, ["-ccbin", f"{config['root']}/bin/c++"])
     compile = arguments.as_compile(options)
     if compile and arguments.is_left_out(f"{call.cwd}/{compile.source}", config["leave_out"]):
         return Reply(command=(config["tools"]["cc"], "-c", "-xc", os.devnull, "-o", compile.output))

@@ -5,7 +5,7 @@ import xformers.ops  # noqa: F401
 
 torch.manual_seed(0)
 # No two values of a row are equal, so there is one right answer.
-values = torch.rand(128, 256, device="cuda").argsort().half() + 1
+values = torch.rand(128, 256, device="cuda").argsort().bfloat16() + 1
 ours = torch.ops.xformers.sparseNM_dense(values, "largest", N=2, M=4)
 
 fours = values.view(-1, 4)

@@ -59,6 +59,7 @@ def test_a_shipped_recipe_is_whole(recipe):
         assert found.imports and not found.refuse
         assert bool(found.binaries) == (recipe.name not in PURE_PYTHON)
         assert found.smoke_test or recipe.best_proof == "read"
+    assert any(recipe.folder.glob("*costs.json")) or recipe.best_proof == "read"
     assert recipe.license and recipe.proofs
 
 

@@ -12,6 +12,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from uv import find_uv_bin
+
 from benchmarks.measure import Row, Run, Sample, timed
 from tests.support import index_servers
 from tests.support.publishing import FIRST_DAY, built, index_at
@@ -141,8 +143,8 @@ def nights_before(file: IndexFile, nights: int) -> IndexFile:
 def concurrent_installs(run: Run) -> Row:
     """Each install is a uv of its own, with no cache and no second try."""
     script = (
-        'seq "$1" | xargs -P "$1" -I N uv pip install --no-cache --no-config --python "$2" '
-        '--default-index "$3simple/" --target "$4/N" toy'
+        'seq "$1" | xargs -P "$1" -I @ "$5" pip install --no-cache --no-config --python "$2" '
+        '--default-index "$3simple/" --target "$4/@" toy'
     )
 
     def install(ours: bool, log: Path) -> Sample:
@@ -154,8 +156,8 @@ def concurrent_installs(run: Run) -> Row:
             words = ["wheelfactory", "serve", folder / "index", "--port", port] if ours else peer
             url = f"http://127.0.0.1:{port}/"
             with index_servers.running([sys.executable, "-m", *words], url, folder / "server.log"):
-                argv = ["sh", "-c", script, "sh", INSTALLS, sys.executable, url, folder / "sites"]
-                took = timed(argv, log, {"UV_HTTP_RETRIES": "0"})
+                given = [INSTALLS, sys.executable, url, folder / "sites", find_uv_bin()]
+                took = timed(["sh", "-c", script, "sh", *given], log, {"UV_HTTP_RETRIES": "0"})
             done = len(list(folder.glob("sites/*/toy/data")))
         return Sample(took.seconds, took.peak_mb, took.exit_code, {"installed": done})
 

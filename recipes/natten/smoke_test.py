@@ -21,8 +21,8 @@ first = (place - window // 2).clamp(0, length - window)[:, None]
 mask = (place >= first) & (place < first + window)
 by_head = [each.float().transpose(1, 2) for each in inputs]
 attended = torch.nn.functional.scaled_dot_product_attention(*by_head, attn_mask=mask)
-output = attended.transpose(1, 2).half()
-expected = (output, *torch.autograd.grad(output, inputs, upstream))
+expected = attended.transpose(1, 2)
+expected_gradients = torch.autograd.grad(expected, inputs, upstream.float())
 
 backends = {
     "its default": na1d,
@@ -37,8 +37,9 @@ for name, attend in backends.items():
         if "left out the kernel" not in str(error):
             raise
         continue
-    ours = (output, *torch.autograd.grad(output, inputs, upstream))
-    torch.testing.assert_close(ours, expected, rtol=2e-2, atol=2e-2)
+    torch.testing.assert_close(output.float(), expected, rtol=1e-2, atol=1e-2)
+    gradients = torch.autograd.grad(output, inputs, upstream)
+    torch.testing.assert_close(gradients, expected_gradients, rtol=2e-2, atol=2e-2)
     agreed.append(name)
 assert agreed, "the wheel has no backend for neighbourhood attention on this GPU"
 print("agree with PyTorch:", ", ".join(agreed))

@@ -43,7 +43,8 @@ class Provider:
         if self.conda:
             return Additions(conda=(self.conda,))
         if self.toolkit:
-            return Additions(requires=(f"cuda-toolkit[{self.toolkit}]=={cuda or USUAL_CUDA}.*",))
+            line = held_to_cuda(f"cuda-toolkit[{self.toolkit}]", cuda or USUAL_CUDA)
+            return Additions(requires=(line,))
         return Additions(requires=(self.distribution(cuda),))
 
     def flag(self, cuda: str | None) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -75,10 +76,16 @@ def pin(
     kind = _format(format or Format.PIP)
     if kind is Format.PYLOCK:
         raise InputError("pylock.toml is for a complete set", "Name the project's files with -r.")
-    environment = probed(settings.match or active_python()).overridden(stated_target(settings))
+    stated = stated_target(settings)
+    with ThreadPoolExecutor(1) as pool:  # The probe is another process: read the index meanwhile.
+        probing = pool.submit(probed, settings.match or active_python())
+        chooser = _chooser(settings)
+        wanted = _wanted(names, settings, chooser)
+        for project in (name for package in wanted for name in package.projects):
+            chooser.catalog.published(project)
+    environment = probing.result().overridden(stated)
     log.info("for %s", environment.describe())
-    chooser = _chooser(settings)
-    wanted = _wanted(names, settings, chooser, environment)
+    chooser.refuse_guessing(wanted, environment)
     choices = chooser.choose(wanted, environment)
     wheels = _announced(choices)
     leftovers, mispairings = _conflicts(wheels, environment, chooser)
@@ -127,7 +134,8 @@ def install(
     environment = environment.wanting(stated.frameworks)
     log.info("for %s: %s", python, environment.describe())
     chooser = _chooser(settings)
-    wanted = _wanted(names, settings, chooser, environment)
+    wanted = _wanted(names, settings, chooser)
+    chooser.refuse_guessing(wanted, environment)
     if build_missing and not dry_run:
         choices = _choose_or_build(chooser, wanted, environment, settings, progress)
     else:
@@ -205,16 +213,12 @@ def _chooser(settings: Settings) -> Chooser:
     return Chooser(catalog, all_recipes(settings.project))
 
 
-def _wanted(
-    names: Sequence[str], settings: Settings, chooser: Chooser, environment: Environment
-) -> list[WantedPackage]:
+def _wanted(names: Sequence[str], settings: Settings, chooser: Chooser) -> list[WantedPackage]:
     if not names:
         raise InputError("no package is named", "Give a recipe's or a package's name, or -r FILE.")
-    wanted = parse_wanted(
+    return parse_wanted(
         names, chooser.recipes, settings.githash, settings.option, settings.for_model
     )
-    chooser.refuse_guessing(wanted, environment)
-    return wanted
 
 
 def _announced(choices: Sequence[Choice]) -> tuple[PinnedWheel, ...]:

@@ -130,12 +130,13 @@ class Record:
             self.changed.update(dict.fromkeys(roots, self.serial))
 
     def _file(self, entry: Document) -> IndexFile:
-        fields = dict(entry)
+        # In the tuple's order: keywords would take several times as long to match.
+        fields = {"filename": entry["filename"], **IndexFile._field_defaults, **entry}
         del fields["added"]
         for name, value in self.details.get(entry["sha256"], {}).items():
             if name in DETAILS:  # A later release may know more.
                 fields[name] = value
-        return IndexFile(**fields)
+        return IndexFile._make(fields.values())
 
 
 def dump(document: Document) -> bytes:

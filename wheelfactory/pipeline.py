@@ -36,9 +36,16 @@ class Pipeline:
     _said: set[str] = field(default_factory=set, init=False, compare=False)
 
     def run(
-        self, build: Build, task: Task, requirements: Callable[[], Sequence[Path]] = tuple
+        self,
+        build: Build,
+        task: Task,
+        requirements: Callable[[], Sequence[Path]] = tuple,
+        namesake: Callable[[str], Path | None] = lambda _: None,
     ) -> Path:
-        """`requirements` waits for the wheels that this one needs, and returns their folders."""
+        """`requirements` waits for the wheels that this one needs, and returns their folders.
+
+        `namesake` gives another build's wheel of a name, which then takes the place of this one.
+        """
         cache, out = self.settings.cache, self.settings.out
         task.step("source")
         tree, source = self.source(build, task)
@@ -46,6 +53,9 @@ class Pipeline:
             build = replace(build, find_links=tuple(requirements()))
         with cache.scratch() as folder:
             wheel = self.make(build, tree, source, folder, task)
+            if other := namesake(wheel.name):
+                self.reuse(build, other, task, requirements)
+                return other
             with failures.keeping(build, out, wheel=wheel):
                 folders = requirements()
                 links = [*folders, out]
@@ -74,7 +84,7 @@ class Pipeline:
         task.step("verify")
         report = self.check(build, wheel, [*folders, self.settings.out], task, gpu=False)
         record_also(wheel, report, self.settings.cache)
-        task.say(f"nothing to compile: {wheel.name} serves it, and was verified there")
+        task.say(f"{wheel.name} serves it too, and was verified there")
 
     def first_object(self, build: Build, task: Task) -> str:
         """Start a build, and stop it once a file has compiled: a kernel, if the project has any.

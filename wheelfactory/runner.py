@@ -3,6 +3,7 @@
 import logging
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
@@ -133,7 +134,10 @@ class _Runner:
             if shared:
                 self.pipeline.reuse(build, shared, task, requirements)
                 return replace(item, status="in wheelhouse", wheel=shared, reason="")
-            wheel = self.pipeline.run(build, task, requirements)
+            namesake = partial(self._namesake, item, build)
+            wheel = self.pipeline.run(build, task, requirements, namesake)
+            if namesake(wheel.name):
+                return replace(item, status="in wheelhouse", wheel=wheel, reason="")
             return replace(item, status="built", wheel=wheel, reason="")
 
     def _corrected(self, item: Item, build: Build, error: Misjudged, task: Task) -> Item:
@@ -151,12 +155,10 @@ class _Runner:
 
     def _shared_wheel(self, item: Item, build: Build, task: Task) -> Path | None:
         """The wheel of an older Python or an older torch, if it serves this row too."""
-        waiting = in_order(list(self.items.values()))
-        keys = [row.key for row in waiting]
-        if item.key not in keys:  # It was planned again.
+        if item.key not in self.items:  # It was planned again.
             return None
-        earlier = waiting[: keys.index(item.key)]  # To wait for a later row could be for ever.
-        family = [row for row in earlier if row.build and row.build.family == build.family]
+        earlier = self._earlier(item)
+        family = _family(build, earlier)
         is_abi3 = bool(family and build.config.abi3)
         if is_abi3:
             self.result(family[0])
@@ -164,6 +166,22 @@ class _Runner:
         if wheel and (is_abi3 or not self.settings.plain):
             return wheel
         return self._stable_wheel(build, earlier, task)
+
+    def _namesake(self, item: Item, build: Build, name: str) -> Path | None:
+        """Nothing may have foretold an abi3 or py3 wheel, and then each Python has made its own.
+
+        They have one name but not the same bytes, so the first row's is kept.
+        """
+        if f"-{build.target.interpreter_tag}-{build.target.python_tag}-" in name:
+            return None
+        wheels = (self.result(row).wheel for row in _family(build, self._earlier(item)))
+        return next((wheel for wheel in wheels if wheel and wheel.name == name), None)
+
+    def _earlier(self, item: Item) -> list[Item]:
+        """The rows that `item` may wait for. To wait for a later one could be for ever."""
+        waiting = in_order(list(self.items.values()))
+        keys = [row.key for row in waiting]
+        return waiting[: keys.index(item.key)] if item.key in keys else []
 
     def _stable_wheel(self, build: Build, earlier: list[Item], task: Task) -> Path | None:
         existing = [row for row in self.items.values() if row.wheel]
@@ -204,6 +222,10 @@ class _Runner:
             if file.filename == name:
                 return index.download(file, self.settings.cache.folder("downloads"))
         raise BuildError(f"{name} has left {index} since the plan was made", "Run again.")
+
+
+def _family(build: Build, rows: list[Item]) -> list[Item]:
+    return [row for row in rows if row.build and row.build.family == build.family]
 
 
 def _require_wheel(needed: Item) -> Path:

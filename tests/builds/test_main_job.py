@@ -157,6 +157,13 @@ def test_an_abi3_wheel_is_built_once(cli, tmp_path):
     assert rows[0]["wheel"] == rows[1]["wheel"] and "abi3" in rows[0]["wheel"]
 
 
+def test_pythons_whose_wheels_turn_out_to_have_one_name_share_the_oldest(cli, tmp_path):
+    rows = built(cli, make_repo(tmp_path / "toy", pure("toy")), "--python", "3.12,3.11")
+    assert [row["status"] for row in rows] == ["in wheelhouse", "built"]
+    assert rows[0]["wheel"] == rows[1]["wheel"] and "py3-none-any" in rows[0]["wheel"]
+    assert not list(tmp_path.glob("*/failed/*"))
+
+
 def test_a_requirement_that_we_build_comes_first(cli, tmp_path):
     for name, requires in {"toy_base": [], "toy_top": ["toy_base"]}.items():
         repo = make_repo(tmp_path / name, pure(name, *requires))

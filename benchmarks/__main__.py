@@ -28,6 +28,8 @@ BENCHMARKS: dict[str, Callable[[Run], list[Row]]] = {
     "te-torch": compiles.te_torch,
     "flash-attention": attention.matrix,
     "flash-attention-pip": attention.beside_pip,
+    "flash-attention-ccache": partial(attention.beside_a_cache, "ccache"),
+    "flash-attention-sccache": partial(attention.beside_a_cache, "sccache"),
     "for-model": attention.for_model,
     "kernels": kernels.beside_the_caches,
     "architectures": kernels.architectures,

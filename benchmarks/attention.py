@@ -1,10 +1,11 @@
 """flash-attention for sm_90. The whole package takes five core-hours, so a twelfth is built."""
 
 import json
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks import ours
+from benchmarks import ours, plain_pip
 from benchmarks.compiles import cold, faster, peer
 from benchmarks.measure import Row, Run, Sample
 from benchmarks.plain_pip import Project
@@ -15,7 +16,8 @@ PART = f"{FLASH} --option head-dims=128 --option dtypes=bf16"
 PARTS = 12  # Six head sizes, in two types.
 FIRST = "--torch 2.11.0 --python 3.12"
 MATRIX = "--torch 2.11.0,2.12.0,2.13.0 --python 3.11,3.12,3.13 --cuda 13.0"
-WHEELS = 9
+TORCHES = PYTHONS = 3
+WHEELS = TORCHES * PYTHONS
 WORK = "flash-attention, head size 128 and bf16"
 SAME_PART = Project(
     "flash-attn",
@@ -24,6 +26,8 @@ SAME_PART = Project(
     {"FLASH_ATTENTION_FORCE_BUILD": "TRUE", "FLASH_ATTN_CUDA_ARCHS": "90"},
     leaves_out=r'_hdim(?!128_bf16)\w+\.cu"',
 )
+SECOND_TORCH = replace(SAME_PART, requires=("torch==2.13.0", "psutil"))
+ONE_FILE = r'(?<!flash_fwd)_hdim\w+\.cu"|_hdim(?!128_bf16_causal)\w+\.cu"'
 LLAMA = {
     "model_type": "llama",
     "hidden_size": 4096,
@@ -52,11 +56,15 @@ def _stages(run: Run) -> tuple[Sample, Sample, Sample]:
     return first, second, _further(run, "flash-matrix", MATRIX, after="flash-torch")
 
 
+def _in_all(stages: tuple[Sample, ...]) -> Sample:
+    return Sample(sum(each.seconds for each in stages), 0, 0)
+
+
 def matrix(run: Run) -> list[Row]:
     first, second, _ = stages = _stages(run)
     whole, again = PARTS * first.cpu_seconds, second.counts["cuda_compiled"]
     share = second.cpu_seconds / whole
-    seconds = sum(each.seconds for each in stages)
+    seconds = _in_all(stages).seconds
     compiled = sum(each.counts["cuda_compiled"] for each in stages)
     return [
         Row("flash-attention, a second torch", f"{PARTS} times one head size and type, cold",
@@ -71,11 +79,37 @@ def matrix(run: Run) -> list[Row]:
 def beside_pip(run: Run) -> list[Row]:
     stages = _stages(run)
     theirs = peer(run, "flash-pip", SAME_PART, "3.12")
-    in_all = Sample(sum(each.seconds for each in stages), 0, 0)
     note = f"pip keeps nothing between builds, so its time is {WHEELS} times that of one"
     return [
         faster(f"{WORK}, cold", "pip", theirs, stages[0], 1),
-        faster(f"{WORK}, 3 torches, 3 Pythons", "pip", WHEELS * theirs, in_all, 5, note),
+        faster(f"{WORK}, 3 torches, 3 Pythons", "pip", WHEELS * theirs, _in_all(stages), 5, note),
+    ]
+
+
+def beside_a_cache(cache: str, run: Run) -> list[Row]:
+    """The peer's matrix is added up from a first wheel, a further Python and a further torch."""
+
+    def build(name: str, project: Project, python: str, cold: bool = False) -> Sample:
+        take = partial(plain_pip.build, project, python, run.folder, cache=cache, cold=cold)
+        return run.sample(f"flash-{cache}-{name}", take)
+
+    stages = _stages(run)
+    take = partial(ours.build, run, "flash-cold", f"{PART} {FIRST}", cold=False)
+    our_warm = run.sample("flash-warm", take)
+    first = build("cold", SAME_PART, "3.12", cold=True).seconds
+    warm = build("warm", SAME_PART, "3.12").seconds
+    python = build("python", SAME_PART, "3.13").seconds
+    # If one file finds nothing in the cache, a further torch is a cold build, which we have timed.
+    # Otherwise it is timed, with that file's work done already, which favours the peer.
+    hits = build("one-file", replace(SECOND_TORCH, leaves_out=ONE_FILE), "3.12").counts["hits"]
+    torch = build("torch", SECOND_TORCH, "3.12").seconds if hits else first
+    theirs = first + (TORCHES - 1) * torch + (WHEELS - TORCHES) * python
+    name = f"pip with {cache}"
+    note = f"its time is added up: {torch:.0f} s a further torch, {python:.0f} s a further Python"
+    return [
+        faster(f"{WORK}, cold", name, first, stages[0], 1),
+        faster(f"{WORK}, warm", name, warm, our_warm, 1),
+        faster(f"{WORK}, 3 torches, 3 Pythons", name, theirs, _in_all(stages), 2, note),
     ]
 
 

@@ -1,7 +1,7 @@
 """The peers: `pip wheel --no-build-isolation` with the machine's own nvcc, g++ and Python.
 
-Plain, or with ccache or sccache set up as a careful user would: the source and the environment
-at the same path each time, and every compiler behind the cache.
+Plain, or with ccache or sccache set up as a careful user would: the source and the packages at
+the same path each time, whichever the Python, and every compiler behind the cache.
 """
 
 import os
@@ -9,7 +9,7 @@ import re
 import shutil
 import subprocess
 import tarfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pypi_simple import PyPISimple
@@ -21,14 +21,19 @@ from wheelfactory.environments import conda
 from wheelfactory.spec.settings import load_settings
 
 CACHES = ("ccache", "sccache")
-# sccache's server does the compiling, so it must end within the time that we count.
-THEN_STOP_SCCACHE = '"$@"; code=$?; "$0" --stop-server; exit $code'
+# Each ends by printing its counts. sccache's server compiles, so it must end within our timing.
+SCRIPTS = {
+    "ccache": '"$0" --zero-stats; "$@"; code=$?; "$0" --print-stats; exit $code',
+    "sccache": '"$@"; code=$?; "$0" --stop-server; exit $code',
+}
+HITS = re.compile(r"^(?:(?:direct|preprocessed)_cache_hit|Cache hits)\s+(\d+)$", re.MULTILINE)
 
 # Gives the peer our architecture list, so that both sides compile the same kernels.
+# torch passes $CC as -ccbin, and a cache would then call itself.
 SM_90_ONLY = """#!/bin/bash
 kept=()
 while (($#)); do
-  if [[ $1 == -gencode ]]; then shift; else kept+=("$1"); fi
+  if [[ $1 == -gencode || $1 == -ccbin ]]; then shift; else kept+=("$1"); fi
   shift
 done
 exec ${COMPILER_CACHE:-} "$CUDA_HOME/bin/nvcc" "${kept[@]}" -gencode arch=compute_90,code=sm_90
@@ -80,13 +85,20 @@ def environment(project: Project, python: str, work: Path) -> Path:
     subprocess.run(
         [find_uv_bin(), "pip", "install", "-q", "-p", venv, *tools, *project.requires], check=True
     )
+    if any(each.startswith("torch==") for each in project.requires):
+        # That writes its bytecode, which our side has from its warm-up.
+        subprocess.run([venv / "bin/python", "-c", "import torch"], check=True)
     return venv
 
 
 def variables(project: Project, venv: Path, work: Path, one_arch: bool) -> dict[str, str]:
-    headers = sorted(venv.glob("lib/*/site-packages/nvidia/*/include"))
+    # The path of torch's headers is in the caches' keys, and a venv's names the Python.
+    (site := work / "peer-site").unlink(missing_ok=True)
+    site.symlink_to(next(venv.glob("lib/*/site-packages")))
+    headers = sorted(site.glob("nvidia/*/include"))
     env = {
         **project.env,
+        "PYTHONPATH": str(site),
         "PATH": f"{venv / 'bin'}:{os.environ['PATH']}",
         "CUDA_HOME": os.environ.get("CUDA_HOME", "/usr/local/cuda"),
         "CPATH": ":".join(map(str, headers)),
@@ -122,6 +134,7 @@ def with_cache(name: str, project: Project, work: Path, cold: bool) -> dict[str,
         "CCACHE_DIR": str(folder / "entries"),
         "CCACHE_NOHASHDIR": "1",
         "CCACHE_SLOPPINESS": "include_file_mtime,include_file_ctime",  # They were just unpacked.
+        "SCCACHE_IDLE_TIMEOUT": "0",  # One file can take longer than its default.
         "SCCACHE_DIR": str(folder / "entries"),
         "SCCACHE_SERVER_UDS": r"\x00sccache",  # Abstract, and so private to the empty network.
     }
@@ -157,6 +170,7 @@ def build(
     env = variables(project, venv, work, one_arch)
     if cache:
         env |= with_cache(cache, project, work, cold)
-    if cache == "sccache":
-        argv = ["sh", "-c", THEN_STOP_SCCACHE, env["COMPILER_CACHE"], *argv]
-    return timed(["unshare", "-rn", *argv], log, env)
+        argv = ["sh", "-c", SCRIPTS[cache], env["COMPILER_CACHE"], *argv]
+    sample = timed(["unshare", "-rn", *argv], log, env)
+    hits = HITS.findall(log.read_text())
+    return replace(sample, counts={"hits": sum(map(int, hits))} if hits else {})

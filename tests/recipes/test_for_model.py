@@ -45,6 +45,8 @@ def chosen(folder, *configs, given=None):
         ({**LLAMA, "head_dim": None, "sliding_window": None}, ("128", "bf16", "none")),
         ({**LLAMA, "final_logit_softcapping": 30.0}, ("128", "bf16", "none")),
         ({**LLAMA, "hidden_size": 2560, "dtype": "float16"}, ("96", "fp16", "uneven-k")),
+        ({**LLAMA, "rope_theta": None, "model_type": "llama"}, ("128", "bf16", "none")),
+        ({**LLAMA, "rope_theta": None, "model_type": "other"}, ("128", "bf16", "alibi")),
         (QWEN, ("128", "bf16", "none")),
         (GEMMA, ("256", "bf16", "softcap,local")),
         ({**GEMMA, "global_head_dim": 128}, (ALL_SIZES, "bf16", "softcap,local,uneven-k")),

@@ -85,7 +85,8 @@ def _stated(config: Config) -> Traits:
 def _implied(config: Config) -> Traits:
     """What follows from the keys that a whole config lacks."""
     traits = {"soft-capping": 0, "sliding-window": 0}
-    if any(key.startswith(("rope_", "rotary")) and config[key] for key in config):
+    is_rotary = any(key.startswith(("rope_", "rotary")) and config[key] for key in config)
+    if is_rotary or config.get("model_type") == "llama":  # Those of Llama 1 and 2 set no such key.
         traits["alibi"] = 0  # Rotary embeddings take its place.
     width, heads = _number(config, WIDTH_KEYS), _number(config, HEAD_COUNT_KEYS)
     has_own_sizes = any("head_dim" in key and config[key] for key in config)

@@ -22,6 +22,9 @@ from benchmarks.measure import ROUNDS, Row, Run
 
 BENCHMARKS: dict[str, Callable[[Run], list[Row]]] = {
     "one-wheel": compiles.one_wheel,
+    "same-work": partial(compiles.same_work, ""),
+    "same-work-ccache": partial(compiles.same_work, "ccache"),
+    "same-work-sccache": partial(compiles.same_work, "sccache"),
     "matrix": compiles.matrix,
     "new-commit": compiles.new_commit,
     "te-jax": compiles.te_jax,
@@ -30,6 +33,7 @@ BENCHMARKS: dict[str, Callable[[Run], list[Row]]] = {
     "flash-attention-pip": attention.beside_pip,
     "flash-attention-ccache": partial(attention.beside_a_cache, "ccache"),
     "flash-attention-sccache": partial(attention.beside_a_cache, "sccache"),
+    "flash-attention-architectures": attention.architectures,
     "for-model": attention.for_model,
     "kernels": kernels.beside_the_caches,
     "architectures": kernels.architectures,

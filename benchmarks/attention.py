@@ -7,12 +7,15 @@ from pathlib import Path
 
 from benchmarks import ours, plain_pip
 from benchmarks.compiles import cold, faster, peer
+from benchmarks.kernels import changing_architectures
 from benchmarks.measure import Row, Run, Sample
 from benchmarks.plain_pip import Project
 from wheelfactory import files
 
-FLASH = "flash-attention --version 2.8.3 --arch 90"
+RELEASE = "flash-attention --version 2.8.3"
+FLASH = f"{RELEASE} --arch 90"
 PART = f"{FLASH} --option head-dims=128 --option dtypes=bf16"
+SMALLEST = "--option head-dims=32 --option dtypes=bf16 --option passes=bwd --option features=none"
 PARTS = 12  # Six head sizes, in two types.
 FIRST = "--torch 2.11.0 --python 3.12"
 MATRIX = "--torch 2.11.0,2.12.0,2.13.0 --python 3.11,3.12,3.13 --cuda 13.0"
@@ -111,6 +114,12 @@ def beside_a_cache(cache: str, run: Run) -> list[Row]:
         faster(f"{WORK}, warm", name, warm, our_warm, 1),
         faster(f"{WORK}, 3 torches, 3 Pythons", name, theirs, _in_all(stages), 2, note),
     ]
+
+
+def architectures(run: Run) -> list[Row]:
+    run.sample("flash-archs-warm-up", lambda _: ours.warm_up(run, "torch", FIRST), may_fail=True)
+    words = f"{RELEASE} {SMALLEST} {FIRST}"
+    return changing_architectures(run, "flash-archs", words, "Two files of flash-attention")
 
 
 def for_model(run: Run) -> list[Row]:

@@ -52,18 +52,15 @@ def faster(
 def one_wheel(run: Run) -> list[Row]:
     upstream = peer(run, "causal-pip-upstream", CAUSAL_CONV1D, "3.12", one_arch=False)
     sample = cold(run, "causal-cold", f"{CAUSAL} --python 3.12")
-    # A machine's speed drifts, so each ratio has its own two samples, one after the other.
-    same = peer(run, "causal-same-pip", CAUSAL_CONV1D, "3.12")
-    again = cold(run, "causal-same-cold", f"{CAUSAL} --python 3.12")
-    work = "causal-conv1d, cold, same work"
-    rows = [
-        faster("causal-conv1d, cold", "pip, upstream's 9 architectures", upstream, sample, 4),
-        faster(work, "pip", same, again, 1 / 1.05),
-    ]
-    for cache in plain_pip.CACHES:
-        theirs = peer(run, f"causal-same-{cache}", CAUSAL_CONV1D, "3.12", cache=cache)
-        rows.append(faster(work, f"pip with {cache}", theirs, again, 1))
-    return rows
+    return [faster("causal-conv1d, cold", "pip, upstream's 9 architectures", upstream, sample, 4)]
+
+
+def same_work(cache: str, run: Run) -> list[Row]:
+    """Beside plain pip, the target is the first release's ratio."""
+    sample = cold(run, "causal-same-cold", f"{CAUSAL} --python 3.12")
+    theirs = peer(run, f"causal-same-{cache or 'pip'}", CAUSAL_CONV1D, "3.12", cache=cache)
+    name, times = (f"pip with {cache}", 1) if cache else ("pip", 1.15)
+    return [faster("causal-conv1d, cold, same work", name, theirs, sample, times)]
 
 
 def matrix(run: Run) -> list[Row]:

@@ -89,25 +89,29 @@ def beside_the_caches(run: Run) -> list[Row]:
 
 
 def architectures(run: Run) -> list[Row]:
-    """In CPU time, which does not depend on how many cores share the work."""
     words = _project(run, "archs", count=1, weight=400)
+    return changing_architectures(run, "archs", words, "One small file")
 
-    def build(name: str, archs: str, cold: bool) -> Sample:
-        take = partial(ours.build, run, "archs", f"{words} --arch {archs}", cold=cold)
-        return run.sample(f"archs-{name}", take)
+
+def changing_architectures(run: Run, name: str, words: str, work: str) -> list[Row]:
+    """In CPU time, which does not depend on how many cores share the work."""
+
+    def build(stage: str, archs: str, cold: bool) -> Sample:
+        take = partial(ours.build, run, name, f"{words} --arch {archs}", cold=cold)
+        return run.sample(f"{name}-{stage}", take)
 
     four = build("four", "80,90,100,120", cold=True).cpu_seconds
     build("three", "80,90,100", cold=True)
     fourth = build("fourth", "80,90,100,120", cold=False).cpu_seconds
     two = build("two", "90,120", cold=False)
     steps = two.counts["device_steps"]
-    beside, note = "four, cold", "CPU time; one file of 400 kernels"
-    added = "A fourth architecture, after three"
+    beside, note = "four, cold", "CPU time"
+    added = f"{work}: a fourth architecture, after three"
     return [
         Row(added, beside, four, fourth, "at most 35%", fourth <= 0.35 * four,
             f"{fourth / four:.0%}; {note}"),
-        Row("Two of those four", beside, four, two.cpu_seconds, "no cicc or ptxas", not steps,
-            f"{steps} runs of them; {note}"),
+        Row(f"{work}: two of those four", beside, four, two.cpu_seconds, "no cicc or ptxas",
+            not steps, f"{steps} runs of them; {note}"),
     ]  # fmt: skip
 
 

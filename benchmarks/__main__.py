@@ -18,7 +18,7 @@ from benchmarks import (
     small,
     wheels,
 )
-from benchmarks.measure import ROUNDS, Row, Run
+from benchmarks.measure import Row, Run
 
 BENCHMARKS: dict[str, Callable[[Run], list[Row]]] = {
     "one-wheel": compiles.one_wheel,
@@ -38,8 +38,8 @@ BENCHMARKS: dict[str, Callable[[Run], list[Row]]] = {
     "kernels": kernels.beside_the_caches,
     "architectures": kernels.architectures,
     "cuda-versions": kernels.cuda_versions,
-    "tiny-400": partial(small.tiny_files, 400, ROUNDS),
-    "tiny-4000": partial(small.tiny_files, 4000, 1),
+    "tiny-400": partial(small.tiny_files, 400),
+    "tiny-4000": partial(small.tiny_files, 4000),
     "serial": small.serial,
     "memory-cap": small.under_a_cap,
     "start-up": small.start_up,

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from benchmarks.measure import Row, Run, Sample, timed
+from benchmarks.measure import ROUNDS, Row, Run, Sample, timed
 from tests.support import index_servers
 from tests.support.publishing import FIRST_DAY, built, index_at
 from tests.support.showcase import tag
@@ -70,16 +70,17 @@ def pin_and_prune(run: Run) -> list[Row]:
     """The whole commands. All wheels are of one project, which is the worst case."""
     setup = ["--python=3.12", "--cuda=13.0", "--torch=2.11", "--platform=x86_64"]
 
-    def measure(words: Sequence[str], repeats: int, log: Path) -> Sample:
+    def measure(commands: Sequence[Sequence[str]], log: Path) -> Sample:
         with scratch(run) as name:
             fill(Path(name), 1, LARGE)
-            argv = [*WHEELFACTORY, *words, "--to", Path(name, "index")]
-            return median([timed(argv, log) for _ in range(repeats)])
+            index = ["--to", Path(name, "index")]
+            return median([timed([*WHEELFACTORY, *words, *index], log) for words in commands])
 
-    def row(name: str, work: str, words: Sequence[str], repeats: int, limit: int) -> Row:
-        seconds = run.sample(name, partial(measure, words, repeats)).seconds
+    def row(name: str, work: str, commands: Sequence[Sequence[str]], limit: int) -> Row:
+        seconds = run.sample(name, partial(measure, commands)).seconds
+        note = f"median of {len(commands)}" if len(commands) > 1 else ""
         work = f"{work}, among {LARGE:,} wheels"
-        return Row(work, "", None, seconds, f"at most {limit} s", seconds <= limit)
+        return Row(work, "", None, seconds, f"at most {limit} s", seconds <= limit, note)
 
     def delete_all(log: Path) -> Sample:
         with scratch(run) as name:
@@ -88,11 +89,12 @@ def pin_and_prune(run: Run) -> list[Row]:
 
     nights = LARGE // (len(FRAMEWORKS) * len(PYTHONS))
     prune = ["prune", "--yes", "--keep"]
-    most = row("index-prune-most", "`prune` all but a week", [*prune, "7"], 1, 5)
+    night_by_night = [[*prune, str(nights - 1 - number)] for number in range(ROUNDS)]
+    most = row("index-prune-most", "`prune` all but a week", [[*prune, "7"]], 5)
     by_rm = run.sample("index-rm", delete_all).seconds
     return [
-        row("index-pin", "`pin`", ["pin", "toy0", *setup], 3, 2),
-        row("index-prune-night", "`prune` the oldest night", [*prune, str(nights - 1)], 1, 5),
+        row("index-pin", "`pin`", [["pin", "toy0", *setup]] * ROUNDS, 2),
+        row("index-prune-night", "`prune` the oldest night", night_by_night, 5),
         replace(most, peer="`rm -r` of the wheels", peer_seconds=by_rm),
     ]
 

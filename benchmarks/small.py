@@ -69,16 +69,15 @@ def serial(run: Run) -> list[Row]:
     ]
 
 
-def tiny_files(count: int, rounds: int, run: Run) -> list[Row]:
+def tiny_files(count: int, run: Run) -> list[Row]:
     """Each file is one short function, so that what a call of a compiler costs us shows."""
     project = Project(f"tiny{count}", "1.0", ())
     setup = SETUP.format(name=project.name, imports="", kind="Extension", more="")
     texts = {f"f{n}.c": f"int f{n}(int x) {{ return x + {n}; }}\n" for n in range(count)}
     texts |= {"module.c": MODULE, "setup.py": setup.replace("*.cpp", "*.c")}
     takes = _beside_pip(run, project, write_sdist(run, project, texts))
-    by_us, by_pip = run.alternating(takes, rounds).values()
-    note = MEDIAN if rounds > 1 else "one run"
-    return [faster(f"{count:,} tiny C files, cold", "pip", by_pip.seconds, by_us, 1 / 1.5, note)]
+    by_us, by_pip = run.alternating(takes).values()
+    return [faster(f"{count:,} tiny C files, cold", "pip", by_pip.seconds, by_us, 1 / 1.5, MEDIAN)]
 
 
 def _beside_pip(run: Run, project: Project, path: Path) -> dict[str, Callable[[Path], Sample]]:

@@ -19,6 +19,7 @@ from wheelfactory.indexes.stores import Store
 
 API_VERSION = "1.1"
 _SERIAL = re.compile(rb'(?:<!--SERIAL |"_last-serial":)(\d+)')
+_ENCODER = json.JSONEncoder(separators=(",", ":"))  # json.dumps would make one for each line.
 _PLAIN_NAME = re.compile(r"[\w.+-]+", re.ASCII)
 Listing = list[tuple[int, IndexFile]]  # Each wheel with the serial that added it.
 Line = Callable[[str, IndexFile], str]
@@ -126,7 +127,7 @@ def _serial(page: bytes | None) -> int:
 
 
 def _compact(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"))
+    return _ENCODER.encode(value)
 
 
 def _anchor(url: str, file: IndexFile) -> str:

@@ -37,11 +37,12 @@ GPU_NUMBERS = sorted(set(GPUS.values()))
 CHOICES = {"pythons": PYTHONS, "gpus": {each: GPU_NAMES.get(each, "") for each in GPU_NUMBERS}}
 """The Pythons and GPUs for which the data say whether a wheel fits."""
 
+_ENCODER = json.JSONEncoder(separators=(",", ":"))  # json.dumps would make one for each line.
 _START, _HEAD_END, _SEPARATOR, _END = b"wheelfactory.project(", b",[\n", b",\n", b"\n]);\n"
 
 
 def compact(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
+    return _ENCODER.encode(value).encode()
 
 
 class ProjectTable:

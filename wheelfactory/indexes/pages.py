@@ -86,7 +86,7 @@ def _html(serial: int, title: str) -> _Layout:
 
 def _json(serial: int, items: str, **fields: object) -> _Layout:
     meta = {"api-version": API_VERSION, "_last-serial": serial}
-    return _Layout(_compact({"meta": meta, **fields, items: []}).removesuffix("]}"), b",\n", b"]}")
+    return _Layout(compact({"meta": meta, **fields, items: []}).removesuffix("]}"), b",\n", b"]}")
 
 
 def _write_project(store: Store, root: str, project: str, listed: Listing, record: Record) -> None:
@@ -115,7 +115,7 @@ def _write_project_list(store: Store, root: str, names: Sequence[str], serial: i
         return page if _serial(old) < serial else None
 
     html = _html(serial, "Projects").page(f'<a href="{name}/">{name}</a>' for name in names)
-    as_json = _json(serial, "projects").page(_compact({"name": name}) for name in names)
+    as_json = _json(serial, "projects").page(compact({"name": name}) for name in names)
     folder = f"{root}/simple".lstrip("/")
     store.update(f"{folder}/index.html", partial(change, html))
     store.update(f"{folder}/index.json", partial(change, as_json))
@@ -126,7 +126,7 @@ def _serial(page: bytes | None) -> int:
     return int(found[1]) if found else 0
 
 
-def _compact(value: object) -> str:
+def compact(value: object) -> str:
     return _ENCODER.encode(value)
 
 
@@ -152,4 +152,4 @@ def _file_json(url: str, file: IndexFile) -> str:
         "core-metadata": {"sha256": file.metadata_sha256},
         "yanked": (file.yank_reason or True) if file.yanked else False,
     }
-    return _compact(fields)
+    return compact(fields)

@@ -13,7 +13,7 @@ from packaging.tags import parse_tag
 from packaging.version import Version
 
 from wheelfactory import files
-from wheelfactory.indexes import ranking
+from wheelfactory.indexes import pages, ranking
 from wheelfactory.indexes.catalog import Document, Record
 from wheelfactory.indexes.index_file import IndexFile
 from wheelfactory.spec.archs import GPUS
@@ -37,12 +37,11 @@ GPU_NUMBERS = sorted(set(GPUS.values()))
 CHOICES = {"pythons": PYTHONS, "gpus": {each: GPU_NAMES.get(each, "") for each in GPU_NUMBERS}}
 """The Pythons and GPUs for which the data say whether a wheel fits."""
 
-_ENCODER = json.JSONEncoder(separators=(",", ":"))  # json.dumps would make one for each line.
 _START, _HEAD_END, _SEPARATOR, _END = b"wheelfactory.project(", b",[\n", b",\n", b"\n]);\n"
 
 
 def compact(value: object) -> bytes:
-    return _ENCODER.encode(value).encode()
+    return pages.compact(value).encode()
 
 
 class ProjectTable:

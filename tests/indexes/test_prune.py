@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from urllib.parse import quote
@@ -38,6 +39,28 @@ def test_prune_shows_first_and_removes_only_when_told(cli, nightlies, tmp_path, 
     left = {wheel.name for wheel in (nightlies[0], *nightlies[3:])}
     assert set(on_page(folder)) == set(on_page(folder, root="cu130-torch2.11")) == left
     assert {path.name.partition(".whl")[0] + ".whl" for path in folder.glob("files/*/*/*")} == left
+
+
+def test_the_pages_after_a_prune_are_those_that_would_be_made_anew(nightlies, tmp_path, cache):
+    index, house = index_at(tmp_path / "index"), tmp_path / "wheelhouse"
+    # Each of these has a target or facts of its own, which must leave the landing page with it.
+    unusual = [built(house, day=-1, archs=("80",)), built(house, day=9, ref="experiment")]
+    release = built(house, version="0.9", day=-9, ref="v0.9")
+    results = publish([*unusual, release, *nightlies], index, cache)
+    by_name = {each.file.filename: each.file for each in results}
+    index.yank([by_name[nightlies[2].name]], "two\nlines")
+    index.remove("toy", [by_name[wheel.name] for wheel in (*unusual, release, nightlies[0])])
+    pages = [*tmp_path.glob("index/**/simple/toy/*"), tmp_path / "index/landing/projects/toy.js"]
+    pruned = [page.read_bytes() for page in pages]
+
+    for page in pages:
+        page.unlink()
+    overview = tmp_path / "index/catalog.json"
+    overview.write_text(re.sub(r'"written":\d+', '"written":0', overview.read_text()))
+    index.remove("toy", [])
+    assert len(pages) == 5
+    assert pruned == [page.read_bytes() for page in pages]
+    assert set(on_page(tmp_path / "index")) == {wheel.name for wheel in nightlies[1:]}
 
 
 def test_a_wheelhouse_loses_old_wheels_with_their_statements(cli, nightlies, tmp_path):

@@ -7,7 +7,7 @@ their hash; pages are made from the record afterwards. Adding a wheel reads no o
 import copy
 import json
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -58,7 +58,7 @@ class Record:
 
     def __init__(self, document: Document) -> None:
         self.serial: int = document.get("serial", 0)
-        self.edited: int = document.get("edited", 0)  # The last change that was no addition.
+        self.edited: int = document.get("edited", 0)  # The last change to a listed wheel.
         self.changed: dict[str, int] = document.get("changed", {})  # Root to its last serial.
         self.entries: list[Document] = document.get("files", [])
         self.trash: list[str] = document.get("trash", [])  # Unlisted, and still to be deleted.
@@ -101,9 +101,12 @@ class Record:
                 self.files.append(file)
         if dropped:
             self._touch(*dropped)
-            self.edited = self.serial
             self.trash += map(key_of, dropped)
             self.__dict__.pop("_positions", None)
+
+    def listing(self) -> Iterator[tuple[int, IndexFile]]:
+        """Each wheel, after the serial that added it."""
+        return zip((entry["added"] for entry in self.entries), self.files, strict=True)
 
     def find(self, file: IndexFile) -> IndexFile | None:
         position = self._positions.get((file.filename, file.sha256))

@@ -19,6 +19,7 @@ from wheelfactory.indexes.stores import Store
 
 API_VERSION = "1.1"
 _SERIAL = re.compile(rb'(?:<!--SERIAL |"_last-serial":)(\d+)')
+_FIRST_HASH = re.compile(rb"sha256\W+([0-9a-f]{64})")  # In a wheel's line, its own.
 _ENCODER = json.JSONEncoder(separators=(",", ":"))  # json.dumps would make one for each line.
 _PLAIN_NAME = re.compile(r"[\w.+-]+", re.ASCII)
 Listing = list[tuple[int, IndexFile]]  # Each wheel with the serial that added it.
@@ -32,9 +33,9 @@ def write_pages(catalog: Catalog, project: str, record: Record) -> None:
     if not stale:
         return
     listed: dict[str, Listing] = {}
-    for entry, file in zip(record.entries, record.files, strict=True):
+    for added, file in record.listing():
         for root in roots_of(file):
-            listed.setdefault(root, []).append((entry["added"], file))
+            listed.setdefault(root, []).append((added, file))
     overview = catalog.note(project, serial=record.serial, roots=sorted(listed))
     for root in stale:
         _write_project(store, root, project, listed.get(root, []), record)
@@ -68,11 +69,14 @@ class _Layout(NamedTuple):
     separator: bytes
     tail: bytes
 
-    def page(self, lines: Iterable[str], kept: bytes = b"") -> bytes:
+    def page(self, lines: Iterable[str], kept: Iterable[bytes] = ()) -> bytes:
         # An earlier release could store a yank's reason that was not text.
         encoded = [line.encode(errors="replace") for line in lines]
-        body = self.separator.join(filter(None, [kept, *encoded]))
-        return b"\n".join([self.head.encode(), body, self.tail])
+        return b"\n".join([self.head.encode(), self.separator.join([*kept, *encoded]), self.tail])
+
+    def lines(self, page: bytes) -> list[bytes]:
+        body = page[page.find(b"\n") + 1 : page.rfind(b"\n")]
+        return body.split(self.separator) if body else []
 
 
 def _html(serial: int, title: str) -> _Layout:
@@ -96,11 +100,13 @@ def _write_project(store: Store, root: str, project: str, listed: Listing, recor
     def change(layout: _Layout, line: Line, old: bytes | None) -> bytes | None:
         if (shown := _serial(old)) >= record.serial:
             return None
-        # If wheels were only added since, the old lines stay: a long page is slow to make anew.
-        kept = old[old.find(b"\n") + 1 : old.rfind(b"\n")] if old else b""
+        # If wheels were only added or removed since, the other lines stay: they are slow to make.
+        kept = layout.lines(old) if old and shown >= record.edited else []
         new = [file for added, file in listed if added > shown]
-        if shown < record.edited or kept.count(b"\n") + bool(kept) + len(new) != len(listed):
-            kept, new = b"", [file for _, file in listed]
+        if len(kept) + len(new) > len(listed):
+            kept = _lines_of([file for added, file in listed if added <= shown], kept)
+        if len(kept) + len(new) != len(listed):
+            kept, new = [], [file for _, file in listed]
         return layout.page((line(up + link(project, file), file) for file in new), kept)
 
     html = _html(record.serial, project)
@@ -108,6 +114,11 @@ def _write_project(store: Store, root: str, project: str, listed: Listing, recor
     folder = f"{root}/simple/{project}".lstrip("/")
     store.update(f"{folder}/index.html", partial(change, html, _anchor))
     store.update(f"{folder}/index.json", partial(change, as_json, _file_json))
+
+
+def _lines_of(wheels: Iterable[IndexFile], lines: Iterable[bytes]) -> list[bytes]:
+    hashes = {(file.sha256 or "").encode() for file in wheels}
+    return [line for line in lines if (found := _FIRST_HASH.search(line)) and found[1] in hashes]
 
 
 def _write_project_list(store: Store, root: str, names: Sequence[str], serial: int) -> None:

@@ -51,11 +51,10 @@ class StaticIndex(Index):
         project = project_name(project)
         # A wheel counts once its pages are written, or `build` would skip one that pip cannot see.
         written = self.catalog.written(project)
-        record = self.catalog.record(project)
         return [
             IndexFile(file.filename, self.url + pages.link(project, file), *file[2:])
-            for file, entry in zip(record.files, record.entries, strict=True)
-            if entry["added"] <= written
+            for added, file in self.catalog.record(project).listing()
+            if added <= written
         ]
 
     def taken(self, project: str) -> Sequence[IndexFile]:

@@ -4,8 +4,10 @@ The order is `pin`'s, and what fits is worked out here too. The page only filter
 """
 
 import bisect
+import contextlib
 import functools
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +50,7 @@ class ProjectTable:
     """A line for each wheel: name, hash, size, commit, its time, and a target's and facts' number.
 
     Wheels share few targets and facts, so those are in the head. A new wheel is put in its place
-    among the lines that are there: ranking them all again would slow each publish down.
+    among the lines that are there, and a pruned one taken out: ranking them all again is slow.
     """
 
     def __init__(self, name: str) -> None:
@@ -76,13 +78,11 @@ class ProjectTable:
         return int(self.head["serial"])
 
     def updated(self, record: Record) -> "ProjectTable":
-        added = zip(record.entries, record.files, strict=True)
-        new = [file for entry, file in added if entry["added"] > self.serial]
-        only_added = self.serial >= record.edited and len(self.lines) + len(new) == len(
-            record.files
-        )
-        if self.lines and only_added:
-            table = self
+        new = [file for added, file in record.listing() if added > self.serial]
+        table = self if self.serial >= record.edited else ProjectTable(self.head["name"])
+        if len(table.lines) + len(new) > len(record.files):
+            table = table._of([file for added, file in record.listing() if added <= self.serial])
+        if table.lines and len(table.lines) + len(new) == len(record.files):
             for file in new:
                 table._insert(file, record)
         else:
@@ -110,6 +110,25 @@ class ProjectTable:
     def to_bytes(self) -> bytes:
         return _START + compact(self.head) + _HEAD_END + _SEPARATOR.join(self.lines) + _END
 
+    def _of(self, wheels: Iterable[IndexFile]) -> "ProjectTable":
+        """The lines of these wheels, under a head that tells of no others."""
+        remaining = {(file.filename, file.sha256): file for file in wheels}
+        table = ProjectTable(self.head["name"])
+
+        @functools.cache
+        def renumbered(kind: str, number: int) -> int:
+            return table._number(kind, self.head[kind][number])
+
+        # Damaged lines leave the table short, and it is then made anew.
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            for *row, target, facts in reversed(json.loads(b"[%b]" % b",".join(self.lines))):
+                if file := remaining.get((row[0], row[1])):
+                    target, facts = renumbered("targets", target), renumbered("facts", facts)
+                    table._offer(file, target)
+                    table.lines.append(compact([*row, target, facts]))
+        table.lines.reverse()
+        return table
+
     def _insert(self, file: IndexFile, record: Record) -> None:
         order = _order(file)
 
@@ -125,12 +144,13 @@ class ProjectTable:
         known = (file.target, ranking.cuda_of(file), ranking.frameworks_of(file))
         target = self._number("targets", _target(tag, *known, file.stable_abi))
         facts = self._number("facts", _facts(file))
-        if _is_offered(file):
-            self._offer(file, target)
+        self._offer(file, target)
         row = [file.filename, file.sha256, file.size, ranking.commit_of(file), file.commit_time]
         return compact([*row, target, facts])
 
     def _offer(self, file: IndexFile, target: int) -> None:
+        if not _is_offered(file):
+            return
         head = self.head
         if target not in head["offered"]:
             head["offered"].append(target)

@@ -156,6 +156,11 @@ def test_a_release_extension_has_no_label_and_takes_only_nvidias_own_set(framewo
     assert "2.21.0" in meta.specifier and "2.21.0+cu130.torch2.15" not in meta.specifier
 
 
+@pytest.mark.parametrize(("framework", "first"), [("pytorch", "torch"), ("jax", "jax:devices")])
+def test_nvidias_core_is_imported_after_the_framework_has_loaded_nccl(framework, first):
+    assert config("te", framework, "sdist", version="2.21.0", cuda="13.0").preload == (first,)
+
+
 @pytest.mark.parametrize(
     ("version", "mode", "frontend"),
     [("1.13", "replace", False), ("2.17", "project", False), ("2.18.0.dev0", "project", True)],

@@ -1,4 +1,5 @@
 import contextlib
+import math
 import os
 import tempfile
 from pathlib import Path
@@ -112,6 +113,33 @@ def test_the_time_left_allows_for_what_is_cached():
     assert CompileStats(files).progress(cores=1) == (0, 4, 4 * 100)
     files["b"].outcome = "hit"
     assert CompileStats(files).progress(cores=1) == (1, 4, 100 + 2 * 50)
+
+
+def test_no_work_is_sought_ahead_once_the_known_files_have_begun():
+    stats = CompileStats(foreseen=[File("a.c", False, 30), File("b.c", False, 20)])
+    left = []
+    for name in ("a.c", "b.c", "new.c"):
+        stats.files[name] = File(name, False, 1)
+        left.append(stats.seconds_to_come())
+    assert left == [20, 0, math.inf]
+
+
+def test_no_core_is_kept_for_a_file_that_is_being_compiled_ahead(tmp_path, monkeypatch):
+    monkeypatch.setattr("wheelfactory.compiler.session.YIELD_SECONDS", 1000)
+    history = History(tmp_path / "costs.json")
+    history.learn("long.c", Cost(5000, GB))
+    session = Session(Scheduler(2, 8 * GB), history, lambda *_: None)
+    session.confirmed.set()
+    file = {"key": "k", "file": "long.c", "cuda": False, "archs": 1, "size": 0}
+    with tempfile.TemporaryDirectory(dir="/tmp") as root:
+        Path(root, "run").mkdir()
+        config = {"root": root}
+        with session.listening(Path(root, "run/scheduler")), channel.Channel(config) as ahead:
+            ahead.ask("start", **file, ahead=True)
+            assert not session._may_start(1)
+            ahead.ask("room", key="k", kind="host", threads=1)
+            channel.tell(config, "start", **file, ahead=False)
+            assert session._may_start(1)
 
 
 @pytest.mark.parametrize("error", [ValueError("no such specifier"), OSError(28, "disk full")])

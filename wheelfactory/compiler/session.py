@@ -37,6 +37,7 @@ Elsewhere = Callable[[Message, File], Message | None]
 
 POLL_SECONDS = 0.2
 SERIAL_SECONDS = 1.0  # After this long with an idle core, the build is taken to run in series.
+DRY_PASS_SECONDS = 1.0  # About what it costs. With less work left to find, it is not worth it.
 YIELD_SECONDS = 3.0  # How long a step leaves a free core to a longer file that is on its way.
 SPARE_MEMORY = 2 * 2**30
 # Looking a file up and storing it costs about as much as compiling a tiny one. So after a row of
@@ -169,7 +170,8 @@ class Session:
         if self._plain or self._trivial_in_a_row >= TRIVIAL_ROW:
             return False
         idle = self._elsewhere is not None or self._scheduler.has_idle_core()
-        return idle and time.monotonic() > self._first_miss + SERIAL_SECONDS
+        is_due = idle and time.monotonic() > self._first_miss + SERIAL_SECONDS
+        return is_due and self.stats.seconds_to_come() > DRY_PASS_SECONDS
 
     def _start(self, message: Message) -> Message:
         name, cuda, key = message["file"], message["cuda"], message["key"]
@@ -177,12 +179,14 @@ class Session:
         trivial = self._trivial_in_a_row >= TRIVIAL_ROW and not cuda
         if known and known.seconds > TRIVIAL_SECONDS:
             trivial = False
-        skip = message["ahead"] and (trivial or key in self.stats.files)
-        if not skip:
+        is_new = key not in self.stats.files
+        skip = message["ahead"] and (trivial or not is_new)
+        # One that was begun ahead only waits for that work, so no core is to be kept for it.
+        if is_new and not skip:
             cost = self._history.estimate(name, cuda, message["size"])
             file = File(name, cuda, cost.seconds * message["archs"], message["archs"])
             file.size = message["size"]
-            self.stats.files.setdefault(key, file)
+            self.stats.files[key] = file
             self._on_its_way[key] = cost.seconds, time.monotonic()
         return {"skip": skip, "trivial": trivial, "on_cluster": self._elsewhere is not None}
 

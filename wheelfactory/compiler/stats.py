@@ -1,5 +1,6 @@
 """The files of one build, and what has become of each."""
 
+import math
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -59,6 +60,13 @@ class CompileStats:
             return False
         kernels = [file for file in self.files.values() if file.cuda]
         return bool(kernels) and all("nvcc" in file.steps for file in kernels)
+
+    def seconds_to_come(self) -> float:
+        """In the files that have not begun. Without limit, if earlier builds are no guide."""
+        begun = {file.name for file in list(self.files.values())}
+        if not begun <= {file.name for file in self.foreseen}:
+            return math.inf
+        return sum(file.expected for file in self.foreseen if file.name not in begun)
 
     def progress(self, cores: int) -> tuple[int, int, float]:
         """Files done, files known, and the seconds that the rest should take."""

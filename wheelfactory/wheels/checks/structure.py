@@ -7,6 +7,7 @@ import site
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -124,8 +125,12 @@ def _tools(subject: Subject, folder: Path) -> Iterator[Finding]:
     env = {"HOME": str(folder), "PATH": os.defpath, "NO_COLOR": "1", "COLUMNS": "200"}
     env |= {key: os.environ[key] for key in ("PYTHONPATH", "LD_LIBRARY_PATH") if key in os.environ}
     env |= {"PYTHONUSERBASE": site.getuserbase(), "PIP_CONFIG_FILE": os.devnull}
-    for name, argv in _commands(subject, folder).items():
-        done = process.run(argv, cwd=folder, env=env, check=False)
+    commands = _commands(subject, folder)
+    with ThreadPoolExecutor() as pool:
+        results = pool.map(
+            partial(process.run, cwd=folder, env=env, check=False), commands.values()
+        )
+    for name, done in zip(commands, results, strict=True):
         if done.returncode:
             said = " ".join((done.stdout + done.stderr).split())[-800:]
             cause = "the package's metadata breaks a packaging standard"

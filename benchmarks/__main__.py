@@ -12,6 +12,7 @@ from benchmarks import (
     images,
     indexes,
     kernels,
+    ours,
     platforms,
     projects,
     report,
@@ -22,9 +23,7 @@ from benchmarks.measure import Row, Run
 
 BENCHMARKS: dict[str, Callable[[Run], list[Row]]] = {
     "one-wheel": compiles.one_wheel,
-    "same-work": partial(compiles.same_work, ""),
-    "same-work-ccache": partial(compiles.same_work, "ccache"),
-    "same-work-sccache": partial(compiles.same_work, "sccache"),
+    "same-work": compiles.same_work,
     "matrix": compiles.matrix,
     "new-commit": compiles.new_commit,
     "te-jax": compiles.te_jax,
@@ -75,6 +74,7 @@ def main() -> int:
     parser.add_argument("--write", action="store_true", help="put these rows in the docs")
     args = parser.parse_args()
     run = Run(args.work)
+    ours.write_bytecode(here.parent)
     names = dict.fromkeys(name for word in args.names for name in SETS.get(word, [word]))
     rows = [row for name in names if name not in args.skip for row in BENCHMARKS[name](run)]
     print(report.table(map(report.cells, rows)))

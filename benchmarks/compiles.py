@@ -3,11 +3,13 @@
 import shutil
 import subprocess
 import tarfile
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from benchmarks import ours, plain_pip
-from benchmarks.measure import Row, Run, Sample
+from benchmarks.measure import MEDIAN, Row, Run, Sample
 from benchmarks.plain_pip import CAUSAL_CONV1D, TE_JAX, TE_TORCH, Project
 from wheelfactory import files
 
@@ -24,20 +26,24 @@ def peer(run: Run, name: str, project: Project, python: str, **how: Any) -> floa
 
 
 def cold(run: Run, name: str, words: str, framework: str = "torch") -> Sample:
-    def take(log: Path) -> Sample:
-        flags = words.split()
-        target = [
-            f"{flag} {flags[flags.index(flag) + 1]}" for flag in ("--python", f"--{framework}")
-        ]
-        ours.warm_up(run, framework, " ".join(target))
-        if subprocess.run(
-            [*map(str, ours.command(run, name, words, log.parent)), "--dry-run"],
-            capture_output=True,
-        ).returncode:
-            raise SystemExit(f"cannot plan {words}")
-        return ours.build(run, name, words, log)
+    return run.sample(name, partial(_after_downloads, run, name, words, framework))
 
-    return run.sample(name, take)
+
+def _after_downloads(
+    run: Run,
+    name: str,
+    words: str,
+    framework: str,
+    log: Path,
+    program: Sequence[str] = ours.WHEELFACTORY,
+) -> Sample:
+    flags = words.split()
+    target = [f"{flag} {flags[flags.index(flag) + 1]}" for flag in ("--python", f"--{framework}")]
+    ours.warm_up(run, framework, " ".join(target), program)
+    plan = [*map(str, ours.command(run, name, words, log.parent, program)), "--dry-run"]
+    if subprocess.run(plan, capture_output=True).returncode:
+        raise SystemExit(f"cannot plan {words}")
+    return ours.build(run, name, words, log, program=program)
 
 
 def faster(
@@ -55,12 +61,23 @@ def one_wheel(run: Run) -> list[Row]:
     return [faster("causal-conv1d, cold", "pip, upstream's 9 architectures", upstream, sample, 4)]
 
 
-def same_work(cache: str, run: Run) -> list[Row]:
-    """Beside plain pip, the target is the first release's ratio."""
-    sample = cold(run, "causal-same-cold", f"{CAUSAL} --python 3.12")
-    theirs = peer(run, f"causal-same-{cache or 'pip'}", CAUSAL_CONV1D, "3.12", cache=cache)
-    name, times = (f"pip with {cache}", 1) if cache else ("pip", 1.15)
-    return [faster("causal-conv1d, cold, same work", name, theirs, sample, times)]
+def same_work(run: Run) -> list[Row]:
+    """One long file bounds this build, so the margins are thin and one run would not tell."""
+    by_us = partial(_after_downloads, run, "causal-same", f"{CAUSAL} --python 3.12", "torch")
+    by_pip = partial(plain_pip.build, CAUSAL_CONV1D, "3.12", run.folder)
+    peers = {
+        "the first release": partial(by_us, program=ours.first_release(run)),
+        "pip": by_pip,
+        **{f"pip with {cache}": partial(by_pip, cache=cache) for cache in plain_pip.CACHES},
+    }
+    takes = {"ours": by_us, **peers}
+    sample, *others = run.alternating(
+        {f"causal-same-{name.split()[-1]}": take for name, take in takes.items()}
+    ).values()
+    return [
+        faster("causal-conv1d, cold, same work", name, theirs.seconds, sample, 1, MEDIAN)
+        for name, theirs in zip(peers, others, strict=True)
+    ]
 
 
 def matrix(run: Run) -> list[Row]:

@@ -61,11 +61,15 @@ def serial(run: Run) -> list[Row]:
     path = generate(run, SERIAL, sources, imports="", kind="Extension", more="")
     takes = _beside_pip(run, SERIAL, path)
     takes["serial-fromager"] = partial(fromager, run, path)
-    by_us, by_pip, by_fromager = run.alternating(takes).values()
+    released = ours.first_release(run)
+    run.sample("warm-up-released", lambda _: ours.warm_up(run, "", "--python 3.12", released))
+    takes["serial-released"] = partial(takes["serial-ours"], program=released)
+    by_us, by_pip, by_fromager, by_release = run.alternating(takes).values()
     work = "A small C++ extension, cold"
     return [
         faster(work, "pip", by_pip.seconds, by_us, 1 / 1.05, MEDIAN),
         faster(work, "fromager", by_fromager.seconds, by_us, 1 / 1.05, MEDIAN),
+        faster(work, "the first release", by_release.seconds, by_us, 1, MEDIAN),
     ]
 
 
@@ -137,12 +141,12 @@ def under_a_cap(run: Run) -> list[Row]:
 
 
 def start_up(run: Run) -> list[Row]:
-    cold(run, "causal-same-cold", words := f"{CAUSAL} --python 3.12")
+    cold(run, "causal-cold", words := f"{CAUSAL} --python 3.12")
 
     def repeated(argv: list[object], log: Path) -> Sample:
         return median([timed(argv, log) for _ in range(REPEATS)])
 
-    again = ours.command(run, "causal-same-cold", words, ours.wheelhouse(run, "causal-same-cold"))
+    again = ours.command(run, "causal-cold", words, ours.wheelhouse(run, "causal-cold"))
     subprocess.run([*map(str, again), "--dry-run"], capture_output=True, check=True)
     rows = []
     for name, work, argv, limit in (

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import ours, plain_pip
-from benchmarks.measure import MEDIAN, Row, Run, Sample
+from benchmarks.measure import Row, Run, Sample
 from benchmarks.plain_pip import CAUSAL_CONV1D, TE_JAX, TE_TORCH, Project
 from wheelfactory import files
 
@@ -71,11 +71,11 @@ def same_work(run: Run) -> list[Row]:
         **{f"pip with {cache}": partial(by_pip, cache=cache) for cache in plain_pip.CACHES},
     }
     takes = {"ours": by_us, **peers}
-    sample, *others = run.alternating(
-        {f"causal-same-{name.split()[-1]}": take for name, take in takes.items()}
-    ).values()
+    named = {f"causal-same-{name.split()[-1]}": take for name, take in takes.items()}
+    sample, *others = run.alternating(named, rounds=2).values()
+    note = "mean of 2 alternating runs"
     return [
-        faster("causal-conv1d, cold, same work", name, theirs.seconds, sample, 1, MEDIAN)
+        faster("causal-conv1d, cold, same work", name, theirs.seconds, sample, 1, note)
         for name, theirs in zip(peers, others, strict=True)
     ]
 

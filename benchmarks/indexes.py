@@ -15,6 +15,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from benchmarks.measure import ROUNDS, Row, Run, Sample, timed
+from benchmarks.ours import first_release
 from tests.support import index_servers
 from tests.support.publishing import FIRST_DAY, built, index_at
 from tests.support.showcase import tag
@@ -68,34 +69,38 @@ def growth(run: Run, projects: int) -> Row:
 
 def pin_and_prune(run: Run) -> list[Row]:
     """The whole commands. All wheels are of one project, which is the worst case."""
-    setup = ["--python=3.12", "--cuda=13.0", "--torch=2.11", "--platform=x86_64"]
 
-    def measure(commands: Sequence[Sequence[str]], log: Path) -> Sample:
-        with scratch(run) as name:
+    def measure(commands: Sequence[Sequence[str]], parent: Path, log: Path) -> Sample:
+        """Each command gets the index as its last word."""
+        with tempfile.TemporaryDirectory(dir=parent) as name:
             fill(Path(name), 1, LARGE)
-            index = ["--to", Path(name, "index")]
-            return median([timed([*WHEELFACTORY, *words, *index], log) for words in commands])
+            return median([timed([*words, Path(name, "index")], log) for words in commands])
 
-    def row(name: str, work: str, commands: Sequence[Sequence[str]], limit: int) -> Row:
-        seconds = run.sample(name, partial(measure, commands)).seconds
-        note = f"median of {len(commands)}" if len(commands) > 1 else ""
+    def seconds(name: str, *commands: Sequence[str], parent: Path = run.folder) -> float:
+        return run.sample(f"index-{name}", partial(measure, commands, parent)).seconds
+
+    def row(work: str, took: float, limit: int, note: str = "") -> Row:
         work = f"{work}, among {LARGE:,} wheels"
-        return Row(work, "", None, seconds, f"at most {limit} s", seconds <= limit, note)
+        return Row(work, "", None, took, f"at most {limit} s", took <= limit, note)
 
-    def delete_all(log: Path) -> Sample:
-        with scratch(run) as name:
-            fill(Path(name), 1, LARGE)
-            return timed(["rm", "-r", Path(name, "index/files")], log)
+    def prune(keep: int) -> list[str]:
+        return [*WHEELFACTORY, "prune", "--yes", f"--keep={keep}"]
 
+    run.folder.mkdir(parents=True, exist_ok=True)
+    pin = ["pin", "toy0", "--python=3.12", "--cuda=13.0", "--torch=2.11", "--platform=x86_64"]
+    pin.append("--index")
     nights = LARGE // (len(FRAMEWORKS) * len(PYTHONS))
-    prune = ["prune", "--yes", "--keep"]
-    night_by_night = [[*prune, str(nights - 1 - number)] for number in range(ROUNDS)]
-    most = row("index-prune-most", "`prune` all but a week", [[*prune, "7"]], 5)
-    by_rm = run.sample("index-rm", delete_all).seconds
+    night_by_night = [prune(nights - 1 - number) for number in range(ROUNDS)]
+    note = f"median of {ROUNDS}"
+    pinning = row("`pin`", seconds("pin", *[[*WHEELFACTORY, *pin]] * ROUNDS), 2, note)
+    released = seconds("pin-released", *[[*first_release(run), *pin]] * ROUNDS)
+    most = row("`prune` all but a week", seconds("prune-most", prune(7)), 5)
+    in_memory = seconds("prune-most-tmpfs", prune(7), parent=Path("/dev/shm"))
     return [
-        row("index-pin", "`pin`", [["pin", "toy0", *setup]] * ROUNDS, 2),
-        row("index-prune-night", "`prune` the oldest night", night_by_night, 5),
-        replace(most, peer="`rm -r` of the wheels", peer_seconds=by_rm),
+        replace(pinning, peer="the first release", peer_seconds=released),
+        row("`prune` the oldest night", seconds("prune-night", *night_by_night), 5, note),
+        replace(most, peer="`rm -r` of the wheels", peer_seconds=seconds("rm", ["rm", "-r"])),
+        row("`prune` all but a week, on tmpfs", in_memory, 5),
     ]
 
 

@@ -186,7 +186,7 @@ class Session:
             cost = self._history.estimate(name, cuda, message["size"])
             file = File(name, cuda, cost.seconds * message["archs"], message["archs"])
             file.size = message["size"]
-            self.stats.files[key] = file
+            self.stats.files.setdefault(key, file)
             self._on_its_way[key] = cost.seconds, time.monotonic()
         return {"skip": skip, "trivial": trivial, "on_cluster": self._elsewhere is not None}
 

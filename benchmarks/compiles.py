@@ -74,8 +74,9 @@ def same_work(run: Run) -> list[Row]:
     named = {f"causal-same-{name.split()[-1]}": take for name, take in takes.items()}
     sample, *others = run.alternating(named, rounds=2).values()
     note = "mean of 2 alternating runs"
+    work, targets = "causal-conv1d, cold, same work", {"pip": 1.15}  # The first release's ratio.
     return [
-        faster("causal-conv1d, cold, same work", name, theirs.seconds, sample, 1, note)
+        faster(work, name, theirs.seconds, sample, targets.get(name, 1), note)
         for name, theirs in zip(peers, others, strict=True)
     ]
 

@@ -96,10 +96,11 @@ def pin_and_prune(run: Run) -> list[Row]:
     released = seconds("pin-released", *[[*first_release(run), *pin]] * ROUNDS)
     most = row("`prune` all but a week", seconds("prune-most", prune(7)), 5)
     in_memory = seconds("prune-most-tmpfs", prune(7), parent=Path("/dev/shm"))
+    by_rm = seconds("rm", ["sh", "-c", 'rm -r "$0/files"'])
     return [
         replace(pinning, peer="the first release", peer_seconds=released),
         row("`prune` the oldest night", seconds("prune-night", *night_by_night), 5, note),
-        replace(most, peer="`rm -r` of the wheels", peer_seconds=seconds("rm", ["rm", "-r"])),
+        replace(most, peer="`rm -r` of the wheels", peer_seconds=by_rm),
         row("`prune` all but a week, on tmpfs", in_memory, 5),
     ]
 

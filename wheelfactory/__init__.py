@@ -1,3 +1,3 @@
 """Compile CUDA packages once, prove that they load, and publish them to a private index."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

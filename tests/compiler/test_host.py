@@ -224,3 +224,14 @@ def test_code_that_needs_an_executable_stack_is_refused(wrapper):
     write_files(wrapper.source, {"a.c": text})
     wrapper.call("cc -c a.c", code=1)
     assert "trampoline" in wrapper.messages
+
+
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize("line", ["cc -c a.c -MMD", "nvcc -c a.cu", "cc -shared a.c -o a.so"])
+def test_the_installed_headers_that_a_compile_read_are_known(wrapper, line, plain):
+    site = wrapper.source.parent / "site"
+    write_files(site, {"toy/include/used.h": "", "toy/include/unused.h": ""})
+    write_files(wrapper.source, dict.fromkeys(["a.c", "a.cu"], "#include <used.h>\n"))
+    wrapper.call(f"{line} -isystem {site}/toy/include -DLEVEL=2", plain=plain, archs=["80", "90"])
+    stats = wrapper.session.stats
+    assert (stats.headers, stats.defines) == ({"toy/include/used.h"}, {"LEVEL=2"})

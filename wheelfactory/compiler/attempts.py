@@ -23,6 +23,10 @@ class Compiled:
     path: Path  # As `Compiler.compile` gives it. It lasts as long as the environment.
     environment: BuildEnvironment
     supplied: Additions
+    # The installed headers that any compile read, by their path in site-packages. None if that is
+    # not known of every compile.
+    headers: frozenset[str] | None
+    defines: frozenset[str]  # The value of every -D.
 
 
 @contextlib.contextmanager
@@ -52,14 +56,15 @@ def compiled(
         ) as environment:
             task.step("compile")
             try:
-                path = compiler.compile(build, environment, log, task, goal)
+                path, stats = compiler.compile(build, environment, log, task, goal)
             except WheelfactoryError as error:
                 with failures.keeping(build, out, environment=environment):
                     more = _remedy(error, build, log, project, task)
                 build = replace(build, supplied=build.supplied.plus(more))
                 files.write(_notes(build.provenance, cache), build.supplied.model_dump_json())
                 continue
-            yield Compiled(path, environment, build.supplied)
+            headers = None if stats.headers is None else frozenset(stats.headers)
+            yield Compiled(path, environment, build.supplied, headers, frozenset(stats.defines))
             return
     raise BuildError("interrupted")
 

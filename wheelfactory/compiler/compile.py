@@ -17,6 +17,7 @@ from wheelfactory.compiler.history import History
 from wheelfactory.compiler.logs import Log
 from wheelfactory.compiler.scheduler import Scheduler
 from wheelfactory.compiler.session import Elsewhere, Session
+from wheelfactory.compiler.stats import CompileStats
 from wheelfactory.compiler.store import Store
 from wheelfactory.errors import BuildError
 from wheelfactory.progress import Task
@@ -65,7 +66,7 @@ class Compiler:
         log: Path,
         task: Task,
         goal: Goal = "wheel",
-    ) -> Path:
+    ) -> tuple[Path, CompileStats]:
         """The raw wheel, or a METADATA file, or the name of the first source file to compile."""
         folder = environment.sandbox.folder
         metadata = folder / "METADATA" if goal == "metadata" else None
@@ -76,9 +77,9 @@ class Compiler:
             ) as command:
                 code = self._wait(build, environment, command, output.fileno(), session, goal)
         if metadata and metadata.exists():
-            return metadata
+            return metadata, session.stats
         if goal == "first object" and (name := _first_compiled(build, session)):
-            return Path(name)
+            return Path(name), session.stats
         if session.error and (code or session.stopped.is_set()):
             raise session.error
         wheels = list(folder.glob("dist/*.whl"))
@@ -91,7 +92,7 @@ class Compiler:
             _check_that_it_compiled(build, wheels[0], session)
         if environment.sandbox.executor.engine and build.config.system_packages:
             environment.fetch_system_libraries()
-        return wheels[0]
+        return wheels[0], session.stats
 
     @contextlib.contextmanager
     def session(

@@ -196,6 +196,8 @@ class Session:
         self._scheduler.dispatch()
         if not message["done"]:
             return
+        if "headers" in message:
+            self.stats.note_inputs(message["headers"], message["defines"])
         if message["ran"]:
             file.took = sum(seconds for _, seconds, _ in message["ran"])
             file.cost = _cost_of(file, message["ran"])

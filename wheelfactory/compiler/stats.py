@@ -39,6 +39,16 @@ class CompileStats:
     files: dict[str, File] = field(default_factory=dict)  # By the key of its command line.
     foreseen: list[File] = field(default_factory=list)  # A build tool starts only so many at once.
     plain: bool = False  # Nothing was meant to be cached.
+    headers: set[str] | None = field(default_factory=set)  # See `attempts.Compiled`.
+    defines: set[str] = field(default_factory=set)
+
+    def note_inputs(self, headers: list[str] | None, defines: list[str]) -> None:
+        """Add what one compile read."""
+        self.defines.update(defines)
+        if headers is None:
+            self.headers = None
+        elif (known := self.headers) is not None:
+            known.update(headers)
 
     def counts(self) -> dict[str, int]:
         """A file is a hit if all its steps were. `device_steps` counts runs of cicc and ptxas."""

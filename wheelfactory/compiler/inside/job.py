@@ -53,6 +53,7 @@ class Job:
         self.messages: list[str] = []
         self.printed = ""  # To stdout, by a command that ran whole. A build may read it.
         self.depfiles: list[str] = []
+        self.headers: list[str] | None = []  # All that it read. None if that is not known.
         self.ran: list[tuple[str, float, int]] = []  # Each step's kind, seconds and peak.
 
     def new_folder(self) -> str:

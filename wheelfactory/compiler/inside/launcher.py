@@ -10,7 +10,7 @@ import sys
 import tempfile
 from typing import TYPE_CHECKING, NamedTuple
 
-from . import architectures, arguments, entries, host, linking, nvcc
+from . import architectures, arguments, entries, headers, host, linking, nvcc
 from .channel import Channel, load_config, tell
 from .execution import Step
 from .job import Call, Failed, Job, NotSplittable
@@ -91,9 +91,9 @@ def _for_the_target(tool: str, options: list[Option], config: Config, warn: bool
         for folder in config["include"]:
             added += ["-isystem", folder]
     # Even an uncached compile needs these: they name symbols that other files use or define.
-    headers = f"{config['root']}/{'cccl' if tool == 'nvcc' else 'stand-ins/c++'}"
-    if sources and os.path.isdir(headers):
-        options = parse(tool, [f"-I{headers}"]) + options
+    folder = f"{config['root']}/{'cccl' if tool == 'nvcc' else 'stand-ins/c++'}"
+    if sources and os.path.isdir(folder):
+        options = parse(tool, [f"-I{folder}"]) + options
     if tool == "cc" and any(path.endswith(".c") for path in sources):
         # The link makes the stack non-executable, so this would crash when it runs.
         added.append("-Werror=trampolines")
@@ -155,11 +155,13 @@ def _compile(
                 kind = "nvcc" if call.tool == "nvcc" else "host"
                 if not ahead:
                     job.run(Step(kind, command, call.cwd, call.env), threads=archs)
+                    job.headers = headers.of_whole_command(job, options)
         except Failed as failure:
             reply = Reply(failure.result["code"], failure.result["output"])
         # Work ahead that came to nothing has no outcome: the real build will compile the file.
         done = not reply.code and (job.cacheable or not ahead)
-        channel.ask("end", key=key, done=done, cacheable=job.cacheable, ran=job.ran)
+        read = headers.report(job, options) if done and not ahead else {}
+        channel.ask("end", key=key, done=done, cacheable=job.cacheable, ran=job.ran, **read)
     if not reply.code:
         # The passes for the host and for each architecture give the same warnings.
         reply = Reply(0, "".join(dict.fromkeys(job.messages)))
@@ -195,17 +197,13 @@ def _compile_in_steps(job: Job, compile: Compile, ahead: bool) -> bool:
 
 
 def _deliver(job: Job, compile: Compile, made: str) -> bool:
-    headers: list[str] = []
-    for path in job.depfiles if compile.depfile else ():
-        with open(path, errors="surrogateescape") as file:
-            headers += arguments.dependencies(file.read())
-    headers = list(dict.fromkeys(headers))
+    job.headers = headers.in_depfiles(job)
     try:
         shutil.move(made, os.path.join(job.call.cwd, compile.output))
         if compile.depfile:
             depfile = os.path.join(job.call.cwd, compile.depfile)
             with open(depfile, "w", errors="surrogateescape") as file:
-                file.write(arguments.depfile(compile.targets, headers))
+                file.write(arguments.depfile(compile.targets, job.headers))
     except OSError:  # Such as a missing folder, which the compiler will name.
         return False
     return True

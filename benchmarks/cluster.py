@@ -100,7 +100,7 @@ class _Toy:
             start = moment("compile")
             if kill:  # Each file leaves four entries in the cache.
                 half = 2 * self.count
-                wait_for(lambda: len(list(cache.glob("objects/?/?/*"))) >= half, "half", 3600)
+                wait_for(lambda: len(list(cache.glob("steps/??/*"))) >= half, "half", 3600)
                 cluster.kill(*cluster.running("inside.agent"))
             seconds, code = moment("label") - start, build.wait()
         files.write(log, said.read_text())

@@ -1,4 +1,6 @@
 import os
+import pwd
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -27,6 +29,8 @@ os.environ.update(
 for name in [name for name in os.environ if name.startswith(("WHEELFACTORY_", "TWINE_"))]:
     del os.environ[name]
 
+CHECKOUT = Path(__file__).parents[1]
+USER = "wheelfactory-test"
 DOWNLOADS = user_cache_path("wheelfactory-tests")
 os.environ.setdefault("UV_CACHE_DIR", str(user_cache_path("uv")))
 
@@ -43,11 +47,11 @@ def cache(tmp_path):
 
 @pytest.fixture
 def cli(tmp_path, cache):
-    """Run the real command in `tmp_path`, and check its exit code."""
+    """Run the real command in `tmp_path`, and check its exit code. `under` starts it."""
 
-    def run(*words, code=0, env=None, cwd=tmp_path):
+    def run(*words, code=0, env=None, cwd=tmp_path, under=()):
         done = subprocess.run(
-            [sys.executable, "-m", "wheelfactory", *map(str, words)],
+            [*under, sys.executable, "-m", "wheelfactory", *map(str, words)],
             cwd=cwd,
             env={**os.environ, "WHEELFACTORY_CACHE_DIR": str(cache.root), **(env or {})},
             stdin=subprocess.DEVNULL,
@@ -66,3 +70,36 @@ def base_image():
     """A local image with g++, git and Python, which .ci/run makes."""
     need(succeeds("podman", "image", "exists", BASE_IMAGE), f"podman and the image {BASE_IMAGE}")
     return BASE_IMAGE
+
+
+@pytest.fixture
+def ordinary_user(base_image):
+    """Run the command as a user without root, whom .ci/run makes, in a folder of theirs."""
+    need(
+        os.geteuid() == 0 and USER in {user.pw_name for user in pwd.getpwall()},
+        f"root, and a user {USER}",
+    )
+    user = pwd.getpwnam(USER)
+    home = Path(user.pw_dir)
+    kept = (
+        "CONTAINERS_CONF",
+        "PIP_CERT",
+        "SSL_CERT_FILE",
+        "UV_SYSTEM_CERTS",
+        "UV_INDEX_URL",
+        "PIP_INDEX_URL",
+    )
+    env = {key: os.environ[key] for key in kept if key in os.environ}
+    env |= {"HOME": str(home), "PATH": "/usr/bin:/bin", "PYTHONPATH": str(home / "code")}
+    shutil.rmtree(home / "code", ignore_errors=True)
+    for name in ("wheelfactory", "builders", "constraints"):
+        shutil.copytree(CHECKOUT / name, home / "code" / name)
+
+    def run(*words, under=()):
+        argv = [*under, home / "venv/bin/python", "-m", "wheelfactory", *words]
+        ids = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+        return subprocess.run(argv, cwd=home, env=env, capture_output=True, text=True, **ids)
+
+    for name in ("toy", "wheelhouse"):
+        shutil.rmtree(home / name, ignore_errors=True)
+    return run, home, user.pw_uid

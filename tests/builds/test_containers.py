@@ -1,6 +1,5 @@
 import json
 import os
-import pwd
 import shutil
 import subprocess
 import sys
@@ -24,7 +23,6 @@ from wheelfactory.wheels.archive import read_wheel
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("podman")]  # They remove images.
 CHECKOUT = Path(__file__).parents[2]
-USER = "wheelfactory-test"
 ASK_GIT = "import subprocess; print('HEAD is', subprocess.getoutput('git rev-parse HEAD'))"
 
 
@@ -151,39 +149,6 @@ def test_the_dockerfile_makes_a_wheel_by_hand(tmp_path, base_image):
     assert podman(*in_image, base_image, *ask) == "7"
 
 
-@pytest.fixture
-def ordinary_user(base_image):
-    """Run the command as a user without root, whom .ci/run makes, in a folder of theirs."""
-    need(
-        os.geteuid() == 0 and USER in {user.pw_name for user in pwd.getpwall()},
-        f"root, and a user {USER}",
-    )
-    user = pwd.getpwnam(USER)
-    home = Path(user.pw_dir)
-    kept = (
-        "CONTAINERS_CONF",
-        "PIP_CERT",
-        "SSL_CERT_FILE",
-        "UV_SYSTEM_CERTS",
-        "UV_INDEX_URL",
-        "PIP_INDEX_URL",
-    )
-    env = {key: os.environ[key] for key in kept if key in os.environ}
-    env |= {"HOME": str(home), "PATH": "/usr/bin:/bin", "PYTHONPATH": str(home / "code")}
-    shutil.rmtree(home / "code", ignore_errors=True)
-    for name in ("wheelfactory", "builders", "constraints"):
-        shutil.copytree(CHECKOUT / name, home / "code" / name)
-
-    def run(*words):
-        argv = [home / "venv/bin/python", "-m", "wheelfactory", *words]
-        ids = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
-        return subprocess.run(argv, cwd=home, env=env, capture_output=True, text=True, **ids)
-
-    for name in ("toy", "wheelhouse"):
-        shutil.rmtree(home / name, ignore_errors=True)
-    return run, home, user.pw_uid
-
-
 def test_an_ordinary_user_owns_all_that_their_builds_leave(ordinary_user, base_image):
     """The checkout is root's, and setup.py asks git for its commit."""
     run, home, uid = ordinary_user
@@ -203,6 +168,6 @@ def test_an_ordinary_user_owns_all_that_their_builds_leave(ordinary_user, base_i
         ).returncode
         == 0
     )
-    left = [*home.glob("wheelhouse/**/*"), *home.glob(".cache/wheelfactory/[fo]*/**/*")]
+    left = [*home.glob("wheelhouse/**/*"), *home.glob(".cache/wheelfactory/[fs]*/**/*")]
     assert len(left) > 10 and {path.lstat().st_uid for path in left} == {uid}
     assert not (home / ".gitconfig").exists()

@@ -98,7 +98,7 @@ def test_a_setup_py_cannot_swap_in_a_download(cli, tmp_path, served_release):
     [row] = built(cli, repo, "--env", "FORCE_BUILD=1", code=1)
     assert "URLError" in row["reason"] and "tried the network, which is cut" in row["reason"]
     [row] = built(cli, repo, code=1, env={"WHEELFACTORY_SANDBOX": "false"})
-    assert "the compiler did not run" in row["reason"] and "network is not cut" in row["stderr"]
+    assert "the compiler did not run" in row["reason"] and "your files and network" in row["stderr"]
     assert not list(tmp_path.glob("wheelhouse/*.whl"))
     [row] = built(cli, repo, "--env", "FORCE_BUILD=TRUE")
     assert answer_of(tmp_path / row["wheel"]) == 42

@@ -18,13 +18,8 @@ STEPS = 4 * KERNELS  # cudafe++, cicc, ptxas and the host compile.
 
 
 def leftovers(cluster):
-    folders = [
-        path
-        for address in cluster.nodes
-        for kind in ("workers", "work")
-        for path in cluster.cache(address).glob(f"{kind}/*")
-    ]
-    return folders + cluster.running("from inside.")
+    folders = [path for address in cluster.nodes for path in cluster.cache(address).glob("work/*")]
+    return folders + cluster.running("from inside.") + cluster.running("programs/measure")
 
 
 def test_two_nodes_make_the_local_wheel_and_compile_each_kernel_once(toy, cluster, driver):
@@ -119,8 +114,8 @@ def test_ctrl_c_leaves_nothing_on_the_nodes(cluster, driver):
 
 def test_the_node_of_the_build_dies_halfway(toy, cluster, driver):
     driver.start()
-    entries = driver.cache / "objects"
-    wait_for(lambda: len(list(entries.glob("?/?/*"))) >= STEPS // 2, "half of the steps")
+    entries = driver.cache / "steps"
+    wait_for(lambda: len(list(entries.glob("??/*"))) >= STEPS // 2, "half of the steps")
     [node] = cluster.running(AGENT)
     cluster.kill(node)
     [row] = driver.finish()

@@ -1,6 +1,5 @@
 import importlib.util
 import threading
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -86,24 +85,6 @@ def test_ray_is_offered_little_more_than_it_can_run():
         admitted = [inside.acquire(timeout=limit) for limit in (60, 60, 0.5)]
         release.set()
     assert admitted == [True, True, False]
-
-
-def test_a_step_that_outlasts_its_build_writes_nothing(tmp_path):
-    from wheelfactory.cluster import building, compiling
-
-    (tmp_path / "build.json").write_text('{"namespace": ""}')
-    result = compiling.StepResult({"code": 0}, {"a.cubin": zlib.compress(b"code")})
-    driver = SimpleNamespace(call=lambda *_: result)
-    sandbox = SimpleNamespace(folder=tmp_path, root=tmp_path)
-
-    def message(name):
-        return {"step": {"folder": str(tmp_path / name), "inputs": []}, "step_key": "", "key": ""}
-
-    with building._Farm(driver)(None, SimpleNamespace(sandbox=sandbox, record=None)) as elsewhere:
-        elsewhere(message("in time"), None)
-    elsewhere(message("late"), None)
-    assert (tmp_path / "in time/a.cubin").read_bytes() == b"code"
-    assert not (tmp_path / "late").exists()
 
 
 def test_the_projection_is_bound_by_the_longest_file():

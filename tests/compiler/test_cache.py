@@ -26,7 +26,7 @@ from tests.support.projects import (
 )
 from wheelfactory import files
 from wheelfactory.cache import Cache
-from wheelfactory.compiler.remote import TeamServer
+from wheelfactory.compiler.store import Store, TeamServer
 from wheelfactory.environments import conda
 from wheelfactory.maintenance import cache_upkeep
 
@@ -139,7 +139,7 @@ def test_a_team_shares_objects(cli, cache, tmp_path, kind):
         url = f"http://team:hunter2@127.0.0.1:{server.server_port}/objects"
         env = {"WHEELFACTORY_CACHE_REMOTE": url if kind == "http" else str(tmp_path / "shared")}
         built(cli, repo, env=env)
-        files.remove(cache.root / "objects")
+        files.remove(cache.root / "steps")
         [row] = built(cli, repo, "--out", "colleague", env=env)
         server.shutdown()
     assert (row["compiler_cache"]["hits"], row["compiler_cache"]["misses"]) == (2, 0)
@@ -148,12 +148,12 @@ def test_a_team_shares_objects(cli, cache, tmp_path, kind):
 
 @pytest.mark.parametrize(("status", "warnings"), [(404, 0), (403, 1), (503, 1)])
 def test_a_team_store_that_fails_costs_one_warning(status, warnings):
-    class Store(http.server.BaseHTTPRequestHandler):
+    class Failing(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_error(status)
 
     said = []
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Store) as server:
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Failing) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         client = TeamServer(f"http://127.0.0.1:{server.server_port}", said.append)
         assert [client.get("0123abcd"), client.get("4567abcd")] == [None, None]
@@ -213,13 +213,28 @@ def test_a_warm_cache_builds_with_no_network_and_can_be_pruned(cli, cache, tmp_p
     assert (tmp_path / "again" / Path(first["wheel"]).name).exists()
 
     def entries():
-        return [*cache.root.glob("objects/?/?/" + "?" * 20 + "*"), *cache.root.glob("trees/[!.]*")]
+        return [*cache.root.glob("steps/??/*"), *cache.root.glob("trees/[!.]*")]
 
-    assert len(entries()) == 3 and "objects" in cli("cache").stdout
+    assert len(entries()) == 3 and "steps" in cli("cache").stdout
     for path in entries():
         os.utime(path, (0, 0))
     cli("cache", "prune", "--days", "3650")
     assert not entries()
+
+
+def test_a_damaged_or_misfiled_entry_is_absent_and_the_oldest_go_first(cache):
+    keys = [letter * 64 for letter in "abcd"]
+    with Store(cache, size=2500).opened(print) as entries:
+        for key in keys:
+            entries.put(key, key.encode() * 15)
+        paths = sorted(cache.root.glob("steps/*/*"))
+        os.truncate(paths[0], 500)
+        paths[1].write_bytes(paths[2].read_bytes())
+        assert [entries.get(key) for key in keys[:3]] == [None, None, keys[2].encode() * 15]
+        for path in paths[:2]:
+            os.utime(path, (0, 0))
+    assert sorted(cache.root.glob("steps/*/*"))[-2:] == paths[2:]
+    assert sum(path.stat().st_size for path in cache.root.glob("steps/*/*")) <= 2500
 
 
 def test_a_file_that_two_kinds_share_counts_once_in_the_caches_size(tmp_path):

@@ -1,6 +1,5 @@
 """C and C++ through the cache: a hit is never stale, and the result runs on any machine."""
 
-import ctypes
 import random
 import shutil
 import subprocess
@@ -131,7 +130,7 @@ def test_debug_information_names_the_source_and_not_our_folders(wrapper):
     wrapper.call("cc -g -c a.c", debug_info=True)
     info = wrapper.output_of("x86_64-conda-linux-gnu-readelf", "--debug-dump=info", "a.o")
     assert f": {wrapper.source}\n" in info
-    assert "/objects/" not in info and "ggc-min" not in info
+    assert "/scratch/" not in info and "/step" not in info and "ggc-min" not in info
 
 
 def test_a_hit_repeats_the_warnings(wrapper):
@@ -150,24 +149,72 @@ def test_work_ahead_writes_nothing_and_serves_only_the_same_text(wrapper):
     assert wrapper.call("cc -c a.c")["misses"] == 1
 
 
-def test_a_precompiled_header_is_made_once_and_is_never_stale(wrapper):
-    def answers(value):
-        write_files(wrapper.source, {"value.h": f"constexpr int value = {value};\n"})
-        for name in "ab":
-            counts = wrapper.call(f"c++ -fPIC -c {name}.cpp", precompile=[str(shared)])
-            assert counts["misses"] == 1
-        wrapper.call(f"c++ -shared a.o b.o -o {value}.so")
-        library = ctypes.CDLL(wrapper.source / f"{value}.so")
-        return library.a(), library.b()
+SHARED_HEADER = """#pragma once
+#include <cstddef>
+#include "value.h"
+#ifdef USE_DOUBLE
+typedef double real;
+#else
+typedef float real;
+#endif
+static int counted = __COUNTER__;
+template <class T> int size_of(T) { return sizeof(T) + value; }
+"""
+BEFORE_THE_HEADER = [
+    *[""] * 3,
+    '#include "config.h"\n',
+    "#define USE_DOUBLE\n",
+    "/* A comment\n of two lines. */\n\n",
+    "int first = __COUNTER__;\n",
+    '#if 0\n#include "shared.h"\n#endif\n#define USE_DOUBLE\n',
+]
+CONFIGS = [
+    "#define USE_DOUBLE\n",
+    "#pragma pack(1)\n",
+    "#pragma pack(push, 1)\n",
+    "#pragma pack(push, 1)\nstruct Packed { char a; int b; };\n#pragma pack(pop)\n",
+    "#pragma GCC visibility push(hidden)\n",
+    "inline int size_of(char) { return 0; }\n",
+]
+AFTER_THE_HEADER = """
+#include "shared.h"
+struct Pair { char a; real b; };
+int NAME() { return size_of(Pair()) + size_of('c') + counted + __COUNTER__ + __builtin_LINE(); }
+const char *file() { return __builtin_FILE(); }
+"""
 
-    shared = wrapper.source / "shared.h"
-    shared.write_text('#pragma once\n#include <cstddef>\n#include "value.h"\n')
-    for name in "ab":
-        text = f'#include "shared.h"\nextern "C" int {name}() {{ return value; }}\n'
+
+@pytest.mark.parametrize("seed", range(2))
+def test_no_speed_up_changes_an_object(wrapper, tmp_path, seed):
+    """Precompiled headers, work ahead on a text that then changes, and memory spent on speed."""
+    rng = random.Random(seed)
+    for number in range(2 * len(CONFIGS)):
+        before = '#include "config.h"\n' if number % 2 else rng.choice(BEFORE_THE_HEADER)
+        texts = {f"{n}.cpp": before + AFTER_THE_HEADER.replace("NAME", n) for n in "abc"}
+        headers = {"shared.h": SHARED_HEADER, "config.h": CONFIGS[number // 2]}
+        write_files(wrapper.source, {**texts, **headers, "value.h": "const int value = 0;\n"})
+        flags = rng.choice(["", "-O2", "-O2 -fPIC -include cstdint", "-DUSE_DOUBLE"])
+        wrapper.scheduler.memory = rng.choice([2, 64]) * 2**30
+        wrapper.call(f"c++ {flags} -c {rng.choice(list(texts))}", ahead=True)
+        write_files(wrapper.source, {"value.h": f"const int value = {rng.randrange(3)};\n"})
+        for name in "abc":
+            assert not wrapper.call(f"c++ {flags} -c {name}.cpp")["uncacheable"], wrapper.messages
+            cached = wrapper.read(f"{name}.o")
+            wrapper.call(f"c++ {flags} -c {name}.cpp", plain=True)
+            assert cached == wrapper.read(f"{name}.o"), f"{name}.cpp in round {number}"
+    assert len(list(tmp_path.glob("precompiled/*/step/start.gch"))) >= 4
+
+
+def test_a_header_is_precompiled_once_for_the_files_that_start_with_it(wrapper, tmp_path):
+    write_files(wrapper.source, {"shared.h": SHARED_HEADER, "value.h": "const int value = 0;\n"})
+    for count, name in enumerate("abcd"):
+        text = "// Its own notice.\n" * 4 * count + AFTER_THE_HEADER.replace("NAME", name)
         write_files(wrapper.source, {f"{name}.cpp": text})
-    assert answers(7) == (7, 7)
-    assert len(list(wrapper.source.parent.glob("precompiled/*/start.gch"))) == 1
-    assert answers(8) == (8, 8)
+    for name in "abc":
+        assert wrapper.call(f"c++ -c {name}.cpp")["misses"] == 1
+    [precompiled] = tmp_path.glob("precompiled/*/step/start.gch")
+    precompiled.write_bytes(b"")  # To show that the next file reads it.
+    assert wrapper.call("c++ -c d.cpp")["uncacheable"] == 1
 
 
 def test_a_row_of_tiny_files_skips_the_cache_until_a_longer_one(wrapper, monkeypatch):

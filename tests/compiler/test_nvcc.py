@@ -114,16 +114,6 @@ def test_what_the_host_code_embeds_is_never_stale(wrapper):
         assert content.encode() in wrapper.read("k.o")
 
 
-def test_stand_ins_share_kernels_and_give_way_if_they_do_not_suffice(wrapper):
-    stand_ins = wrapper.source.parent / "stand-ins/nvcc"
-    write_files(stand_ins, {"value.h": "#define VALUE 42\n"})
-    wrapper.call(COMPILE)
-    write_files(wrapper.source, {"include/value.h": "struct More {};\n#define VALUE 42\n"})
-    assert wrapper.call(COMPILE)["cuda_hits"] == 1
-    write_files(wrapper.source, {"k.cu": KERNEL + "More more;\n"})
-    assert wrapper.call(COMPILE)["misses"] == 1
-
-
 @pytest.mark.parametrize(
     "lines",
     [

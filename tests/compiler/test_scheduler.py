@@ -130,11 +130,10 @@ def test_no_core_is_kept_for_a_file_that_is_being_compiled_ahead(tmp_path, monke
     history.learn("long.c", Cost(5000, GB))
     session = Session(Scheduler(2, 8 * GB), history, lambda *_: None)
     session.confirmed.set()
-    file = {"key": "k", "file": "long.c", "cuda": False, "archs": 1, "size": 0}
+    file = {"key": "k", "file": "long.c", "cuda": False, "archs": 1, "size": 0, "cpu_flags": []}
     with tempfile.TemporaryDirectory(dir="/tmp") as root:
-        Path(root, "run").mkdir()
-        config = {"root": root}
-        with session.listening(Path(root, "run/scheduler")), channel.Channel(config) as ahead:
+        config = {"sockets": root}
+        with session.listening([Path(root, "scheduler")]), channel.Channel(config) as ahead:
             ahead.ask("start", **file, ahead=True)
             assert not session._may_start(1)
             ahead.ask("room", key="k", kind="host", threads=1)
@@ -148,9 +147,10 @@ def test_an_error_while_answering_stops_the_build(tmp_path, error):
         raise error
 
     session = Session(Scheduler(1, GB), History(tmp_path / "costs.json"), confirm)
-    with tempfile.TemporaryDirectory(dir="/tmp") as root:
-        Path(root, "run").mkdir()
-        with session.listening(Path(root, "run/scheduler")):
-            with pytest.raises(channel.RunEnded):
-                channel.tell({"root": root}, "metadata", text="", missing=[])
-            assert session.stopped.is_set() and str(error) in str(session.error)
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as root,
+        session.listening([Path(root, "scheduler")]),
+    ):
+        with pytest.raises(channel.RunEnded):
+            channel.tell({"sockets": root}, "metadata", text="", missing=[])
+        assert session.stopped.is_set() and str(error) in str(session.error)

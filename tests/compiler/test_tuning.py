@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.git import make_repo, write_files
 from tests.support.projects import answer_of, built, cuda_files, host_files
+from tests.support.restricted import NO_NAMESPACES
 
 pytestmark = pytest.mark.slow
 
@@ -15,26 +16,31 @@ def with_assembler(script):
     return {**source, "tools/as": f'#!/bin/sh\n{script}\nexec as "$@"\n'}
 
 
-@pytest.mark.parametrize("build_temp", ["build/objects", "/tmp/fixed"])
-def test_a_build_in_series_is_worked_ahead_of_unless_its_dry_pass_fails(cli, tmp_path, build_temp):
+@pytest.mark.parametrize(
+    ("build_temp", "under"),
+    [("build/objects", []), ("/tmp/fixed", []), ("build/objects", NO_NAMESPACES)],
+)
+def test_a_build_in_series_is_worked_ahead_of(cli, cache, tmp_path, build_temp, under):
     # The real build compiles one file, and then gives the work ahead time to store the others.
+    (entries := cache.root / "steps").mkdir()
     source = host_files(
         before=f"""
 import os, subprocess, time
 if "WHEELFACTORY_DRY_PASS" not in os.environ:
     subprocess.check_call(["cc", "-c", "first.c"])
-    deadline = time.time() + {120 if build_temp == "build/objects" else 4}
-    while len(glob("/wheelfactory/ccache/?/?/" + "?" * 20 + "*")) < 3 and time.time() < deadline:
+    deadline = time.time() + 120
+    while len(glob("{entries}/*/*")) < 3 and time.time() < deadline:
         time.sleep(0.1)
-    print("entries:", len(glob("/wheelfactory/ccache/?/?/" + "?" * 20 + "*")))
+    print("entries:", len(glob("{entries}/*/*")))
 """
     )
     source["setup.py"] = source["setup.py"].replace(
         'name="toy",', f'name="toy", options={{"build_ext": {{"build_temp": "{build_temp}"}}}},'
     )
-    [row] = built(cli, make_repo(tmp_path / "toy", {**source, "first.c": ""}), "--jobs", "2")
-    entries = 3 if build_temp == "build/objects" else 1
-    assert f"entries: {entries}" in (tmp_path / row["log"]).read_text()
+    words = [make_repo(tmp_path / "toy", {**source, "first.c": ""}), "--jobs", "2"]
+    words += ["--env", f"WATCHED={entries}"]  # That makes the folder readable.
+    [row] = built(cli, *words, under=under)
+    assert "entries: 3" in (tmp_path / row["log"]).read_text()
     assert (row["compiler_cache"]["misses"], answer_of(tmp_path / row["wheel"])) == (3, 42)
 
 

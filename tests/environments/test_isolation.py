@@ -11,7 +11,7 @@ from tests.support.wheels import make_wheel
 from wheelfactory import network
 from wheelfactory.cache import Cache
 from wheelfactory.downstream.images.engine import Engine
-from wheelfactory.environments import conda, container, isolation, sites, toolchain, venv
+from wheelfactory.environments import bytecode, conda, container, isolation, sites, toolchain, venv
 from wheelfactory.environments.packages import IndexUnreachable, Installer
 from wheelfactory.environments.sandbox import Executor, Sandbox
 from wheelfactory.errors import Stalled
@@ -25,8 +25,6 @@ WHICH_RUN = f"for each in {COMPILERS}; do $each --version >/dev/null 2>&1 && ech
 
 @pytest.fixture
 def new_sandbox(cache, tmp_path):
-    need(Executor().isolates(cache), "user namespaces, for the sandbox")
-
     def make(executor=None):
         folder = tmp_path / f"sandbox-{os.urandom(3).hex()}"
         folder.mkdir()
@@ -41,6 +39,7 @@ def shell(sandbox, script):
 
 def test_a_local_sandbox_has_none_of_this_machines_settings(new_sandbox):
     sandbox = new_sandbox()
+    need(sandbox.can_mount, "user namespaces")
     allowed = {"alternatives", "ld.so.cache", "os-release", "ssl", "passwd", "group", "hosts"}
     assert {"passwd", "ssl"} <= set(shell(sandbox, "ls -A /etc")) <= allowed
     assert shell(sandbox, "ls -d /usr/local/etc /usr/etc /root /home /etc/ssl/private") == []
@@ -89,14 +88,32 @@ def test_damaged_packages_and_bytecode_are_made_again(new_sandbox, cache, tmp_pa
         sandbox = new_sandbox()
         with sites.borrowed(sandbox, Installer(TARGET, cache), ["toy==1.0"]):
             made = venv.create(sandbox, TARGET)
-            done = sandbox.run([made.python, "-c", "import toy; print(toy.answer)"], made.env)
+            with bytecode.kept([sandbox], made, TARGET):
+                done = sandbox.run([made.python, "-c", "import toy; print(toy.answer)"], {})
         return done.stdout + done.stderr
 
     assert import_toy() == "42\n"
-    for pattern, size in [("bytecode/*/toy/*.pyc", 30), ("sites/*/toy/__init__.py", 0)]:
+    for pattern, size in [("bytecode/*/site/toy/__init__.*", 30), ("sites/*/toy/__init__.py", 0)]:
         [path] = cache.root.glob(pattern)
         os.truncate(path, size)  # In a site, this reaches uv's cache through the hard link.
         assert import_toy() == "42\n"
+
+
+def test_kept_bytecode_serves_only_the_same_source(new_sandbox, cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path / "links"))
+    ask = "import os, toy; print(toy.answer, os.path.islink(toy.__cached__))"
+
+    def import_toy(version):
+        source = {"toy/__init__.py": f"answer = {version}\n"}
+        make_wheel(tmp_path / "links", "toy", version, source, verified=False)
+        sandbox = new_sandbox()
+        sites.install(sandbox, Installer(TARGET, cache), [f"toy=={version}"])
+        os.utime(sandbox.folder / "site/toy/__init__.py", (1, 1))  # Python goes by size and time.
+        made = venv.create(sandbox, TARGET)
+        with bytecode.kept([sandbox], made, TARGET):
+            return sandbox.run([made.python, "-c", ask], {}).stdout.strip()
+
+    assert list(map(import_toy, "1212")) == ["1 False", "2 False", "1 True", "2 True"]
 
 
 def test_a_damaged_toolchain_is_made_again(tmp_path, cache):

@@ -65,7 +65,7 @@ def test_a_pinned_build_is_the_same_after_upstream_moves_and_a_patch_is_force_pu
     commit_on(upstream, "refs/heads/fix", module("second"))
     git(upstream, "reflog", "expire", "--expire=now", "--all")
     git(upstream, "gc", "--quiet", "--prune=now")
-    for kind in ("git", "trees", "lookups", "objects"):
+    for kind in ("git", "trees", "lookups", "steps"):
         files.remove(cache.root / kind)
     built(cli, *words, "--out", "after", cwd=project)
 

@@ -1,4 +1,7 @@
-"""The compiler wrapper and its scheduler in this process, with real compilers and no sandbox."""
+"""The compiler wrapper and its session in this process, with real compilers.
+
+The steps run in their real sandboxes. The wrapper's own part does not.
+"""
 
 import contextlib
 import os
@@ -6,25 +9,27 @@ import shlex
 import subprocess
 import tempfile
 from pathlib import Path
-from unittest import mock
 
-from wheelfactory.compiler import store
 from wheelfactory.compiler.history import History
 from wheelfactory.compiler.inside import launcher
 from wheelfactory.compiler.inside.job import Call
+from wheelfactory.compiler.precompiled import PrecompiledHeaders
 from wheelfactory.compiler.scheduler import Scheduler
-from wheelfactory.compiler.session import Session
+from wheelfactory.compiler.session import Session, Steps
 from wheelfactory.compiler.stats import CompileStats
+from wheelfactory.compiler.steps import StepRunner
+from wheelfactory.compiler.store import Store
 from wheelfactory.environments import conda
-from wheelfactory.environments.sandbox import Executor, Sandbox
-from wheelfactory.spec.target import host_machine
+from wheelfactory.environments.sandbox import ROOT, Executor, Sandbox
+from wheelfactory.environments.toolchain import Toolchain
 
 NVCC = "cuda-version={} cuda-nvcc-impl cuda-cudart-dev cuda-cuobjdump gxx_impl_linux-64=12"
 
 
 class Wrapper:
-    def __init__(self, config, scheduler, session, tools):
+    def __init__(self, config, scheduler, session, steps, tools):
         self.config, self.scheduler, self.session, self.tools = config, scheduler, session, tools
+        self.steps = steps
         self.source = Path(config["source"])
         self.warnings = []
 
@@ -54,41 +59,56 @@ class Wrapper:
 
 
 @contextlib.contextmanager
-def compiler_wrapper(folder, cache, cuda="13.0"):
-    tools = conda.tool(NVCC.format(cuda), cache) / "bin"
+def compiler_wrapper(folder, cache, cuda="13.0", precompile=("shared.h",)):
+    prefix = conda.tool(NVCC.format(cuda), cache)
+    tools = prefix / "bin"
     root = folder / "work/build"
-    for name in ("src", "locks", "tmp"):
+    for name in ("src", "scratch"):
         (root / name).mkdir(parents=True)
-    compilers = {"cc": "x86_64-conda-linux-gnu-gcc", "c++": "x86_64-conda-linux-gnu-g++"}
-    config = {
-        "root": str(root),
-        "source": str(root / "src"),
-        "tools": {
-            **{tool: str(tools / name) for tool, name in {**compilers, "nvcc": "nvcc"}.items()},
-            "ccache": str(store.ccache(host_machine(), cache) / "bin/ccache"),
-        },
-        "native_cc": str(tools / compilers["cc"]),
-        "archs": ["90"],
-        "arch_mode": "replace",
-        "replace_flags": {},
-        "replace_torch_flags": {},
-        "seeded": "--frandom-seed" in subprocess.check_output([tools / "nvcc", "-h"], text=True),
-        **dict.fromkeys(["namespace", "device_namespace"], cuda),
-        **dict.fromkeys(["sandboxed", "plain", "debug_info", "native_cpu"], False),
-        **dict.fromkeys(["paths", "drop_flags", "include", "library", "defines"], ()),
-        **dict.fromkeys(["leave_out", "precompile"], ()),
+    names = {
+        "cc": "x86_64-conda-linux-gnu-gcc",
+        "c++": "x86_64-conda-linux-gnu-g++",
+        "nvcc": "nvcc",
     }
-    env = store.Store(cache, 2**30).mount(Sandbox(Executor(sandbox=False), cache, root))
+    compilers = {tool: str(tools / name) for tool, name in names.items()}
+    seeded = "--frandom-seed" in subprocess.check_output([tools / "nvcc", "-h"], text=True)
+    sandbox = Sandbox(Executor(), cache, root)
+    native_cc = f"{sandbox.root}/toolchain/bin/{names['cc']}"
+    toolchain = Toolchain(compilers, native_cc, {}, cuda, cuda, seeded, None, prefix)
+    runner = StepRunner.of(sandbox, toolchain)
     scheduler = Scheduler(2, 2**34)
-    session = Session(
-        scheduler,
-        History(folder / "costs.json"),
-        confirm=lambda *_: None,
-        warn=lambda text: wrapper.warnings.append(text),
-    )
-    session.confirmed.set()
-    wrapper = Wrapper(config, scheduler, session, tools)
-    with tempfile.TemporaryDirectory(dir="/tmp") as sockets, mock.patch.dict(os.environ, env):
-        (root / "run").symlink_to(sockets)
-        with session.listening(Path(sockets) / "scheduler"):
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as sockets,
+        Store(cache, 2**30).opened(print) as entries,
+    ):
+        config = {
+            "root": str(root),
+            "source": str(root / "src"),
+            "scratch": str(root / "scratch"),
+            "sockets": sockets,
+            "writable": [f"{root}/src/"],
+            "real_paths": [(str(prefix), f"{ROOT}/toolchain")],
+            "programs": str(runner.programs),
+            "tools": compilers,
+            "archs": ["90"],
+            "arch_mode": "replace",
+            "replace_flags": {},
+            "replace_torch_flags": {},
+            "seeded": seeded,
+            **dict.fromkeys(["plain", "debug_info", "native_cpu"], False),
+            **dict.fromkeys(["paths", "drop_flags", "include", "library", "defines"], ()),
+            "leave_out": (),
+        }
+        precompiled = PrecompiledHeaders(precompile, folder / "precompiled")
+        steps = Steps(runner, entries, folder / "steps", precompiled)
+        session = Session(
+            scheduler,
+            History(folder / "costs.json"),
+            confirm=lambda *_: None,
+            steps=steps,
+            warn=lambda text: wrapper.warnings.append(text),
+        )
+        session.confirmed.set()
+        wrapper = Wrapper(config, scheduler, session, steps, tools)
+        with session.listening([Path(sockets) / "scheduler"]):
             yield wrapper

@@ -115,7 +115,6 @@ def test_undeclared_requirement_is_refused(tmp_path, load):
 
 
 def test_import_that_needs_a_file_of_the_builder_is_refused(tmp_path, cache):
-    need(Executor().isolates(cache), "user namespaces, for the sandbox")
     (tmp_path / "table").touch()
     files = {"toy/__init__.py": f"open({str(tmp_path / 'table')!r})"}
     assert "FileNotFoundError" in errors(verify(built(tmp_path, files=files), cache), "import")

@@ -23,7 +23,7 @@ from tests.wheels.toys import (
     toy_wheel,
     warnings,
 )
-from wheelfactory.environments.sandbox import ROOT, Executor
+from wheelfactory.environments.sandbox import ROOT
 from wheelfactory.spec.label import Label
 from wheelfactory.wheels import layout
 from wheelfactory.wheels.archive import read_wheel
@@ -119,7 +119,6 @@ def test_a_system_library_that_the_import_opens_is_refused_only_if_it_is_needed(
     tmp_path, load, cache
 ):
     need(soname := ctypes.util.find_library("selinux"), "libselinux")
-    need(Executor().isolates(cache), "user namespaces, for the sandbox")
     opens = f"__import__('ctypes').CDLL({soname!r})"
     needs = built(tmp_path / "a", files={"toy/__init__.py": opens})
     assert "without, import toy" in errors(load(needs), "import")
@@ -137,7 +136,6 @@ def test_a_system_library_that_the_import_opens_is_refused_only_if_it_is_needed(
 )
 def test_what_only_our_own_environments_have_does_not_count(tmp_path, load, cache, source, said):
     """A path that setup.py wrote down, and a library that comes with conda's Python."""
-    need(Executor().isolates(cache), "user namespaces, for the sandbox")
     path = built(tmp_path, files={"toy/__init__.py": source}, torch="2.11.0")
     assert said in errors(load(path), "import")
 

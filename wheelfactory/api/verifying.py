@@ -12,7 +12,7 @@ from wheelfactory.environments import probe
 from wheelfactory.environments.sandbox import Executor
 from wheelfactory.errors import InputError, WheelfactoryError
 from wheelfactory.indexes.opening import trusted_keys
-from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.settings import Settings, load_settings
 from wheelfactory.wheels import adopt as adopting
 from wheelfactory.wheels import verify as checking
 from wheelfactory.wheels.archive import Wheel, read_wheel
@@ -132,7 +132,7 @@ def inspect(wheel: str | Path, *, match: str | Path | None = None) -> Explanatio
     Raises:
         InputError: The file is no wheel, or `match` is no environment.
     """
-    return explain(Path(wheel), _python_of(str(match) if match else None))
+    return explain(Path(wheel), _python_of(str(match) if match else None), load_settings())
 
 
 def _read_keywords(
@@ -168,7 +168,7 @@ def _verify(
 ) -> VerifyResult:
     path = wheel.path
     log.info("verifying %s", path.name)
-    report = _smoke_test_alone(path, earlier, overrides) if gpu and earlier else None
+    report = _smoke_test_alone(path, earlier, overrides, settings) if gpu and earlier else None
     executor = None
     if not report:
         _require_full_install(path)
@@ -197,13 +197,15 @@ def _verify(
     return VerifyResult(path, report if gpu else statement, recorded=True, needs_gpu=gpu)
 
 
-def _smoke_test_alone(path: Path, statement: Statement, overrides: Overrides) -> Report | None:
+def _smoke_test_alone(
+    path: Path, statement: Statement, overrides: Overrides, settings: Settings
+) -> Report | None:
     """None if the other checks have to be run too."""
     executor = overrides.executor
     if overrides.hints.overrides or (executor and executor.image):
         return None
     python = _python_of(executor.venv if executor else None)
-    return checking.verify_on_gpu(statement, path, python, overrides.hints)
+    return checking.verify_on_gpu(statement, path, python, overrides.hints, settings)
 
 
 def _is_what_if(

@@ -3,15 +3,14 @@
 import contextlib
 import copy
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheelfactory import files
 from wheelfactory.cluster import compiling
-from wheelfactory.cluster.compiling import StepRequest
-from wheelfactory.cluster.driver_cache import DriverStore
+from wheelfactory.cluster.compiling import StepRequest, StepResult
 from wheelfactory.cluster.nodes import interruptible
 from wheelfactory.cluster.payload import BuildPayload, SourceArchive
 from wheelfactory.cluster.rpc import RpcClient
@@ -19,8 +18,10 @@ from wheelfactory.compiler import failures
 from wheelfactory.compiler.build_environment import BuildEnvironment
 from wheelfactory.compiler.compile import Compiler
 from wheelfactory.compiler.scheduler import Scheduler
-from wheelfactory.compiler.session import Elsewhere, Message
+from wheelfactory.compiler.session import Elsewhere
 from wheelfactory.compiler.stats import CompileStats, File
+from wheelfactory.compiler.steps import Result, Step
+from wheelfactory.compiler.store import Entries, Store
 from wheelfactory.environments import machine
 from wheelfactory.errors import WheelfactoryError
 from wheelfactory.pipeline import Pipeline
@@ -41,6 +42,27 @@ class BuildResult:
     files: dict[str, bytes]
     error: WheelfactoryError | None = None
     out: str = ""  # The node's wheelhouse, which the error names.
+
+
+@dataclass(frozen=True, kw_only=True)
+class DriverStore(Store):
+    """The driver's cache. A node keeps no object, so one that dies takes none with it.
+
+    The team's cache, and the login for it, are reached only from the driver.
+    """
+
+    driver: RpcClient
+
+    @contextlib.contextmanager
+    def opened(self, warn: Callable[[str], None]) -> Iterator[Entries]:
+        yield self
+
+    def get(self, key: str) -> bytes | None:
+        entry: bytes | None = self.driver.call("get", key)
+        return entry
+
+    def put(self, key: str, entry: bytes) -> None:
+        self.driver.call("put", key, entry)
 
 
 @dataclass(kw_only=True)
@@ -136,40 +158,21 @@ class _Farm:
 
     @contextlib.contextmanager
     def __call__(self, build: Build, environment: BuildEnvironment) -> Iterator[Elsewhere]:
-        sandbox = environment.sandbox
-        namespace = compiling.namespace(environment)
-        writing, ended = threading.Lock(), threading.Event()
+        runner = environment.steps
 
-        def elsewhere(message: Message, file: File) -> Message | None:
-            step = message["step"]
-            folder = sandbox.folder / Path(step["folder"]).relative_to(sandbox.root)
-            inputs = [folder / name for name in step["inputs"]]
-            # The message comes from inside the sandbox, and must not lead us out of it.
-            inside = sandbox.folder.resolve()
-            if not all(path.resolve().is_relative_to(inside) for path in (folder, *inputs)):
-                return None
+        def elsewhere(step: Step, inputs: Path, file_key: str, file: File) -> Result | None:
             request = StepRequest(
                 step=step,
-                step_key=message["step_key"],
-                inputs=compiling.pack(inputs),
-                file_key=message["key"],
+                step_key=runner.key(step),
+                inputs=compiling.pack(step, inputs),
+                file_key=file_key,
                 file=copy.deepcopy(file),
-                root=str(sandbox.root),
                 record=environment.record,
-                namespace=namespace,
+                identity=runner.tools.identity,
             )
-            result = self.driver.call("run_step", request)
-            if not result or result.measured["code"]:  # That node may be at fault: try it here.
+            done: StepResult | None = self.driver.call("run_step", request)
+            if not done or done.measured["code"]:  # That node may be at fault: try it here.
                 return None
-            with writing:
-                # A step can outlast an interrupted build, and would make its folder anew.
-                if ended.is_set():
-                    return None
-                compiling.unpack(result.outputs, folder)
-            return dict(result.measured)
+            return Result(done.measured, done.entry)
 
-        try:
-            yield elsewhere
-        finally:
-            with writing:
-                ended.set()
+        yield elsewhere

@@ -1,7 +1,6 @@
 """The driver's side of one build on a node: its progress, its cache, and its steps to run."""
 
 import contextlib
-import os
 import threading
 import time
 from collections import Counter
@@ -11,13 +10,13 @@ from pathlib import Path
 
 from wheelfactory.cluster import compiling
 from wheelfactory.cluster.compiling import Refusal, StepRequest, StepResult
-from wheelfactory.cluster.driver_cache import DriverCache
 from wheelfactory.cluster.nodes import Killed, NoRoom, Resources
-from wheelfactory.cluster.payload import BuildPayload, SourceArchive
+from wheelfactory.cluster.payload import BuildPayload
 from wheelfactory.cluster.pool import Pool
 from wheelfactory.compiler.history import Cost, History
 from wheelfactory.compiler.scheduler import more_room
 from wheelfactory.compiler.stats import CompileStats, File
+from wheelfactory.compiler.store import Entries
 from wheelfactory.progress import Task
 
 
@@ -31,9 +30,8 @@ class BuildCoordinator:
     def __init__(
         self,
         payload: BuildPayload,
-        source: SourceArchive,
         pool: Pool,
-        cache: DriverCache,
+        cache: Entries,
         history: History,
         task: Task,
         log: Path,
@@ -42,12 +40,10 @@ class BuildCoordinator:
         self.say, self.warn, self.step = task.say, task.warn, task.step
         self.get, self.put = cache.get, cache.put
         self._payload = payload
-        self._source = source
         self._pool = pool
         self._history = history
         self._task = task
         self._log = log
-        self._token = os.urandom(6).hex()
         self._closed = threading.Event()
         self._lock = threading.Lock()
         self._steps: dict[tuple[str, str], Future[StepResult | None]] = {}  # By file and step.
@@ -91,7 +87,7 @@ class BuildCoordinator:
         return future.result()
 
     def close(self) -> None:
-        """Cancel what still runs, and remove the nodes' environments for this build."""
+        """Cancel what still runs."""
         with self._lock:
             self._closed.set()
             running = list(self._steps.values())
@@ -101,9 +97,6 @@ class BuildCoordinator:
         if shares := Counter(self._ran_on).most_common():
             where = ", ".join(f"{count} on {node}" for node, count in shares)
             self.say(f"compile steps: {where}")
-        if self._started:
-            every_node = Resources(self._pool.machine)
-            self._pool.cluster.everywhere(every_node, compiling.clear, self._token)
 
     def _forget_steps_of(self, finished: set[str]) -> None:
         """Their outputs are in the cache now, so the driver's memory need not hold them."""
@@ -135,7 +128,7 @@ class BuildCoordinator:
     def _send(self, request: StepRequest, need: Resources) -> StepResult | None:
         """Try the nodes until one does not refuse."""
         cluster = self._pool.cluster
-        arguments = self._payload, self._source, self._token, request
+        arguments = self._payload, request
         with contextlib.suppress(NoRoom):
             while cluster.fitting(willing := replace(need, avoid=frozenset(self._refused))):
                 result = cluster.call(willing, self._closed, compiling.run_step, *arguments)

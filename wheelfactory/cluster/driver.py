@@ -13,12 +13,12 @@ from packaging.utils import canonicalize_name
 from wheelfactory import files, runner
 from wheelfactory.cluster import building
 from wheelfactory.cluster.coordinator import BuildCoordinator
-from wheelfactory.cluster.driver_cache import DriverCache
 from wheelfactory.cluster.nodes import Cluster, Resources
 from wheelfactory.cluster.payload import BuildPayload, SourceArchive
 from wheelfactory.cluster.pool import BUILD_MEMORY, Pool
 from wheelfactory.cluster.rpc import RpcServer
 from wheelfactory.compiler.history import History
+from wheelfactory.compiler.store import Entries
 from wheelfactory.environments import emulation
 from wheelfactory.errors import BuildError
 from wheelfactory.pipeline import Pipeline
@@ -48,7 +48,7 @@ def drive(
     pools = {name: Pool(cluster, name, min(count, at_once)) for name, count in wanted.items()}
     compiler = runner.local_pipeline(settings).compiler
     with (
-        contextlib.closing(DriverCache(compiler.store, notes.warn)) as driver_cache,
+        compiler.store.opened(notes.warn) as driver_cache,
         contextlib.closing(RpcServer()) as rpc,
     ):
         pipeline = ClusterPipeline(settings, compiler, cluster, present, pools, driver_cache, rpc)
@@ -76,7 +76,7 @@ class ClusterPipeline(Pipeline):
     cluster: Cluster
     present: frozenset[str]  # The CPU architectures of its nodes, when the run began.
     pools: dict[str, Pool]
-    driver_cache: DriverCache
+    driver_cache: Entries
     rpc: RpcServer
     _trees: dict[Path, SourceArchive] = field(default_factory=dict)
     _sending: threading.Lock = field(default_factory=threading.Lock)
@@ -92,7 +92,7 @@ class ClusterPipeline(Pipeline):
         with self._after_the_first(build, task):
             history = History.of(build, self.settings.cache)
             coordinator = BuildCoordinator(
-                payload, sent, pool, self.driver_cache, history, task, self.log(build)
+                payload, pool, self.driver_cache, history, task, self.log(build)
             )
             with contextlib.closing(coordinator), self.rpc.client_of(coordinator) as client:
                 task.step("waiting for a node")
@@ -127,7 +127,7 @@ class ClusterPipeline(Pipeline):
     @contextlib.contextmanager
     def _after_the_first(self, build: Build, task: Task) -> Iterator[None]:
         """One build of a family compiles its kernels. The others then find them in the cache."""
-        family = _kernel_family(build)
+        family = build.family
         lock = self._families.setdefault(family, threading.Lock())
         if lock.locked():
             task.step("waiting for its kernels")
@@ -139,15 +139,6 @@ class ClusterPipeline(Pipeline):
                 self._cached.add(family)
                 return
         yield
-
-
-def _kernel_family(build: Build) -> object:
-    """Equal for builds that are sure to share kernels: with stand-ins, beside any framework."""
-    if not build.config.stand_in_headers:
-        return build.family
-    source, target = build.provenance.source, build.target
-    options = tuple(build.provenance.options.items())
-    return source.commit, source.sha256, options, target.cuda, target.archs, target.machine
 
 
 def _with_requirements(wheel: Path, folders: Sequence[Path], build: Build) -> list[Path]:

@@ -123,12 +123,6 @@ class Cluster:
                     kind = Killed if isinstance(cause, OutOfMemoryError) else BuildError
                     raise kind(f"a task failed on the cluster: {cause}") from None
 
-    def everywhere(self, need: Resources, function: Callable[..., object], *args: Any) -> None:
-        """Run a short task on each node that fits. What becomes of it does not matter."""
-        tasks = [_task.options(**on_node(node.id)) for node in self.fitting(need)]
-        if refs := [task.remote(__version__, need.machine, function, *args) for task in tasks]:
-            ray.wait(refs, num_returns=len(refs), timeout=CLEAN_UP_SECONDS)
-
     def _unfit(self, need: Resources, max_age: float = SURVEY_SECONDS) -> set[str]:
         return {node.id for node in self.nodes(max_age) if not need.fits(node)}
 

@@ -9,16 +9,18 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelfactory import files
-from wheelfactory.compiler import crates, gpu_stand_in, inside
+from wheelfactory.compiler import cpu_stand_in, crates, gpu_stand_in, inside
 from wheelfactory.compiler.launcher_config import launcher_config
+from wheelfactory.compiler.steps import StepRunner
 from wheelfactory.compiler.store import Store
 from wheelfactory.compiler.variables import variables
-from wheelfactory.environments import conda, sites, toolchain, venv
+from wheelfactory.environments import bytecode, conda, sites, toolchain, venv
 from wheelfactory.environments.packages import Installer
 from wheelfactory.environments.sandbox import Executor, Sandbox
 from wheelfactory.environments.toolchain import Toolchain
@@ -31,7 +33,6 @@ from wheelfactory.spec.pyproject import parse_pyproject
 
 ALIASES = {"cc": ("cc", "gcc"), "c++": ("c++", "g++"), "nvcc": ("nvcc",)}
 COPY_LIBRARIES = """
-mkdir "$1/libraries"
 find "$1/src" -type f -name '*.so*' -exec ldd {} + | while read -r name _ path _; do
   case "$name $path" in
     lib[cm].so*|libstdc++*|libgcc_s*|libpthread*|libdl.*|librt.*|libcu*|libnccl*|*" $1"/*) ;;
@@ -45,70 +46,91 @@ TOOLKIT_PROGRAMS = ("ptxas", "nvlink", "fatbinary", "cuobjdump", "nvdisasm", "bi
 @dataclass(frozen=True)
 class BuildEnvironment:
     sandbox: Sandbox
-    python: Path  # Runs our helpers, so it is never emulated.
+    trial: Sandbox  # See `inside/agent.py`. It shares no writable path with `sandbox`.
+    python: Path  # Runs our agent, so it is never emulated.
     env: dict[str, str]
-    path: list[str]  # To go before the sandbox's own PATH.
-    sockets: Path  # On this machine.
+    sockets: tuple[Path, ...]  # On this machine: where each of the two looks for the session.
+    steps: StepRunner
     record: BuilderRecord
     libraries: tuple[Path, ...]  # Folders of this machine with libraries that a wheel may bundle.
 
     def fetch_system_libraries(self) -> None:
         """Copy out of the container what the built binaries use of its system packages."""
-        self.sandbox.run(["/bin/sh", "-c", COPY_LIBRARIES, "sh", self.sandbox.root], {})
+        copying = self.sandbox.twin("copying-libraries")
+        copying.writable("libraries")
+        copying.run(["/bin/sh", "-c", COPY_LIBRARIES, "sh", copying.root], {})
+        for path in filter(Path.is_symlink, (copying.folder / "libraries").iterdir()):
+            path.unlink()  # Out here, it could lead to any file of the user's.
 
-    def entry(self, module: str) -> list[str]:
-        """The command that runs a module of `inside`."""
-        return _entry(self.python, self.sandbox.root, module)
+    def agent(self, role: Literal["build", "trial", "shell"]) -> list[str]:
+        """The command that starts a sandbox's first process."""
+        root = str(self.sandbox.root)
+        code = f"import sys; sys.path.append({root!r}); from inside.agent import entry; entry()"
+        return [str(self.python), "-c", code, role]
 
 
 @contextlib.contextmanager
 def prepare(
-    build: Build,
-    tree: Path,
-    executor: Executor,
-    objects: Store,
-    jobs: int,
-    keep_in: Path | None = None,
+    build: Build, tree: Path, executor: Executor, store: Store, jobs: int
 ) -> Iterator[BuildEnvironment]:
-    """The folder is removed afterwards, unless it is the caller's own, `keep_in`."""
-    cache = objects.cache
+    """The folder is removed afterwards."""
+    cache = store.cache
     with contextlib.ExitStack() as stack:
-        folder = keep_in or stack.enter_context(cache.scratch())
-        # A socket's path can have only about 100 characters.
-        sockets = stack.enter_context(tempfile.TemporaryDirectory(prefix="wf", dir="/tmp"))
+        folder = stack.enter_context(cache.scratch())
         sandbox = Sandbox(executor, cache, folder)
         project = tree / build.config.subdirectory
         has_rust = crates.uses_rust(project) or "rust" in build.supplied.conda
         tools = _toolchain(build, sandbox, has_rust)
+        steps = StepRunner.of(sandbox, tools)
         installer = Installer(build.target, cache, executor.torch_index, build.find_links)
         locked = _lock(build, installer, executor, _declared_requires(build, project))
-        if keep_in:
-            sites.install(sandbox, installer, locked)
-        else:
-            stack.enter_context(sites.borrowed(sandbox, installer, locked))
+        stack.enter_context(sites.borrowed(sandbox, installer, locked))
         python = venv.create(sandbox, build.target, _interpreter(build, sandbox))
-        for copy in (folder / "src", folder / "trial/src"):
-            copy.parent.mkdir(exist_ok=True)
-            run(["cp", "-RP", "--preserve=mode,timestamps", "--reflink=auto", tree, copy])
-        sandbox.mount("run", Path(sockets), writable=True)
-        sandbox.mount("locks", cache.folder("locks"), writable=True)
         sandbox.mount("inside", Path(inside.__file__).parent)
-        _stand_in(sandbox, python, tools)
-        launcher = launcher_config(build, sandbox, tools, objects)
-        # Kernels that we only guessed at may never be compiled, which a rehearsal shows at once.
-        launcher["rehearse"] = build.drafted and build.provenance.expect.gpu_code
-        (folder / "build.json").write_text(json.dumps(launcher))
-        env = {**python.env, **objects.mount(sandbox)}
-        env |= _stand_in_gpu(build, sandbox, python)
+        sandbox.mount("programs", steps.programs)
+        env = cpu_stand_in.install(build, sandbox, jobs)
         if has_rust:
             env |= crates.provide(tree, sandbox)
         env |= variables(build, sandbox, python, jobs)
+
+        trial = sandbox.twin("trial")
+        # A socket's path can have only about 100 characters.
+        sockets = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="wf", dir="/tmp")))
+        own = _writable_folders(sandbox, tree, sockets / "build")
+        of_trial = _writable_folders(trial, tree, sockets / "trial")
+        sandbox.writable("dist")
+        stack.enter_context(bytecode.kept([sandbox, trial], python, build.target))
+        _stand_in(sandbox, tools, steps.programs / "client", own["sockets"])
+        env = _stand_in_gpu(build, sandbox, python, own["sockets"]) | env
+        config = {**launcher_config(build, sandbox, tools, store.plain), **own, "trial": of_trial}
+        (folder / "build.json").write_text(json.dumps(config))
+
         known = {"compilers": tools.versions, "conda": tools.pins, "python": python.pins}
-        record = build.provenance.builder.model_copy(update={**known, "requirements": locked})
-        libraries = (*tools.libraries, folder / "libraries")
         yield BuildEnvironment(
-            sandbox, python.helper_python, env, launcher["path"], Path(sockets), record, libraries
+            sandbox=sandbox,
+            trial=trial,
+            python=python.helper_python,
+            env=env,
+            sockets=(sockets / "build/scheduler", sockets / "trial/scheduler"),
+            steps=steps,
+            record=build.provenance.builder.model_copy(update={**known, "requirements": locked}),
+            libraries=(*tools.libraries, folder / "libraries"),
         )
+
+
+def _writable_folders(sandbox: Sandbox, tree: Path, sockets: Path) -> dict[str, str]:
+    """Give the build or its trial a copy of the source. Returns the agent's settings for it."""
+    source = sandbox.private / "src"
+    (sandbox.folder / sandbox.private).mkdir(exist_ok=True)
+    copy = ["cp", "-RP", "--preserve=mode,timestamps", "--reflink=auto"]
+    run([*copy, tree, sandbox.folder / source])
+    sandbox.writable(source)
+    sockets.mkdir()
+    mounted = sandbox.mount(str(sandbox.private / "run"), sockets, writable=True)
+    return {
+        "scratch": str(sandbox.writable(sandbox.private / "scratch")),
+        "sockets": str(mounted if sandbox.can_mount else sockets),
+    }
 
 
 def _toolchain(build: Build, sandbox: Sandbox, has_rust: bool) -> Toolchain:
@@ -174,8 +196,8 @@ def _require_pins(
         )
 
 
-def _stand_in_gpu(build: Build, sandbox: Sandbox, python: Venv) -> dict[str, str]:
-    """Let the build find the target's GPUs. Returns the variable that names them."""
+def _stand_in_gpu(build: Build, sandbox: Sandbox, python: Venv, sockets: str) -> dict[str, str]:
+    """Let the build find the target's GPUs. Returns the variables that the stand-in reads."""
     numbers = sorted({arch.number for arch in build.target.gpu_archs})
     if not numbers:
         return {}
@@ -183,28 +205,20 @@ def _stand_in_gpu(build: Build, sandbox: Sandbox, python: Venv) -> dict[str, str
     shutil.copyfile(gpu_stand_in.__file__, sandbox.folder / f"site/{module}.py")
     (sandbox.folder / f"site/{module}.pth").write_text(f"import {module}; {module}.install()\n")
     command = [str(python.helper_python), "-I", "-S", "-B", f"{python.site}/{module}.py"]
-    _write_script(sandbox.folder / "bin/nvidia-smi", command)
-    return {gpu_stand_in.GPUS: f"{build.target.cuda}:{','.join(map(str, numbers))}"}
+    sandbox.write_script("bin/nvidia-smi", f'exec {shlex.join(command)} "$@"')
+    return {
+        gpu_stand_in.GPUS: f"{build.target.cuda}:{','.join(map(str, numbers))}",
+        gpu_stand_in.SESSION: f"{sockets}/scheduler",
+    }
 
 
-def _write_script(path: Path, command: Sequence[str]) -> None:
-    path.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
-    path.chmod(0o755)
-
-
-def _entry(python: Path, root: Path, module: str) -> list[str]:
-    code = f"import sys; sys.path.append({str(root)!r}); from inside.{module} import entry; entry()"
-    # Only the agent needs site-packages. The others start once for each compile, so start bare.
-    flags = [] if module == "agent" else ["-I", "-S", "-B"]
-    return [str(python), *flags, "-c", code]
-
-
-def _stand_in(sandbox: Sandbox, python: Venv, tools: Toolchain) -> None:
-    """Our launcher under each compiler's name, and a CUDA_HOME whose nvcc is ours too."""
-    scripts = {name: ["launcher", tool] for tool in tools.tools for name in ALIASES[tool]}
-    for name, (module, *args) in scripts.items():
-        command = [*_entry(python.helper_python, sandbox.root, module), *args]
-        _write_script(sandbox.folder / "bin" / name, command)
+def _stand_in(sandbox: Sandbox, tools: Toolchain, client: Path, sockets: str) -> None:
+    """Our client under each compiler's name, and a CUDA_HOME whose nvcc is ours too."""
+    program = _filled_in(client.read_bytes(), b"@SOCKET@", f"{sockets}/compilers")
+    for tool in tools.tools:
+        for name in ALIASES[tool]:
+            (sandbox.folder / "bin" / name).write_bytes(_filled_in(program, b"@TOOL@", tool))
+            (sandbox.folder / "bin" / name).chmod(0o755)
     if tools.cuda:
         home, programs = sandbox.folder / "cuda", Path(tools.tools["nvcc"]).parent
         (home / "bin").mkdir(parents=True)
@@ -221,3 +235,9 @@ def _stand_in(sandbox: Sandbox, python: Venv, tools: Toolchain) -> None:
         with contextlib.suppress(FileExistsError):
             link = sandbox.folder / "links" / f"{path.name.partition('.so.')[0]}.so"
             link.symlink_to(sandbox.root / path.relative_to(sandbox.folder))
+
+
+def _filled_in(program: bytes, placeholder: bytes, text: str) -> bytes:
+    """The program with `text` in the array that starts with the placeholder."""
+    new = text.encode().ljust(len(placeholder), b"\0")
+    return program.replace(placeholder.ljust(len(new), b"\0"), new)

@@ -9,14 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from wheelfactory.compiler import omissions
+from wheelfactory.compiler import cpu_stand_in, notices, omissions
 from wheelfactory.compiler.build_environment import BuildEnvironment
 from wheelfactory.compiler.confirm import confirm_metadata
 from wheelfactory.compiler.diagnosis import SkipsKernels
 from wheelfactory.compiler.history import History
 from wheelfactory.compiler.logs import Log
+from wheelfactory.compiler.precompiled import PrecompiledHeaders
 from wheelfactory.compiler.scheduler import Scheduler
-from wheelfactory.compiler.session import Elsewhere, Session
+from wheelfactory.compiler.session import POLL_SECONDS, Elsewhere, Session, Steps
 from wheelfactory.compiler.stats import CompileStats
 from wheelfactory.compiler.store import Store
 from wheelfactory.errors import BuildError
@@ -72,23 +73,24 @@ class Compiler:
         metadata = folder / "METADATA" if goal == "metadata" else None
         with self.session(build, environment, task, metadata) as session, log.open("w") as output:
             task.watch(session.stats, self.cores)
-            with environment.sandbox.command(
-                environment.entry("agent"), environment.env
-            ) as command:
-                code = self._wait(build, environment, command, output.fileno(), session, goal)
+            code = self._run(build, environment, output.fileno(), session, goal)
         if metadata and metadata.exists():
             return metadata, session.stats
         if goal == "first object" and (name := _first_compiled(build, session)):
             return Path(name), session.stats
-        if session.error and (code or session.stopped.is_set()):
+        if session.error:
             raise session.error
-        wheels = list(folder.glob("dist/*.whl"))
-        if code or len(wheels) != 1:
+        # A link could lead to any file of the user's.
+        wheels = [path for path in folder.glob("dist/*.whl") if not path.is_symlink()]
+        if code or len(wheels) != 1 or not wheels[0].is_file():
             raise BackendFailed("the build failed")
         _check_omissions(build, folder / "src", wheels[0], session, log, task)
+        seen = list(session.stats.files.values())
+        if warning := notices.cpu_flags(seen, cpu_stand_in.asked_for(build)):
+            task.warn(warning)
         if session.stats.nvcc_never_cached():
             task.warn("no nvcc call could be cached; each build will compile every kernel again")
-        if not environment.sandbox.executor.isolates(environment.sandbox.cache):
+        if environment.sandbox.confinement == "none":
             _check_that_it_compiled(build, wheels[0], session)
         if environment.sandbox.executor.engine and build.config.system_packages:
             environment.fetch_system_libraries()
@@ -105,38 +107,61 @@ class Compiler:
 
         history = History.of(build, self.store.cache)
         with contextlib.ExitStack() as stack:
-            elsewhere = stack.enter_context(self.farm(build, environment)) if self.farm else None
-            session = Session(
-                self.scheduler, history, confirm, elsewhere, self.store.plain, task.warn
-            )
+            steps = None
+            if not self.store.plain:
+                steps = stack.enter_context(self._steps(build, environment, task))
+            session = Session(self.scheduler, history, confirm, steps, task.warn)
             source, archs = environment.sandbox.folder / "src", len(build.target.gpu_archs)
             session.stats.foreseen = history.foresee(source, build.left_out(), archs)
-            stack.enter_context(session.listening(environment.sockets / "scheduler"))
-            stack.enter_context(self.store.relay(environment.sockets / "remote", task.warn))
+            stack.enter_context(session.listening(environment.sockets))
             yield session
 
-    def _wait(
-        self,
-        build: Build,
-        environment: BuildEnvironment,
-        command: list[str],
-        log: int,
-        session: Session,
-        goal: Goal,
+    @contextlib.contextmanager
+    def _steps(self, build: Build, environment: BuildEnvironment, task: Task) -> Iterator[Steps]:
+        farm = self.farm(build, environment) if self.farm else contextlib.nullcontext()
+        with (
+            self.store.opened(task.warn) as entries,
+            self.store.cache.scratch() as folder,
+            farm as elsewhere,
+        ):
+            precompiled = PrecompiledHeaders(build.config.precompile, folder / "precompiled")
+            yield Steps(environment.steps, entries, folder, precompiled, elsewhere)
+
+    def _run(
+        self, build: Build, environment: BuildEnvironment, log: int, session: Session, goal: Goal
     ) -> int:
+        """Run the build and its trial side by side, and return the build's exit code."""
         project = environment.sandbox.folder / "src" / build.config.subdirectory
-        process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
-        )
-        while True:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                return process.wait(0.2)
-            if self.cancelled.is_set():
-                session.stop(BuildError("interrupted"))
-            if goal == "first object" and _first_compiled(build, session):
-                session.stop(_GoalReached("only one object was wanted"))
-            if build.provenance.expect.gpu_code and (seen := _skips_its_kernels(session)):
-                session.stop(_skipped_kernels(project, seen))
+        trial_log = environment.sandbox.folder / "trial.log"
+        env = environment.env
+        with (
+            trial_log.open("w") as output,
+            environment.trial.started(environment.agent("trial"), env, output.fileno()) as trial,
+            environment.sandbox.started(environment.agent("build"), env, log) as process,
+        ):
+            try:
+                # Even a project that compiles nothing must agree with the plan.
+                while not (_ends_soon(process) and session.confirmed.wait(POLL_SECONDS)):
+                    if self.cancelled.is_set():
+                        session.stop(BuildError("interrupted"))
+                    if goal == "first object" and _first_compiled(build, session):
+                        session.stop(_GoalReached("only one object was wanted"))
+                    if build.provenance.expect.gpu_code and (seen := _skips_its_kernels(session)):
+                        session.stop(_skipped_kernels(project, seen))
+                    if trial.poll() is not None and not session.confirmed.is_set():
+                        said = trial_log.read_text(errors="replace")[-2000:]
+                        session.stop(BuildError(f"the project gave no metadata:\n{said}"))
+                    if session.stopped.is_set():
+                        return 1
+                return process.returncode
+            finally:
+                session.stopped.set()  # Both sandboxes end when they hear of it.
+
+
+def _ends_soon(process: subprocess.Popen[bytes]) -> bool:
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(POLL_SECONDS)
+    return process.returncode is not None
 
 
 def _confirm(build: Build, text: str, unmet: list[str], keep_in: Path | None) -> None:

@@ -27,8 +27,6 @@ def uses_rust(project: Path) -> bool:
 
 def provide(tree: Path, sandbox: Sandbox) -> dict[str, str]:
     """Mount the crates of each Cargo.lock in `tree`. Returns the variables that cargo needs."""
-    home = sandbox.folder / "cargo"
-    home.mkdir()
     locks = _locks(tree)
     addresses = _addresses(tree, locks)
     is_vendored = any(key.endswith(".directory") for key in addresses)
@@ -42,8 +40,9 @@ def provide(tree: Path, sandbox: Sandbox) -> dict[str, str]:
         # The project's own settings beat these, so a mirror that they name is replaced in turn.
         for mirror in (key for key in addresses if key.endswith(".registry")):
             config += f'\n[{mirror.removesuffix(".registry")}]\nreplace-with = "vendored-sources"\n'
-        (home / "config.toml").write_text(config)
-    return {"CARGO_HOME": str(sandbox.root / "cargo"), "CARGO_NET_OFFLINE": "true"}
+        # cargo reads this from any folder above the project. Its own home must be writable.
+        files.write(sandbox.folder / ".cargo/config.toml", config)
+    return {"CARGO_NET_OFFLINE": "true"}
 
 
 def _locks(tree: Path) -> list[Path]:

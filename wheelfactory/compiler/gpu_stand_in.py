@@ -19,7 +19,25 @@ if TYPE_CHECKING:
 
 GPUS = "WHEELFACTORY_GPUS"
 """Such as `13.0:80,90`: CUDA, then one GPU for each architecture, oldest first."""
-MEMORY_MIB = 81920
+SESSION = "WHEELFACTORY_SESSION"  # The socket on which a question is reported.
+QUESTIONS = {
+    "memory": "memory size",
+    "multiprocessors": "number of multiprocessors",
+    "name": "name",
+    "driver": "driver version",
+}
+"""Those that an architecture does not settle. The user is warned of each that a build asks."""
+COMMON_GPUS = {
+    (7, 0): (16384, 80),  # V100
+    (7, 5): (15360, 40),  # T4
+    (8, 0): (40960, 108),  # A100
+    (8, 6): (23028, 72),  # A10
+    (8, 9): (23034, 58),  # L4
+    (9, 0): (81559, 132),  # H100
+    (10, 0): (183359, 148),  # B200
+    (12, 0): (32607, 170),  # RTX 5090
+}
+"""MiB of memory and multiprocessors. Another architecture gets those of the next older one."""
 DRIVERS = {"11": "525.60.13", "12": "575.57.08", "13": "595.45.04"}
 
 
@@ -32,9 +50,54 @@ def _name(capability: tuple[int, int]) -> str:
     return f"NVIDIA GPU sm_{capability[0]}{capability[1]}"
 
 
-def _torch_answers() -> dict[str, Callable[..., object]]:
-    from types import SimpleNamespace
+def _answer(question: str, capability: tuple[int, int]) -> int | str:
+    """Answer one of QUESTIONS, and report that it was asked."""
+    import contextlib
+    import socket
 
+    # The trial cannot reach that socket, and what it asks does not shape the wheel.
+    with contextlib.suppress(OSError, KeyError), socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(os.environ[SESSION])
+        connection.sendall(f'{{"topic": "notice", "name": "{question}"}}\n'.encode())
+        connection.recv(100)
+    older = [each for each in COMMON_GPUS if each <= capability]
+    memory, multiprocessors = COMMON_GPUS[max(older, default=min(COMMON_GPUS))]
+    answers: dict[str, int | str] = {
+        "memory": memory,
+        "multiprocessors": multiprocessors,
+        "name": _name(capability),
+        "driver": _driver(),
+    }
+    return answers[question]
+
+
+def _driver() -> str:
+    cuda, _ = _machine()
+    return DRIVERS.get(cuda[:2], max(DRIVERS.values()))
+
+
+class _Properties:
+    """What torch.cuda.get_device_properties returns."""
+
+    warp_size = 32
+
+    def __init__(self, capability: tuple[int, int]) -> None:
+        self.major, self.minor = self._capability = capability
+
+    @property
+    def name(self) -> object:
+        return _answer("name", self._capability)
+
+    @property
+    def total_memory(self) -> int:
+        return int(_answer("memory", self._capability)) << 20
+
+    @property
+    def multi_processor_count(self) -> object:
+        return _answer("multiprocessors", self._capability)
+
+
+def _torch_answers() -> dict[str, Callable[..., object]]:
     _, gpus = _machine()
 
     def capability(device: Any = None) -> tuple[int, int]:
@@ -42,18 +105,13 @@ def _torch_answers() -> dict[str, Callable[..., object]]:
         index = str(device).rpartition(":")[2]
         return gpus[int(index) if index.isdigit() else 0]
 
-    def properties(device: Any = None) -> object:
-        major, minor = capability(device)
-        sizes = {"total_memory": MEMORY_MIB << 20, "multi_processor_count": 108, "warp_size": 32}
-        return SimpleNamespace(name=_name((major, minor)), major=major, minor=minor, **sizes)
-
     return {
         "is_available": lambda: True,
         "device_count": lambda: len(gpus),
         "current_device": lambda: 0,
         "get_device_capability": capability,
-        "get_device_properties": properties,
-        "get_device_name": lambda device=None: _name(capability(device)),
+        "get_device_properties": lambda device=None: _Properties(capability(device)),
+        "get_device_name": lambda device=None: _answer("name", capability(device)),
         "is_bf16_supported": lambda *_, **__: gpus[0] >= (8, 0),
     }
 
@@ -100,6 +158,19 @@ def install() -> None:
         sys.meta_path.insert(0, _TorchFinder())
 
 
+def _queried(field: str, index: int, units: bool) -> str:
+    _, gpus = _machine()
+    gpu = gpus[index]
+    if field in ("memory.total", "memory.free"):
+        return f"{_answer('memory', gpu)}{' MiB' if units else ''}"
+    if field in ("name", "gpu_name"):
+        return str(_answer("name", gpu))
+    if field == "driver_version":
+        return str(_answer("driver", gpu))
+    known = {"index": index, "count": len(gpus), "compute_cap": f"{gpu[0]}.{gpu[1]}"}
+    return str(known.get(field, "[N/A]"))
+
+
 def nvidia_smi(words: list[str]) -> int:
     """The forms that builds use: the bare command, `-L`, and `--query-gpu` as CSV."""
     import argparse
@@ -112,26 +183,20 @@ def nvidia_smi(words: list[str]) -> int:
     asked, _ = parser.parse_known_args(words)
 
     cuda, gpus = _machine()
-    driver = DRIVERS.get(cuda[:2], max(DRIVERS.values()))
+    driver = _driver()
     fields = [field.strip() for field in asked.query_gpu.split(",") if field]
     if fields and "noheader" not in asked.format:
         print(", ".join(fields))
     if not fields and not asked.list_gpus:
         print(f"| NVIDIA-SMI {driver}    Driver Version: {driver}    CUDA Version: {cuda} |")
     for index, gpu in enumerate(gpus):
-        values = {
-            "index": str(index),
-            "count": str(len(gpus)),
-            "name": _name(gpu),
-            "gpu_name": _name(gpu),
-            "compute_cap": f"{gpu[0]}.{gpu[1]}",
-            "driver_version": driver,
-            "memory.total": str(MEMORY_MIB) if "nounits" in asked.format else f"{MEMORY_MIB} MiB",
-        }
         if asked.id not in (None, index):
             continue
         if fields:
-            print(", ".join(values.get(field, "[N/A]") for field in fields))
+            values = [
+                _queried(field, index, units="nounits" not in asked.format) for field in fields
+            ]
+            print(", ".join(values))
         else:
             print(f"GPU {index}: {_name(gpu)}")
     return 0

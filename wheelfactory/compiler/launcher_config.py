@@ -1,12 +1,10 @@
 """The settings of the compiler wrapper, which it reads from build.json."""
 
-from pathlib import Path
 from typing import Any
 
 from packaging.version import Version
 
-from wheelfactory import files
-from wheelfactory.compiler import cccl, store
+from wheelfactory.compiler import cccl, cpu_stand_in
 from wheelfactory.environments.sandbox import ROOT, Sandbox
 from wheelfactory.environments.toolchain import Toolchain
 from wheelfactory.spec.build import Build
@@ -24,18 +22,13 @@ def wheel_headers(sandbox: Sandbox) -> list[str]:
 
 
 def launcher_config(
-    build: Build, sandbox: Sandbox, tools: Toolchain, objects: store.Store
+    build: Build, sandbox: Sandbox, tools: Toolchain, plain: bool
 ) -> dict[str, Any]:
     """The content of build.json, which everything in `inside` reads."""
     root, config, target = sandbox.root, build.config, build.target
     version = f"python{target.python}"
     prefix = [root / "toolchain"] if tools.prefix else []
     toolkit = [root / "cuda"] if tools.cuda else []
-    ccache = sandbox.mount("tools", store.ccache(sandbox.executor.machine, sandbox.cache))
-    precompile = []
-    if not objects.plain:
-        precompile = [build.fill(header, source=root / "src") for header in config.precompile]
-        _write_stand_ins(build, sandbox.folder / "stand-ins")
     if target.archs and config.arch_mode == "replace":  # In the others, lists differ by file.
         package = [build.recipe.name, config.distribution, config.subdirectory]
         cccl.write_headers(sandbox.folder / "cccl", package)
@@ -48,10 +41,14 @@ def launcher_config(
             key: build.fill(value) for key, value in config.config_settings.items()
         },
         "project_requires": config.project_requires,
-        "sandboxed": root == ROOT,
-        "plain": objects.plain,
-        "tools": {**tools.tools, "ccache": str(ccache / "bin/ccache")},
-        "native_cc": tools.native_cc,
+        "confined": sandbox.confinement != "none",
+        "writable": [f"{place}/" for place, (_, can_write) in sandbox.mounts.items() if can_write],
+        "real_paths": _real_paths(sandbox),
+        "plain": plain,
+        # Kernels that we only guessed at may never be compiled, which a rehearsal shows at once.
+        "rehearse": build.drafted and build.provenance.expect.gpu_code,
+        "tools": tools.tools,
+        "programs": str(root / "programs"),
         "python": str(root / "env/bin/python"),
         "path": [str(each / "bin") for each in (root, root / "env", *toolkit, *prefix)],
         "paths": [
@@ -80,25 +77,23 @@ def launcher_config(
         "arch_mode": config.arch_mode,
         "debug_info": build.provenance.expect.debug_info,
         "seeded": tools.seeded,
-        "precompile": precompile,
-        "native_cpu": any("=native" in value for value in build.provenance.env.values()),
+        "native_cpu": cpu_stand_in.wants_this_cpu(build),
         "leave_out": build.left_out(),
         "left_out_functions": config.left_out_functions,
         "left_out_message": f"this {build.recipe.name} wheel was built with {options}, which left "
         "out the kernel {function}. Install a wheel built with that option widened or without it.",
-        # The toolchain's part of the cache's keys: for gcc's steps, and for nvcc's own.
-        "namespace": tools.identity,
-        "device_namespace": tools.cuda_identity,
-        "remote_relay": objects.relayed,
     }
 
 
-def _write_stand_ins(build: Build, folder: Path) -> None:
-    """The recipe's small headers that take the place of a framework's heavy ones."""
-    for path, text in build.stand_in_headers.items():
-        # The provenance may come from a wheel, so its paths are not trusted.
-        if ".." not in Path(path).parts:
-            files.write(folder / path, text)
+def _real_paths(sandbox: Sandbox) -> list[tuple[str, str]]:
+    """Where nothing can be mounted: each folder that a compiler may name, and its fixed path."""
+    if sandbox.can_mount:
+        return []
+    paths = []
+    for name in ("toolchain", "include", "python"):
+        if mount := sandbox.mounts.get(sandbox.root / name):
+            paths.append((str(mount[0]), str(ROOT / name)))
+    return [*paths, (str(sandbox.root), str(ROOT))]
 
 
 def _torch_replacements(target: Target) -> dict[str, str]:

@@ -17,6 +17,8 @@ class File:
     archs: int = 1
     size: int = 0
     steps: list[str] = field(default_factory=list)  # The kind of each one that was not cached.
+    ran: list[tuple[str, float, int]] = field(default_factory=list)  # Kind, seconds and peak.
+    cpu_flags: list[str] = field(default_factory=list)  # See `inside.arguments.cpu_flags`.
     started: float | None = None
     took: float | None = None
     cost: tuple[float, int] | None = None  # As `history.Cost`, if this compile showed it.

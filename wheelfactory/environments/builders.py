@@ -43,8 +43,8 @@ def choose(
     if engine:
         builder = container.builder_image(engine, image, machine, packages, settings.project, cache)
         return replace(clean, image=builder), clean
-    if not clean.isolates(cache):
-        say("warning: no sandbox here, so the network is not cut and paths enter the wheel")
+    if clean.confinement(cache) == "none":
+        say("warning: `sandbox = false`, so the package's code has your files and network")
     if packages:
         say(f"system packages are only installed in containers: {', '.join(packages)}")
     return clean, clean

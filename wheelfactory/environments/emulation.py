@@ -53,7 +53,9 @@ def disguise_native_programs(sandbox: Sandbox, native_cc: str) -> None:
     """Make the sandbox's shells and build tools see arm64, and able to start its programs."""
     _install(sandbox)
     source, library = sandbox.root / "emulation/foreign_machine.c", sandbox.root / NATIVE_PRELOAD
-    done = sandbox.run([native_cc, source, *_preload_flags(sandbox), "-o", library], {})
+    compiling = sandbox.twin("compiling-preload")
+    compiling.writable("emulation")
+    done = compiling.run([native_cc, source, *_preload_flags(sandbox), "-o", library], {})
     if done.returncode:
         raise BuildError(f"cannot prepare the cross build:\n{done.stderr.strip()}")
     sandbox.env["LD_PRELOAD"] = str(library)

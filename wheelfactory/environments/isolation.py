@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shutil
 import socket
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +10,10 @@ from pathlib import Path
 from wheelfactory import files, process, urls
 from wheelfactory.cache import Cache
 from wheelfactory.environments import conda
+from wheelfactory.errors import WheelfactoryError
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
-USER = "builder"
+USER = HOST_NAME = "builder"
 _SOFTWARE = ("bin", "sbin", "lib", "lib64", "libexec", "share")
 VISIBLE = (
     *(f"{parent}/{name}" for parent in ("/usr", "/usr/local", "") for name in _SOFTWARE),
@@ -101,7 +103,7 @@ def write_identity(folder: Path, home: Path) -> list[Path]:
     texts = {
         "passwd": f"{USER}:x:{uid}:{gid}::{home}:/bin/sh\n",
         "group": f"{USER}:x:{gid}:\n",
-        "hosts": f"127.0.0.1 localhost {socket.gethostname()}\n",
+        "hosts": f"127.0.0.1 localhost {HOST_NAME} {socket.gethostname()}\n",
     }
     for name, text in texts.items():
         if not (folder / name).exists():
@@ -111,17 +113,21 @@ def write_identity(folder: Path, home: Path) -> list[Path]:
 
 @functools.cache
 def bubblewrap(cache: Cache) -> tuple[str, ...]:
-    """The start of a sandbox's command line, or nothing if this kernel allows none."""
-    common = [str(conda.tool("bubblewrap", cache) / "bin/bwrap"), "--die-with-parent"]
-    common += ["--unshare-user", "--unshare-net", "--unshare-ipc", "--dev", "/dev"]
+    """The start of a sandbox's command line, or nothing if this machine allows no namespaces."""
+    try:
+        program = str(conda.tool("bubblewrap", cache) / "bin/bwrap")
+    except (WheelfactoryError, ImportError):  # A GPU machine may have no network, or no rattler.
+        program = shutil.which("bwrap") or ""
+    if not program:
+        return ()
+    # Root would keep its capabilities, with which it can make a read-only mount writable.
+    command = [program, "--die-with-parent", "--cap-drop", "ALL", "--dev", "/dev"]
+    command += ["--unshare-user", "--unshare-net", "--unshare-ipc", "--unshare-pid"]
+    command += ["--unshare-uts", "--hostname", HOST_NAME, "--proc", "/proc"]
     for path in VISIBLE:
         # As a second mount, /bin would show what is blanked in /usr/bin.
         if Path(path).parent == Path("/") and os.path.islink(path):
-            common += ["--symlink", os.readlink(path), path]
+            command += ["--symlink", os.readlink(path), path]
         elif os.path.exists(path):
-            common += ["--ro-bind", path, path]
-    # Inside many containers a new /proc cannot be mounted.
-    for processes in (["--unshare-pid", "--proc", "/proc"], ["--ro-bind", "/proc", "/proc"]):
-        if not process.run([*common, *processes, "/bin/true"], check=False).returncode:
-            return (*common, *processes)
-    return ()
+            command += ["--ro-bind", path, path]
+    return () if process.run([*command, "/bin/true"], check=False).returncode else tuple(command)

@@ -1,28 +1,39 @@
-"""Where foreign code runs: a container, a bubblewrap sandbox, or failing both, this machine.
+"""Where a package's code runs: in a container, in bubblewrap's namespaces, or under Landlock.
 
-In the first two, a task's folder appears at ROOT with no network and none of the user's files or
-variables. Every build thus has the same paths, which is what lets builds share compiled objects
-and give the same bytes.
+Each has no network and none of the user's files or variables. A task's folder is read-only but
+for the folders that it names, so nothing that a command does can mislead the code that prepares
+the next one. In the first two, that folder appears at ROOT, so that every build has the same paths.
 """
 
 import contextlib
 import glob
 import os
+import subprocess
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from subprocess import CompletedProcess
+from typing import Any, Literal
 
 from wheelfactory import process
 from wheelfactory.cache import Cache
-from wheelfactory.environments import container, isolation
+from wheelfactory.environments import container, isolation, landlocked
+from wheelfactory.environments.landlocked import Mount
 from wheelfactory.environments.probe import Probe, probe
+from wheelfactory.errors import InputError
 from wheelfactory.process import Argv
 from wheelfactory.spec.target import Target, host_machine
 
 ROOT = Path("/wheelfactory")
+LEAVE_SECONDS = 5
 CLOSED_PORT = "http://127.0.0.1:9"
 USUAL_CUDA_HOME = Path("/usr/local/cuda")
+
+Confinement = Literal["container", "bubblewrap", "Landlock", "none"]
+
+
+class CannotConfine(InputError):
+    """This machine has no way to keep a package's code from the user's files and network."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +56,24 @@ class Executor:
             return None
         return probe(self.venv or self.image or "", self.engine)
 
-    def isolates(self, cache: Cache) -> bool:
-        return bool(self.engine or (self.sandbox and isolation.bubblewrap(cache)))
+    def confinement(self, cache: Cache) -> Confinement:
+        """The strongest that this machine allows. Only `sandbox = false` gives "none"."""
+        if self.engine:
+            return "container"
+        if not self.sandbox:
+            return "none"
+        if isolation.bubblewrap(cache):
+            return "bubblewrap"
+        if obstacle := landlocked.obstacle():
+            raise CannotConfine(
+                "a package's code cannot be confined here: bubblewrap does not start (it needs "
+                f"user namespaces), and {obstacle}",
+                "Allow user namespaces, or use Linux 5.13 or newer with Landlock and libseccomp, "
+                "or build with --builder podman or docker. To run the package's code with your "
+                "files and network all the same, set `sandbox = false` in wheelfactory.toml or "
+                "WHEELFACTORY_SANDBOX=false.",
+            )
+        return "Landlock"
 
     def emulates(self, target: Target) -> bool:
         """Whether we must run the target's Python under qemu, and cross-compile for it."""
@@ -61,28 +88,48 @@ class Sandbox:
     cache: Cache
     folder: Path
     gpu: bool = False
-    seen_at: Path = ROOT  # Where the folder appears, if the executor isolates.
+    seen_at: Path = ROOT  # Where the folder appears, if it can be mounted.
     mounts: dict[Path, tuple[Path, bool]] = field(default_factory=dict)  # To source, writable.
     hides_compilers: bool = False  # The system's. Set once a toolchain of ours is mounted.
     env: dict[str, str] = field(default_factory=dict)  # For every command.
+    private: Path = Path()  # The subfolder that holds the commands' home and temporary files.
+
+    @property
+    def confinement(self) -> Confinement:
+        return self.executor.confinement(self.cache)
+
+    @property
+    def can_mount(self) -> bool:
+        """If not, commands see the folder at its real path, and links stand in for mounts."""
+        return self.confinement in ("container", "bubblewrap")
 
     @property
     def root(self) -> Path:
         """The folder's path as commands see it."""
-        return self.seen_at if self.executor.isolates(self.cache) else self.folder
+        return self.seen_at if self.can_mount else self.folder
 
     def mount(self, name: str, source: Path, writable: bool = False) -> Path:
-        """Make `source` appear as `name` in the root, and return that path."""
-        if self.executor.isolates(self.cache):
+        """Make the folder `source` appear as `name` in the root, and return that path."""
+        if self.can_mount:
             (self.folder / name).mkdir(exist_ok=True)
-            self.mounts[self.root / name] = (source.resolve(), writable)
         elif not (self.folder / name).exists():
             (self.folder / name).symlink_to(source.resolve())
+        self.mounts[self.root / name] = (source.resolve(), writable)
         return self.root / name
+
+    def writable(self, name: str | Path) -> Path:
+        """Let commands write in a subfolder, and return its path as they see it."""
+        (self.folder / name).mkdir(parents=True, exist_ok=True)
+        return self.mount(str(name), self.folder / name, writable=True)
 
     def share(self, path: Path) -> None:
         """Make a path of this machine readable under its own name."""
         self.mounts[path.absolute()] = (path.resolve(), False)
+
+    def twin(self, private: str) -> "Sandbox":
+        """A sandbox that reads what this one does, and shares no writable path with it."""
+        mounts = {place: mount for place, mount in self.mounts.items() if not mount[1]}
+        return replace(self, mounts=mounts, env=dict(self.env), private=Path(private))
 
     def write_script(self, name: str, body: str) -> Path:
         """Put a shell script in the folder, and return its path as commands see it."""
@@ -97,9 +144,8 @@ class Sandbox:
         self, argv: Argv, env: Mapping[str, str], terminal: bool = False
     ) -> Iterator[list[str]]:
         """The command line that runs `argv` inside. No container outlives the block."""
-        for name in ("tmp", "home"):
-            (self.folder / name).mkdir(exist_ok=True)
-        defaults = {"HOME": str(self.root / "home"), "TMPDIR": str(self.root / "tmp")}
+        defaults = {"HOME": str(self._home), "TMPDIR": str(self.writable(self.private / "tmp"))}
+        self.writable(self.private / "home")
         defaults |= {"USER": isolation.USER, "LANG": "C.UTF-8", "TZ": "UTC"}
         env = {**defaults, **self.env, **env}
         words = [os.fspath(word) for word in argv]
@@ -120,18 +166,42 @@ class Sandbox:
         with self.command(argv, env) as command:
             return process.run(command, check=False, timeout=timeout)
 
-    def _all_mounts(self) -> list[tuple[Path, Path, bool]]:
-        """Place, source and whether it is writable. Sorted, so a folder precedes what is in it."""
-        mounts = {self.root: (self.folder, True), Path("/tmp"): (self.folder / "tmp", True)}
+    @contextlib.contextmanager
+    def started(
+        self, argv: Argv, env: Mapping[str, str], output: int
+    ) -> Iterator[subprocess.Popen[bytes]]:
+        """A command that runs beside the block. The block must tell it to end, or it is killed."""
+        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        with (
+            contextlib.suppress(subprocess.TimeoutExpired),
+            self.command(argv, env) as command,
+            subprocess.Popen(command, start_new_session=True, **streams) as child,
+        ):
+            try:
+                yield child
+            finally:
+                try:
+                    child.wait(LEAVE_SECONDS)
+                finally:
+                    child.kill()
+
+    @property
+    def _home(self) -> Path:
+        return self.root / self.private / "home"
+
+    def _all_mounts(self) -> list[Mount]:
+        """Sorted, so that a folder precedes what is in it."""
+        own = self.folder / self.private
+        mounts = {self.root: (self.folder, False), Path("/tmp"): (own / "tmp", True)}
         engine = self.executor.engine
         if not engine or not container.runs_as_root(engine):
-            for file in isolation.write_identity(self.folder / "etc", self.root / "home"):
+            for file in isolation.write_identity(own / "etc", self._home):
                 mounts[Path("/etc", file.name)] = (file, False)
         if not engine and not self.hides_compilers:
             mounts |= {path: (path.resolve(), False) for path in isolation.library_folders()}
         mounts |= self.mounts
         mounts |= dict.fromkeys(self._blanked(), (Path(os.devnull), False))
-        return [(to, *source) for to, source in sorted(mounts.items())]
+        return [Mount(to, *source) for to, source in sorted(mounts.items())]
 
     def _blanked(self) -> frozenset[Path]:
         if not self.executor.engine and not self.hides_compilers:
@@ -144,6 +214,7 @@ class Sandbox:
     ) -> list[str]:
         flags = ["--rm", "--name", name, "--network=none", "--pull=never", "--pids-limit=-1"]
         flags += ["--security-opt=label=disable", *container.user_flags(engine)]
+        flags.append(f"--hostname={isolation.HOST_NAME}")
         if engine == "podman":
             flags.append("--http-proxy=false")
         if terminal:
@@ -156,27 +227,39 @@ class Sandbox:
             flags.append(f"--volume={source}:{to}:{'rw' if writable else 'ro'}")
         env = {**isolation.survey(engine, self.executor.image).variables, **env}
         flags += [f"--env={key}={value}" for key, value in env.items()]
-        flags += [f"--workdir={self.root / 'home'}", f"--entrypoint={argv[0]}"]
+        flags += [f"--workdir={self._home}", f"--entrypoint={argv[0]}"]
         return [engine, "run", *flags, self.executor.image or "", *argv[1:]]
 
     def _on_this_machine(
         self, argv: list[str], env: Mapping[str, str], terminal: bool
     ) -> list[str]:
         env = {"PATH": isolation.SYSTEM_PATH, **env}
-        is_isolated = self.executor.isolates(self.cache)
-        if not is_isolated:  # The network cannot be cut, but most clients obey a proxy.
+        devices = glob.glob("/dev/nvidia*") if self.gpu else []
+        if self.confinement == "bubblewrap":
+            start = self._bubblewrap(devices, terminal)
+        elif self.confinement == "Landlock":
+            start = self._landlock(devices, terminal)
+        else:  # The network is not cut, but most clients obey a proxy.
+            start = []
             env |= {name: CLOSED_PORT for name in container.PROXIES if "no" not in name.lower()}
         pairs = [f"{key}={value}" for key, value in env.items()]
-        clean = ["/usr/bin/env", "-i", f"--chdir={self.root / 'home'}", *pairs, *argv]
-        if not is_isolated:
-            return clean
+        inner = ["/usr/bin/env", "-i", f"--chdir={self._home}", *pairs, *argv]
+        return ["/usr/bin/env", "-i", *start, *inner]
+
+    def _bubblewrap(self, devices: list[str], terminal: bool) -> list[str]:
         flags = [] if terminal else ["--new-session"]
-        if self.gpu:
-            for device in glob.glob("/dev/nvidia*"):
-                flags += ["--dev-bind", device, device]
+        for device in devices:
+            flags += ["--dev-bind", device, device]
         for to, source, writable in self._all_mounts():
             flags += ["--bind" if writable else "--ro-bind", str(source), str(to)]
         if self.hides_compilers and not any(p.is_relative_to(USUAL_CUDA_HOME) for p in self.mounts):
             # Many projects have this path written out.
             flags += ["--symlink", str(self.root / "cuda"), str(USUAL_CUDA_HOME)]
-        return ["/usr/bin/env", "-i", *isolation.bubblewrap(self.cache), *flags, *clean]
+        return [*isolation.bubblewrap(self.cache), *flags]
+
+    def _landlock(self, devices: list[str], terminal: bool) -> list[str]:
+        shared_memory = self.folder / self.private / "shared-memory"
+        shared_memory.mkdir(exist_ok=True)
+        if self.gpu:  # NVIDIA's driver names its threads there, and fails if it cannot.
+            devices = [*devices, "/proc/self/task"]
+        return landlocked.command(self._all_mounts(), shared_memory, devices, terminal)

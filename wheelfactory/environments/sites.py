@@ -39,7 +39,7 @@ def borrowed(
     yield
     # A local wheel can be built again under the same version.
     is_reusable = not installer.find_links and not any("file:" in line for line in locked)
-    if is_reusable and sandbox.executor.isolates(sandbox.cache) and own.isdisjoint(adding):
+    if is_reusable and sandbox.confinement != "none" and own.isdisjoint(adding):
         for name in set(os.listdir(site)) - own:
             files.remove(site / name)
         os.utime(site)

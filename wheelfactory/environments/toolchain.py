@@ -21,6 +21,9 @@ BINUTILS = ("ar", "as", "c++filt", "ld", "nm", "objcopy", "objdump", "ranlib", "
 GCC_HELPERS = ("cpp", "gcc-ar", "gcc-nm", "gcc-ranlib")
 SYSROOTS = ("2.17", "2.28")
 SYSTEM_HEADERS = (Path("/usr/include"), Path("/usr/local/include"))
+SHAPES_OBJECTS = re.compile(
+    "g(cc|xx)|binutils|sysroot|kernel-headers|lib(gcc|stdcxx)-devel|cuda-(nvcc|nvvm|crt|cudart|cccl)"
+)
 FIND_SYSTEM = (
     "command -v gcc || echo; command -v g++ || echo; "
     'for each in "$CUDA_HOME/bin/nvcc" /usr/local/cuda/bin/nvcc "$(command -v nvcc)"; '
@@ -42,6 +45,7 @@ class Toolchain:
     prefix: Path | None = None  # conda's, on this machine.
     pins: tuple[str, ...] = ()
     libraries: tuple[Path, ...] = ()  # On this machine: folders whose libraries may be bundled.
+    shared: tuple[Path, ...] = ()  # The folders of this machine that the system's compilers need.
 
 
 def for_build(sandbox: Sandbox, build: Build) -> Toolchain:
@@ -123,7 +127,7 @@ def from_conda(
         _check_nvcc_takes_gcc(sandbox, tools, versions)
         cross.disguise(sandbox, native_cc, inside)
     # Tools that were installed beside the compilers do not change what these make.
-    compilers = [pin for pin in prefix.pins if re.match("g(cc|xx)|binutils|sysroot|cuda-nv", pin)]
+    compilers = [pin for pin in prefix.pins if SHAPES_OBJECTS.match(pin)]
     return Toolchain(
         tools=tools,
         native_cc=native_cc,
@@ -140,14 +144,16 @@ def from_conda(
 
 def from_system(sandbox: Sandbox, target: Target) -> Toolchain:
     env = {}
+    shared: list[Path] = []
     if not sandbox.executor.engine:
-        for folder in filter(Path.is_dir, SYSTEM_HEADERS):
-            sandbox.share(folder)
+        shared += filter(Path.is_dir, SYSTEM_HEADERS)
         if target.cuda and (home := system_cuda_home()):
             env["CUDA_HOME"] = str(home)
-            sandbox.share(home)
+            shared.append(home)
             if USUAL_CUDA_HOME.resolve() == home:
-                sandbox.share(USUAL_CUDA_HOME)
+                shared.append(USUAL_CUDA_HOME)
+    for path in shared:
+        sandbox.share(path)
     lines = sandbox.run(["/bin/sh", "-c", FIND_SYSTEM], env).stdout.split("\n")
     cc, cxx, nvcc, *_ = [*lines, "", ""]
     tools = {"cc": cc, "c++": cxx}
@@ -161,9 +167,9 @@ def from_system(sandbox: Sandbox, target: Target) -> Toolchain:
     versions, seeded = _examine(sandbox, tools, target)
     backends = '"$@" "$("$2" -print-prog-name=cc1plus)" "$(command -v as)"'
     sums = sandbox.run(["/bin/sh", "-c", f"cksum {backends}", "sh", *tools.values()], {}).stdout
-    identity = files.digest([versions, sums])
+    identity = files.digest([versions, sums, sandbox.executor.image])
     cuda = Path(nvcc).parent.parent if target.cuda else None
-    return Toolchain(tools, cc, versions, identity, identity, seeded, cuda)
+    return Toolchain(tools, cc, versions, identity, identity, seeded, cuda, shared=tuple(shared))
 
 
 def system_cuda_home() -> Path | None:

@@ -1,14 +1,14 @@
 """A virtual environment in a sandbox: the target's Python, and packages at `site`."""
 
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from wheelfactory.environments import bytecode, conda, emulation
+from wheelfactory.environments import conda, emulation
 from wheelfactory.environments.conda import python_specs as conda_specs
 from wheelfactory.environments.packages import Installer, framework_requirement
 from wheelfactory.environments.sandbox import Executor, Sandbox
@@ -23,9 +23,9 @@ class Venv:
 
     python: Path
     site: Path  # The same for every Python; site-packages is a link to it.
-    env: dict[str, str]
     pins: tuple[str, ...]  # The interpreter's conda packages.
     helper_python: Path  # Of the same version and with the same packages, but never emulated.
+    native_base: Path  # The interpreter behind that one, outside the environment.
 
     @property
     def emulated(self) -> bool:
@@ -55,18 +55,17 @@ def lock(
     )
 
 
-def create(
-    sandbox: Sandbox, target: Target, pins: Sequence[str] = (), fresh: Collection[str] = ()
-) -> Venv:
+def create(sandbox: Sandbox, target: Target, pins: Sequence[str] = ()) -> Venv:
     """Around the packages in the sandbox's `site`. `pins` are the interpreter's conda packages.
 
-    Packages named in `fresh` get no kept bytecode. If the target is another machine, its Python
-    runs under emulation, and so does any program of that machine that it starts.
+    If the target is another machine, its Python runs under emulation, and so does any program of
+    that machine that it starts.
     """
     executor = sandbox.executor
     if executor.emulates(target):
         emulation.require(target.machine, on=executor.machine)
     base, pins = _interpreter(sandbox, target, pins)
+    native_base = base
     python = helper = _lay_out(sandbox, "env", base, target, executor.emulates(target))
     if executor.emulates(target):
         native = conda.python(conda_specs(target), executor.machine, sandbox.cache)
@@ -77,9 +76,7 @@ def create(
     if supplier := executor.supplier:
         lines = [f"import site; site.addsitedir({str(site)!r})\n" for site in supplier.sites]
         (sandbox.folder / "site/supplier.pth").write_text("".join(lines))
-    site = sandbox.mount("site", sandbox.folder / "site")  # Read-only: links into uv's cache.
-    env = bytecode.keep(sandbox, target, helper, fresh)
-    return Venv(python, site, env, tuple(pins), helper)
+    return Venv(python, sandbox.root / "site", tuple(pins), helper, native_base)
 
 
 def _interpreter(

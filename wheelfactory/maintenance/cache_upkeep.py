@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wheelfactory.cache import DAY, Cache
-from wheelfactory.compiler.store import Store
+from wheelfactory.compiler.store import KIND, Folder, Store
 
 KINDS = {
-    "objects": "compiled files, held to cache-size",
+    KIND: "compiled files, held to cache-size",
+    "objects": "compiled files of release 0.1, which nothing reads",
     "toolchains": "compilers and Pythons from conda-forge",
+    "programs": "our compiler wrapper, for each toolchain",
     "uv": "Python packages",
     "sites": "installed packages, as hard links to those",
     "git": "mirrors of repositories",
@@ -45,12 +47,10 @@ def prune(store: Store, days: float, shared: Path | None = None) -> None:
         return
     limit = time.time() - days * DAY
     cache.clear_abandoned_work()
-    for kind in KINDS.keys() - {"objects", "uv", "work", "toolchains"}:
+    for kind in KINDS.keys() - {KIND, "uv", "work"}:
         _prune_folder(cache, kind, limit)
-    try:
-        _prune_objects(store, days, shared)
-    finally:  # Last, because ccache itself is among them.
-        _prune_folder(cache, "toolchains", limit)
+    for folder in filter(None, [cache.root / KIND, shared]):
+        Folder(folder).trim(store.size, days * DAY)
 
 
 def _prune_folder(cache: Cache, kind: str, limit: float) -> None:
@@ -61,14 +61,6 @@ def _prune_folder(cache: Cache, kind: str, limit: float) -> None:
         with contextlib.suppress(FileNotFoundError):
             if entry.lstat().st_mtime < limit:
                 cache.discard_unused(entry, used_with)
-
-
-def _prune_objects(store: Store, days: float, shared: Path | None) -> None:
-    if shared or (store.cache.root / "objects").exists():
-        store.maintain(f"--evict-older-than={round(days * DAY)}s", "--cleanup")
-    if shared:  # ccache never cleans a shared folder by itself.
-        size = f"--trim-max-size={store.size // 1024}Ki"
-        store.maintain(size, "--trim-method=mtime", f"--trim-dir={shared}")
 
 
 def _stats(folder: Path) -> Iterator[os.stat_result]:

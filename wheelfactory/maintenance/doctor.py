@@ -13,7 +13,7 @@ from typing import Literal
 from wheelfactory.downstream.conflicts import problems
 from wheelfactory.environments import container, machine, toolchain
 from wheelfactory.environments.probe import active_python, gpus, probe
-from wheelfactory.environments.sandbox import Executor, Sandbox
+from wheelfactory.environments.sandbox import CannotConfine, Executor, Sandbox
 from wheelfactory.errors import InputError, WheelfactoryError
 from wheelfactory.indexes import open_index
 from wheelfactory.indexes import round_trip as trip
@@ -98,9 +98,13 @@ def _conda_compilers(settings: Settings) -> str:
 def _sandbox(settings: Settings) -> Verdict:
     in_container = settings.base_image or settings.builder in ("podman", "docker")
     engine = in_container and container.find_engine(settings.builder)
-    if Executor(engine or None, sandbox=settings.sandbox).isolates(settings.cache):
-        return "ok", f"{engine or 'bubblewrap'} cuts the network while compiling"
-    return "warning", "builds can reach the network\nAllow user namespaces, or install podman."
+    try:
+        confinement = Executor(engine or None, sandbox=settings.sandbox).confinement(settings.cache)
+    except CannotConfine as error:
+        return "failed", str(error)
+    if confinement == "none":
+        return "warning", "a package's code has your files and network\nRemove `sandbox = false`."
+    return "ok", f"{engine or confinement} keeps a package's code from your files and the network"
 
 
 def _disk(settings: Settings) -> Verdict:

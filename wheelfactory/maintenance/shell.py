@@ -10,7 +10,7 @@ from wheelfactory.spec.build import Build
 from wheelfactory.spec.settings import Settings
 
 # Sourcing the user's profile would put other compilers first on PATH.
-ENTER = 'cd "$1"; export PATH="$2:$PATH" PS1="(build) \\w \\$ "; shift 2; exec bash --norc "$@"'
+ENTER = 'cd "$1"; export PS1="(build) \\w \\$ "; shift; exec bash --norc "$@"'
 
 
 def shell(build: Build, settings: Settings, command: str | None = None) -> int:
@@ -31,7 +31,7 @@ def shell(build: Build, settings: Settings, command: str | None = None) -> int:
             session.confirmed.set()
             task.say("to build: python -m build --wheel --no-isolation --skip-dependency-check")
             folder = environment.sandbox.root / "src" / build.config.subdirectory
-            argv = ["/bin/sh", "-c", ENTER, "sh", str(folder), ":".join(environment.path)]
+            argv = [*environment.agent("shell"), "/bin/sh", "-c", ENTER, "sh", str(folder)]
             argv += ["-c", command] if command else []
             with environment.sandbox.command(argv, environment.env, terminal=True) as words:
                 return subprocess.call(words)

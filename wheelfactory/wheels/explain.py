@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 from wheelfactory.environments import probe
 from wheelfactory.spec.documents import Model
 from wheelfactory.spec.provenance import Provenance
+from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, Target
 from wheelfactory.wheels import infer, manylinux, stable_abi
 from wheelfactory.wheels.archive import Wheel, read_wheel, refusing_corruption
@@ -52,7 +53,7 @@ class Explanation(Model):
     runs_on_gpu: Verdict
 
 
-def explain(path: Path, python: Path) -> Explanation:
+def explain(path: Path, python: Path, settings: Settings) -> Explanation:
     """`python` is the interpreter of the environment to judge."""
     wheel = read_wheel(path)
     with refusing_corruption(path), tempfile.TemporaryDirectory(prefix="wheelfactory-") as folder:
@@ -70,7 +71,7 @@ def explain(path: Path, python: Path) -> Explanation:
             binaries=tuple(map(_facts, binaries)),
             provenance=wheel.provenance,
             statement=read_statement(path),
-            loads_here=_loads(wheel, binaries, python, Path(folder)),
+            loads_here=_loads(wheel, binaries, python, Path(folder), settings),
             runs_on_gpu=gpu_verdict(code, probe.gpus()),
         )
 
@@ -113,7 +114,9 @@ def _facts(binary: Binary) -> BinaryFacts:
     )
 
 
-def _loads(wheel: Wheel, binaries: Sequence[Binary], python: Path, folder: Path) -> Verdict:
+def _loads(
+    wheel: Wheel, binaries: Sequence[Binary], python: Path, folder: Path, settings: Settings
+) -> Verdict:
     here, used = probe.probe(str(python)), _frameworks(wheel, binaries)
     frameworks = tuple(each for each in here.target.frameworks if each.name in used)
     target = Target(python=here.target.python, machine=here.target.machine, frameworks=frameworks)
@@ -123,7 +126,7 @@ def _loads(wheel: Wheel, binaries: Sequence[Binary], python: Path, folder: Path)
     reasons = [*_platform_misfits(wheel, here.target), *_framework_misfits(subject, used)]
     if reasons:
         return Verdict(answer="no", reasons=tuple(reasons))
-    verdict = _ask_loader(subject, python, folder) if binaries else Verdict(answer="yes")
+    verdict = _ask_loader(subject, python, folder, settings) if binaries else Verdict(answer="yes")
     names = (canonicalize_name(each.name) for each in subject.active_requirements)
     if absent := ", ".join(name for name in names if name not in here.distributions):
         reasons = [*verdict.reasons, f"pip will also install {absent}"]
@@ -159,8 +162,8 @@ def _fits(wheel: Wheel, built_for: Framework, here: Framework) -> bool:
     return stable_abi.is_declared(wheel) and stable_abi.serves(built_for, here)
 
 
-def _ask_loader(subject: Subject, python: Path, folder: Path) -> Verdict:
-    with current_runtime(subject.wheel, python) as runtime:
+def _ask_loader(subject: Subject, python: Path, folder: Path, settings: Settings) -> Verdict:
+    with current_runtime(subject.wheel, python, settings, folder) as runtime:
         loading = subject.load(Loader(runtime, folder, subject.target), run_its_code=False)
     if loading.traces is None:
         return Verdict(answer="unknown", reasons=(loading.death,))

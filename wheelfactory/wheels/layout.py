@@ -43,8 +43,9 @@ def install(wheel: Wheel, prefix: Path, python: str) -> None:
 
 
 def top_level_names(wheel: Wheel) -> frozenset[str]:
-    """The files and folders that it adds to site-packages."""
-    return frozenset(path.parts[0] for path in map(installed_path, wheel.members) if path)
+    """The files and folders that it adds to site-packages, those that get there as data too."""
+    paths = (location(member).parts for member in wheel.members)
+    return frozenset(parts[3] for parts in paths if parts[3:] and parts[2] == "site-packages")
 
 
 def packages(wheel: Wheel, extensions: Collection[str] = ()) -> list[str]:

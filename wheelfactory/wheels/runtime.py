@@ -2,27 +2,26 @@
 
 import contextlib
 import os
-import sys
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from subprocess import CompletedProcess
 
 from packaging.utils import canonicalize_name
 
-from wheelfactory import process
 from wheelfactory.cache import Cache
-from wheelfactory.environments import probe, sites, venv
+from wheelfactory.environments import bytecode, isolation, landlocked, probe, sites, toolchain, venv
 from wheelfactory.environments.packages import Installer
-from wheelfactory.environments.sandbox import Executor, Sandbox
+from wheelfactory.environments.sandbox import USUAL_CUDA_HOME, Executor, Sandbox
 from wheelfactory.process import Argv
+from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import Target
 from wheelfactory.wheels import layout
 from wheelfactory.wheels.archive import Wheel
 
 ROOT = Path("/verification")
 """Not the build's, or a path that the build wrote into the wheel would lead somewhere here too."""
+GPU_VARIABLES = ("LD_LIBRARY_PATH", "CUDA_", "NVIDIA_VISIBLE_DEVICES", "NVIDIA_TF32_", "XLA_")
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Runtime:
     prefix: Path  # Where the wheel is installed.
     python_version: str
     run: Callable[[Argv, float], CompletedProcess[str]]
-    sandbox: Sandbox | None = None
+    sandbox: Sandbox
 
     def python(self, *args: str | Path, timeout: float) -> CompletedProcess[str]:
         """The exit code is not checked."""
@@ -48,7 +47,8 @@ class Runtime:
 
     def hide(self, paths: Iterable[str]) -> bool:
         """Make these files of the system empty from now on. False if that cannot be done."""
-        if not (sandbox := self.sandbox) or not sandbox.executor.isolates(sandbox.cache):
+        sandbox = self.sandbox
+        if sandbox.confinement == "none":
             return False
         (empty := sandbox.folder / "empty").touch()
         sandbox.mounts.update({Path(path): (empty, False) for path in paths})
@@ -78,38 +78,77 @@ def clean_runtime(
         installer = Installer(target, cache, executor.torch_index, links)
         added = layout.top_level_names(wheel) if wheel else frozenset()
         with sites.borrowed(sandbox, installer, venv.lock(installer, executor, wanted), added):
-            made = venv.create(sandbox, target, fresh=added)
-            if wheel:
-                layout.install(wheel, folder / "env", target.python)
-            # As a link, site-packages would send an RPATH that climbs out of it astray.
-            site = "env" / layout.site_packages(target.python)
-            (folder / site).unlink()
-            sandbox.mount(str(site), folder / "site")
-            env = dict(made.env)
+            made = venv.create(sandbox, target)
+            env = {}
             if gpu and "CUDA_VISIBLE_DEVICES" in os.environ:
                 env["CUDA_VISIBLE_DEVICES"] = os.environ["CUDA_VISIBLE_DEVICES"]
 
             def run(argv: Argv, timeout: float) -> CompletedProcess[str]:
                 return sandbox.run(argv, env, timeout)
 
-            yield Runtime(made.python, sandbox.root / "env", target.python, run, sandbox)
+            with _site_in_its_place(folder, folder / "env" / layout.site_packages(target.python)):
+                if wheel:
+                    layout.install(wheel, folder / "env", target.python)
+                with bytecode.kept([sandbox], made, target, fresh=added):
+                    yield Runtime(made.python, sandbox.root / "env", target.python, run, sandbox)
 
 
 @contextlib.contextmanager
-def current_runtime(wheel: Wheel, python: str | Path = sys.executable) -> Iterator[Runtime]:
-    """The wheel over an environment that is already there, which is not changed. No network."""
-    version = probe.probe(str(python)).target.python
-    with tempfile.TemporaryDirectory(prefix="wheelfactory-") as name:
-        prefix = Path(name, "env")
-        layout.install(wheel, prefix, version)
-        kept = ("PATH", "LD_LIBRARY_PATH", "CUDA_", "NVIDIA_", "XLA_")
-        env = {key: value for key, value in os.environ.items() if key.startswith(kept)}
-        env |= {"HOME": name, "PYTHONPATH": str(prefix / layout.site_packages(version))}
+def _site_in_its_place(folder: Path, site_packages: Path) -> Iterator[None]:
+    """As a link, site-packages would send an RPATH that climbs out of it astray."""
+    site = folder / "site"
+    site_packages.unlink()
+    site.rename(site_packages)
+    site.symlink_to(site_packages.relative_to(folder))
+    yield
+    site.unlink()
+    site_packages.rename(site)
+
+
+@contextlib.contextmanager
+def current_runtime(
+    wheel: Wheel, python: Path, settings: Settings, readable: Path, gpu: bool = False
+) -> Iterator[Runtime]:
+    """The wheel over an environment that is already there, which its code can only read.
+
+    It can also read the folder `readable`, under the same path.
+    """
+    found = probe.probe(str(python))
+    version = found.target.python
+    executor, cache = Executor(sandbox=settings.sandbox), settings.cache
+    if executor.sandbox and not landlocked.obstacle():
+        cache = replace(cache, offline=True)  # Then there is no need to download bubblewrap.
+    with cache.scratch() as folder:
+        layout.install(wheel, folder / "env", version)
+        sandbox = Sandbox(executor, cache, folder, gpu, seen_at=ROOT)
+        env = {key: value for key, value in os.environ.items() if key.startswith(GPU_VARIABLES)}
+        env["PATH"] = os.pathsep.join([str(python.parent), isolation.SYSTEM_PATH])
+        env["PYTHONPATH"] = str(sandbox.root / "env" / layout.site_packages(version))
+        for path in [readable, *_software_of(python, found)]:
+            sandbox.share(path)
 
         def run(argv: Argv, timeout: float) -> CompletedProcess[str]:
-            return process.run(argv, cwd=Path(name), env=env, check=False, timeout=timeout)
+            return sandbox.run(argv, env, timeout)
 
-        yield Runtime(Path(python), prefix, version, run)
+        yield Runtime(python, sandbox.root / "env", version, run, sandbox)
+
+
+def _software_of(python: Path, found: probe.Probe) -> list[Path]:
+    """What an environment's programs load, and what a kernel that compiles at first use needs."""
+    home = python.parent.parent
+    paths = [*found.sites, home / "pyvenv.cfg", *toolchain.SYSTEM_HEADERS]
+    prefixes = [home, found.prefix]
+    while python.is_symlink():  # Each link on the way to the interpreter must be there.
+        python = Path(os.path.normpath(python.parent / python.readlink()))
+        prefixes.append(python.parent.parent)
+    paths += [prefix / name for prefix in prefixes for name in venv.SUPPLIED_FOLDERS]
+    paths += map(Path, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    if cuda := toolchain.system_cuda_home():
+        paths += [cuda, USUAL_CUDA_HOME, Path(os.environ.get("CUDA_HOME", cuda))]
+    paths = [path for path in paths if path.is_absolute() and path.exists()]
+    # A folder within another is there already, and may be a link that nothing can be mounted on.
+    covered = {*paths, *map(Path, isolation.VISIBLE)}
+    return [p for p in paths if covered.isdisjoint(p.parents) and str(p) not in isolation.VISIBLE]
 
 
 def _folders_with_others(

@@ -143,7 +143,9 @@ def _extended(report: Report, target: Target, checks: Sequence[Check]) -> Report
     return report.model_copy(update={"checks": tuple(merged), "also_verified": also})
 
 
-def verify_on_gpu(statement: Statement, wheel: Path, python: Path, hints: Hints) -> Report | None:
+def verify_on_gpu(
+    statement: Statement, wheel: Path, python: Path, hints: Hints, settings: Settings
+) -> Report | None:
     """Add the smoke test to a statement, offline, in the environment that `python` belongs to.
 
     None if the other checks have not all passed, or if that environment is not the wheel's target.
@@ -160,7 +162,7 @@ def verify_on_gpu(statement: Statement, wheel: Path, python: Path, hints: Hints)
             targets = (subject.target, *statement.also_verified)
             if not any(_is_target(here, subject.wheel, target) for target in targets):
                 return None
-            with current_runtime(subject.wheel, python) as runtime:
+            with current_runtime(subject.wheel, python, settings, Path(name), gpu=True) as runtime:
                 result = smoke.check(subject, runtime, Path(name), gpus)
     return statement.model_copy(update={"checks": (*others, result)})
 

@@ -1,17 +1,17 @@
-"""The first process of a build: it runs the project's backend, and answers its compiler calls.
+"""The first process of a sandbox: it runs the project's backend, and answers its compiler calls.
 
-A second copy of the source is the trial. There the backend is asked for the wheel's metadata, so
-that a wrong name stops the build before any compile. If cores then stand idle, the trial is built
-with compilers that only record their calls (the dry pass), and those calls are compiled into the
-cache from all cores (working ahead).
+A build has two sandboxes, which share no writable path. The second is the trial, with a copy of
+the source. There the backend is asked for the wheel's metadata, so that a wrong name stops the
+build before any compile. If cores then stand idle, the trial is built with compilers that only
+record their calls (the dry pass), and those calls are compiled into the cache (working ahead).
 """
 
 from __future__ import annotations
 
 import contextlib
 import os
+import queue
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -21,14 +21,17 @@ from typing import TYPE_CHECKING
 
 from build import ProjectBuilder
 
-from . import launcher, server
-from .channel import Channel, RunEnded, connect, load_config, tell
+from . import arguments, launcher, server
+from .channel import RunEnded, load_config, tell
 from .job import Call
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
 
     from .channel import Config
+    from .options import Option
+
+DRY_PASS = "WHEELFACTORY_DRY_PASS"  # The socket to which the trial's compiler calls go.
 
 
 def backend(
@@ -46,70 +49,95 @@ def backend(
     return ProjectBuilder(project, config["python"], runner=run)
 
 
-def trial(config: Config, confirmed: threading.Event) -> None:
-    folder = f"{config['root']}/trial"
-    env = {
-        key: value.replace(config["source"], f"{folder}/src") for key, value in os.environ.items()
-    }
-    env.update({launcher.DRY_PASS: "1", "TMPDIR": folder, "HOME": folder})
-    metadata, missing = "", []
-    # What goes wrong here goes wrong in the real build too, which reports it.
-    with contextlib.suppress(Exception):
-        builder = backend(config, f"{folder}/src", env, quiet=True)
-        if config["project_requires"]:
-            unmet = builder.check_dependencies("wheel", config["config_settings"])
-            missing = sorted({chain[0] for chain in unmet})
-        info = builder.prepare("wheel", f"{folder}/metadata", config["config_settings"])
-        with open(f"{info}/METADATA", encoding="utf-8") as file:
-            metadata = file.read()
-    tell(config, "metadata", text=metadata, missing=missing)
-    confirmed.set()
-
-    background(work_ahead, config)
-    if not config.get("rehearse"):  # A rehearsal is a dry pass that the run asks for at once.
-        tell(config, "idle")
-    completed = False
-    with contextlib.suppress(Exception):
-        builder.build("wheel", f"{folder}/dist", config["config_settings"])
-        completed = True
-    tell(config, "rehearsed", completed=completed)
+def build(config: Config) -> int:
+    background(server.listen(config, lambda call: launcher.handle(call, config)).serve_forever)
+    try:
+        builder = backend(config, config["source"], dict(os.environ))
+        builder.build("wheel", f"{config['root']}/dist", config["config_settings"])
+    except Exception as error:
+        print(f"{error}\n{getattr(getattr(error, 'exception', None), 'traceback', '')}")
+        return 1
+    return 0
 
 
-def work_ahead(config: Config) -> None:
-    """A call that fails here is ignored: if the real build makes it too, it fails there."""
-    tell(config, "idle")
-    pool = ThreadPoolExecutor(int(os.environ["MAX_JOBS"]))
-    with Channel(config) as channel:
+def shell(config: Config) -> int:
+    """Run the command that follows on the command line, with the build's compilers."""
+    background(server.listen(config, lambda call: launcher.handle(call, config)).serve_forever)
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for that command.
+    return subprocess.call(sys.argv[2:])
+
+
+class Trial:
+    """What goes wrong here goes wrong in the real build too, which reports it."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = {**config, **config["trial"]}
+        self.real_source: str = config["source"]
+        self.copy = f"{config['root']}/trial/src"
+        self.recorded: queue.Queue[Call] = queue.Queue()
+        self.files: list[tuple[str, bool]] = []  # Each with whether nvcc is to compile it.
+
+    def run(self) -> None:
+        config, scratch = self.config, self.config["scratch"]
+        background(server.listen(config, self.answer).serve_forever)
+        env = {key: value.replace(self.real_source, self.copy) for key, value in os.environ.items()}
+        env[DRY_PASS] = server.socket_path(config)
+        metadata, missing = "", []
+        with contextlib.suppress(Exception):
+            builder = backend(config, self.copy, env, quiet=True)
+            if config["project_requires"]:
+                unmet = builder.check_dependencies("wheel", config["config_settings"])
+                missing = sorted({chain[0] for chain in unmet})
+            info = builder.prepare("wheel", f"{scratch}/metadata", config["config_settings"])
+            with open(f"{info}/METADATA", encoding="utf-8") as file:
+                metadata = file.read()
+        tell(config, "metadata", text=metadata, missing=missing)
+        if not config["confined"]:  # A dry pass could then write where the real build reads.
+            return
+
+        background(self.work_ahead)
+        if not config["rehearse"]:  # A rehearsal is a dry pass that the run asks for at once.
+            tell(config, "idle")
+        completed = False
+        with contextlib.suppress(Exception):
+            builder.build("wheel", f"{scratch}/dist", config["config_settings"])
+            completed = True
+        tell(config, "rehearsed", completed=completed, files=self.files)
+
+    def answer(self, call: Call) -> launcher.Reply:
+        return launcher.handle(call, self.config, pretend=self.pretend)
+
+    def pretend(self, call: Call, options: list[Option]) -> launcher.Reply:
+        """Record a compile for the real tree, and leave an empty output."""
+
+        def real(text: str) -> str:
+            return text.replace(self.copy, self.real_source)
+
+        output = os.path.normpath(os.path.join(call.cwd, arguments.output(options)))
+        if not self.config["confined"] and not output.startswith(f"{self.config['root']}/trial/"):
+            return launcher.Reply(1)  # The real build might find an empty file there.
+        open(output, "w").close()
+        for source in arguments.sources(options):
+            name = os.path.relpath(real(os.path.join(call.cwd, source)), self.real_source)
+            self.files.append((name, call.tool == "nvcc"))
+        if arguments.as_compile(options):
+            env = {name: real(value) for name, value in call.env.items() if name != DRY_PASS}
+            self.recorded.put(Call(call.tool, list(map(real, call.args)), real(call.cwd), env))
+        return launcher.Reply()
+
+    def work_ahead(self) -> None:
+        """The real tree is read-only here. A call that fails is ignored."""
+        tell(self.config, "idle")
+        pool = ThreadPoolExecutor(int(os.environ["MAX_JOBS"]))
         while True:
-            call = Call(*channel.ask("recorded")["call"])
+            call = self.recorded.get()
             if not os.path.isdir(call.cwd):
-                call = call._replace(cwd=config["source"])
-            pool.submit(launcher.handle, call, config, ahead=True)
-
-
-def relay_remote_cache(config: Config) -> None:
-    """ccache speaks HTTP to a loopback port; the run outside passes it on to the team's store."""
-    listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
-    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    os.environ["CCACHE_REMOTE_STORAGE"] = f"{url}|connect-timeout=5000|operation-timeout=60000"
-
-    def copy(source: socket.socket, destination: socket.socket) -> None:
-        with contextlib.suppress(OSError):
-            while data := source.recv(2**16):
-                destination.sendall(data)
-            destination.shutdown(socket.SHUT_WR)
-
-    def serve() -> None:
-        while True:
-            near, far = listener.accept()[0], connect(config, "remote")
-            background(copy, near, far)
-            background(copy, far, near)
-
-    background(serve)
+                call = call._replace(cwd=self.real_source)
+            pool.submit(launcher.handle, call, self.config, ahead=True)
 
 
 def background(function: Callable[..., object], *args: object) -> None:
-    """Others may be waiting for this thread, so an error in it ends the build."""
+    """Others may be waiting for this thread, so an error in it ends the process."""
 
     def guarded() -> None:
         try:
@@ -125,7 +153,7 @@ def background(function: Callable[..., object], *args: object) -> None:
 
 def end_with_the_run(config: Config) -> None:
     """The reply comes when the run stops this build. The socket also closes if it is killed."""
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, RunEnded):
         tell(config, "wait")
     leave(1)
 
@@ -141,25 +169,18 @@ def leave(code: int) -> None:
 
 
 def entry() -> None:
-    config = load_config()
+    """The first argument is the role: build, trial or shell."""
+    config, role = load_config(), sys.argv[1]
+    os.umask(0o022)
+    os.environ["PATH"] = os.pathsep.join([*config["path"], os.environ["PATH"]])
+    if role == "shell":
+        sys.exit(shell(config))
     with contextlib.suppress(OSError):
         os.setpgid(0, 0)
     signal.signal(signal.SIGTERM, lambda *_: None)  # `leave` sends it to our own group.
-    os.umask(0o022)
-    os.environ["PATH"] = os.pathsep.join([*config["path"], os.environ["PATH"]])
+    if role == "trial":
+        trial = Trial(config)
+        background(trial.run)
+        end_with_the_run(trial.config)
     background(end_with_the_run, config)
-    if config["remote_relay"]:
-        relay_remote_cache(config)
-    if config["native_cc"]:
-        background(server.listen(config).serve_forever)
-    confirmed = threading.Event()
-    background(trial, config, confirmed)
-    code = 0
-    try:
-        builder = backend(config, config["source"], dict(os.environ))
-        builder.build("wheel", f"{config['root']}/dist", config["config_settings"])
-    except Exception as error:
-        print(f"{error}\n{getattr(getattr(error, 'exception', None), 'traceback', '')}")
-        code = 1
-    confirmed.wait()  # Even a project that compiles nothing must agree with the plan.
-    leave(code)
+    leave(build(config))

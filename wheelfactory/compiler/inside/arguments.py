@@ -23,6 +23,10 @@ DEPENDENCY_OPTIONS = ("-MD", "-MMD", "-MP", "-MF", "-MT", "-MQ")
 HOST_DEBUG = re.compile(r"-g(gdb)?[0-3]?")
 TORCH_EXTENSION = "-DTORCH_EXTENSION_NAME="  # torch's extension builder adds it to every compile.
 NATIVE_CPU = r"-m(?:arch|cpu|tune)=native"
+NEWER_CPU = re.compile(
+    r"-m(?:avx|amx|sse[34]|ssse3|fma|f16c|bmi|popcnt|lzcnt|aes|pclmul|sha\b|gfni|vaes|vpclmul)[\w.-]*"
+    r"|-m(?:arch|cpu)=(?!(?:x86-64|nocona|armv8-a|generic)(?![\w.+-]))[\w.+-]+"
+)
 
 
 def normalise(tool: str, args: Sequence[str], config: Config) -> list[Option]:
@@ -75,6 +79,30 @@ def for_any_cpu(tool: str, options: Sequence[Option]) -> list[Option]:
         else:
             result.append(option)
     return result
+
+
+def cpu_flags(options: Sequence[Option]) -> list[str]:
+    """Those that allow instructions which the oldest CPU of its kind lacks."""
+    words = [option.words[0] for option in options if option.name.startswith("-m")]
+    return NEWER_CPU.findall(" ".join([*words, *values_of(options, "-Xcompiler")]))
+
+
+def fixed_paths(text: str, config: Config) -> str:
+    """With the paths that a sandbox with mounts has, in the place of this machine's real ones."""
+    for real, fixed in config["real_paths"]:
+        text = text.replace(real, fixed)
+    return text
+
+
+def fixed_path_flags(config: Config) -> list[str]:
+    """The flags with which gcc does the same to __FILE__ and to debug information."""
+    return [f"-ffile-prefix-map={real}={fixed}" for real, fixed in reversed(config["real_paths"])]
+
+
+def output(options: Sequence[Option]) -> str:
+    """The file that a command makes. Empty if it names none, and is no compile."""
+    compile = as_compile(options)
+    return compile.output if compile else ["", *values_of(options, "-o")][-1]
 
 
 def sources(options: Sequence[Option]) -> list[str]:

@@ -1,4 +1,7 @@
-"""The build's settings, and its connection to the scheduler: JSON lines on a Unix socket."""
+"""The build's settings, and its connection to the wheelfactory process.
+
+A message is a line of JSON on a Unix socket. If it has `bytes`, that many follow it.
+"""
 
 from __future__ import annotations
 
@@ -23,31 +26,34 @@ def load_config() -> Config:
     return config
 
 
-def socket_path(config: Config, name: str) -> str:
-    # Without a sandbox `run` is a link, and only its target is short enough for a socket.
-    return os.path.join(os.path.realpath(f"{config['root']}/run"), name)
-
-
-def connect(config: Config, name: str) -> socket.socket:
-    connection = socket.socket(socket.AF_UNIX)
-    connection.connect(socket_path(config, name))
-    return connection
-
-
 class Channel:
     """What the scheduler granted is given back when the channel closes, however that happens."""
 
     def __init__(self, config: Config) -> None:
-        with connect(config, "scheduler") as connection:
-            self._file = connection.makefile("rw")  # It keeps the connection open.
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(f"{config['sockets']}/scheduler")
+            self._file = connection.makefile("rwb")  # It keeps the connection open.
 
     def ask(self, topic: str, **fields: Any) -> dict[str, Any]:
-        self._file.write(json.dumps({"topic": topic, **fields}) + "\n")
+        self.send(topic, **fields)
+        return self.receive()
+
+    def send(self, topic: str, content: bytes = b"", **fields: Any) -> None:
+        message = {"topic": topic, **fields}
+        if content:
+            message["bytes"] = len(content)
+        self._file.write(json.dumps(message).encode() + b"\n")
+        self._file.write(content)
         self._file.flush()
+
+    def receive(self) -> dict[str, Any]:
+        """The bytes that follow a reply are its `content`."""
         line = self._file.readline()
         if not line:
             raise RunEnded("wheelfactory: the run has ended")
         reply: dict[str, Any] = json.loads(line)
+        if "bytes" in reply:
+            reply["content"] = self._file.read(reply["bytes"])
         return reply
 
     def __enter__(self) -> Channel:

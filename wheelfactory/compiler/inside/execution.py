@@ -1,4 +1,4 @@
-"""Run one step of a compile, and measure it. This happens in the build, or on another node."""
+"""Run a compiler and measure it. The wheelfactory process uses this for steps, too."""
 
 from __future__ import annotations
 
@@ -6,13 +6,10 @@ import os
 import re
 import subprocess
 import tempfile
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
-from . import preloads
-
-if TYPE_CHECKING:
-    from .channel import Config
-
+MESSAGES = "messages"  # The member of a cache entry that holds the step's warnings.
+ASSEMBLER_INPUTS = "assembler.d"  # Where a host step lists the files that the assembler read.
 # gcc then collects its garbage less often, which saves about a tenth of its time.
 LARGE_HEAP = "--param=ggc-min-heapsize=1048576"
 RECORD_THE_FLAGS = ("-g", "-frecord-gcc-switches", "-flto")  # In the object.
@@ -22,40 +19,35 @@ LINE_TABLES = {"-lineinfo", "--generate-line-info", "-G", "--device-debug", "-g"
 DIE_FIRST = ["/bin/sh", "-c", '{ echo 1000 >/proc/self/oom_score_adj; } 2>&-; exec "$@"', "sh"]
 
 
-class Step(NamedTuple):
-    """One program to run.
+def tuned(
+    kind: str,
+    command: list[str],
+    env: dict[str, str],
+    programs: str,
+    roomy: bool,
+    threads: int = 1,
+) -> tuple[list[str], dict[str, str]]:
+    """The command and variables to run. `roomy` means that memory may be spent on speed.
 
-    A step with a `folder` reads nothing but the toolchain and its `inputs` there, and writes
-    nothing but its `outputs` there. That is why it can be cached, and sent to another machine.
+    What depends on `roomy` and `threads` changes only how the compiler allocates and schedules.
     """
-
-    kind: str  # host, nvcc, cudafe++, cicc or ptxas.
-    command: list[str]
-    cwd: str
-    env: dict[str, str]
-    folder: str = ""
-    inputs: tuple[str, ...] = ()
-    outputs: tuple[str, ...] = ()
-
-
-def run(step: Step, config: Config, threads: int = 1, roomy: bool = False) -> dict[str, Any]:
-    """`roomy` means that memory may be spent on speed. Nothing that we add changes the output."""
-    command = list(step.command)
+    command = list(command)
     libraries = []
-    if step.kind in ("nvcc", "ptxas") and not LINE_TABLES.isdisjoint(command):
-        libraries.append("timeless")
-    if roomy and step.kind == "host":
+    if kind in ("nvcc", "ptxas") and not LINE_TABLES.isdisjoint(command):
+        libraries.append(f"{programs}/timeless.so")
+    if roomy and kind == "host":
         if not any(word.startswith(RECORD_THE_FLAGS) for word in command):
             command.append(LARGE_HEAP)
     elif roomy:
-        libraries.append("huge_pages")
-    if step.kind == "nvcc" and threads > 1:
+        libraries.append(f"{programs}/huge_pages.so")
+    if kind == "nvcc" and threads > 1:
         command += ["--threads", str(threads)]
-    return measure(command, step.cwd, preloads.environment(step.env, libraries, config))
+    if libraries:
+        env = {**env, "LD_PRELOAD": " ".join(libraries + env.get("LD_PRELOAD", "").split())}
+    return command, env
 
 
 def measure(command: list[str], cwd: str, env: dict[str, str]) -> dict[str, Any]:
-    """In the result, `output` is what the command wrote to stderr, and `printed` to stdout."""
     with tempfile.TemporaryFile() as stdout:  # A second pipe would need a second reader.
         process = subprocess.Popen(
             [*DIE_FIRST, *command],
@@ -74,11 +66,17 @@ def measure(command: list[str], cwd: str, env: dict[str, str]) -> dict[str, Any]
         printed = stdout.read().decode(errors="replace")
     code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
     process.returncode = code
+    seconds = usage.ru_utime + usage.ru_stime  # Not the clock's: the machine may be busy.
+    return result(code, output, printed, seconds, usage.ru_maxrss * 1024)
+
+
+def result(code: int, output: str, printed: str, seconds: float, peak: int) -> dict[str, Any]:
+    """`output` is what the command wrote to stderr, and `printed` to stdout."""
     return {
         "code": code,
         "output": output,
         "printed": printed,
         "killed": code == 137 or bool(code and KILLED.search(output)),
-        "seconds": usage.ru_utime + usage.ru_stime,  # Not the clock's: the machine may be busy.
-        "peak": usage.ru_maxrss * 1024,
+        "seconds": seconds,
+        "peak": peak,
     }

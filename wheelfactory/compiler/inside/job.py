@@ -1,25 +1,25 @@
-"""One source file on its way to an object: each step is looked up, or scheduled and run."""
+"""One source file on its way to an object. The wheelfactory process runs and caches its steps."""
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
+import hashlib
+import io
 import os
+import re
 import tempfile
 import threading
+import zipfile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import entries, execution
+from . import arguments, execution
 from .channel import Channel
-from .execution import Step
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-
     from .channel import Config
 
 # Preprocessing is short and needs little memory, so it does not wait for the scheduler.
 PREPROCESSORS = threading.BoundedSemaphore(len(os.sched_getaffinity(0)))
+LINE_MARKER = re.compile(rb'(?:\A|\n)# \d+ "/[^\n]*')
 
 
 class Call(NamedTuple):
@@ -29,6 +29,22 @@ class Call(NamedTuple):
     args: list[str]
     cwd: str
     env: dict[str, str]
+
+
+class Step(NamedTuple):
+    """A program that reads only the toolchain and `inputs`, and writes only `outputs`.
+
+    That is why it can be cached, and run outside the build or on another machine. Both map the
+    name that the command uses to the file's path in the build.
+    """
+
+    kind: str  # host, cudafe++, cicc or ptxas.
+    command: list[str]
+    env: dict[str, str]
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+    cwd: str = ""  # The folder that debug information is to name.
+    system_headers: str = ""  # A hash of those that it reads.
 
 
 class NotSplittable(Exception):
@@ -48,22 +64,33 @@ class Job:
         self.key = key  # The scheduler's name for the file.
         self.folder = folder
         self.config = config
-        self.on_cluster = False
         self.cacheable = True
         self.messages: list[str] = []
         self.printed = ""  # To stdout, by a command that ran whole. A build may read it.
         self.depfiles: list[str] = []
         self.headers: list[str] | None = []  # All that it read. None if that is not known.
-        self.ran: list[tuple[str, float, int]] = []  # Each step's kind, seconds and peak.
 
     def new_folder(self) -> str:
         return tempfile.mkdtemp(dir=self.folder)
 
-    def preprocess(self, command: list[str], env: dict[str, str]) -> None:
-        """Run a `gcc -E`, and keep its list of headers for the project's build tool."""
+    def preprocess(self, command: list[str], env: dict[str, str], text: str) -> None:
+        """Run a `gcc -E` that writes `text`, and keep its list of headers for the build tool."""
         depfile = f"{self.new_folder()}/headers.d"
         self.run_briefly([*command, "-MD", "-MF", depfile, "-MT", "text"], env)
         self.depfiles.append(depfile)
+        if self.config["real_paths"]:
+            with PREPROCESSORS:
+                self._name_fixed_paths(text)
+
+    def _name_fixed_paths(self, text: str) -> None:
+        """gcc's -ffile-prefix-map leaves the line markers as they are."""
+
+        def fixed(marker: re.Match[bytes]) -> bytes:
+            return os.fsencode(arguments.fixed_paths(os.fsdecode(marker[0]), self.config))
+
+        content = LINE_MARKER.sub(fixed, _read(text))
+        with open(text, "wb") as file:
+            file.write(content)
 
     def run_briefly(self, command: list[str], env: dict[str, str]) -> None:
         with PREPROCESSORS:
@@ -72,68 +99,56 @@ class Job:
             raise NotSplittable
         self.messages.append(result["output"])
 
-    def run(self, step: Step, key: str = "", threads: int = 1) -> None:
-        """Run a step when the scheduler has room. With its cache key, it may go to another node."""
-        result = self._scheduled(step, key, threads)
-        self.printed = result["printed"]
-        if result["code"]:
-            raise Failed(result)
-        self.messages.append(result["output"])
-
-    def run_cached(
-        self,
-        step: Step,
-        facts: object,
-        faster: Callable[[], Step | None] = lambda: None,
-        check: Callable[[], None] = lambda: None,
-    ) -> None:
-        """The key is the step's command, its inputs' bytes, and `facts`, which name the toolchain.
-
-        On a miss, `faster` may offer another way to the same outputs, and `check` may refuse them.
-        """
-        command = [word.replace(step.folder, ".") for word in step.command]
-        contents = [_read(f"{step.folder}/{name}") for name in step.inputs]
-        key = entries.key_of(self.config, [facts, command, step.inputs, step.outputs], *contents)
-        del contents  # Hundreds of steps may wait at once.
-        with self._only_one_build(key):
-            messages = entries.fetch(key, step, self.config)
-            if messages is None:
-                shortcut = faster()
-                result = self._scheduled(shortcut or step, "" if shortcut else key, 1)
-                if result["code"]:
-                    raise Failed(result)
-                if not all(os.path.isfile(f"{step.folder}/{name}") for name in step.outputs):
-                    raise NotSplittable
-                check()
-                messages = result["printed"] + result["output"]
-                entries.store(key, step, messages, self.config)
-        self.messages.append(messages)
-
-    def _scheduled(self, step: Step, key: str, threads: int) -> dict[str, Any]:
-        request = {"key": self.key, "kind": step.kind, "threads": threads}
-        if key and self.on_cluster:
-            request.update(step=step._asdict(), step_key=key)
+    def run_whole(self, kind: str, command: list[str], env: dict[str, str], width: int = 1) -> None:
+        """Run a command here, when the scheduler has room. It may get up to `width` threads."""
+        programs = self.config["programs"]
         with Channel(self.config) as channel:
-            reply = channel.ask("room", **request)
+            reply = channel.ask("room", key=self.key, kind=kind, threads=width)
             # The reply is a grant, again after each kill, and at last the result.
             while "code" not in reply:
-                reply = channel.ask("ran", **execution.run(step, self.config, **reply))
-        if not reply["code"]:
-            self.ran.append((step.kind, reply["seconds"], reply["peak"]))
-        return reply
+                words, variables = execution.tuned(kind, command, env, programs, **reply)
+                reply = channel.ask("ran", **execution.measure(words, self.call.cwd, variables))
+        self.printed = reply["printed"]
+        if reply["code"]:
+            raise Failed(reply)
+        self.messages.append(reply["output"])
 
-    @contextlib.contextmanager
-    def _only_one_build(self, key: str) -> Iterator[None]:
-        """While another build runs this very step, wait for it, and then find it in the cache."""
-        path = f"{self.config['root']}/locks/step-{key[:32]}"
-        with open(path, "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            try:
-                yield
-            finally:
-                # At worst, a third build that comes just now does the work again.
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(path)
+    def run_step(self, step: Step) -> None:
+        """Have the step's outputs made, or taken from the cache, and put them in their places."""
+        with Channel(self.config) as channel:
+            reply = channel.ask("step", key=self.key, step=self._request(step))
+            if reply.get("wants_inputs"):
+                for path in step.inputs.values():
+                    channel.send("input", _read(path))
+                reply = channel.receive()
+        if reply["code"]:
+            raise Failed(reply)
+        if "content" not in reply:
+            raise NotSplittable
+        with zipfile.ZipFile(io.BytesIO(reply["content"])) as entry:
+            self.messages.append(entry.read(execution.MESSAGES).decode())
+            for name, path in step.outputs.items():
+                with open(path, "wb") as file:
+                    file.write(entry.read(name))
+
+    def _request(self, step: Step) -> dict[str, object]:
+        """The step as every build would ask for it: with hashes, and with no path of this one."""
+
+        def fixed(text: str) -> str:
+            return arguments.fixed_paths(text, self.config)
+
+        own_flags = arguments.fixed_path_flags(self.config)
+        inputs = {
+            name: hashlib.sha256(_read(path)).hexdigest() for name, path in step.inputs.items()
+        }
+        return {
+            **step._asdict(),
+            "command": [fixed(word) for word in step.command if word not in own_flags],
+            "env": {name: fixed(value) for name, value in step.env.items()},
+            "inputs": inputs,
+            "outputs": list(step.outputs),
+            "cwd": fixed(step.cwd),
+        }
 
 
 def _read(path: str) -> bytes:

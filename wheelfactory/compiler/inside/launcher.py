@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 import re
 import shlex
 import shutil
-import sys
 import tempfile
 from typing import TYPE_CHECKING, NamedTuple
 
-from . import architectures, arguments, entries, headers, host, linking, nvcc
-from .channel import Channel, load_config, tell
-from .execution import Step
+from . import architectures, arguments, headers, host, linking, nvcc
+from .channel import Channel, tell
 from .job import Call, Failed, Job, NotSplittable
 from .options import expand_files, has, parse, values_of, without, words_of
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from .arguments import Compile
     from .channel import Config
     from .options import Option
 
-DRY_PASS = "WHEELFACTORY_DRY_PASS"
 NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 CMAKE_PROBE = re.compile(r"/CMakeFiles/(CMakeScratch|CMakeTmp|\d)|/share/cmake")
 
@@ -35,16 +36,24 @@ class Reply(NamedTuple):
     printed: str = ""  # For stdout.
 
 
-def handle(call: Call, config: Config, ahead: bool = False) -> Reply:
-    """With `ahead`, the project has not asked yet: fill the cache, and write nothing else."""
+def handle(
+    call: Call,
+    config: Config,
+    ahead: bool = False,
+    pretend: Callable[[Call, list[Option]], Reply] | None = None,
+) -> Reply:
+    """With `ahead`, the project has not asked yet: fill the cache, and write nothing else.
+
+    In the dry pass, `pretend` answers every call that would make a file.
+    """
     tool = call.tool
     given = _all_arguments(call)
     call = call._replace(env={k: v for k, v in call.env.items() if k not in NVCC_VARIABLES})
     options = arguments.normalise(tool, given, config)
     sources = arguments.sources(options)
     makes_something = bool(sources) or has(options, "-o")
-    if call.env.get(DRY_PASS) and makes_something:
-        return _pretend(call._replace(args=given), options, config)
+    if pretend and makes_something:
+        return pretend(call._replace(args=given), options)
     is_probe = any(CMAKE_PROBE.search(f"{call.cwd}/{path}") for path in [*sources, ""])
     options = _for_the_target(tool, options, config, warn=not is_probe)
     if tool == "nvcc" and os.path.basename(call.cwd) == "CompilerIdCUDA":
@@ -80,7 +89,7 @@ def _for_the_target(tool: str, options: list[Option], config: Config, warn: bool
     if not config["native_cpu"]:
         portable = arguments.for_any_cpu(tool, options)
         if portable != options and warn:
-            tell(config, "native_cpu")
+            tell(config, "notice", name="native_cpu")
         options = portable
     if tool == "nvcc" and (sources or has(options, "-o")):
         nvvm = f"{os.path.dirname(config['tools']['nvcc'])}/../nvvm"
@@ -90,10 +99,11 @@ def _for_the_target(tool: str, options: list[Option], config: Config, warn: bool
         added += [f"-D{name}" for name in config["defines"]]
         for folder in config["include"]:
             added += ["-isystem", folder]
+        for flag in arguments.fixed_path_flags(config):
+            added += ["-Xcompiler", flag] if tool == "nvcc" else [flag]
     # Even an uncached compile needs these: they name symbols that other files use or define.
-    folder = f"{config['root']}/{'cccl' if tool == 'nvcc' else 'stand-ins/c++'}"
-    if sources and os.path.isdir(folder):
-        options = parse(tool, [f"-I{folder}"]) + options
+    if sources and tool == "nvcc" and os.path.isdir(f"{config['root']}/cccl"):
+        options = parse(tool, [f"-I{config['root']}/cccl"]) + options
     if tool == "cc" and any(path.endswith(".c") for path in sources):
         # The link makes the stack non-executable, so this would crash when it runs.
         added.append("-Werror=trampolines")
@@ -112,8 +122,14 @@ def _reproducible(compile: Compile, cwd: str, config: Config) -> list[Option]:
         if has(compile.flags, "-dc", "-rdc", "-dlto"):
             # Two compiles of one file may then be linked together, and need different names.
             facts += values_of(compile.flags, "-D")
-        flags.append(f"--frandom-seed={entries.key_of(config, facts)[:24]}")
+        flags.append(f"--frandom-seed={_hash_of(facts, config)}")
     return parse("nvcc", flags)
+
+
+def _hash_of(facts: object, config: Config) -> str:
+    """The seeds in published wheels came from this hash. Another would change their bytes."""
+    text = arguments.fixed_paths(json.dumps([2, facts]), config)
+    return hashlib.sha256(hashlib.sha256(text.encode()).digest()).hexdigest()[:24]
 
 
 def _uses_standard_streams(options: list[Option]) -> bool:
@@ -129,7 +145,7 @@ def _compile(
     """Tell the scheduler of a file, compile it, and report what became of it."""
     options = parse(call.tool, command[1:])
     source = os.path.normpath(os.path.join(call.cwd, arguments.sources(options)[0]))
-    key = entries.key_of(config, [source, words_of(compile.flags if compile else options)])[:24]
+    key = _hash_of([source, words_of(compile.flags if compile else options)], config)
     archs = architectures.count(options)
     with Channel(config) as channel:
         advice = channel.ask(
@@ -139,12 +155,12 @@ def _compile(
             cuda=call.tool == "nvcc",
             archs=archs,
             size=os.path.getsize(source) if os.path.isfile(source) else 0,
+            cpu_flags=arguments.cpu_flags(options),
             ahead=ahead,
         )
         if advice["skip"]:
             return Reply()
         job = Job(call, key, "", config)
-        job.on_cluster = advice["on_cluster"]
         reply = Reply()
         try:
             if config["plain"] or advice["trivial"]:
@@ -154,14 +170,14 @@ def _compile(
                 job.messages.clear()
                 kind = "nvcc" if call.tool == "nvcc" else "host"
                 if not ahead:
-                    job.run(Step(kind, command, call.cwd, call.env), threads=archs)
+                    job.run_whole(kind, command, call.env, width=archs)
                     job.headers = headers.of_whole_command(job, options)
         except Failed as failure:
             reply = Reply(failure.result["code"], failure.result["output"])
         # Work ahead that came to nothing has no outcome: the real build will compile the file.
         done = not reply.code and (job.cacheable or not ahead)
         read = headers.report(job, options) if done and not ahead else {}
-        channel.ask("end", key=key, done=done, cacheable=job.cacheable, ran=job.ran, **read)
+        channel.ask("end", key=key, done=done, cacheable=job.cacheable, **read)
     if not reply.code:
         # The passes for the host and for each architecture give the same warnings.
         reply = Reply(0, "".join(dict.fromkeys(job.messages)))
@@ -170,30 +186,20 @@ def _compile(
 
 def _compile_in_steps(job: Job, compile: Compile, ahead: bool) -> bool:
     """False leaves the file to the project's own command, which also reports any error."""
-    tool, config = job.call.tool, job.config
-    attempts = [compile]
-    stand_ins = f"{config['root']}/stand-ins/nvcc"
-    if tool == "nvcc" and os.path.isdir(stand_ins):
-        # Another version of the package may need more of the framework than the stand-ins have.
-        attempts.insert(0, compile._replace(flags=parse(tool, [f"-I{stand_ins}"]) + compile.flags))
-    os.makedirs(f"{config['root']}/objects", exist_ok=True)
-    for attempt in attempts:
-        job.messages.clear()
-        job.depfiles.clear()
-        with tempfile.TemporaryDirectory(dir=f"{config['root']}/objects") as job.folder:
-            try:
-                if tool == "nvcc":
-                    made = nvcc.compile_in_steps(job, attempt)
-                else:
-                    made = host.compile_in_steps(job, tool, attempt, job.call.env)
-            except NotSplittable:
-                continue
-            except Failed as failure:
-                if failure.result["killed"]:  # The scheduler has given it all the room there is.
-                    raise
-                continue
-            return ahead or _deliver(job, compile, made)
-    return False
+    tool = job.call.tool
+    with tempfile.TemporaryDirectory(dir=job.config["scratch"]) as job.folder:
+        try:
+            if tool == "nvcc":
+                made = nvcc.compile_in_steps(job, compile)
+            else:
+                made = host.compile_in_steps(job, tool, compile, job.call.env)
+        except NotSplittable:
+            return False
+        except Failed as failure:
+            if failure.result["killed"]:  # The scheduler has given it all the room there is.
+                raise
+            return False
+        return ahead or _deliver(job, compile, made)
 
 
 def _deliver(job: Job, compile: Compile, made: str) -> bool:
@@ -207,35 +213,3 @@ def _deliver(job: Job, compile: Compile, made: str) -> bool:
     except OSError:  # Such as a missing folder, which the compiler will name.
         return False
     return True
-
-
-def _pretend(call: Call, options: list[Option], config: Config) -> Reply:
-    """The dry pass: record a compile for the real tree, and leave an empty output."""
-    trial = f"{config['root']}/trial"
-    compile = arguments.as_compile(options)
-    outputs = [compile.output] if compile else values_of(options, "-o")
-    output = os.path.normpath(os.path.join(call.cwd, outputs[-1])) if outputs else ""
-    if not output.startswith(trial + "/"):
-        return Reply(1)  # The real build might find an empty file there.
-
-    def real(text: str) -> str:
-        return text.replace(f"{trial}/src", config["source"])
-
-    paths = [real(os.path.join(call.cwd, path)) for path in arguments.sources(options)]
-    files = [os.path.relpath(path, config["source"]) for path in paths]
-    env = {name: real(value) for name, value in call.env.items() if name != DRY_PASS}
-    recorded = Call(call.tool, [real(word) for word in call.args], real(call.cwd), env)
-    tell(config, "record", files=files, cuda=call.tool == "nvcc", call=compile and recorded)
-    open(output, "w").close()
-    return Reply()
-
-
-def entry() -> None:
-    """One process for one call: where no agent serves them, as in `wheelfactory shell`."""
-    call = Call(sys.argv[1], sys.argv[2:], os.getcwd(), dict(os.environ))
-    reply = handle(call, load_config())
-    if reply.command:
-        os.execvp(reply.command[0], reply.command)
-    sys.stdout.write(reply.printed)
-    sys.stderr.write(reply.messages)
-    sys.exit(reply.code)

@@ -41,7 +41,7 @@ def _empty_start_files(config: Config) -> str:
     With those, importing the wheel would make every library flush subnormal numbers to zero.
     Removing the flag would do as well, but not where one command both compiles and links.
     """
-    folder = f"{config['root']}/start-files"
+    folder = f"{config['scratch']}/start-files"
     os.makedirs(folder, exist_ok=True)
     for name in FLOATING_POINT_START_FILES:
         with open(f"{folder}/{name}", "a") as file:

@@ -12,12 +12,12 @@ import hashlib
 import os
 import re
 import shlex
+import shutil
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple
 
 from . import arguments, execution, host
-from .execution import Step
-from .job import Failed, Job, NotSplittable
+from .job import Failed, Job, NotSplittable, Step
 from .options import has, parse, without, words_of
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ NAMES_ONLY = ("--orig_src_file_name", "--orig_src_path_name")
 # cicc writes these large files, and no later step reads them.
 UNUSED_OUTPUTS = (".cudafe1.gpu", ".cudafe1.c")
 ARCHITECTURE_IN_NAME = re.compile(r"\.(compute|sm)_\d+[a-z]?(?=\.)")
-VARIABLES = ("PATH", "LD_LIBRARY_PATH", "NVVMIR_LIBRARY_DIR", "LANG", "TMPDIR")
+LIBDEVICE = "NVVMIR_LIBRARY_DIR"  # The one variable of nvcc's that its programs need.
 
 
 class Listed(NamedTuple):
@@ -83,7 +83,7 @@ def compile_in_steps(job: Job, compile: Compile) -> str:
     except (NotSplittable, Failed):
         # The device code, which is most of the work, stays cached.
         job.cacheable = False
-        job.run(Step("host", last.words, job.call.cwd, env))
+        job.run_whole("host", last.words, env)
         return output
 
 
@@ -139,45 +139,36 @@ def _run_after(
     for future in needs:
         future.result()
     if step.program == "preprocess":
-        job.preprocess(step.words, env)
+        job.preprocess(step.words, env, f"{folder}/{step.outputs[-1]}")
     elif step.program == "fatbinary":
-        job.run_briefly(step.words, env)
+        # It writes the source's path into the binary.
+        words = [w if folder in w else arguments.fixed_paths(w, job.config) for w in step.words[1:]]
+        job.run_briefly([step.words[0], *words], env)
     else:
         _run_cached(job, step, folder, env)
 
 
 def _run_cached(job: Job, listed: Listed, shared: str, env: dict[str, str]) -> None:
-    """Run a step in a folder of its own, which holds only its inputs."""
     _check_for_other_inputs(job, listed, shared)
-    folder = job.new_folder()
     names = {name: name for name in (*listed.inputs, *listed.outputs)}
     if listed.program != "cudafe++":
         # nvcc puts the architecture in a file's name only when it has several.
         names = {name: ARCHITECTURE_IN_NAME.sub("", name) for name in names}
     if len(set(names.values())) != len(names):
         raise NotSplittable
-    for name in listed.inputs:
-        os.link(f"{shared}/{name}", f"{folder}/{names[name]}")
-
-    cwd, prefix = folder, ""
-    facts = [job.config["device_namespace"]]
-    if listed.program == "cicc" and _records_its_folder(listed, shared):
-        cwd, prefix = job.call.cwd, f"{folder}/"
-        facts.append(cwd)
-    paths = {f"{shared}/{name}": prefix + own for name, own in names.items()}
+    paths = {f"{shared}/{name}": own for name, own in names.items()}
+    program = shutil.which(listed.words[0], path=env["PATH"]) or listed.words[0]
     outputs = [name for name in listed.outputs if not name.endswith(UNUSED_OUTPUTS)]
     step = Step(
         listed.program,
-        [paths.get(word, word) for word in listed.words],
-        cwd,
-        {name: env[name] for name in VARIABLES if name in env},
-        folder,
-        tuple(names[name] for name in listed.inputs),
-        tuple(names[name] for name in outputs),
+        [program, *(paths.get(word, word) for word in listed.words[1:])],
+        {LIBDEVICE: env[LIBDEVICE]} if LIBDEVICE in env else {},
+        {names[name]: f"{shared}/{name}" for name in listed.inputs},
+        {names[name]: f"{shared}/{name}" for name in outputs},
     )
-    job.run_cached(step, facts)
-    for name in outputs:
-        os.rename(f"{folder}/{names[name]}", f"{shared}/{name}")
+    if listed.program == "cicc" and _records_its_folder(listed, shared):
+        step = step._replace(cwd=job.call.cwd)
+    job.run_step(step)
 
 
 def _check_for_other_inputs(job: Job, step: Listed, shared: str) -> None:
@@ -234,22 +225,20 @@ def _compile_host_code(job: Job, words: list[str], shared: str, env: dict[str, s
     if read != _files_read(job, [*compiler, compile.source], {"PATH": env["PATH"]}):
         raise NotSplittable  # A header of the project's hides one of those.
 
-    folder = job.new_folder()
-    generated = []
+    generated = {}
     headers = hashlib.sha256()
     for path in read:
         if os.path.dirname(path) == shared:
-            generated.append(os.path.basename(path))
-            os.link(path, f"{folder}/{generated[-1]}")
+            generated[os.path.basename(path)] = path
         else:
             with open(path, "rb") as file:
                 headers.update(file.read())
+    made = f"{job.new_folder()}/{host.OBJECT}"
+    step = host.step_of(compiler, generated, made)._replace(system_headers=headers.hexdigest())
     if any(flag.name.startswith("-g") for flag in flags):
-        compiler.append(f"-fdebug-prefix-map={folder}={job.call.cwd}")
-    step = host.step_of(compiler, folder, generated, env)
-    facts = [job.config["namespace"], headers.hexdigest()]
-    job.run_cached(step, facts, check=lambda: host.check_that_it_was_hermetic(step))
-    return f"{folder}/{host.OBJECT}"
+        step = step._replace(cwd=job.call.cwd)
+    job.run_step(step)
+    return made
 
 
 def _files_read(job: Job, command: list[str], env: dict[str, str]) -> list[str]:

@@ -1,4 +1,4 @@
-/* Stands in for a compiler, and hands the call to the agent: see server.py. Starting Python for
+/* Stands in for a compiler, and hands the call to the agent: see inside/server.py. Starting Python for
    each call would take longer than gcc does on a small file.
 
    Both ways, a message is a row of strings that each end in a zero byte.
@@ -12,8 +12,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-/* server.py writes the tool's name over this, in each copy of the program. */
-char tool[] = "@NAME-OF-THE-TOOL@";
+/* build_environment.py writes over these two, in each copy of the program. */
+char tool[32] = "@TOOL@";
+struct sockaddr_un address = {AF_UNIX, "@SOCKET@"};
 
 static void put(FILE *to, const char *text) { fwrite(text, 1, strlen(text) + 1, to); }
 
@@ -23,7 +24,8 @@ static int fail(const char *what) {
 }
 
 int main(int argc, char **argv) {
-  struct sockaddr_un address = {AF_UNIX, SOCKET};
+  const char *trial = getenv("WHEELFACTORY_DRY_PASS");
+  if (trial) strncpy(address.sun_path, trial, sizeof address.sun_path - 1);
   int server = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
   char *folder = getcwd(NULL, 0);
   if (!folder || connect(server, (struct sockaddr *)&address, sizeof address))

@@ -16,7 +16,7 @@ from wheelfactory.spec.settings import load_settings
 
 WHEELFACTORY = (sys.executable, "-m", "wheelfactory")
 FIRST_RELEASE = "4445380"
-KEPT = ("toolchains", "bytecode", "lookups", "sdists", "sites", "uv")
+KEPT = ("toolchains", "bytecode", "lookups", "programs", "sdists", "sites", "uv")
 WARM_UP = 'from setuptools import setup\nsetup(name="warm-up", version="1", py_modules=["setup"])\n'
 
 

@@ -125,12 +125,11 @@ class Pipeline:
             environment = made.environment
             expect = build.provenance.expect.model_copy(update={"requires": review(build, made)})
             build = build.updated(source=source, builder=environment.record, expect=expect)
-            provenance = build.provenance if build.keeps_ref else build.provenance.for_wheel()
             return finish(
                 made.path,
                 folder,
                 build.label,
-                provenance,
+                build.provenance.for_wheel(),
                 library_path=environment.libraries,
                 site=environment.sandbox.folder / "site",
                 cache=self.settings.cache,

@@ -91,6 +91,8 @@ class _Runner:
     def attempt(self, item: Item) -> Item:
         assert item.build
         with self.progress.task(item.title) as task:
+            if item.supersedes:
+                task.say(f"superseding {item.supersedes} with {item.reason}")
             item = self._build(item, task)
             counts = task.stats.counts() if task.stats else None
             if not self.pipeline.compiler.cancelled.is_set():
@@ -165,7 +167,7 @@ class _Runner:
         wheel = in_wheelhouse(build, self.settings.out, self.settings.cache)
         if wheel and (is_abi3 or not self.settings.plain):
             return wheel
-        return self._stable_wheel(build, earlier, task)
+        return None if item.supersedes else self._stable_wheel(build, earlier, task)
 
     def _namesake(self, item: Item, build: Build, name: str) -> Path | None:
         """Nothing may have foretold an abi3 or py3 wheel, and then each Python has made its own.

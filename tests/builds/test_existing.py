@@ -81,8 +81,10 @@ def test_the_rebuild_of_a_wheel_that_records_its_ref_records_it_too(planned, tmp
     """As those of the first release do."""
     recorded = planned(make_repo(tmp_path / "toy", pure("toy")).as_uri(), ref="HEAD").build
     pipeline = local_pipeline(load_settings({"cache_dir": cache.root}))
-    wheel = pipeline.run(Build.from_provenance(recorded.provenance, "local"), Task("toy"))
-    assert read_wheel(wheel).provenance.source.ref == "HEAD"
+    original = recorded.updated(format=1).provenance
+    wheel = pipeline.run(Build.from_provenance(original, "local"), Task("toy"))
+    rebuilt = read_wheel(wheel).provenance
+    assert (rebuilt.format, rebuilt.source.ref) == (1, "HEAD")
 
 
 def test_the_projects_own_bounds_are_an_input(planned, recipe, tmp_path):

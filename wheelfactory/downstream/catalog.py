@@ -1,6 +1,7 @@
 """The wheels on offer, and what is known of each: from its provenance, else from its name."""
 
 import functools
+import logging
 import zipfile
 from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,11 +14,14 @@ from wheelfactory import files
 from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import Index, IndexFile, ranking
+from wheelfactory.indexes.downloads import downloaded
 from wheelfactory.spec.provenance import Provenance
 from wheelfactory.spec.target import Framework, Target
-from wheelfactory.wheels import stable_abi
+from wheelfactory.wheels import release_faults, stable_abi
 from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.statement import read_statement
+from wheelfactory.wheels.statement import Statement, read_statement
+
+log = logging.getLogger(__name__)
 
 PARALLEL_REQUESTS = 8
 
@@ -74,6 +78,8 @@ class Catalog:
     _known: dict[str, Candidate] = field(default_factory=dict)  # With provenance, by URL.
     _wheelhouses: dict[Path, Collection[str] | None] = field(default_factory=dict)
     _local: dict[Path, Candidate | None] = field(default_factory=dict)
+    _faults: dict[str, str | None] = field(default_factory=dict)  # By URL.
+    _warned: set[str] = field(default_factory=set)
 
     def wheels(self, project: str) -> list[Candidate]:
         """Those on the index, then those that only a wheelhouse has."""
@@ -123,6 +129,31 @@ class Catalog:
         self._known[file.url] = _described(file, provenance)
         return self._known[file.url]
 
+    def possible_fault(self, wheel: Candidate) -> str | None:
+        """Why an earlier release may have compiled it wrongly. `wheel` has its provenance."""
+        file = wheel.file
+        if file.url not in self._faults:
+            self._faults[file.url] = release_faults.possible_fault(
+                file.filename,
+                wheel.provenance,
+                lambda: self._statement(wheel),
+                lambda: self.download(wheel),
+            )
+        return self._faults[file.url]
+
+    def warn_of_fault(self, wheel: Candidate) -> None:
+        """Say once that a wheel which is about to be taken should be built again."""
+        fault = self.possible_fault(wheel)
+        if fault and wheel.file.url not in self._warned:
+            self._warned.add(wheel.file.url)
+            fix = "Run the `wheelfactory build` that made it again, with --publish."
+            log.warning("%s %s. %s", wheel.file.filename, fault, fix)
+
+    def _statement(self, wheel: Candidate) -> Statement | None:
+        if wheel.path:
+            return read_statement(wheel.path, self.cache)
+        return self.index.statement(wheel.file)
+
     def metadata(self, wheel: Candidate) -> str:
         """The text of the wheel's METADATA."""
 
@@ -139,17 +170,7 @@ class Catalog:
         return Cache(self.cache.root).remember("a wheel's metadata", key, fetch)
 
     def download(self, wheel: Candidate) -> Path:
-        def fetch(folder: Path) -> None:
-            folder.mkdir()
-            self.index.download(wheel.file, folder)
-
-        def is_whole(folder: Path) -> bool:
-            return wheel.file.sha256 in (None, files.sha256(folder / wheel.file.filename))
-
-        if wheel.path:
-            return wheel.path
-        key = [wheel.file.filename, wheel.file.sha256 or wheel.file.url]
-        return self.cache.entry("downloads", key, fetch, is_whole) / wheel.file.filename
+        return wheel.path or downloaded(self.index, wheel.file, self.cache)
 
     def add_wheelhouse(self, folder: Path, projects: Collection[str] | None = None) -> None:
         """Offer the verified wheels in a folder, now and later: all, or those of these projects."""
@@ -189,6 +210,7 @@ def _described(
 ) -> Candidate:
     if provenance:
         file = file._replace(
+            revision=provenance.revision,
             commit=provenance.source.commit,
             commit_time=provenance.source.commit_time,
             source_sha256=provenance.source.sha256,

@@ -107,13 +107,18 @@ class Chooser:
         wheels = [each for each in self._listed(wanted) if fits(each, wanted, environment)]
         rank = self._ranking(wanted, environment)
         ranked = sorted(((rank(each), each) for each in wheels), key=itemgetter(0), reverse=True)
+
+        def tie_break(wheel: Candidate) -> tuple[Any, ...]:
+            is_sound = not self.catalog.possible_fault(wheel)
+            return ranking.tie_break(wheel.file, environment.frameworks, is_sound)
+
         for _, equals in itertools.groupby(ranked, key=itemgetter(0)):
             trusted = [wheel for _, wheel in equals if not self.catalog.refusal(wheel)]
             known = [self.catalog.with_provenance(wheel) for wheel in trusted]
-            known.sort(
-                key=lambda w: ranking.tie_break(w.file, environment.frameworks), reverse=True
-            )
-            yield from (wheel for wheel in known if fits(wheel, wanted, environment))
+            for wheel in sorted(known, key=tie_break, reverse=True):
+                if fits(wheel, wanted, environment):
+                    self.catalog.warn_of_fault(wheel)
+                    yield wheel
         if not wheels:
             yield from self._fitting_if_stable(wanted, environment)
 

@@ -14,6 +14,7 @@ from typing import Any
 from wheelfactory.errors import InputError, PublishError
 from wheelfactory.indexes.index_file import IndexFile, project_name
 from wheelfactory.indexes.stores import Store
+from wheelfactory.spec import provenance
 
 FORMAT = 1
 OVERVIEW = "catalog.json"
@@ -154,7 +155,9 @@ def parse(store: Store, key: str, content: bytes | None) -> Document:
         version = document.get("format", FORMAT)
     except (ValueError, AttributeError, RecursionError):
         raise damaged(store, key) from None
-    if version != FORMAT:
+    # A wheel's provenance is stored as the wheel has it, and numbers its own formats.
+    readable = provenance.FORMATS if key.endswith(".provenance.json") else (FORMAT,)
+    if version not in readable:
         where = f"{store.location}/{key}"
         raise InputError(f"{where} has format {version}", "Upgrade wheelfactory to read it.")
     return document

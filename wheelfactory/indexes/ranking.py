@@ -18,6 +18,7 @@ _FRAMEWORK = re.compile(r"\btorch\d+\.\d+|\b(?:jax|paddle)\d+\.\d+\.\d+")
 _CUDA = re.compile(r"\bcu(1\d)(\d)")
 _COMMIT = re.compile(r"\bg([0-9a-f]{7})\b")
 _NUMBER = re.compile(r"\b\d+\b")
+_EARLIEST_STAMP = 19700101000000  # A commit's time, as a label writes it.
 
 
 class Rank(NamedTuple):
@@ -53,15 +54,21 @@ def rank(
 
 
 def tie_break(
-    file: IndexFile, frameworks: Collection[Framework] = ()
-) -> tuple[int, bool, int, int, str]:
-    """Among equals in rank: one for the user's very `frameworks`, the plainest, the most GPUs."""
+    file: IndexFile, frameworks: Collection[Framework] = (), is_sound: bool = True
+) -> tuple[int, int, bool, int, int, bool, str]:
+    """Among equals in rank: one for the user's very `frameworks`, the plainest, the most GPUs.
+
+    The commit's time and the revision come first, since a label may have told neither.
+    `is_sound` is false for a wheel that an earlier release may have compiled wrongly.
+    """
     target = file.target
     return (
         file.commit_time,
+        file.revision,
         target is not None and all(each in frameworks for each in target.frameworks),
         -len(file.options) - file.patched,
         len(target.archs) if target else 0,
+        is_sound,
         file.filename,
     )
 
@@ -88,10 +95,19 @@ def commit_of(file: IndexFile) -> str | None:
 
 def _age(file: IndexFile, label: str) -> tuple[int, ...]:
     """The label's numbers, then the revision: higher for a later commit or revision."""
-    numbers = tuple(map(int, _NUMBER.findall(_FRAMEWORK.sub("", label))))
+    numbers = list(map(int, _NUMBER.findall(_FRAMEWORK.sub("", label))))
+    # A label may have the revision before the time, and leaves out a revision of 0.
+    numbers.sort(key=lambda number: number < _EARLIEST_STAMP)
     if build := file.build:
         return (*numbers, file.commit_time, build[0])
-    return numbers
+    if not file.target_fields:
+        return tuple(numbers)
+    if file.revision and file.revision in numbers:
+        numbers.remove(file.revision)
+    has_stamp = bool(numbers) and numbers[0] >= _EARLIEST_STAMP
+    if file.commit and not has_stamp:
+        numbers.append(file.commit_time)
+    return (*numbers, file.revision) if file.revision else tuple(numbers)
 
 
 def _label_and_channel(file: IndexFile) -> str:

@@ -1,4 +1,4 @@
-"""Whether a build's wheel exists already, in the wheelhouse or on the index."""
+"""Whether a build's wheel exists already, in the wheelhouse or on the index, and still counts."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,13 +9,15 @@ from packaging.utils import canonicalize_name
 from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError, WheelfactoryError
 from wheelfactory.indexes import Index, IndexFile, open_index
+from wheelfactory.indexes.downloads import downloaded
 from wheelfactory.planning.requirements import marker_environment
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.digest import former_digest, input_digest
 from wheelfactory.spec.provenance import Provenance
 from wheelfactory.spec.settings import Settings
+from wheelfactory.wheels import release_faults
 from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.statement import is_verified
+from wheelfactory.wheels.statement import Statement, is_verified, read_statement
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,11 @@ class Existing:
     build: Build  # With the name that the wheel has.
     path: Path | None = None  # In the wheelhouse; or else
     file: IndexFile | None = None  # on the index.
-    provenance: Provenance | None = None  # Some indexes do not keep it.
+    provenance: Provenance | None = None
+
+    @property
+    def filename(self) -> str:
+        return self.file.filename if self.file else Path(self.path or "").name
 
 
 def in_wheelhouse(build: Build, folder: Path, cache: Cache) -> Path | None:
@@ -56,6 +62,29 @@ class Finder:
             return found
         return None
 
+    def why_superseded(self, build: Build, found: Existing) -> str | None:
+        """Why a wheel of this build does not count, as the end of a sentence about that wheel."""
+        if broken := broken_constraint(build, found.provenance):
+            return f"was built with {broken}"
+        return release_faults.possible_fault(
+            found.filename,
+            found.provenance,
+            lambda: self.statement(found),
+            lambda: self._on_disk(found),
+        )
+
+    def statement(self, found: Existing) -> Statement | None:
+        if found.path:
+            return read_statement(found.path, self.settings.cache)
+        assert self._index and found.file
+        return self._index.statement(found.file)
+
+    def _on_disk(self, found: Existing) -> Path:
+        if found.path:
+            return found.path
+        assert self._index and found.file
+        return downloaded(self._index, found.file, self.settings.cache)
+
     def _named(self, build: Build) -> Existing | None:
         if path := in_wheelhouse(build, self.settings.out, self.settings.cache):
             return Existing(build, path=path, provenance=read_wheel(path).provenance)
@@ -64,8 +93,14 @@ class Finder:
             return None
         for file in self._listed(index, build):
             if build.is_made_by(file.filename) and not index.refusal(file):
-                return Existing(build, file=file, provenance=index.provenance(file))
+                return Existing(build, file=file, provenance=self._provenance(index, file))
         return None
+
+    def _provenance(self, index: Index, file: IndexFile) -> Provenance | None:
+        """A registry without a companion holds it only inside the wheel, so that is fetched."""
+        if provenance := index.provenance(file):
+            return provenance
+        return read_wheel(downloaded(index, file, self.settings.cache)).provenance
 
     def _listed(self, index: Index, build: Build) -> list[IndexFile]:
         key = project, channel = build.distribution, build.target.channel

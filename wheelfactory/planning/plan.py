@@ -12,7 +12,7 @@ from packaging.version import Version
 from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.errors import InputError, NotFound, WheelfactoryError
 from wheelfactory.planning import sharing
-from wheelfactory.planning.existing import Finder, broken_constraint
+from wheelfactory.planning.existing import Finder
 from wheelfactory.planning.inputs import sealed
 from wheelfactory.planning.requirements import build_requirements, stated_metadata
 from wheelfactory.planning.resolve import Resolver
@@ -43,6 +43,7 @@ class Item:
     log: Path | None = None
     needs: tuple[str, ...] = ()  # The keys of the rows whose wheels it needs, directly or not.
     why: str = ""  # For a project: why the package comes from there.
+    supersedes: str = ""  # The name of an earlier wheel that does not count. `reason` says why.
 
     @property
     def title(self) -> str:
@@ -66,6 +67,7 @@ class Item:
             "target": build and build.target.model_dump(mode="json"),
             "reason": self.reason,
             "why": self.why,
+            "supersedes": self.supersedes or None,
             "seconds": round(self.seconds, 1),
             "compiler_cache": self.counts,
             "log": self.log and str(self.log),
@@ -122,12 +124,14 @@ class _Planner:
         """An older torch's wheel is this row's too, once it has been verified beside this torch."""
         if not item.build or item.status != "to build" or self._settings.plain:
             return item
+        if item.supersedes:  # `pin` prefers a torch's own wheel, so only such a one displaces it.
+            return item
         existing = [row.build for row in self._items.values() if row.build and row.wheel]
         oldest = sharing.for_oldest_torch(item.build, existing)
         found = sharing.stable_wheel(oldest, self._finder) if oldest else None
         if not found:
             return item
-        if not sharing.was_verified_for(item.build, found, self._settings):
+        if not sharing.was_verified_for(item.build, found, self._finder):
             return replace(item, reason="only to verify: an older torch's wheel serves it")
         if found.file:
             return replace(item, status="on index", wheel=Path(found.file.filename))
@@ -237,13 +241,14 @@ def _sibling(name: str, request: Request, build: Build) -> Request:
 
 
 def _located(item: Item, finder: Finder, settings: Settings) -> Item:
-    """The row, with its wheel if there is one. One that breaks a constraint is superseded."""
-    build, reason = item.build, ""
+    """The row, with its wheel if there is one. One that does not count gets the next revision."""
+    build, reason, supersedes = item.build, "", ""
     if not build or settings.plain:
         return item
     while found := finder.find(build):
-        if broken := broken_constraint(build, found.provenance):
-            reason = f"the next revision: the earlier wheel was built with {broken}"
+        if fault := finder.why_superseded(build, found):
+            reason = f"the next revision: the earlier wheel {fault}"
+            supersedes = found.filename
             build = sealed(build.updated(revision=build.provenance.revision + 1), settings)
             continue
         if not found.file:
@@ -253,7 +258,7 @@ def _located(item: Item, finder: Finder, settings: Settings) -> Item:
             note = f"{'yanked' if found.file.yanked else 'it failed'}: --revision supersedes it"
         wheel = Path(found.file.filename)
         return replace(item, status="on index", build=found.build, wheel=wheel, reason=note)
-    return replace(item, build=build, reason=reason)
+    return replace(item, build=build, reason=reason, supersedes=supersedes)
 
 
 def in_order(items: list[Item]) -> list[Item]:

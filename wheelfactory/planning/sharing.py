@@ -49,12 +49,8 @@ def stable_wheel(oldest: Build, finder: Finder) -> Existing | None:
     return None
 
 
-def was_verified_for(build: Build, found: Existing, settings: Settings) -> bool:
-    statement = None
-    if found.path:
-        statement = read_statement(found.path, settings.cache)
-    elif found.file:
-        statement = open_index(None, settings).statement(found.file)
+def was_verified_for(build: Build, found: Existing, finder: Finder) -> bool:
+    statement = finder.statement(found)
     return bool(statement and statement.covers(build.target))
 
 
@@ -71,7 +67,7 @@ def in_the_wheelhouse(found: Existing, settings: Settings) -> Path | None:
 
 
 def _but_for_torch(build: Build) -> object:
-    """All that goes into a wheel, but the version of torch."""
+    """All that goes into a wheel, but the version of torch and the revision."""
     others = tuple(each for each in build.target.frameworks if each.name != "torch")
     target = build.target.model_copy(update={"frameworks": others})
-    return build.updated(target=target, digest="").provenance, build.config
+    return build.updated(target=target, digest="", revision=0).provenance, build.config

@@ -47,12 +47,11 @@ class Build:
     wanted_name: str | None = None  # What the user asked for, which the wheel is held to.
     wanted_version: str = ""  # Likewise, as a specifier.
     supplied: Additions = NOTHING  # What we added because the build stopped for want of it.
-    keeps_ref: bool = False  # The first release's wheels record the ref, so their rebuilds must.
 
     @classmethod
     def from_provenance(cls, provenance: Provenance, builder: str = "auto") -> "Build":
         recipe = parse_recipe(provenance.recipe_files[RECIPE_FILE], provenance.package)
-        return cls(provenance, recipe, provenance.source.version, builder, keeps_ref=True)
+        return cls(provenance, recipe, provenance.source.version, builder)
 
     def updated(self, **fields: object) -> "Build":
         """The same build, with these fields of its provenance replaced."""

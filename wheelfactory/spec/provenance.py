@@ -7,9 +7,12 @@ from pydantic import Field
 from wheelfactory.spec.documents import Model
 from wheelfactory.spec.target import Target
 
+FORMATS = (1, 2)
+"""Those that can be read. Release 0.1 wrote the first: see `wheels/release_faults.py`."""
+
 T = TypeVar("T")
 IfPresent = Annotated[T, Field(exclude_if=lambda value: not value)]
-"""A key that is written only when it has a value, so that earlier releases read most wheels."""
+"""A key that is written only when it has a value, so that other wheels keep their bytes."""
 
 
 class PatchRecord(Model):
@@ -74,7 +77,7 @@ class Additions(Model):
 
 
 class Provenance(Model):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     package: str  # The recipe's name.
     digest: str  # Of the inputs; the label holds its start.
     label_template: str
@@ -103,4 +106,6 @@ class Provenance(Model):
 
         The ref is a fact about the run, and is in the statement beside the wheel.
         """
+        if self.format == 1:  # A rebuild. It must record what the original does, ref and all.
+            return self
         return self.model_copy(update={"source": self.source.model_copy(update={"ref": None})})

@@ -56,6 +56,7 @@ def _provenance(subject: Subject, executor: Executor, template: str, revision: i
         each.model_dump(mode="json") for each in (source, subject.target, subject.expect, builder)
     ]
     return Provenance(
+        format=1,  # Format 2 vouches for a compile, and there was none. So its bytes stay the same.
         package=wheel.name,
         digest=files.digest([*inputs, revision]),
         label_template=template,

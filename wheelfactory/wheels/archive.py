@@ -21,7 +21,7 @@ from packaging.version import InvalidVersion, Version
 
 from wheelfactory.errors import InputError
 from wheelfactory.spec.documents import validate
-from wheelfactory.spec.provenance import Provenance
+from wheelfactory.spec.provenance import FORMATS, Provenance
 from wheelfactory.spec.target import Target
 
 PROVENANCE_FILE = "wheelfactory.json"
@@ -165,7 +165,7 @@ def _provenance(path: Path, content: bytes) -> Provenance:
         version = data.get("format", 1)
     except (ValueError, AttributeError, RecursionError):
         raise _refused(path, f"its {PROVENANCE_FILE} is not a JSON object") from None
-    if version != 1:
+    if version not in FORMATS:
         raise InputError(f"{path} has provenance of format {version}", "Upgrade wheelfactory.")
     return validate(Provenance, data, f"{path}: {PROVENANCE_FILE}")
 

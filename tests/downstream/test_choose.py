@@ -167,7 +167,7 @@ def test_an_abi3_wheel_does_not_serve_a_free_threaded_python(tmp_path, choose):
 
 
 def test_a_model_gets_a_wheel_that_holds_at_least_what_it_needs(tmp_path, choose):
-    write_files(tmp_path, {"config.json": '{"head_dim": 128, "num_attention_heads": 8}'})
+    write_files(tmp_path, {"config.json": '{"model_type": "llama", "head_dim": 128}'})
     models = [tmp_path / "config.json"]
 
     def holding(dims, day):

@@ -208,7 +208,7 @@ values = "64,128"
 leaves-out = "k{value}.cu"
 for-model = { 64 = "head-size<=64", 128 = "head-size>64" }
 """
-    model = '{"hidden_size": 512, "num_attention_heads": 8}'
+    model = '{"model_type": "llama", "hidden_size": 512, "num_attention_heads": 8}'
     write_files(site.project, {"recipes/toy/recipe.toml": recipe, "config.json": model})
     full = built(tmp_path, "toy")
     reduced = built(tmp_path, "toy", day=1, reduced=True, options={"dims": "64"})

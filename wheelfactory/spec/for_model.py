@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelfactory.errors import InputError
-from wheelfactory.spec.model_traits import Traits, read_traits
+from wheelfactory.spec.model_traits import Traits, read_parts
 from wheelfactory.spec.recipe import Option, Recipe
 
 log = logging.getLogger(__name__)
@@ -32,21 +32,25 @@ def options_for(
     """`given`, and for each option that it leaves open, the values that any of `models` needs."""
     if not recipe or not models or not has_model_options(recipe):
         return dict(given)
-    parts = [part for model in models for part in read_traits(model)]
+    parts = [part for model in models for part in read_parts(model)]
+    doubts = [part.doubt for part in parts if part.doubt]
     already_chosen = {canonicalize_name(name) for name in given}
     chosen, notes = {}, []
     for name, option in recipe.options.items():
         if not option.for_model or name in already_chosen:
             continue
-        values, unknown = _needed(option, parts)
+        values, unknown = _needed(option, [part.traits for part in parts])
         if not values and (option.leaves_out or option.at_least_one):
             fix = f"It has: {', '.join(option.values)}."
             raise InputError(f"--for-model: no {name} of {recipe.name} serves this model", fix)
         chosen[name] = ",".join(values) or "none"
         note = f"{name}={chosen[name]}"
-        if unknown:
+        if unknown and not doubts:
             note += f" (the config does not settle {', '.join(unknown)})"
         notes.append(note)
+    if doubts and chosen:
+        advice = "Choose with --option if you know what the model needs."
+        _announce(f"--for-model leaves nothing out, since {doubts[0]}. {advice}", logging.WARNING)
     _announce(f"--for-model chose for {recipe.name}: {'; '.join(notes) or 'nothing'}")
     return {**chosen, **given}
 
@@ -74,6 +78,6 @@ def _meets(trait: int, condition: Requirement) -> bool:
 
 
 @functools.cache
-def _announce(text: str) -> None:
+def _announce(text: str, level: int = logging.INFO) -> None:
     """Once, though each row of a matrix chooses for itself."""
-    log.info("%s", text)
+    log.log(level, "%s", text)

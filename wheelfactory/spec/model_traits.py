@@ -1,15 +1,20 @@
 """What a Hugging Face config.json says of a model's attention, as numbers that recipes can test.
 
 A trait that the file does not settle is left out, so every kernel that might serve it is kept.
+A config settles nothing unless model_types.toml lists its type: only the model's code says what
+its keys mean.
 """
 
+import functools
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from wheelfactory import files
 from wheelfactory.errors import InputError
+from wheelfactory.spec import documents
 
 Config = Mapping[str, Any]
 Traits = dict[str, int]
@@ -25,35 +30,91 @@ HEAD_COUNT_KEYS = ("num_attention_heads", "n_head", "n_heads", "num_heads")
 DROPOUT_KEYS = ("attention_dropout", "attn_pdrop", "attention_probs_dropout_prob", "attn_dropout")
 
 
-def read_traits(path: Path) -> list[Traits]:
-    """One entry for each part with attention of its own, such as a text and a vision tower.
+class ModelType(documents.Model):
+    """A row of model_types.toml, which explains the keys."""
 
-    `path` is a config.json, or a folder that holds one.
-    """
+    defaults: dict[str, Any] = {}
+    switches: dict[str, str] = {}
+    parts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Part:
+    """A model, or a piece of one with attention of its own, such as a vision tower."""
+
+    traits: Traits = field(default_factory=dict)
+    doubt: str = ""  # Why nothing is known of it, if nothing is.
+
+
+@functools.cache
+def model_types() -> dict[str, ModelType]:
+    """The known types, by name."""
+    path = Path(__file__).with_name("model_types.toml")
+    rows = documents.read_toml(path)
+    return {name: documents.validate(ModelType, row, path) for name, row in rows.items()}
+
+
+def read_parts(path: Path) -> list[Part]:
+    """The parts of a model. `path` is a config.json, or a folder that holds one."""
     file = path / "config.json" if path.is_dir() else path
     fix = "Name a Hugging Face model's config.json, or the folder that holds it."
     try:
         config = json.loads(files.read_text(file))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file} is not JSON: {error}", fix) from None
-    parts = list(_parts(config, {}, nested=False)) if isinstance(config, dict) else []
-    if not parts:
+    if not isinstance(config, dict) or not _is_model(config):
         raise InputError(f"{file} describes no model with attention heads", fix)
-    return parts
+    return list(_parts(config, str(file), {}, nested=False))
 
 
-def _parts(config: Config, outer_dtypes: Traits, nested: bool) -> Iterator[Traits]:
-    config = {**config, **_table(config, "attn_config")}  # MPT and DBRX keep these apart.
+def _is_model(config: Config) -> bool:
+    """Whether a table describes a network, or holds one that does."""
+    tables = [config, *(_table(config, key) for key in config)]
+    return any(
+        table.get("model_type")
+        or _number(table, HEAD_COUNT_KEYS + WIDTH_KEYS)
+        or any("attention_heads" in key for key in table)
+        for table in tables
+    )
+
+
+def _parts(config: Config, where: str, outer_dtypes: Traits, nested: bool) -> Iterator[Part]:
+    if doubt := _doubt(config):
+        yield Part(doubt=f"{where} {doubt}")
+        return
+    kind = model_types()[config["model_type"]]
+    config = {**config, **_table(config, "attn_config")}  # MPT keeps these apart.
     dtypes = _dtypes(config) or outer_dtypes
-    has_heads = _number(config, HEAD_COUNT_KEYS) or any("attention_heads" in key for key in config)
-    if has_heads or nested:
-        # A nested table is saved without the keys that are at their defaults, which it cannot tell.
-        traits = _stated(config) if nested else {**_implied(config), **_stated(config)}
-        yield {**dtypes, **traits}
-    for key in config:
-        inner = _table(config, key)
-        if "model_type" in inner or _number(inner, HEAD_COUNT_KEYS):
-            yield from _parts(inner, dtypes, nested=True)
+    if not kind.parts:
+        yield Part({**dtypes, **_traits(config, kind, nested)})
+    inner_models = [
+        key for key in config if key != "attn_config" and _is_model(_table(config, key))
+    ]
+    for key in dict.fromkeys([*kind.parts, *inner_models]):
+        yield from _parts(_table(config, key), f"{key} of {where}", dtypes, nested=True)
+
+
+def _doubt(config: Config) -> str:
+    """Why the keys of a config cannot be taken at their word, if they cannot."""
+    name = config.get("model_type")
+    if config.get("auto_map"):
+        return "names code of its own in auto_map"
+    if not name or not isinstance(name, str):
+        return "has no model_type"
+    if name not in model_types():
+        return f"has the model type {name[:60]!r}, which wheelfactory does not know"
+    return ""
+
+
+def _traits(config: Config, kind: ModelType, nested: bool) -> Traits:
+    """Those of a model of a known type."""
+    whole = {**kind.defaults, **config}
+    # A nested table is saved without the keys that are at their defaults, and ours are only a few.
+    traits = _stated(config) if nested else {**_implied(whole), **_stated(whole)}
+    for trait, key in kind.switches.items():
+        if whole.get(key):
+            traits[trait] = 1
+    return traits
 
 
 def _stated(config: Config) -> Traits:
@@ -79,11 +140,13 @@ def _stated(config: Config) -> Traits:
             traits[trait] = int(any(config[key] for key in keys))
     if config.get("position_embedding_type") == "alibi":
         traits["alibi"] = 1
+    if "sliding_attention" in str(config.get("layer_types")):
+        traits["sliding-window"] = 1
     return traits
 
 
 def _implied(config: Config) -> Traits:
-    """What follows from the keys that a whole config lacks."""
+    """What follows, for a known type, from the keys that a whole config lacks."""
     traits = {"soft-capping": 0, "sliding-window": 0}
     is_rotary = any(key.startswith(("rope_", "rotary")) and config[key] for key in config)
     if is_rotary or config.get("model_type") == "llama":  # Those of Llama 1 and 2 set no such key.

@@ -5,13 +5,23 @@ import subprocess
 import pytest
 from elftools.elf.elffile import ELFFile
 
+from tests.support.wheels import passing_report
+from tests.wheels import toys
 from tests.wheels.toys import MACHINE, built, errors, extension, warnings
+from wheelfactory import api
+from wheelfactory.downstream.choose import NothingFitsError
 from wheelfactory.environments import conda
+from wheelfactory.indexes.catalog import Catalog
+from wheelfactory.indexes.landing.data import ProjectTable
+from wheelfactory.indexes.stores import FolderStore
 from wheelfactory.spec.archs import parse_arch, parse_archs
+from wheelfactory.spec.label import Label
 from wheelfactory.wheels.binaries import read_binary
-from wheelfactory.wheels.checks import gpu_code
+from wheelfactory.wheels.checks import gpu_code, smoke
 from wheelfactory.wheels.explain import gpu_verdict
 from wheelfactory.wheels.fatbin import FatbinError, GpuCode, read_fatbin
+from wheelfactory.wheels.finish import finish
+from wheelfactory.wheels.statement import write_statement
 
 pytestmark = pytest.mark.slow
 TOOLCHAIN = "cuda-version=13.0 cuda-nvcc-impl cuda-cudart-dev cuda-driver-dev "
@@ -149,3 +159,65 @@ def test_whether_a_gpu_can_run_the_code(sass, ptx, gpu, answer, said):
 def test_kernels_in_meson_pythons_folder_are_the_projects_own(check, kernel):
     files = {".toy.mesonpy.libs/libkernels.so": linked(kernel(*SM_80))}
     assert check(extension(), "8.0", files).status == "passed"
+
+
+def for_archs(*names):
+    return tuple(f"-gencode=arch=compute_{name},code=sm_{name}" for name in names)
+
+
+def publish(binary, asked, folder, cache, **fields):
+    """Finish a wheel that was asked for those architectures, and put it on an index."""
+    stated = toys.provenance(cuda="13.0", archs=asked, smoke_test="pass").model_copy(update=fields)
+    raw = toys.toy_wheel(folder / "raw", binary, tag=toys.RAW)
+    wheel = finish(raw, folder / "out", Label("cu130.x3f9a71"), stated)
+    write_statement(wheel, passing_report(wheel))
+    api.publish(wheel, to=str(folder / "index"), cache_dir=cache.root)
+    return wheel
+
+
+def is_pinned_for(gpu, folder, cache):
+    target = {"python": "3.12", "cuda": "13.0", "arch": str(gpu)}
+    try:
+        return bool(api.pin("toy", to=str(folder / "index"), cache_dir=cache.root, **target).wheels)
+    except NothingFitsError as error:
+        assert f"on sm_{gpu}" in error.cause
+        return False
+
+
+@pytest.mark.parametrize(
+    ("asked", "source_files", "served"),
+    [
+        (("100",), [["100"]], [100, 103]),
+        (("100",), [["100a"]], [100]),
+        (("100",), [["100"], ["100a"]], [100]),
+        (("100",), [["100"], ["100a", "103a"]], [100, 103]),
+        (("100",), [["80", "100a"]], [80, 100]),
+        (("100",), [["100a"], ["80"]], [100]),  # One file for other GPUs makes no wheel for them.
+        (("80", "100"), [["80", "100"], ["100a"]], [80, 100, 103]),  # It can do without that file.
+    ],
+)
+def test_the_code_decides_which_gpus_fit(
+    tmp_path, cache, kernel, subject, asked, source_files, served
+):
+    binary = linked(*(kernel(*for_archs(*names)) for names in source_files))
+    examined = subject(publish(binary, asked, tmp_path, cache))
+    record = Catalog(FolderStore(tmp_path / "index")).record("toy")
+    [on_page] = ProjectTable("toy").updated(record).head["targets"]
+    code = examined.binaries[0].gpu_code
+    for gpu in (80, 100, 103):
+        fits = gpu in served
+        assert is_pinned_for(gpu, tmp_path, cache) == fits
+        assert (gpu in on_page["gpus"]) == fits
+        assert (gpu_verdict(code, [gpu], parse_archs(asked)).answer == "yes") == fits
+        assert (smoke.obstacle(examined, [gpu]) is None) == fits
+    assert ("not offered for sm_103" in warnings(gpu_code.check(examined))) == (103 not in served)
+
+
+@pytest.mark.parametrize("entry_has_kernels", [True, False])
+def test_so_it_does_for_a_wheel_that_recorded_none(tmp_path, cache, kernel, entry_has_kernels):
+    publish(linked(kernel(*for_archs("100a"))), ("100",), tmp_path, cache, format=1)
+    if not entry_has_kernels:  # As release 0.1 published it.
+        catalog = Catalog(FolderStore(tmp_path / "index"))
+        catalog.change("toy", lambda record: record.put(record.files[0]._replace(kernels=())))
+    assert is_pinned_for(100, tmp_path, cache)
+    assert not is_pinned_for(103, tmp_path, cache)

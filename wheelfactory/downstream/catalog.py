@@ -5,7 +5,7 @@ import logging
 import zipfile
 from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.version import Version
@@ -19,6 +19,7 @@ from wheelfactory.spec.provenance import Provenance
 from wheelfactory.spec.target import Framework, Target
 from wheelfactory.wheels import release_faults, stable_abi
 from wheelfactory.wheels.archive import read_wheel
+from wheelfactory.wheels.kernels import kernels_of
 from wheelfactory.wheels.statement import Statement, read_statement
 
 log = logging.getLogger(__name__)
@@ -129,6 +130,16 @@ class Catalog:
         self._known[file.url] = _described(file, provenance)
         return self._known[file.url]
 
+    def with_kernels(self, wheel: Candidate) -> Candidate:
+        """With the GPU code that its binaries hold. The wheel is fetched."""
+        kernels = kernels_of(read_wheel(self.download(wheel)))
+        wheel = replace(wheel, file=wheel.file._replace(kernels=kernels))
+        if wheel.path:
+            self._local[wheel.path] = wheel
+        else:
+            self._known[wheel.file.url] = wheel
+        return wheel
+
     def possible_fault(self, wheel: Candidate) -> str | None:
         """Why an earlier release may have compiled it wrongly. `wheel` has its provenance."""
         file = wheel.file
@@ -218,5 +229,6 @@ def _described(
             options=provenance.options,
             reduced=provenance.reduced,
             target_fields=provenance.target.model_dump(),
+            kernels=provenance.kernels or file.kernels,
         )
     return Candidate(file, provenance, path)

@@ -15,7 +15,7 @@ from packaging.version import Version
 from wheelfactory.downstream import conflicts
 from wheelfactory.downstream.catalog import Candidate, Catalog
 from wheelfactory.downstream.environment import Environment
-from wheelfactory.downstream.fit import fits, later_allowed, misfits
+from wheelfactory.downstream.fit import depends_on_unknown_kernels, fits, later_allowed, misfits
 from wheelfactory.downstream.wanted import WantedPackage
 from wheelfactory.environments.packages import framework_requirement
 from wheelfactory.errors import InputError, WheelfactoryError
@@ -116,6 +116,8 @@ class Chooser:
             trusted = [wheel for _, wheel in equals if not self.catalog.refusal(wheel)]
             known = [self.catalog.with_provenance(wheel) for wheel in trusted]
             for wheel in sorted(known, key=tie_break, reverse=True):
+                if depends_on_unknown_kernels(wheel, environment):
+                    wheel = self.catalog.with_kernels(wheel)
                 if fits(wheel, wanted, environment):
                     self.catalog.warn_of_fault(wheel)
                     yield wheel

@@ -10,6 +10,7 @@ from packaging.version import Version
 from wheelfactory.downstream.catalog import Candidate
 from wheelfactory.downstream.environment import Environment
 from wheelfactory.downstream.wanted import WantedPackage
+from wheelfactory.spec.archs import FIRST_WITH_SUFFIX
 from wheelfactory.spec.target import Framework, Target
 from wheelfactory.wheels import stable_abi
 from wheelfactory.wheels.manylinux import glibc_of_tag
@@ -176,9 +177,25 @@ def _same_interface(built_for: Framework, present: Framework, exact: bool) -> bo
 
 
 def _gpus(wheel: Candidate, environment: Environment) -> Iterator[str]:
-    if not environment.target.archs or not wheel.target or not wheel.target.archs:
-        return
-    archs = wheel.target.gpu_archs
     for gpu in environment.gpus:
-        if not any(arch.serves(gpu) for arch in archs):
-            yield f"it has kernels for {', '.join(map(str, archs))}, and none runs on sm_{gpu}"
+        if wheel.file.serves_gpu(gpu):
+            continue
+        archs = wheel.file.gpu_archs
+        which = "not all of them run" if any(each.serves(gpu) for each in archs) else "none runs"
+        yield f"it has kernels for {', '.join(map(str, archs))}, and {which} on sm_{gpu}"
+
+
+def depends_on_unknown_kernels(wheel: Candidate, environment: Environment) -> bool:
+    """Whether the wheel must be opened to tell that it fits. Release 0.1 recorded no kernels.
+
+    Verification has shown that it runs on the very GPUs that it was built for. Others rely on the
+    code not being for one chip alone, as `100a` is.
+    """
+    if wheel.file.kernels or not wheel.provenance or wheel.provenance.format > 1:
+        return False
+    asked = wheel.provenance.target.gpu_archs
+    for gpu in environment.gpus:
+        serving = [arch.number for arch in asked if arch.serves(gpu)]
+        if serving and gpu not in serving and min(serving) >= FIRST_WITH_SUFFIX:
+            return True
+    return False

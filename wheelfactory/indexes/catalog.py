@@ -29,6 +29,7 @@ DETAILS = (
     "signers",
     "stable_abi",
     "mirrored_from",
+    "kernels",
 )
 Document = dict[str, Any]
 UNLISTED: Document = {"serial": 0, "roots": [], "written": 0}

@@ -12,9 +12,11 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from wheelfactory import files
 from wheelfactory.errors import InputError
+from wheelfactory.spec.archs import Arch, Kernels, kernel_archs, kernels_serve
 from wheelfactory.spec.target import Target
 from wheelfactory.wheels import signatures, stable_abi
 from wheelfactory.wheels.archive import Wheel
+from wheelfactory.wheels.kernels import kernels_of
 from wheelfactory.wheels.report import SMOKE_TEST
 from wheelfactory.wheels.statement import Statement
 
@@ -81,6 +83,7 @@ class IndexFile(NamedTuple):
     signers: Sequence[str] = ()  # The fingerprints that its signatures name. Not checked.
     stable_abi: bool = False  # It uses only torch's stable ABI, so it serves later torches too.
     mirrored_from: str = ""  # The host of a public wheel that `copy --public` brought.
+    kernels: Kernels = ()  # Empty: it has none, or they are not known.
 
     @property
     def project(self) -> str:
@@ -102,6 +105,19 @@ class IndexFile(NamedTuple):
         if key not in _targets:
             _targets[key] = Target.model_validate(self.target_fields)
         return _targets[key]
+
+    @property
+    def gpu_archs(self) -> tuple[Arch, ...]:
+        """Those of its code. The target's are what its build asked for."""
+        target = self.target
+        return kernel_archs(self.kernels, target.gpu_archs) if target else ()
+
+    def serves_gpu(self, gpu: int) -> bool:
+        """Whether it runs on a GPU of that capability. True if nothing speaks against it."""
+        target = self.target
+        if not target or not target.archs:
+            return True
+        return kernels_serve(self.kernels, target.gpu_archs, gpu)
 
     @property
     def build(self) -> tuple[int, str] | None:
@@ -194,4 +210,5 @@ def describe(wheel: Wheel, statement: Statement | None) -> IndexFile:
         source_location=None if made.adopted else made.source.location,
         source_sha256=made.source.sha256,
         stable_abi=stable_abi.is_declared(wheel),
+        kernels=[list(archs) for archs in kernels_of(wheel)] or (),  # As JSON gives it back.
     )

@@ -1,7 +1,8 @@
 """GPU architectures, in all the ways that people spell them."""
 
+import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from wheelfactory.errors import InputError
@@ -40,6 +41,7 @@ GPUS = {
     "hopper": 90,
     "blackwell": 100,
 }
+FIRST_WITH_SUFFIX = 90  # No older architecture has a form for one chip alone.
 
 
 @dataclass(frozen=True, order=True)
@@ -80,6 +82,38 @@ class Arch:
         return self.number == wanted.number and wanted.suffix in ("", self.suffix)
 
 
+Kernels = Sequence[Sequence[str]]
+"""A wheel's GPU code: each list of architectures that some source file of it was compiled for."""
+
+
+def kernels_serve(kernels: Kernels, asked: Sequence[Arch], gpu: int) -> bool:
+    """Whether a wheel has all its kernels for that GPU. `asked` is what it was built for.
+
+    A file may be meant for one chip alone, so not every file has to run. But the GPU must get all
+    that one of the GPUs which were asked for gets. Where the code is not known, `asked` decides.
+    """
+    if not kernels:
+        return any(arch.serves(gpu) for arch in asked)
+    lists = [parse_archs(names) for names in kernels]
+
+    def running_on(number: int) -> set[tuple[Arch, ...]]:
+        return {archs for archs in lists if any(arch.serves(number) for arch in archs)}
+
+    running = running_on(gpu)
+    if not running or not asked:
+        return bool(running)
+    needed = filter(None, (running_on(arch.number) for arch in asked))
+    return any(each <= running for each in needed)
+
+
+def kernel_archs(kernels: Kernels, asked: Sequence[Arch]) -> tuple[Arch, ...]:
+    """The architectures to show for a wheel: those of its code that serve their own GPU."""
+    if not kernels:
+        return tuple(asked)
+    held = parse_archs(name for names in kernels for name in names)
+    return tuple(arch for arch in held if kernels_serve(kernels, asked, arch.number))
+
+
 def parse_arch(text: str) -> Arch:
     word = text.strip().lower()
     ptx = word.endswith("+ptx")
@@ -97,5 +131,10 @@ def parse_arch(text: str) -> Arch:
 def parse_archs(words: str | Iterable[str]) -> tuple[Arch, ...]:
     """A sorted list without repeats, from words split by commas, semicolons or spaces."""
     text = words if isinstance(words, str) else ",".join(words)
+    return _parse_archs(text)
+
+
+@functools.lru_cache(maxsize=1024)  # Thousands of wheels on an index share a few lists.
+def _parse_archs(text: str) -> tuple[Arch, ...]:
     archs = {parse_arch(word) for word in re.findall(r"[^,;\s]+", text)}
     return tuple(sorted(a for a in archs if a.ptx or replace(a, ptx=True) not in archs))

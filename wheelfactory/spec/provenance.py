@@ -96,6 +96,7 @@ class Provenance(Model):
     added: IfPresent[Additions] = Additions()  # With --with and --conda.
     outside_files: IfPresent[dict[str, str]] = {}  # What the build reads beside its source: hashes.
     built_against: IfPresent[dict[str, str]] = {}  # Build requirements that we built: digests.
+    kernels: IfPresent[tuple[tuple[str, ...], ...]] = ()  # Read from the binaries: `archs.Kernels`.
 
     @property
     def adopted(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Literal
 from packaging.utils import canonicalize_name
 
 from wheelfactory.environments import probe
+from wheelfactory.spec.archs import Arch
 from wheelfactory.spec.documents import Model
 from wheelfactory.spec.provenance import Provenance
 from wheelfactory.spec.settings import Settings
@@ -72,24 +73,26 @@ def explain(path: Path, python: Path, settings: Settings) -> Explanation:
             provenance=wheel.provenance,
             statement=read_statement(path),
             loads_here=_loads(wheel, binaries, python, Path(folder), settings),
-            runs_on_gpu=gpu_verdict(code, probe.gpus()),
+            runs_on_gpu=gpu_verdict(code, probe.gpus(), target.gpu_archs if target else ()),
         )
 
 
-def gpu_verdict(code: GpuCode, gpus: Sequence[int]) -> Verdict:
+def gpu_verdict(code: GpuCode, gpus: Sequence[int], asked: Sequence[Arch] = ()) -> Verdict:
+    """Whether the code runs on those GPUs. `asked` is what the wheel was built for, if known."""
     if not code or not gpus:
         return Verdict(answer="unknown", reasons=("no GPU here" if code else "it has no kernels",))
 
     def how(gpu: int) -> str:
+        if code.runs_on(gpu) and not code.serves(gpu, asked):
+            return f"sm_{gpu} has code for only some of the kernels"
         if code.runs_natively(gpu):
             return f"sm_{gpu} has machine code"
         if code.runs_on(gpu):
             return f"sm_{gpu} has only PTX, which a driver as new as the wheel's CUDA can compile"
         return f"sm_{gpu} has no code: calls will fail with `no kernel image is available`"
 
-    return Verdict(
-        answer="yes" if all(map(code.runs_on, gpus)) else "no", reasons=tuple(map(how, gpus))
-    )
+    serves_all = all(code.serves(gpu, asked) for gpu in gpus)
+    return Verdict(answer="yes" if serves_all else "no", reasons=tuple(map(how, gpus)))
 
 
 def _frameworks(wheel: Wheel, binaries: Sequence[Binary]) -> dict[str, str | None]:

@@ -2,10 +2,10 @@
 
 import mmap
 import struct
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
-from wheelfactory.spec.archs import Arch
+from wheelfactory.spec.archs import Arch, kernels_serve
 
 MAGIC = struct.pack("<I", 0xBA55ED50)
 CONTAINER = struct.Struct("<4s2xHQ")  # Magic, header size, size of the entries.
@@ -24,12 +24,14 @@ class FatbinError(ValueError):
 class GpuCode:
     sass: frozenset[Arch] = frozenset()
     ptx: frozenset[Arch] = frozenset()
+    # For each source file, its architectures. One that has PTX is marked so, with or without SASS.
+    by_file: frozenset[tuple[Arch, ...]] = field(default=frozenset(), compare=False)
 
     def __bool__(self) -> bool:
         return bool(self.sass or self.ptx)
 
     def __or__(self, other: "GpuCode") -> "GpuCode":
-        return GpuCode(self.sass | other.sass, self.ptx | other.ptx)
+        return GpuCode(self.sass | other.sass, self.ptx | other.ptx, self.by_file | other.by_file)
 
     def __str__(self) -> str:
         return f"SASS: {_names(self.sass)}; PTX: {_names(self.ptx)}"
@@ -40,6 +42,15 @@ class GpuCode:
     def runs_on(self, gpu: int) -> bool:
         return self.runs_natively(gpu) or any(arch.compiles_for(gpu) for arch in self.ptx)
 
+    @property
+    def kernels(self) -> tuple[tuple[str, ...], ...]:
+        """In the form that provenance and indexes keep."""
+        return tuple(tuple(map(str, archs)) for archs in sorted(self.by_file))
+
+    def serves(self, gpu: int, asked: Sequence[Arch] = ()) -> bool:
+        """Whether that GPU gets all the kernels that one of the `asked` architectures gets."""
+        return self.runs_on(gpu) and (not self.by_file or kernels_serve(self.kernels, asked, gpu))
+
     def as_archs(self) -> tuple[Arch, ...]:
         """The list that asks for this machine code."""
         return tuple(Arch(a.number, a.suffix, a in self.ptx) for a in sorted(self.sass))
@@ -47,11 +58,15 @@ class GpuCode:
 
 def read_fatbin(data: Buffer, start: int, end: int) -> GpuCode:
     """Read a section that holds one container for each source file, with padding between."""
-    found: dict[int, set[Arch]] = {PTX: set(), SASS: set()}
+    code = GpuCode()
     for first, last in _containers(data, start, min(end, len(data))):
-        for kind, arch in _entries(data, first, last):
-            found.get(kind, set()).add(arch)
-    return GpuCode(frozenset(found[SASS]), frozenset(found[PTX]))
+        entries = list(_entries(data, first, last))
+        sass = frozenset(arch for kind, arch in entries if kind == SASS)
+        ptx = frozenset(arch for kind, arch in entries if kind == PTX)
+        archs = tuple(Arch(each.number, each.suffix, each in ptx) for each in sorted(sass | ptx))
+        if archs:
+            code |= GpuCode(sass, ptx, frozenset([archs]))
+    return code
 
 
 def _containers(data: Buffer, at: int, end: int) -> Iterator[tuple[int, int]]:

@@ -14,7 +14,7 @@ from wheelfactory.spec.provenance import Provenance
 from wheelfactory.spec.target import Target
 from wheelfactory.wheels import libraries, manylinux, programs, repair, stable_abi
 from wheelfactory.wheels.archive import PROVENANCE_FILE, Wheel, read_wheel
-from wheelfactory.wheels.binaries import Binary, unpack_binaries
+from wheelfactory.wheels.binaries import Binary, gpu_code_of, unpack_binaries
 from wheelfactory.wheels.relabel import Content, labelled_version, relabel
 from wheelfactory.wheels.sbom import SBOM_FILE, make_sbom
 
@@ -54,6 +54,8 @@ def finish(
             draft = draft.with_bundled(target, leave, library_path, Path(scratch))
             draft.changes.update(repair.relink(draft.binaries, target, openmp))
         wheel, binaries = draft.wheel, draft.binaries
+        if provenance.format > 1:
+            provenance = provenance.model_copy(update={"kernels": gpu_code_of(binaries).kernels})
         return relabel(
             wheel,
             out_dir,

@@ -18,7 +18,7 @@ from wheelfactory import files
 from wheelfactory.indexes import pages, ranking
 from wheelfactory.indexes.catalog import Document, Record
 from wheelfactory.indexes.index_file import IndexFile
-from wheelfactory.spec.archs import GPUS
+from wheelfactory.spec.archs import GPUS, kernel_archs, kernels_serve
 from wheelfactory.spec.target import Framework, Target
 from wheelfactory.wheels.manylinux import glibc_of_tag
 
@@ -142,7 +142,8 @@ class ProjectTable:
     def _line(self, file: IndexFile) -> bytes:
         tag = "-".join(file.filename.removesuffix(".whl").split("-")[-3:])
         known = (file.target, ranking.cuda_of(file), ranking.frameworks_of(file))
-        target = self._number("targets", _target(tag, *known, file.stable_abi))
+        kernels = tuple(map(tuple, file.kernels))
+        target = self._number("targets", _target(tag, *known, file.stable_abi, kernels))
         facts = self._number("facts", _facts(file))
         self._offer(file, target)
         row = [file.filename, file.sha256, file.size, ranking.commit_of(file), file.commit_time]
@@ -188,11 +189,12 @@ def _target(
     cuda: str | None,
     frameworks: tuple[Framework, ...],
     stable_abi: bool,
+    kernels: tuple[tuple[str, ...], ...],
 ) -> Document:
     tags = parse_tag(tag)
     platforms = sorted({each.platform for each in tags})
     machines = [name for name in ("x86_64", "aarch64") if platforms[0].endswith(name)]
-    archs = target.gpu_archs if target else ()
+    asked = target.gpu_archs if target else ()
     return {
         "cuda": cuda,
         # torch's interface can differ between two CUDA minors. Others need only the same major.
@@ -201,8 +203,8 @@ def _target(
         "pythons": [each for each in PYTHONS if Target(python=each).python_accepts(tags)],
         "machine": machines[0] if machines else platforms[0],
         "glibc": min(glibc_of_tag(each) or 0 for each in platforms),
-        "archs": [str(each) for each in archs],
-        "gpus": [gpu for gpu in GPU_NUMBERS if any(each.serves(gpu) for each in archs)],
+        "archs": [str(each) for each in kernel_archs(kernels, asked)],
+        "gpus": [gpu for gpu in GPU_NUMBERS if kernels_serve(kernels, asked, gpu)],
     }
 
 

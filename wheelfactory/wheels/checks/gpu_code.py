@@ -1,8 +1,8 @@
 """Check 5: the machine code (SASS) and PTX cover the architectures that were asked for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from wheelfactory.spec.archs import Arch
+from wheelfactory.spec.archs import GPUS, Arch
 from wheelfactory.wheels.binaries import gpu_code_of
 from wheelfactory.wheels.fatbin import GpuCode
 from wheelfactory.wheels.report import Check, Finding, fault, judged, listing
@@ -21,7 +21,9 @@ def check(subject: Subject) -> Check:
         none = fault("no binary holds GPU code", cause, "Look in the build's log.")
         return judged("gpu-code", [none], str(code))
     found = [each for wanted in subject.target.gpu_archs for each in _gaps(code, wanted)]
-    return judged("gpu-code", found or _partial_binaries(subject), str(code))
+    if not found:
+        found = [*_partial_binaries(subject), *_narrowed(code, subject.target.gpu_archs)]
+    return judged("gpu-code", found, str(code))
 
 
 def _gaps(code: GpuCode, wanted: Arch) -> Iterator[Finding]:
@@ -38,6 +40,16 @@ def _gaps(code: GpuCode, wanted: Arch) -> Iterator[Finding]:
 def _ptx_serves(held: Arch, wanted: Arch) -> bool:
     """PTX is asked for to reach later GPUs, which that of `90a` does not."""
     return held.suffix == wanted.suffix and held.compiles_for(wanted.number)
+
+
+def _narrowed(code: GpuCode, asked: Sequence[Arch]) -> Iterator[Finding]:
+    """The GPUs that the machine code which was asked for would run on, and that this does not."""
+    expected = {gpu for gpu in GPUS.values() for arch in asked if arch.runs_on(gpu)}
+    if lost := [gpu for gpu in sorted(expected) if not code.serves(gpu, asked)]:
+        names = listing(f"sm_{gpu}" for gpu in lost)
+        cause = "the project compiles some files for one chip alone"
+        fix = f"To serve it too, add {listing(lost, ',')} to --arch."
+        yield fault(f"it is not offered for {names} ({code})", cause, fix, warning=True)
 
 
 def _partial_binaries(subject: Subject) -> Iterator[Finding]:

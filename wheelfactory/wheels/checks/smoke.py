@@ -27,7 +27,7 @@ def obstacle(subject: Subject, gpus: Sequence[int]) -> Check | None:
         return not_run(f"it needs an {subject.target.machine} machine with a GPU")
     if not gpus:
         return not_run("no GPU here; run `wheelfactory verify --gpu` where there is one")
-    if code and not all(map(code.runs_on, gpus)):
+    if code and not all(code.serves(gpu, subject.target.gpu_archs) for gpu in gpus):
         return not_run(f"it has no code for this machine's {_names(gpus)} ({code})")
     return None
 

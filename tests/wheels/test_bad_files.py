@@ -97,7 +97,7 @@ def test_archive_past_the_member_limit_is_refused(tmp_path, monkeypatch, limit, 
     [
         ({"other-1.dist-info/METADATA": ""}, "2 .dist-info folders"),
         ({"toy-1.0.dist-info/wheelfactory.json": "[]"}, "not a JSON object"),
-        ({"toy-1.0.dist-info/wheelfactory.json": '{"format": 2}'}, "Upgrade wheelfactory"),
+        ({"toy-1.0.dist-info/wheelfactory.json": '{"format": 3}'}, "Upgrade wheelfactory"),
         ({"toy-1.0.dist-info/wheelfactory.json": "{}"}, "'package' is missing"),
     ],
 )

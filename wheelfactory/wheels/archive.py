@@ -25,6 +25,7 @@ from wheelfactory.spec.provenance import FORMATS, Provenance
 from wheelfactory.spec.target import Target
 
 PROVENANCE_FILE = "wheelfactory.json"
+COMPILED_MAGIC = (b"\x7fELF", b"!<arch>\n")  # How a binary and a static library start.
 MAX_MEMBERS = 250_000
 MAX_UNPACKED_BYTES = 32 * 2**30
 MAX_METADATA_BYTES = 64 * 2**20

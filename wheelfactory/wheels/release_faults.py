@@ -12,12 +12,11 @@ from wheelfactory.errors import InputError
 from wheelfactory.spec.build import RECIPE_FILE, Build
 from wheelfactory.spec.digest import former_digest
 from wheelfactory.spec.provenance import Provenance
-from wheelfactory.wheels.archive import open_zip
+from wheelfactory.wheels.archive import COMPILED_MAGIC, open_zip
 from wheelfactory.wheels.statement import Statement
 
 STALE_CACHE = "may come from wheelfactory's first release, whose compiler cache could be stale"
 PRECOMPILED = "was built by wheelfactory 0.1 with `precompile`, which could change its code"
-COMPILED_MAGIC = (b"\x7fELF", b"!<arch>\n")
 
 
 def possible_fault(

@@ -1,5 +1,6 @@
 """The way of one wheel: source, environment, compile, label, verify, wheelhouse."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from packaging.utils import canonicalize_name
 from wheelfactory.compiler import attempts, failures, plain
 from wheelfactory.compiler.compile import Compiler
 from wheelfactory.environments import builders
-from wheelfactory.environments.sandbox import Executor
+from wheelfactory.environments.sandbox import ROOT, Executor, Sandbox
 from wheelfactory.errors import CheckError
 from wheelfactory.planning.review import review
 from wheelfactory.progress import Task
@@ -20,7 +21,10 @@ from wheelfactory.spec.actor import ci_run_id
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.provenance import SourceRecord
 from wheelfactory.spec.settings import Settings
+from wheelfactory.wheels import traces
 from wheelfactory.wheels.archive import read_wheel
+from wheelfactory.wheels.binaries import unpack_binaries
+from wheelfactory.wheels.compile_facts import CompileFacts
 from wheelfactory.wheels.finish import finish
 from wheelfactory.wheels.preflight import preflight
 from wheelfactory.wheels.report import Report
@@ -117,13 +121,21 @@ class Pipeline:
         executor, clean_executor = self._executors(build, task)
         if first := [build.fill(line) for line in build.config.check_first]:
             preflight(first, build.target, self.settings.cache, clean_executor)
+        started = time.time()
         with (
             attempts.compiled(self.compiler, build, tree, executor, task, out) as made,
             failures.keeping(build, out, wheel=made.path),
         ):
             task.step("label")
             environment = made.environment
-            expect = build.provenance.expect.model_copy(update={"requires": review(build, made)})
+            raw = read_wheel(made.path)
+            binaries = unpack_binaries(raw, environment.sandbox.folder / "reviewed")
+            requires = review(build, made, raw, binaries)
+            kinds = _traces_of_run(environment.sandbox, source, started)
+            for finding in traces.findings(raw, binaries, kinds, tree):
+                task.warn(f"contents: {finding}")
+            facts = _compile_facts(made)
+            expect = build.provenance.expect.model_copy(update={"requires": requires})
             build = build.updated(source=source, builder=environment.record, expect=expect)
             return finish(
                 made.path,
@@ -131,8 +143,9 @@ class Pipeline:
                 build.label,
                 build.provenance.for_wheel(),
                 library_path=environment.libraries,
-                site=environment.sandbox.folder / "site",
+                site=facts.site,
                 cache=self.settings.cache,
+                facts=facts,
             )
 
     def check(
@@ -157,6 +170,24 @@ class Pipeline:
 
     def log(self, build: Build) -> Path:
         return failures.log_path(build, self.settings.out)
+
+
+def _compile_facts(made: attempts.Compiled) -> CompileFacts:
+    sandbox = made.environment.sandbox
+    supplier = sandbox.executor.supplier
+    versions = dict(supplier.distributions) if supplier else {}
+    for line in made.environment.record.requirements:
+        name, _, version = line.partition("==")
+        if version:
+            versions[name] = version
+    return CompileFacts(sandbox.folder / "site", made.headers, made.defines, versions)
+
+
+def _traces_of_run(sandbox: Sandbox, source: SourceRecord, started: float) -> list[traces.Trace]:
+    """What a wheel may hold of this machine and this moment, which verification cannot know."""
+    # Without namespaces, a build sees its real folder, and the cache through the links in that.
+    folders = {sandbox.root, sandbox.folder.resolve(), sandbox.cache.root.resolve()}
+    return traces.of_this_run(folders - {ROOT}, started, time.time(), source.commit_time)
 
 
 def _run_facts(build: Build, task: Task) -> dict[str, object]:

@@ -40,3 +40,19 @@ def test_it_is_built_once_and_verified_beside_each_torch(cli, tmp_path):
     assert (rows[2]["wheel"], rows[2]["compiler_cache"]) == (f"elsewhere/{wheel.name}", None)
     planned = built(cli, *words, "--dry-run", "--out=empty", env=env)
     assert [row["status"] for row in planned] == ["on index"] * 3
+
+
+def test_a_layout_from_torchs_headers_gives_each_torch_its_own_wheel(cli, tmp_path):
+    for version in ("9.1.0", "9.2.0"):
+        torch_wheel(tmp_path / "torches", version, "check")
+    include = "extra_compile_args=['-I' + torch.__path__[0] + '/include']"
+    source = host_files("import torch", f"{LINK_TORCH}, {include}")
+    source["answer.cpp"] = "#include <ATen/Tensor.h>" + STABLE.replace("42", "sizeof(Tensor)")
+    recipe = 'frameworks = "torch"\nuses-cuda = false'
+    write_recipe(tmp_path, make_repo(tmp_path / "toy", source), recipe)
+
+    env = {"UV_FIND_LINKS": str(tmp_path / "torches")}
+    rows = built(cli, "toy", "--python=3.12", "--torch=9.1,9.2", env=env)
+    required = [str(read_wheel(tmp_path / row["wheel"]).requirements[0]) for row in rows]
+    assert required == ["torch==9.1.*", "torch==9.2.*"]
+    assert "it was compiled with ATen/Tensor.h" in rows[0]["stderr"]

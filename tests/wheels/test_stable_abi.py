@@ -4,14 +4,18 @@ import json
 
 import pytest
 
-from tests.support.wheels import make_wheel
+from tests.support.git import write_files
+from tests.support.wheels import make_wheel, passing_report
 from tests.wheels import toys
 from tests.wheels.toys import built, calls, errors, extension, toy_wheel
+from wheelfactory import api
+from wheelfactory.downstream.choose import NothingFitsError
 from wheelfactory.errors import CheckError
 from wheelfactory.spec.label import Label
 from wheelfactory.wheels import stable_abi
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.checks import contents
+from wheelfactory.wheels.compile_facts import CompileFacts
 from wheelfactory.wheels.finish import finish
 from wheelfactory.wheels.statement import read_statement, statement_path, write_statement
 from wheelfactory.wheels.verify import ensure_verified, record_also, verify
@@ -19,10 +23,26 @@ from wheelfactory.wheels.verify import ensure_verified, record_also, verify
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("toy_index", "gpus")]
 
 
-def stable():
+WEAK_CALL = "namespace c10 { __attribute__((weak)) void f(); } void g() { c10::f(); }"
+INLINE_METHOD = "namespace at { struct Tensor { int dim() { return 1; } }; } "
+INLINE_METHOD += "int g(at::Tensor &t) { return t.dim(); }"
+OTHER_CALL = "namespace other { void f(); } void g() { other::f(); }"
+
+
+def stable(more="", *links):
     """It uses libstdc++ as well, whose C++ names must not count against it."""
     source = f'extern "C" {{ {calls("aoti_torch_get_dim")} }} int *make() {{ return new int; }}'
-    return extension(source, links=(toys.c10(),), language="c++")
+    return extension(source + more, links=(toys.c10(), *links), language="c++")
+
+
+def with_another_cpp_library():
+    source = "namespace other { void f() {} }"
+    return stable(OTHER_CALL, toys.named("libother.so", source, language="c++"))
+
+
+def linked_without_libstdcxx():
+    """Its symbols then have no version."""
+    return extension(calls("aoti_torch_get_dim") + calls("_Znwm"), links=(toys.c10(),))
 
 
 @pytest.mark.parametrize(
@@ -30,6 +50,13 @@ def stable():
     [
         (stable, {}, "torch>=2.11"),
         (stable, {"requires": ["torch>=2.9"]}, "torch>=2.11"),
+        (stable, {"requires": ["torch>=2.9,!=2.12.0,<3"]}, "torch>=2.11"),
+        (stable, {"requires": ["torch==2.11.0; extra == 'test'"]}, "torch>=2.11"),
+        (with_another_cpp_library, {"external_libraries": ["libother*"]}, "torch>=2.11"),
+        (linked_without_libstdcxx, {}, "torch>=2.11"),
+        (lambda: stable(WEAK_CALL), {}, "torch==2.11.*"),
+        (lambda: stable(INLINE_METHOD), {}, "torch==2.11.*"),
+        (lambda: stable(OTHER_CALL), {}, "torch==2.11.*"),
         (stable, {"requires": ["torch<2.14"]}, "torch==2.11.*"),
         (stable, {"torch": "2.11.0a0+b4e"}, "torch==2.11.*"),
         (toys.torch_extension, {}, "torch==2.11.*"),
@@ -41,6 +68,72 @@ def test_the_symbols_decide_which_torches_are_required(tmp_path, subject, binary
     assert str(read_wheel(path).requirements[0]) == required
     assert stable_abi.is_declared(read_wheel(path)) == (">=" in required)
     assert contents.check(subject(path)).status == "passed"
+
+
+SHIM = """
+#if TORCH_FEATURE_VERSION >= TORCH_VERSION_2_10_0
+#ifdef USE_CUDA
+#endif
+int torch_of_2_10(void);
+#endif
+"""
+HEADERS = {
+    "torch/csrc/stable/c/shim.h": SHIM,
+    "torch/csrc/stable/tensor.h": "#include <c10/util/Needed.h>\nstruct Tensor;\n",
+    "c10/util/Needed.h": "struct Needed;\n",
+    "c10/util/Half.h": "// It has moved.\n#include <torch/headeronly/util/Half.h>\n",
+    "c10/core/TensorImpl.h": "struct TensorImpl { int dim; };\n",
+    "pybind11/pybind11.h": "struct handle;\n",
+}
+STABLE_TENSOR = ["torch/csrc/stable/tensor.h", "c10/util/Needed.h"]
+FOR_2_9 = "TORCH_TARGET_VERSION=0x0209000000000000"
+
+
+def compiled(folder, headers=STABLE_TENSOR, defines=(), more=""):
+    """A wheel for torch 2.11 that links only the stable ABI, and whose compiles read these."""
+    write_files(folder / "site/torch/include", HEADERS)
+    paths = headers and frozenset(f"torch/include/{name}" for name in headers)
+    facts = CompileFacts(folder / "site", paths, frozenset(defines), {})
+    raw = toy_wheel(folder, stable(more), tag=toys.RAW)
+    label = Label("torch2.11.x3f9a71")
+    return finish(raw, folder / "out", label, toys.provenance(torch="2.11.0"), facts=facts)
+
+
+@pytest.mark.parametrize(
+    ("facts", "required"),
+    [
+        ({}, "torch>=2.11"),
+        ({"headers": [*STABLE_TENSOR, "pybind11/pybind11.h", "c10/util/Half.h"]}, "torch>=2.11"),
+        ({"headers": [*STABLE_TENSOR, "c10/core/TensorImpl.h"]}, "torch==2.11.*"),
+        ({"headers": ["c10/util/Needed.h"]}, "torch==2.11.*"),
+        ({"headers": None}, "torch==2.11.*"),
+        ({"defines": [FOR_2_9]}, "torch>=2.9"),
+        ({"defines": [FOR_2_9, "TORCH_TARGET_VERSION=0x020a000000000000ULL"]}, "torch>=2.10"),
+        ({"defines": ["TORCH_TARGET_VERSION=TORCH_VERSION_2_10_0"]}, "torch>=2.10"),
+        ({"defines": [FOR_2_9, "TORCH_TARGET_VERSION=MINE"]}, "torch>=2.11"),
+        (
+            {"defines": [FOR_2_9], "more": f'extern "C" {{ {calls("torch_of_2_10")} }}'},
+            "torch>=2.10",
+        ),
+    ],
+)
+def test_what_was_compiled_decides_too(tmp_path, subject, facts, required):
+    path = compiled(tmp_path, **facts)
+    assert list(map(str, read_wheel(path).requirements)) == [required]
+    assert contents.check(subject(path)).status == "passed"
+
+
+def test_it_is_offered_from_the_torch_that_it_targets(tmp_path, cache):
+    path = compiled(tmp_path, defines=[FOR_2_9])
+    write_statement(path, passing_report(path))
+    where = {"to": str(tmp_path / "index"), "cache_dir": cache.root}
+    api.publish(path, **where)
+    for torch in ("2.9.1", "2.11.0", "2.15.0"):
+        assert api.pin("toy", python="3.12", torch=torch, **where).wheels[0].filename == path.name
+    with pytest.raises(NothingFitsError, match=r"for torch 2\.9 or later"):
+        api.pin("toy", python="3.12", torch="2.8.0", **where)
+    assert (tmp_path / "index/cpu-torch2.9/simple/toy").exists()
+    assert not (tmp_path / "index/cpu-torch2.8").exists()
 
 
 def test_a_recipes_upper_limit_ties_the_wheel_to_one_torch(tmp_path):

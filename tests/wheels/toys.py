@@ -117,6 +117,7 @@ def torch_extension(*flags, prefix=""):
 
 def torch_wheel(folder, version, function, requires=()):
     files = {
+        "torch/include/ATen/Tensor.h": "struct Tensor { int sizes[4]; };\n",
         "torch/__init__.py": "import ctypes\nfrom . import _C\n"
         "ctypes.CDLL(__path__[0] + '/lib/libc10.so')\n",
         "torch/_C.py": "_GLIBCXX_USE_CXX11_ABI = True\n",

@@ -17,7 +17,7 @@ from wheelfactory.indexes import Index, IndexFile, ranking
 from wheelfactory.indexes.downloads import downloaded
 from wheelfactory.spec.provenance import Provenance
 from wheelfactory.spec.target import Framework, Target
-from wheelfactory.wheels import release_faults, stable_abi
+from wheelfactory.wheels import release_faults
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.kernels import kernels_of
 from wheelfactory.wheels.statement import Statement, read_statement
@@ -125,7 +125,7 @@ class Catalog:
             path = self.download(wheel)
             archive = read_wheel(path)
             sha256 = file.sha256 or files.sha256(path)
-            file = file._replace(sha256=sha256, stable_abi=stable_abi.is_declared(archive))
+            file = file._replace(sha256=sha256).with_torches_of(archive)
             provenance = archive.provenance
         self._known[file.url] = _described(file, provenance)
         return self._known[file.url]
@@ -212,7 +212,7 @@ def _verified(path: Path, cache: Cache) -> Candidate | None:
     if not archive.provenance or archive.provenance.source.dirty:
         return None
     file = IndexFile(path.name, path.resolve().as_uri(), statement.sha256)
-    file = file._replace(stable_abi=stable_abi.is_declared(archive))
+    file = file.with_torches_of(archive)
     return _described(file, archive.provenance, path)
 
 

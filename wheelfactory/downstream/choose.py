@@ -116,11 +116,7 @@ class Chooser:
             trusted = [wheel for _, wheel in equals if not self.catalog.refusal(wheel)]
             known = [self.catalog.with_provenance(wheel) for wheel in trusted]
             for wheel in sorted(known, key=tie_break, reverse=True):
-                if depends_on_unknown_kernels(wheel, environment):
-                    wheel = self.catalog.with_kernels(wheel)
-                if fits(wheel, wanted, environment):
-                    self.catalog.warn_of_fault(wheel)
-                    yield wheel
+                yield from self._confirmed(wheel, wanted, environment)
         if not wheels:
             yield from self._fitting_if_stable(wanted, environment)
 
@@ -136,9 +132,17 @@ class Chooser:
         ]
         best = max(hopeful, key=self._ranking(wanted, environment), default=None)
         if best and not self.catalog.refusal(best):
-            known = self.catalog.with_provenance(best)
-            if fits(known, wanted, environment):
-                yield known
+            yield from self._confirmed(self.catalog.with_provenance(best), wanted, environment)
+
+    def _confirmed(
+        self, wheel: Candidate, wanted: WantedPackage, environment: Environment
+    ) -> Iterator[Candidate]:
+        """The wheel, if it still fits now that its provenance is known."""
+        if depends_on_unknown_kernels(wheel, environment):
+            wheel = self.catalog.with_kernels(wheel)
+        if fits(wheel, wanted, environment):
+            self.catalog.warn_of_fault(wheel)
+            yield wheel
 
     def refuse_guessing(self, wanted: Sequence[WantedPackage], environment: Environment) -> None:
         """An empty environment does not say which CUDA or which framework the user has in mind."""
@@ -246,7 +250,7 @@ def _brought_by(wheel: Candidate, environment: Environment) -> tuple[Framework, 
         if environment.target.framework(each.name):
             continue
         if wheel.file.stable_abi and not environment.allowed(each).contains(each.version):
-            each = later_allowed(each, environment) or each
+            each = later_allowed(wheel.file.oldest_served(each), environment) or each
         brought.append(each)
     return tuple(brought)
 

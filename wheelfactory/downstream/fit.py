@@ -129,10 +129,11 @@ def _cuda(wheel: Candidate, environment: Environment) -> Iterator[str]:
 def _framework(built_for: Framework, wheel: Candidate, environment: Environment) -> Iterator[str]:
     title = f"{built_for.name} {built_for.version}"
     is_stable = wheel.file.stable_abi and built_for.name == "torch"
+    oldest = wheel.file.oldest_served(built_for)
     if is_stable:
-        title += " or later"
+        title = f"{oldest.name} {oldest.version} or later"
     if present := environment.target.framework(built_for.name):
-        if is_stable and stable_abi.serves(built_for, present):
+        if is_stable and stable_abi.serves(oldest, present):
             return
         if not _same_interface(built_for, present, exact=bool(wheel.target)):
             yield f"it is for {title}, not {present.version}"
@@ -141,7 +142,7 @@ def _framework(built_for: Framework, wheel: Candidate, environment: Environment)
     elif built_for.is_vendor_build:
         yield f"it needs the image that holds {title}"
     elif allowed := environment.allowed(built_for):
-        if is_stable and later_allowed(built_for, environment):
+        if is_stable and later_allowed(oldest, environment):
             return
         named = [each.version.removesuffix(".*") for each in allowed]
         if not any(allowed.contains(each) for each in _equivalents(built_for, named)):

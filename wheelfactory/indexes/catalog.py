@@ -30,6 +30,7 @@ DETAILS = (
     "stable_abi",
     "mirrored_from",
     "kernels",
+    "oldest_torch",
 )
 Document = dict[str, Any]
 UNLISTED: Document = {"serial": 0, "roots": [], "written": 0}

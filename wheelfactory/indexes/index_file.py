@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from wheelfactory import files
 from wheelfactory.errors import InputError
 from wheelfactory.spec.archs import Arch, Kernels, kernel_archs, kernels_serve
-from wheelfactory.spec.target import Target
+from wheelfactory.spec.target import Framework, Target
 from wheelfactory.wheels import signatures, stable_abi
 from wheelfactory.wheels.archive import Wheel
 from wheelfactory.wheels.kernels import kernels_of
@@ -41,12 +41,14 @@ def check_channel(channel: str) -> None:
 
 
 @functools.cache
-def _with_later_torches(channel: str) -> tuple[str, ...]:
+def _with_other_torches(channel: str, oldest_torch: str) -> tuple[str, ...]:
     torch = re.search(r"-torch\d+\.(\d+)", channel)
     if not torch:
         return (channel,)
-    before, oldest, after = channel[: torch.start(1)], int(torch[1]), channel[torch.end(1) :]
-    return tuple(f"{before}{minor}{after}" for minor in range(oldest, oldest + LATER_TORCHES + 1))
+    before, own, after = channel[: torch.start(1)], int(torch[1]), channel[torch.end(1) :]
+    major, _, minor = oldest_torch.partition(".")
+    oldest = int(minor) if before.endswith(f"-torch{major}.") else own
+    return tuple(f"{before}{each}{after}" for each in range(oldest, own + LATER_TORCHES + 1))
 
 
 class IndexFile(NamedTuple):
@@ -84,6 +86,7 @@ class IndexFile(NamedTuple):
     stable_abi: bool = False  # It uses only torch's stable ABI, so it serves later torches too.
     mirrored_from: str = ""  # The host of a public wheel that `copy --public` brought.
     kernels: Kernels = ()  # Empty: it has none, or they are not known.
+    oldest_torch: str = ""  # With the stable ABI, a series before its own that it serves too.
 
     @property
     def project(self) -> str:
@@ -134,12 +137,12 @@ class IndexFile(NamedTuple):
 
     @property
     def channels(self) -> tuple[str, ...]:
-        """Its own channel and, with torch's stable ABI, those of the torches that follow."""
+        """Its own channel and, with torch's stable ABI, those of the other torches it serves."""
         if not self.channel:
             return ()
         if not self.stable_abi:
             return (self.channel,)
-        return _with_later_torches(self.channel)
+        return _with_other_torches(self.channel, self.oldest_torch)
 
     @property
     def is_nightly(self) -> bool:
@@ -155,6 +158,20 @@ class IndexFile(NamedTuple):
             "options": dict(self.options),
             "reduced": self.reduced,
         }
+
+    def oldest_served(self, built_for: Framework) -> Framework:
+        """`built_for`, or the earlier torch that a stable-ABI wheel was compiled to serve."""
+        if built_for.name == "torch" and self.oldest_torch:
+            return Framework(name=built_for.name, version=self.oldest_torch)
+        return built_for
+
+    def with_torches_of(self, wheel: Wheel) -> "IndexFile":
+        """With what the wheel declares of torch's stable ABI."""
+        oldest = stable_abi.declared_floor(wheel)
+        if not oldest or not wheel.provenance:
+            return self._replace(stable_abi=False, oldest_torch="")
+        is_own = oldest in wheel.provenance.target.frameworks
+        return self._replace(stable_abi=True, oldest_torch="" if is_own else oldest.version)
 
     def is_subject_of(self, statement: Statement) -> bool:
         return (statement.wheel, statement.sha256) == (self.filename, self.sha256)
@@ -194,7 +211,7 @@ def describe(wheel: Wheel, statement: Statement | None) -> IndexFile:
         return file
     # The ref is no input, so it is in the statement. Earlier releases put it in the wheel.
     ref = made.source.ref or (statement.run.get("ref") if statement else None)
-    return file._replace(
+    return file.with_torches_of(wheel)._replace(
         channel=made.target.channel,
         package=made.package,
         digest=made.digest,
@@ -209,6 +226,5 @@ def describe(wheel: Wheel, statement: Statement | None) -> IndexFile:
         target_fields=made.target.model_dump(mode="json", exclude_defaults=True),
         source_location=None if made.adopted else made.source.location,
         source_sha256=made.source.sha256,
-        stable_abi=stable_abi.is_declared(wheel),
         kernels=[list(archs) for archs in kernels_of(wheel)] or (),  # As JSON gives it back.
     )

@@ -15,18 +15,18 @@ from wheelfactory.compiler.diagnosis import misjudged
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.providers import find_provider, provider_of_soname
 from wheelfactory.wheels import libraries
-from wheelfactory.wheels.archive import Wheel, read_wheel
-from wheelfactory.wheels.binaries import Binary, gpu_code_of, unpack_binaries
+from wheelfactory.wheels.archive import Wheel
+from wheelfactory.wheels.binaries import Binary, gpu_code_of
 
 
-def review(build: Build, made: Compiled) -> tuple[str, ...]:
+def review(
+    build: Build, made: Compiled, wheel: Wheel, binaries: Sequence[Binary]
+) -> tuple[str, ...]:
     """The run-time requirements that the wheel must state, the recipe's first.
 
     Raises Misjudged if the binaries use a framework or CUDA that the label would not name.
     """
-    wheel = read_wheel(made.path)
     confirm_metadata(build, wheel.metadata)
-    binaries = unpack_binaries(wheel, made.environment.sandbox.folder / "reviewed")
     _confirm_label(build, binaries)
 
     requires = list(build.provenance.expect.requires)

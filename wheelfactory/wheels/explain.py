@@ -162,7 +162,8 @@ def _framework_misfits(subject: Subject, used: dict[str, str | None]) -> Iterato
 def _fits(wheel: Wheel, built_for: Framework, here: Framework) -> bool:
     if built_for.tag == here.tag:
         return True
-    return stable_abi.is_declared(wheel) and stable_abi.serves(built_for, here)
+    oldest = stable_abi.declared_floor(wheel)
+    return oldest is not None and here.name == oldest.name and stable_abi.serves(oldest, here)
 
 
 def _ask_loader(subject: Subject, python: Path, folder: Path, settings: Settings) -> Verdict:

@@ -12,9 +12,10 @@ from wheelfactory.cache import Cache
 from wheelfactory.spec.label import Label
 from wheelfactory.spec.provenance import Provenance
 from wheelfactory.spec.target import Target
-from wheelfactory.wheels import libraries, manylinux, programs, repair, stable_abi
+from wheelfactory.wheels import libraries, manylinux, numpy_abi, programs, repair, stable_abi
 from wheelfactory.wheels.archive import PROVENANCE_FILE, Wheel, read_wheel
 from wheelfactory.wheels.binaries import Binary, gpu_code_of, unpack_binaries
+from wheelfactory.wheels.compile_facts import CompileFacts
 from wheelfactory.wheels.relabel import Content, labelled_version, relabel
 from wheelfactory.wheels.sbom import SBOM_FILE, make_sbom
 
@@ -28,12 +29,14 @@ def finish(
     library_path: Sequence[Path] = (),
     site: Path | None = None,
     cache: Cache | None = None,
+    facts: CompileFacts | None = None,
 ) -> Path:
     """Label, requirements, provenance, search paths and platform tag, in a new file.
 
     Ordinary libraries that are found on `library_path` are bundled. Faults that cannot be repaired
     are left for verification to name. The raw wheel's order, times and umask leave no trace.
     `site` is the site-packages that it was built beside. `cache` has tools for other machines.
+    `facts` tell what its compiles read, if we ran them.
     """
     wheel, target = read_wheel(raw_wheel), provenance.target
     out_dir.mkdir(parents=True, exist_ok=True)
@@ -61,7 +64,7 @@ def finish(
             out_dir,
             label,
             platform=_platform(wheel, binaries, target),
-            requirements=_requirements(wheel, binaries, provenance),
+            requirements=_requirements(wheel, binaries, provenance, facts),
             changes={**draft.changes, **_records(wheel, binaries, label, provenance)},
             executables=draft.executables(),
             compress=True,
@@ -111,16 +114,21 @@ def _platform(wheel: Wheel, binaries: Sequence[Binary], target: Target) -> str:
     return manylinux.platform_tag(binaries, target.machine, target.glibc)
 
 
-def _requirements(wheel: Wheel, binaries: Sequence[Binary], provenance: Provenance) -> list[str]:
+def _requirements(
+    wheel: Wheel, binaries: Sequence[Binary], provenance: Provenance, facts: CompileFacts | None
+) -> list[str]:
     """What verification installs beside the wheel, a user's installer must install too."""
     ours = []
     is_stable = stable_abi.qualifies(wheel, binaries, provenance.target, provenance.expect.requires)
     for framework in provenance.target.frameworks:
+        oldest = None
         if framework.name == "torch" and is_stable:
-            ours.append(stable_abi.requirement(framework))
-        else:
-            ours.append(framework.requirement)
+            oldest = stable_abi.oldest_served(framework, binaries, facts)
+        ours.append(stable_abi.requirement(oldest) if oldest else framework.requirement)
     ours += provenance.expect.requires
+    stated = [*wheel.requirements_on(provenance.target), *map(Requirement, ours)]
+    if numpy := numpy_abi.requirement(binaries, stated, facts):
+        ours.append(numpy)
     added = [line for line in ours if Requirement(line) not in wheel.requirements]
     return [*added, *wheel.metadata.get_all("Requires-Dist", [])]
 

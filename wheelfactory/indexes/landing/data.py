@@ -143,7 +143,9 @@ class ProjectTable:
         tag = "-".join(file.filename.removesuffix(".whl").split("-")[-3:])
         known = (file.target, ranking.cuda_of(file), ranking.frameworks_of(file))
         kernels = tuple(map(tuple, file.kernels))
-        target = self._number("targets", _target(tag, *known, file.stable_abi, kernels))
+        target = self._number(
+            "targets", _target(tag, *known, file.stable_abi, file.oldest_torch, kernels)
+        )
         facts = self._number("facts", _facts(file))
         self._offer(file, target)
         row = [file.filename, file.sha256, file.size, ranking.commit_of(file), file.commit_time]
@@ -189,6 +191,7 @@ def _target(
     cuda: str | None,
     frameworks: tuple[Framework, ...],
     stable_abi: bool,
+    oldest_torch: str,
     kernels: tuple[tuple[str, ...], ...],
 ) -> Document:
     tags = parse_tag(tag)
@@ -199,7 +202,7 @@ def _target(
         "cuda": cuda,
         # torch's interface can differ between two CUDA minors. Others need only the same major.
         "exactCuda": any(each.name == "torch" for each in frameworks),
-        "frameworks": [_framework(each, stable_abi) for each in frameworks],
+        "frameworks": [_framework(each, stable_abi, oldest_torch) for each in frameworks],
         "pythons": [each for each in PYTHONS if Target(python=each).python_accepts(tags)],
         "machine": machines[0] if machines else platforms[0],
         "glibc": min(glibc_of_tag(each) or 0 for each in platforms),
@@ -208,11 +211,13 @@ def _target(
     }
 
 
-def _framework(framework: Framework, stable_abi: bool) -> Document:
+def _framework(framework: Framework, stable_abi: bool, oldest_torch: str) -> Document:
     """A vendor's build shares its interface with no other, so it goes by its whole version."""
     is_vendor = framework.is_vendor_build
     version = framework.version if is_vendor else framework.compatible
     and_newer = stable_abi and framework.name == "torch"
+    if and_newer and oldest_torch:
+        version = oldest_torch
     return {"name": framework.name, "version": version, "vendor": is_vendor, "andNewer": and_newer}
 
 

@@ -6,8 +6,10 @@ import re
 from collections.abc import Iterator
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
-from wheelfactory.wheels import layout, libraries, rpath, stable_abi
+from wheelfactory.environments.sandbox import ROOT
+from wheelfactory.wheels import layout, libraries, numpy_abi, rpath, stable_abi, traces
 from wheelfactory.wheels.archive import installed_path, open_zip
 from wheelfactory.wheels.binaries import INITIALISERS, gpu_code_of
 from wheelfactory.wheels.infer import linked_frameworks, pinned_framework
@@ -37,6 +39,8 @@ def check(subject: Subject) -> Check:
         _links,
         _debug_info,
         _states_needs,
+        _states_numpy,
+        _build_paths,
     )
     found = [finding for rule in rules for finding in rule(subject)]
     return judged("contents", found, listing(b.name for b in subject.binaries) or "no binaries")
@@ -241,3 +245,23 @@ def _states_needs(subject: Subject) -> Iterator[Finding]:
             yield fault(
                 what, "pip will put it beside a version it cannot load with", ADOPT, warning=True
             )
+
+
+def _states_numpy(subject: Subject) -> Iterator[Finding]:
+    """We add the requirement. Wheels from elsewhere, or from release 0.1, may lack it."""
+    if numpy_abi.requirement(subject.binaries, ()) != "numpy<2":
+        return
+    own = [each for each in subject.active_requirements if canonicalize_name(each.name) == "numpy"]
+    if all(each.specifier.contains("2.0") and each.specifier.contains("2.99") for each in own):
+        yield fault(
+            "it was compiled against NumPy 1, and does not require numpy<2",
+            "pip will put it beside NumPy 2, with which it cannot be imported",
+            "Build it again with --revision." if subject.built_by_us else ADOPT,
+            warning=True,
+        )
+
+
+def _build_paths(subject: Subject) -> list[Finding]:
+    if not subject.built_by_us:
+        return []
+    return traces.findings(subject.wheel, subject.binaries, [traces.path_trace([ROOT])])

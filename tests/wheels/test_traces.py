@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.git import make_repo, write_files
 from tests.support.projects import built, host_files
+from tests.support.restricted import NO_NAMESPACES
 from tests.support.wheels import make_wheel
 from wheelfactory.wheels import traces
 from wheelfactory.wheels.archive import read_wheel
@@ -79,17 +80,17 @@ USES = "const char *data = DATA, *when = WHEN, *file = __FILE__; int answer() { 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sandbox", ["true", "false"])
-def test_a_build_says_what_it_left_in_the_wheel(cli, tmp_path, sandbox):
+@pytest.mark.parametrize("under", [[], NO_NAMESPACES], ids=["usual", "no namespaces"])
+def test_a_build_says_what_it_left_in_the_wheel(cli, tmp_path, under):
     repo = make_repo(tmp_path / "toy", {**host_files(WRITES, MACROS), "answer.cpp": USES})
-    [row] = built(cli, repo.as_uri(), env={"WHEELFACTORY_SANDBOX": sandbox})
+    [row] = built(cli, repo.as_uri(), under=under)
     lines = row["stderr"].splitlines()
     [paths] = [line for line in lines if "exists only in the build" in line]
     assert "toy.py (/" in paths and "/src/include)" in paths and "/src/data)" in paths
     assert any("the time of the build is in toy_ext." in line for line in lines)
     if "/wheelfactory/src" in paths:
         assert "toy.py" in read_statement(tmp_path / row["wheel"]).warnings[0]
-    else:  # A sandbox may give the build a host name of its own.
+    else:  # Only with namespaces does the build get a host name of its own.
         assert f"toy.py ({socket.gethostname().partition('.')[0]})" in row["stderr"]
 
 

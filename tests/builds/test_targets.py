@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import shutil
 
 import pytest
 
@@ -13,11 +12,9 @@ from tests.support.sources import PASSWORD, Files, make_sdist, serve, with_login
 from tests.support.wheels import make_wheel
 from wheelfactory import api, network
 from wheelfactory.errors import InputError
-from wheelfactory.files import data_folders
 from wheelfactory.planning.drafts import Knowledge, draft
 from wheelfactory.planning.packages import find_package
 from wheelfactory.planning.plan import in_order, plan_requests
-from wheelfactory.spec.build import Build
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.settings import load_settings
 
@@ -198,29 +195,13 @@ refuse = "no families"
         planned("toy", arch="90,100f")
 
 
-def test_stand_in_headers_are_an_input_unless_we_ship_them(planned, tmp_path, monkeypatch):
+def test_a_recipe_with_stand_in_headers_still_opens_and_is_told(planned, tmp_path, caplog):
     repo = make_repo(tmp_path / "toy", cuda_files())
     write_recipe(tmp_path, repo)
     without = planned("toy").build.slug
-    folder = write_recipe(tmp_path, repo, 'stand-in-headers = "small"').with_name("small")
-    with pytest.raises(InputError, match="has no folder small"):
-        planned("toy")
-    (folder / "nvcc").mkdir(parents=True)
-    (folder / "nvcc/a.h").write_text("int a;")
-    again = Build.from_provenance(planned("toy").build.provenance)
-    assert again.stand_in_headers == {"nvcc/a.h": "int a;"}
-    assert again.slug != without
-
-    shipped = shutil.copytree(tmp_path / "recipes", tmp_path / "shipped")
-
-    def with_shipped(name, project):
-        folders = data_folders(name, project)
-        return [*folders[:-1], shipped] if name == "recipes" else folders
-
-    monkeypatch.setattr("wheelfactory.files.data_folders", with_shipped)
+    write_recipe(tmp_path, repo, 'stand-in-headers = "small"')
     assert planned("toy").build.slug == without
-    (folder / "nvcc/a.h").write_text("long a;")
-    assert planned("toy").build.slug not in (without, again.slug)
+    assert "remove `stand-in-headers`" in caplog.text
 
 
 def drafted(folder, files, **known):

@@ -117,7 +117,8 @@ def _flags(
     flags["patch"] = [_patch(spec, settings) for spec in settings.patch]
     flags["option"] = [f"{name}={value}" for name, value in provenance.options.items()]
     flags["env"] = [f"{name}={value}" for name, value in provenance.env.items()]
-    return flags | _flags_of_the_run(settings)
+    # The plan may have chosen a later revision, by an index that the job cannot read.
+    return flags | _flags_of_the_run(settings) | {"revision": provenance.revision}
 
 
 def _flags_of_the_run(settings: Settings) -> Flags:

@@ -88,7 +88,7 @@ def _row(wheel: ListedWheel) -> list[str]:
         f"{file.project}=={file.version}",
         file.filename.removesuffix(".whl").split("-", 2)[2],
         file.channel or "",
-        ",".join((file.target_fields or {}).get("archs", ())),
+        ",".join(map(str, file.gpu_archs)),
         human_size(file.size),
         _printable("; ".join(note for note, applies in notes.items() if applies)),
     ]

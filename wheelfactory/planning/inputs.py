@@ -97,33 +97,6 @@ def with_recipe_rules(build: Build, settings: Settings) -> Build:
     )
 
 
-def with_stand_in_headers(build: Build) -> Build:
-    """They travel in the provenance, so that a node or `rebuild` needs no recipe folder.
-
-    Those that we ship give the same code as the real headers, so they rename no wheel. Any others
-    can change the code, and are an input.
-    """
-    recipe, name = build.recipe, build.config.stand_in_headers
-    if not name:
-        return build
-    is_inside = not Path(name).is_absolute() and ".." not in Path(name).parts
-    headers = _texts_under(recipe.folder, name) if recipe.folder and is_inside else {}
-    if not headers:
-        cause = f"the recipe of {recipe.name} has no folder {name}, or it is empty"
-        raise InputError(cause, "`stand-in-headers` names a folder beside recipe.toml.")
-    shipped = files.data_folders("recipes", NO_PROJECT)
-    hashes = dict(build.provenance.outside_files)
-    if all(headers != _texts_under(folder / recipe.name, name) for folder in shipped):
-        hashes["stand-in-headers"] = files.digest(headers)
-    recipe_files = {**build.provenance.recipe_files, **headers}
-    return build.updated(recipe_files=recipe_files, outside_files=hashes)
-
-
-def _texts_under(base: Path, folder: str) -> dict[str, str]:
-    paths = [path for path in sorted((base / folder).rglob("*")) if path.is_file()]
-    return {str(path.relative_to(base)): files.read_text(path) for path in paths}
-
-
 def with_locked_requirements(build: Build, settings: Settings) -> Build:
     """Build against a project's own version of a library, such as numpy, but not of a tool."""
     if not build.locked:

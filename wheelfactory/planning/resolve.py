@@ -197,7 +197,9 @@ class Resolver:
             self._say_guess(request, build)
         _refuse(build.config)
         build = inputs.with_recipe_rules(build, settings)
-        build = inputs.with_stand_in_headers(build)
+        if build.config.stand_in_headers:
+            why = "they could change a kernel, so the framework's own headers are used"
+            self._say_once(logging.WARNING, f"remove `stand-in-headers` from the recipe: {why}")
         build = inputs.with_locked_requirements(build, settings)
         return inputs.sealed(build, settings)
 

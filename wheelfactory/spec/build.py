@@ -180,17 +180,6 @@ class Build:
         macros = (option.omitted_defines.get(value) for option, value in self.omitted())
         return list(filter(None, macros))
 
-    @property
-    def stand_in_headers(self) -> dict[str, str]:
-        """The text of each, by its path inside the recipe's `stand-in-headers` folder."""
-        if not (folder := self.config.stand_in_headers):
-            return {}
-        return {
-            str(Path(path).relative_to(folder)): text
-            for path, text in self.provenance.recipe_files.items()
-            if Path(path).is_relative_to(folder)
-        }
-
     def left_out(self) -> list[str]:
         """Globs over the source files that the options leave out."""
         return [

@@ -47,8 +47,7 @@ UNNOTICED_KEYS = {
     *("default_versions", "default_cuda", "default_archs", "base_image", "patches"),
     # They check a wheel or make it sooner, and leave no trace in its code.
     *("version_file", "version_pattern", "smoke_test", "check_first", "imports", "preload"),
-    *("precompile", "warn"),
-    "stand_in_headers",  # A folder's name. A user's own headers are among the outside files.
+    *("precompile", "stand_in_headers", "warn"),
 }
 
 RELEASED_OPTIONS = {

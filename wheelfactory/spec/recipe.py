@@ -82,7 +82,7 @@ class BuildConfig(Model):
     arch_mode: Literal["replace", "filter", "project"] = "replace"
     replace_flags: dict[str, str] = {}
     precompile: Texts = ()
-    stand_in_headers: str | None = None
+    stand_in_headers: str | None = None  # Stored recipes have it. It only gets a warning.
     left_out_functions: Pattern | None = None
     # The wheel
     abi3: bool = False

@@ -72,6 +72,12 @@ def run_watched(argv: Argv, stall: float, *, env: Mapping[str, str] | None = Non
     return subprocess.CompletedProcess(words, child.returncode, stdout, stderr)
 
 
+def ends_within(child: subprocess.Popen[bytes], seconds: float) -> bool:
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        child.wait(seconds)
+    return child.returncode is not None
+
+
 def _not_installed(name: str) -> CommandError:
     return CommandError(f"{name} is not installed", f"Install {name}, on PATH.")
 
@@ -97,11 +103,7 @@ def _read_until_silent(child: subprocess.Popen[bytes], stall: float) -> list[byt
                 key.data.extend(chunk)
                 if not chunk:
                     selector.unregister(key.fileobj)
-    try:
-        child.wait(stall)
-    except subprocess.TimeoutExpired:
-        return None
-    return output
+    return output if ends_within(child, stall) else None
 
 
 def _kill_with_descendants(pid: int) -> None:

@@ -1,7 +1,6 @@
 """Run a prepared build to its raw wheel."""
 
 import contextlib
-import subprocess
 import threading
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +20,7 @@ from wheelfactory.compiler.session import POLL_SECONDS, Elsewhere, Session, Step
 from wheelfactory.compiler.stats import CompileStats
 from wheelfactory.compiler.store import Store
 from wheelfactory.errors import BuildError
+from wheelfactory.process import ends_within
 from wheelfactory.progress import Task
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.core_metadata import parse_metadata
@@ -141,7 +141,9 @@ class Compiler:
         ):
             try:
                 # Even a project that compiles nothing must agree with the plan.
-                while not (_ends_soon(process) and session.confirmed.wait(POLL_SECONDS)):
+                while not (
+                    ends_within(process, POLL_SECONDS) and session.confirmed.wait(POLL_SECONDS)
+                ):
                     if self.cancelled.is_set():
                         session.stop(BuildError("interrupted"))
                     if goal == "first object" and _first_compiled(build, session):
@@ -156,12 +158,6 @@ class Compiler:
                 return process.returncode
             finally:
                 session.stopped.set()  # Both sandboxes end when they hear of it.
-
-
-def _ends_soon(process: subprocess.Popen[bytes]) -> bool:
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(POLL_SECONDS)
-    return process.returncode is not None
 
 
 def _confirm(build: Build, text: str, unmet: list[str], keep_in: Path | None) -> None:

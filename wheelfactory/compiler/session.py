@@ -257,6 +257,8 @@ class Session:
 
     def _make(self, step: Step, folder: Path, file_key: str, steps: Steps) -> Result:
         """Run a step that the cache lacks: on another node if there is one, and else here."""
+        if self.stopped.is_set():  # It may have waited long for another build.
+            raise Closed
         file = self._note_miss(file_key, step.kind)
         if steps.elsewhere and (result := steps.elsewhere(step, folder / WORK, file_key, file)):
             file.ran.append((step.kind, result.measured["seconds"], result.measured["peak"]))

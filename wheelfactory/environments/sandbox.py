@@ -21,7 +21,7 @@ from wheelfactory.environments import container, isolation, landlocked
 from wheelfactory.environments.landlocked import Mount
 from wheelfactory.environments.probe import Probe, probe
 from wheelfactory.errors import InputError
-from wheelfactory.process import Argv
+from wheelfactory.process import Argv, ends_within
 from wheelfactory.spec.target import Target, host_machine
 
 ROOT = Path("/wheelfactory")
@@ -141,9 +141,9 @@ class Sandbox:
 
     @contextlib.contextmanager
     def command(
-        self, argv: Argv, env: Mapping[str, str], terminal: bool = False
+        self, argv: Argv, env: Mapping[str, str], terminal: bool = False, name: str = ""
     ) -> Iterator[list[str]]:
-        """The command line that runs `argv` inside. No container outlives the block."""
+        """The command line that runs `argv` inside. No container outlives a block that fails."""
         defaults = {"HOME": str(self._home), "TMPDIR": str(self.writable(self.private / "tmp"))}
         self.writable(self.private / "home")
         defaults |= {"USER": isolation.USER, "LANG": "C.UTF-8", "TZ": "UTC"}
@@ -152,12 +152,11 @@ class Sandbox:
         if not (engine := self.executor.engine):
             yield self._on_this_machine(words, env, terminal)
             return
-        name = f"wheelfactory-{os.urandom(6).hex()}"
+        name = name or _container_name()
         try:
             yield self._in_container(engine, name, words, env, terminal)
         except BaseException:
-            process.run([engine, "kill", name], check=False)
-            process.run([engine, "rm", "--force", name], check=False)
+            self._remove_container(name)
             raise
 
     def run(
@@ -170,20 +169,26 @@ class Sandbox:
     def started(
         self, argv: Argv, env: Mapping[str, str], output: int
     ) -> Iterator[subprocess.Popen[bytes]]:
-        """A command that runs beside the block. The block must tell it to end, or it is killed."""
+        """A command that runs beside the block. The block must tell it to end, or it is ended."""
         streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        name = _container_name()
         with (
-            contextlib.suppress(subprocess.TimeoutExpired),
-            self.command(argv, env) as command,
+            self.command(argv, env, name=name) as command,
             subprocess.Popen(command, start_new_session=True, **streams) as child,
         ):
             try:
                 yield child
             finally:
-                try:
-                    child.wait(LEAVE_SECONDS)
-                finally:
+                if not ends_within(child, LEAVE_SECONDS):
+                    self._remove_container(name)
+                    child.terminate()
+                if not ends_within(child, LEAVE_SECONDS):
                     child.kill()
+
+    def _remove_container(self, name: str) -> None:
+        if engine := self.executor.engine:
+            process.run([engine, "kill", name], check=False)
+            process.run([engine, "rm", "--force", name], check=False)
 
     @property
     def _home(self) -> Path:
@@ -263,3 +268,7 @@ class Sandbox:
         if self.gpu:  # NVIDIA's driver names its threads there, and fails if it cannot.
             devices = [*devices, "/proc/self/task"]
         return landlocked.command(self._all_mounts(), shared_memory, devices, terminal)
+
+
+def _container_name() -> str:
+    return f"wheelfactory-{os.urandom(6).hex()}"

@@ -1,6 +1,5 @@
 """A project to write an image's folder in, and one web server for its indexes and repositories."""
 
-import argparse
 import json
 import logging
 import os
@@ -13,6 +12,7 @@ from tests.support.downstream import PYTHON, installed, plain_index, public_only
 from tests.support.git import write_files
 from tests.support.wheels import make_wheel
 from wheelfactory.cli import image
+from wheelfactory.cli.parser import Parser
 from wheelfactory.downstream.images import make
 from wheelfactory.environments import container
 from wheelfactory.errors import WheelfactoryError
@@ -43,7 +43,7 @@ class Site:
     def write(self, files, *flags, code=0, usual=USUAL, others=False):
         """`image --no-build`, in this process. Only with `others` are other modes resolved too."""
         write_files(self.project, files)
-        parser = argparse.ArgumentParser()
+        parser = Parser()
         image.configure(parser)
         self.caplog.clear()
         self.monkeypatch.setattr(make, "DEVICES", DEVICES if others else ())

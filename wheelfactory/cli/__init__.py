@@ -14,10 +14,10 @@ import signal
 import sys
 from collections.abc import Sequence
 from types import ModuleType
-from typing import NoReturn
 
 from wheelfactory import __version__
 from wheelfactory.cli.log import add_verbosity_flags, show_log
+from wheelfactory.cli.parser import Parser
 from wheelfactory.errors import LONGEST_LINE, InputError, WheelfactoryError, shorten
 from wheelfactory.urls import for_display, take_inherited_logins
 
@@ -57,12 +57,6 @@ COMMANDS = {
     },
 }
 SUMMARIES = {name: text for group in COMMANDS.values() for name, text in group.items()}
-
-
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        """argparse quotes what it cannot parse, which may hold a login."""
-        super().error(shorten(for_display(message), LONGEST_LINE))
 
 
 def overview() -> str:

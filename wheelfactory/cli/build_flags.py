@@ -3,19 +3,10 @@
 import argparse
 
 from wheelfactory.cli.common import add_settings_flags
+from wheelfactory.cli.parser import Joined
 from wheelfactory.cli.signing_flags import add_trust_flag
 
 LIST = "A,B"
-
-
-class Joined(argparse.Action):
-    """A list that may be given as `--x a,b`, or as `--x a --x b`."""
-
-    def __call__(
-        self, parser: object, namespace: argparse.Namespace, values: object, flag: object = None
-    ) -> None:
-        before = getattr(namespace, self.dest)
-        setattr(namespace, self.dest, f"{before},{values}" if before else values)
 
 
 def add_selection_flags(parser: argparse.ArgumentParser) -> None:

@@ -4,8 +4,9 @@ import argparse
 import collections
 
 from wheelfactory.api.copying import copy
-from wheelfactory.cli.build_flags import LIST, Joined, add_project_flags
+from wheelfactory.cli.build_flags import LIST, add_project_flags
 from wheelfactory.cli.common import add_settings_flags, print_json, settings_from
+from wheelfactory.cli.parser import Joined
 from wheelfactory.cli.publish import add_index_flag
 from wheelfactory.cli.signing_flags import add_trust_flag
 from wheelfactory.cli.upload_progress import upload_progress

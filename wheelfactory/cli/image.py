@@ -3,8 +3,8 @@
 import argparse
 from typing import Any
 
-from wheelfactory.cli.build_flags import Joined
 from wheelfactory.cli.common import add_settings_flags, settings_from
+from wheelfactory.cli.parser import Joined
 from wheelfactory.cli.signing_flags import add_trust_flag
 
 TABLE = "image."  # Starts the `dest` of a flag that is a key of [image], and not a setting.
@@ -37,10 +37,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     key("--context", metavar="DIR", help="your code; default: .")
 
     group = parser.add_argument_group("what it is for (one image for each value of a list)")
-    key("--device", metavar="gpu|tpu|cpu", help="default: gpu")
+    key("--device", action=Joined, metavar="gpu|tpu|cpu", help="default: gpu")
     key("--base-image", metavar="IMAGE", help="may hold {cuda} and {python}; default: slim Python")
     for axis in ("cuda", "platform", "python", "torch", "jax"):
-        key(f"--{axis}", metavar="LIST")
+        key(f"--{axis}", action=Joined, metavar="LIST")
 
     group = parser.add_argument_group("what to do")
     add = group.add_argument

@@ -4,17 +4,20 @@ import argparse
 import logging
 from pathlib import Path
 
+from wheelfactory.cli.parser import Joined
 from wheelfactory.scaffold.plan import InitOptions, scaffold
 from wheelfactory.scaffold.project import write_new
 
 log = logging.getLogger(__name__)
 
-KEYS = {
+LISTS = {
     "python": "such as 3.11,3.12",
     "cuda": "such as 13.0",
     "torch": "such as 2.10,2.11",
     "jax": "such as 0.11.2",
     "arch": "such as 80,90",
+}
+KEYS = {
     "base_image": "the image to build in",
     "mode": "pinned, stable or nightly",
     "sign": "the key that signs what is published, such as a KMS key's URI",
@@ -24,6 +27,8 @@ KEYS = {
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("wheelfactory.toml").add_argument
     add("packages", nargs="*", metavar="TARGET", help="recipes, git URLs or paths to build")
+    for key, text in LISTS.items():
+        add(f"--{key}", action=Joined, metavar="LIST", help=text)
     for key, text in KEYS.items():
         add(f"--{key.replace('_', '-')}", help=text)
     add("--index", "--to", metavar="URL_OR_DIR", help="where to publish; default: ./index")
@@ -45,12 +50,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--branch", default="main", help="the branch that publishes; default: main")
     add(
-        "--runner", metavar="LABELS", help="the machine that builds; default: GitHub's standard one"
+        "--runner",
+        action=Joined,
+        metavar="LABELS",
+        help="the machine that builds; default: GitHub's standard one",
     )
 
 
 def run(args: argparse.Namespace) -> int:
-    values = {key: getattr(args, key) for key in ("packages", *KEYS) if getattr(args, key)}
+    values = {key: getattr(args, key) for key in ("packages", *LISTS, *KEYS) if getattr(args, key)}
     if args.runner:
         values["runner"] = [{"runs-on": args.runner}]
     options = InitOptions(

@@ -5,8 +5,9 @@ import logging
 from pathlib import Path
 
 from wheelfactory import files
-from wheelfactory.cli.build_flags import Joined, add_project_flags
+from wheelfactory.cli.build_flags import add_project_flags
 from wheelfactory.cli.common import add_settings_flags, settings_from
+from wheelfactory.cli.parser import Joined
 from wheelfactory.cli.signing_flags import add_trust_flag
 from wheelfactory.errors import InputError
 

@@ -1,11 +1,13 @@
 """wheelfactory recipes"""
 
 import argparse
+import itertools
 import textwrap
 
-from wheelfactory.cli.build_flags import Joined, add_builder_flags
+from wheelfactory.cli.build_flags import LIST, add_builder_flags
 from wheelfactory.cli.build_progress import build_progress
 from wheelfactory.cli.common import print_json, print_table, say, settings_from
+from wheelfactory.cli.parser import Joined
 from wheelfactory.errors import InputError
 from wheelfactory.progress import Progress
 from wheelfactory.spec.recipe import PROOF_LEVELS, Recipe, all_recipes, find_recipe
@@ -26,10 +28,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flag("--ref", dest="draft_ref", metavar="REF", help="default: the main branch")
 
     flag = parser.add_argument_group("check").add_argument
-    flag("--python", metavar="VERSION", help="default: the active environment's")
-    flag("--torch", metavar="VERSION", help="default: the newest")
-    flag("--jax", metavar="VERSION", help="default: the newest")
-    flag("--cuda", metavar="VERSION", help="default: the framework's")
+    flag("--python", action=Joined, metavar=LIST, help="default: the active environment's")
+    flag("--torch", action=Joined, metavar=LIST, help="default: the newest")
+    flag("--jax", action=Joined, metavar=LIST, help="default: the newest")
+    flag("--cuda", action=Joined, metavar=LIST, help="default: the framework's")
     flag("--arch", action=Joined, metavar="80,90", help="default: the recipe's")
     flag("--framework", action=Joined, metavar="F", help="the recipe's variants")
     flag("--mode", metavar="stable|nightly", help="nightly: the default branch, not a release")
@@ -85,7 +87,12 @@ def _check(args: argparse.Namespace, settings: Settings) -> int:
     with build_progress() as callback:
         progress = Progress(callback)
         with progress.shown():
-            results = list(check_recipes(recipes, settings, progress))
+            results = [
+                result
+                for recipe in recipes
+                for cell in _cells(recipe, settings)
+                for result in check_recipes([recipe], cell, progress)
+            ]
     if args.json:
         print_json([result.to_json() for result in results])
     else:
@@ -93,6 +100,19 @@ def _check(args: argparse.Namespace, settings: Settings) -> int:
             print(result.status, result.build or f"{result.recipe} {result.variant}".strip())
             print(textwrap.indent(result.detail, "    "))
     return 1 if any(result.status == "broken" for result in results) else 0
+
+
+def _cells(recipe: Recipe, settings: Settings) -> list[Settings]:
+    """The settings for each combination of the versions that were asked for and that apply."""
+    used = {name for layer in recipe.layers for name in layer.frameworks}
+    choices = []
+    for axis in ("python", "cuda", "torch", "jax"):
+        versions = getattr(settings, axis)
+        if axis in ("torch", "jax") and axis not in used:
+            versions = versions[:1]  # Each would give the same check.
+        if versions:
+            choices.append([(axis, (version,)) for version in versions])
+    return [settings.model_copy(update=dict(each)) for each in itertools.product(*choices)]
 
 
 def _default_recipes(settings: Settings) -> list[Recipe]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wheelfactory.cli.common import add_settings_flags, print_json, settings_from
+from wheelfactory.cli.parser import Joined
 from wheelfactory.cli.signing_flags import add_trust_flag
 from wheelfactory.urls import redact
 
@@ -39,7 +40,7 @@ def add_target_flags(parser: argparse.ArgumentParser) -> None:
     }.items():
         group.add_argument(f"--{name}", dest=f"for_{name}", metavar="VERSION", help=f"as {example}")
     group.add_argument(
-        "--arch", dest="for_arch", metavar="LIST", help="that its kernels must cover"
+        "--arch", dest="for_arch", action=Joined, metavar="LIST", help="that its kernels must cover"
     )
     group.add_argument(
         "--match", dest="for_match", metavar="IMAGE_OR_VENV", help="use its Python and framework"

@@ -64,10 +64,17 @@ def _pairs(value: Any) -> Any:
     words = value.split() if isinstance(value, str) else value
     if not isinstance(words, list | tuple):
         return value
-    for word in words:
-        if not re.match(r"[\w-]+=", str(word)):
-            raise InputError(f"{word!r} has no name and value", "Write it like NAME=VALUE.")
-    return dict(word.split("=", 1) for word in words)
+    pairs: dict[str, str] = {}
+    for word in map(str, words):
+        if not re.match(r"[\w-]+=", word):
+            # What follows the name may be a secret.
+            shown = re.sub(r"(?s)([^\w-]).+", r"\1...", word)
+            raise InputError(f"{shown!r} has no name and value", "Write it like NAME=VALUE.")
+        name, _, text = word.partition("=")
+        if pairs.setdefault(name, text) != text:
+            fix = "Give it once. An option that takes several is written NAME=A,B."
+            raise InputError(f"{name} is given two different values", fix)
+    return pairs
 
 
 def _text(value: Any) -> Any:

@@ -59,7 +59,7 @@ def test_names_versions_files_and_channels_choose_what_goes(cli, tmp_path):
     publish(old, new, other, to="./staging")
 
     def copied(*names, **more):
-        report = copy(*names, from_="./staging", to="./prod", dry_run=True, **more)
+        report = copy(*names, from_="./staging", to="./prod", dry_run=True, everything=True, **more)
         return [result.file.filename for result in report.wheels]
 
     assert copied("toy==1.0") == copied(old.name) == [old.name]
@@ -68,9 +68,9 @@ def test_names_versions_files_and_channels_choose_what_goes(cli, tmp_path):
     with pytest.raises(InputError, match="does not hold toy==3"):
         copied("other", "toy==3")
     with pytest.raises(InputError, match="no index at"):
-        copy(from_="./typo", to="./prod")
+        copy(everything=True, from_="./typo", to="./prod")
     with pytest.raises(InputError, match="both name"):
-        copy(from_="./staging", to="./staging")
+        copy(everything=True, from_="./staging", to="./staging")
     assert not (tmp_path / "prod").exists()
     report = json.loads(cli("copy", "--from", "staging", "--to", "prod", "--json").stdout)
     assert report["ok"] and [each["status"] for each in report["wheels"]] == ["copied"] * 3
@@ -79,15 +79,18 @@ def test_names_versions_files_and_channels_choose_what_goes(cli, tmp_path):
 def test_a_yank_reaches_a_mirror_however_the_wheel_does(tmp_path, registry, caplog):
     good, bad = built(tmp_path), built(tmp_path, day=1)
     publish(good, bad, to="./main")
-    copy(from_="./main", to="./earlier")
+    copy(everything=True, from_="./main", to="./earlier")
     yank(bad.name, to="./main", reason="wrong sums")
-    copy(from_="./main", to="./earlier")
-    copy(from_="./main", to="./later")
+    copy(everything=True, from_="./main", to="./earlier")
+    copy(everything=True, from_="./main", to="./later")
     publish(*(tmp_path / "main").rglob("*.whl"), to="./published")
     for mirror in ("earlier", "later", "published"):
         links = on_page(tmp_path / mirror)
         assert links[bad.name].yanked_reason == "wrong sums" and not links[good.name].is_yanked
-    assert sorted(statuses(copy(from_="./main", to=registry.url))) == ["copied", "left out"]
+    assert sorted(statuses(copy(everything=True, from_="./main", to=registry.url))) == [
+        "copied",
+        "left out",
+    ]
     assert registry.names() == [good.name] and f"left out {bad.name}" in caplog.text
     assert not copy(bad.name, from_="./main", to=registry.url).ok
 
@@ -99,13 +102,16 @@ def test_the_destinations_rules_hold_and_later_results_follow(tmp_path):
     wheel = built(tmp_path)
     publish(wheel, to="./staging")
     for address in ("prod", tmp_path / "prod"):
-        assert "requires a GPU test" in copy(from_="./staging", to=address).wheels[0].error
+        assert (
+            "requires a GPU test"
+            in copy(everything=True, from_="./staging", to=address).wheels[0].error
+        )
     for result, status in (("passed", "copied"), ("failed", "already there")):
         record_gpu_result(wheel, result)
         publish(wheel, to="./staging")
-        assert statuses(copy(from_="./staging", to="prod")) == [status]
+        assert statuses(copy(everything=True, from_="./staging", to="prod")) == [status]
     assert index_at("prod").files("toy")[0].failed == ["smoke-test"]
-    assert statuses(copy(from_="./staging", to="./fresh")) == ["left out"]
+    assert statuses(copy(everything=True, from_="./staging", to="./fresh")) == ["left out"]
 
 
 def test_either_indexs_keys_refuse_a_wheel_by_name(cli, tmp_path):
@@ -117,7 +123,7 @@ def test_either_indexs_keys_refuse_a_wheel_by_name(cli, tmp_path):
     (tmp_path / "wheelfactory.toml").write_text(
         'sign = "key.pem"\n[indexes.b]\nurl = "b"\ntrust = "key.pub"'
     )
-    assert statuses(copy(from_="./staging", to="b")) == ["copied", "failed"]
+    assert statuses(copy(everything=True, from_="./staging", to="b")) == ["copied", "failed"]
     assert list(on_page(tmp_path / "a")) == list(on_page(tmp_path / "b")) == [signed.name]
 
 
@@ -125,7 +131,9 @@ def test_a_new_key_signs_in_place_what_the_old_one_signed(tmp_path):
     old, new = key_pair(tmp_path, "old"), key_pair(tmp_path, "new")
     publish(built(tmp_path), to="./team", sign=old.private)
     for _ in range(2):
-        assert copy(from_="./team", to="./team", trust=old.public, sign=new.private).ok
+        assert copy(
+            everything=True, from_="./team", to="./team", trust=old.public, sign=new.private
+        ).ok
     index = index_at("team", trust=str(new.public))
     [file] = index.files("toy")
     assert not index.refusal(file) and len(index.envelopes(file)) == 2
@@ -145,7 +153,7 @@ def test_a_statement_that_no_key_vouches_for_is_never_signed(tmp_path):
 def test_other_bytes_or_a_mixed_set_at_the_destination_are_refused(tmp_path):
     publish(built(tmp_path / "a"), to="./a")
     publish(built(tmp_path / "b", files={"toy.py": "2"}), to="./b")
-    assert "conflict" in copy(from_="./a", to="./b").wheels[0].error
+    assert "conflict" in copy(everything=True, from_="./a", to="./b").wheels[0].error
     for version, to in (("1.0", "./b"), ("2.0", "./a")):
         core = built(tmp_path, "core", version, package="split", template="")
         needs = [f"core=={version}"]
@@ -169,6 +177,20 @@ def test_a_killed_copy_carries_on_and_moves_nothing_twice(tmp_path, registry, mo
         first.kill()
     fetched, fetch = [], StaticIndex._fetch
     monkeypatch.setattr(StaticIndex, "_fetch", lambda *a: (fetched.append(a[1]), fetch(*a)))
-    assert copy(from_="./staging", to=registry.url).ok
+    assert copy(everything=True, from_="./staging", to=registry.url).ok
     assert registry.names() == [wheel.name for wheel in wheels]
     assert (len(fetched), registry.upload_count) == (1, 6)
+
+
+def test_an_empty_list_publishes_and_promotes_nothing(cli, tmp_path):
+    wheel = built(tmp_path / "wheelhouse")
+    report = publish(*[], to="./staging")
+    assert report.ok and not report.wheels and not (tmp_path / "staging").exists()
+    cli("publish", "--to", "./staging")
+    assert list(on_page(tmp_path / "staging")) == [wheel.name]
+
+    with pytest.raises(InputError, match="everything=True"):
+        copy(*[], from_="./staging", to="./prod")
+    assert not list(tmp_path.glob("prod/**/*.whl"))
+    cli("copy", "--from", "./staging", "--to", "./prod")
+    assert list(on_page(tmp_path / "prod")) == [wheel.name]

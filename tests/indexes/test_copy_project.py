@@ -49,7 +49,7 @@ def test_only_the_projects_wheels_go(kernels, tmp_path):
     assert [each.file.filename for each in report.wheels] == [kernels.name]
     assert index_at("prod").projects() == ["kernels"] and not report.install
     (tmp_path / "wheelfactory.toml").write_text('requirements = ["requirements.txt"]')
-    assert len(copy(from_="./staging", to="./all").wheels) == 3
+    assert len(copy(everything=True, from_="./staging", to="./all").wheels) == 3
 
 
 @pytest.mark.slow
@@ -60,7 +60,9 @@ def test_pip_and_uv_install_from_the_folder_with_no_network(cli, kernels, public
     assert summary == "copied: 3"
     again = copy(**PROJECT, to="./mirror", public=True)
     assert set(outcome(again).values()) == {"already there"} and again.install == (line,)
-    assert set(outcome(copy(from_="./mirror", to="./second")).values()) == {"copied"}
+    assert set(outcome(copy(everything=True, from_="./mirror", to="./second")).values()) == {
+        "copied"
+    }
 
     shutil.move("mirror", "moved")
     line = line.replace("/mirror/", "/moved/")

@@ -3,7 +3,7 @@
     from wheelfactory import api
 
     results = api.build("causal-conv1d", python=["3.11", "3.12"], arch="90")
-    api.publish(*[each.wheel for each in results], to="./index")
+    api.publish(*[each.wheel for each in results if each.status == "built"], to="./index")
 
 Keyword arguments are the keys of wheelfactory.toml, with underscores. Bad input raises
 `errors.InputError`. Messages go to the `wheelfactory` logger.

@@ -63,6 +63,7 @@ def copy(
     *names: str,
     from_: str | Path,
     to: str | Path | None = None,
+    everything: bool = False,
     channel: str | None = None,
     public: bool = False,
     sign: str | Path | None = None,
@@ -74,10 +75,12 @@ def copy(
 ) -> CopyReport:
     """Copy wheels with their provenance, statements, signatures and yanks. Safe to repeat.
 
-    :param names: Packages, requirements or wheels' file names. With none, every wheel,
-        unless `requirements` names a project's files: then its wheels, for each target.
+    :param names: Packages, requirements or wheels' file names. `requirements` adds the wheels of
+        a project, for each target.
     :param from_: The index to read, by name, URL or folder.
     :param to: The index to write. The default is that of the settings.
+    :param everything: With no names and no project, copy every wheel. Without it that is an
+        error, so that a list which happens to be empty promotes nothing.
     :param channel: Only the wheels of this channel, such as "cu130-torch2.11".
     :param public: Bring the project's public wheels too. `to` must be a folder.
     :param sign: A key that signs each wheel as well. The `sign` setting is never used for this.
@@ -100,6 +103,8 @@ def copy(
     mirror = PublicMirror(destination, settings.cache, dry_run) if public else None
     destination.check_upload_access()
     targets = _project_targets(str(from_), channel, public, settings)
+    if not (names or targets or everything):
+        raise InputError("no wheel is named", "Name some, or pass everything=True to copy all.")
     chosen = _named(source, names, channel, settings) if names or not targets else []
     ours = [row.choice.wheel.file for pins in targets for row in pins.rows if row.choice]
     chosen = _once_each([*chosen, *ours])

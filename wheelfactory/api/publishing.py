@@ -65,7 +65,7 @@ def publish(
 ) -> PublishReport:
     """Upload wheels to an index. One that has no passing statement is verified first.
 
-    :param wheels: Wheels, or folders of them. With none, the wheelhouse (`out`).
+    :param wheels: Wheels, or folders of them. With none, nothing is published.
     :param to: An index's name, URL or folder. The default is that of the settings.
     :param sign: The key that signs each statement: a PEM file, or a KMS key's URI.
     :param trust: Public keys. A wheel that none of them has signed gets a warning.
@@ -78,8 +78,11 @@ def publish(
     An upload that fails on the way raises nothing: its result has the status "failed".
     """
     settings = settings_for(settings, {**keywords, **key_settings(sign, trust)})
-    paths = publishing.find_wheels([Path(each) for each in wheels] or [settings.out])
     index = open_index(str(to) if to else None, settings)
+    if not wheels:
+        log.warning("no wheel was named, so nothing is published")
+        return PublishReport(str(index), (), ())
+    paths = publishing.find_wheels([Path(each) for each in wheels])
     log.info("%s %s", "checking against" if dry_run else "publishing to", index)
     results = publishing.publish(
         paths, index, settings.cache, dry_run=dry_run, progress=progress, settings=settings

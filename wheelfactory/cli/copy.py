@@ -44,6 +44,7 @@ def run(args: argparse.Namespace) -> int:
         report = copy(
             *args.names,
             from_=args.from_,
+            everything=True,
             channel=args.channel,
             public=args.public,
             sign=args.signing_key,

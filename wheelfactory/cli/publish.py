@@ -34,8 +34,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     settings = settings_from(args)
+    wheels = args.wheels or [settings.out]
     with upload_progress() as progress:
-        report = publish(*args.wheels, dry_run=args.dry_run, progress=progress, settings=settings)
+        report = publish(*wheels, dry_run=args.dry_run, progress=progress, settings=settings)
     if args.json:
         print_json(report.to_json())
     else:

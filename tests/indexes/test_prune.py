@@ -6,6 +6,9 @@ from urllib.parse import quote
 
 import pytest
 
+from tests.support.downstream import built as labelled
+from tests.support.downstream import git_package, sh
+from tests.support.git import head
 from tests.support.machine import need, succeeds
 from tests.support.publishing import built, index_at, on_page, version_of
 from tests.support.wheels import make_wheel
@@ -150,3 +153,63 @@ def test_bad_input_removes_nothing(cli, nightlies, registry, logged_in):
     assert "typo" in cli("prune", "wheelhouse", "--keep=1", "--yes", "-c", "typo", code=2).stderr
     assert "cleanup policies" in cli("prune", registry.url, "--keep", "1", code=2).stderr
     assert all(wheel.exists() for wheel in nightlies)
+
+
+LOCKS = {
+    "uv.lock": 'name = "toy"\nversion = "1.0"\nsource = {{ git = "https://x.invalid/x#{commit}" }}',
+    "app/pylock.prod.toml": 'name = "toy"\nversion = "1.0"\nvcs.commit-id = "{commit}"',
+    "poetry.lock": 'name = "toy"\nversion = "{version}"',
+    "services/a/uv.lock": 'wheels = [{{ url = "https://x.invalid/1", hash = "sha256:{sha256}" }}]',
+    "pyproject.toml": 'toy = {{ git = "https://x.invalid/x", rev = "{commit:.8}" }}',
+    "requirements.txt": "toy @ git+https://x.invalid/x@{commit}",
+    "requirements/gpu.txt": "-e git+ssh://git@x.invalid/x@{commit:.7}#egg=toy",
+    "constraints.txt": "--an-option-of-another-tool\ntoy == {version}",
+}
+
+
+@pytest.mark.parametrize("name", LOCKS)
+def test_the_projects_locks_spare_what_they_pin(nightlies, tmp_path, monkeypatch, name):
+    old = nightlies[1]
+    commit = read_wheel(old).provenance.source.commit
+    text = LOCKS[name].format(commit=commit, version=version_of(old), sha256=files.sha256(old))
+    files.write(tmp_path / "project" / name, text)
+    monkeypatch.chdir(tmp_path / "project")
+    assert doomed(old.parent, 1) == {nightlies[day].name for day in (0, 2, 3)}
+
+
+def test_a_real_uv_lock_spares_its_commit_wherever_it_is_named(cli, tmp_path):
+    repo = git_package(tmp_path / "toy", "toy", "")
+    far = tmp_path / "a/b/c"
+    project = (
+        f'project = {{name = "app", version = "0", dependencies = ["toy @ git+{repo.as_uri()}"]}}'
+    )
+    files.write(far / "pyproject.toml", project)
+    sh("uv", "lock", "--no-index", "--python", sys.executable, cwd=far)
+    old = labelled(tmp_path / "wheelhouse", commit=head(repo))
+    labelled(tmp_path / "wheelhouse", commit="2222222", day=1)
+
+    def verdict(*flags):
+        return cli("prune", "wheelhouse", "--keep=1", *flags).stdout.split()[:2]
+
+    assert verdict() == ["remove", old.name]
+    assert verdict("-c", far / "uv.lock") == verdict("-r", far / "uv.lock") == ["spare", old.name]
+    files.write(tmp_path / "wheelfactory.toml", 'requirements = "a/b/c/uv.lock"')
+    files.write(tmp_path / "other.txt", "six")
+    assert verdict("-r", "other.txt") == ["spare", old.name]
+
+
+@pytest.mark.parametrize("place", ["wheelhouse", "index"])
+def test_upstreams_nightlies_replace_no_fork_patch_or_variable(
+    nightlies, tmp_path, cache, monkeypatch, place
+):
+    folder = tmp_path / "wheelhouse"
+    built(folder, day=-1, location="https://example.invalid/fork")
+    built(folder, day=-2, patch="2026-01-02-fp8.patch")
+    built(folder, day=-3, patch="long-context.patch")
+    built(folder, day=-4, env={"FAST": "0"})
+    built(folder, day=-5, ref="production")
+    replaced = built(folder, day=-6, patch="2026-01-01-fp8.patch")
+    publish(sorted(folder.glob("*.whl")), index_at(tmp_path / "index"), cache)
+    files.write(tmp_path / "requirements.txt", "toy @ git+https://example.invalid/x@production")
+    monkeypatch.chdir(tmp_path)
+    assert doomed(tmp_path / place, 1) == {wheel.name for wheel in (replaced, *nightlies[:4])}

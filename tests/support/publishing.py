@@ -14,7 +14,7 @@ from pypi_simple import ProjectPage
 from tests.support.wheels import make_provenance, make_wheel, passing_report
 from wheelfactory.indexes import open_index
 from wheelfactory.spec.label import DEFAULT_TEMPLATE, make_label
-from wheelfactory.spec.provenance import SourceRecord
+from wheelfactory.spec.provenance import PatchRecord, SourceRecord
 from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import Framework, Target
 from wheelfactory.wheels.report import SMOKE_TEST, Check
@@ -38,6 +38,9 @@ def built(
     dirty=False,
     options=None,
     package=None,
+    location="https://example.invalid/x",
+    patch=None,
+    env=None,
     **wheel,
 ):
     """A verified wheel of the commit made on `day`. Its digest follows from these inputs."""
@@ -46,13 +49,15 @@ def built(
     commit = hashlib.sha1(f"{name} {day}".encode()).hexdigest()
     when = {"commit": commit, "commit_time": FIRST_DAY + day * 86400, "dirty": dirty}
     digest = hashlib.sha256(repr((commit, target, options)).encode()).hexdigest()
+    patches = [PatchRecord(name=patch, sha256="0" * 64, text="")] if patch else []
     label = make_label(template, target, digest, revision=revision, **when)
     provenance = make_provenance(
         package or name,
         digest=digest,
         label_template=template,
         revision=revision,
-        source=SourceRecord(kind="git", location="https://example.invalid/x", ref=ref, **when),
+        source=SourceRecord(kind="git", location=location, ref=ref, patches=patches, **when),
+        env=env or {},
         target=target,
         options=options or {},
         reduced=bool(options),

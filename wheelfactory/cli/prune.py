@@ -23,7 +23,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--constraints",
         action="append",
         metavar="FILE",
-        help="spare what this constraints or requirements file pins",
+        help="spare what this file pins: constraints, requirements or a lock",
+    )
+    parser.add_argument(
+        "-r",
+        "--requirements",
+        action="append",
+        metavar="FILE",
+        help="likewise; the project's own locks and requirements files are found",
     )
     parser.add_argument(
         "--image",

@@ -1,6 +1,7 @@
 """Which nightlies of a static index or a wheelhouse can go."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from wheelfactory.indexes.base import Index
 from wheelfactory.indexes.index_file import IndexFile, describe
 from wheelfactory.indexes.pins import Pins
 from wheelfactory.indexes.static import StaticIndex, existing_static
+from wheelfactory.spec.provenance import Provenance
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.signatures import bundle_path
 from wheelfactory.wheels.statement import read_statement, statement_path
@@ -30,6 +32,9 @@ class Wheelhouse:
 
     def all_files(self, project: str) -> list[IndexFile]:
         return [file for file in self._files if file.project == project]
+
+    def provenance(self, file: IndexFile) -> Provenance | None:
+        return read_wheel(self.folder / file.filename).provenance
 
     def remove(self, project: str, doomed: Sequence[IndexFile], reason: str = "") -> None:
         for file in doomed:
@@ -62,12 +67,12 @@ def holder_at(index: Index) -> StaticIndex | Wheelhouse:
 
 
 def plan(holder: StaticIndex | Wheelhouse, keep: int, pins: Pins) -> PrunePlan:
-    """Keep the newest `keep` commits of each package and target, and whatever is pinned."""
+    """Keep the newest `keep` commits of each package, source and target, and whatever is pinned."""
     planned = PrunePlan(holder, keep, [], [])
     for project in holder.projects():
         nightlies = [file for file in holder.all_files(project) if file.is_nightly]
-        for group in _groups(nightlies):
-            for file in _beyond(keep, group):
+        for group in _groups(nightlies, pins):
+            for file in _superseded(group, keep, holder):
                 if where := pins.where(file):
                     planned.spared.append((file, where))
                 else:
@@ -75,25 +80,63 @@ def plan(holder: StaticIndex | Wheelhouse, keep: int, pins: Pins) -> PrunePlan:
     return planned
 
 
-def _groups(nightlies: Iterable[IndexFile]) -> Iterable[list[IndexFile]]:
-    """Wheels that can stand in for each other. The last wheel for an old Python thus stays."""
+def _groups(nightlies: Iterable[IndexFile], pins: Pins) -> Iterable[list[IndexFile]]:
+    """Wheels that can stand in for each other, as far as the catalog tells.
+
+    So the last wheel for an old Python stays, and that of a fork or of a branch that is in use.
+    """
     groups: dict[object, list[IndexFile]] = {}
     for file in nightlies:
         target = file.target_fields or {}
-        python, abi, _ = file.filename.split("-")[-3:]
-        archs = tuple(target.get("archs", ()))
-        options = frozenset(file.options.items())
-        key = (file.channel, python, abi, target.get("machine"), archs, file.variant, options)
-        groups.setdefault(key, []).append(file)
+        tags = tuple(file.filename.split("-")[-3:-1])
+        hardware = (target.get("machine"), target.get("glibc"), tuple(target.get("archs", ())))
+        choices = (file.variant, frozenset(file.options.items()))
+        repository = (file.source_location or "").rstrip("/").removesuffix(".git")
+        source = (repository, file.patched, file.ref if file.ref in pins.refs else None)
+        groups.setdefault((file.channel, tags, hardware, choices, source), []).append(file)
     return groups.values()
 
 
-def _beyond(keep: int, group: list[IndexFile]) -> list[IndexFile]:
-    """A commit whose wheel is yanked or has failed does not count as one that is kept."""
-    usable = [file for file in group if not file.yanked and not file.failed]
-    commits = sorted({(file.commit_time, file.commit) for file in usable})
+def _superseded(
+    group: list[IndexFile], keep: int, holder: StaticIndex | Wheelhouse
+) -> Iterator[IndexFile]:
+    """Those that have `keep` later commits which were built the same way, oldest first.
+
+    A commit whose wheel is yanked or has failed does not count as one that is kept.
+    """
+    ways: dict[str, object] = {}
+
+    def way_of(file: IndexFile) -> object:
+        """Read only when needed: on a bucket, each is a request."""
+        if file.filename not in ways:
+            ways[file.filename] = _way_of_building(holder.provenance(file))
+        return ways[file.filename]
+
+    group = sorted(group, key=lambda file: (file.commit_time, file.filename))
+    usable = [file for file in reversed(group) if not file.yanked and not file.failed]
+    commits = list(dict.fromkeys((file.commit_time, file.commit) for file in usable))
     if len(commits) < keep:
-        return []
-    oldest_kept = commits[-keep][0]
-    older = [file for file in group if file.commit_time < oldest_kept]
-    return sorted(older, key=lambda file: (file.commit_time, file.filename))
+        return
+    for file in group:
+        if file.commit_time >= commits[keep - 1][0]:
+            return
+        later: set[str | None] = set()
+        for other in usable:
+            if other.commit_time <= file.commit_time or len(later) == keep:
+                break
+            if way_of(other) == way_of(file):
+                later.add(other.commit)
+        if len(later) == keep:
+            yield file
+
+
+def _way_of_building(made: Provenance | None) -> object:
+    """What the user chose for a wheel, and its entry in the catalog does not show."""
+    if not made:
+        return None
+    # `bump` puts the day before a frozen patch's name, and a nightly may be told its version.
+    patches = [re.sub(r"^\d{4}-\d\d-\d\d-", "", patch.name) for patch in made.source.patches]
+    env = {name: value for name, value in made.env.items() if "VERSION" not in name}
+    image = (made.builder.image or "").partition("@")[0]  # Its digest moves with each `bump`.
+    builder = (made.builder.toolchain, image, made.expect.debug_info)
+    return patches, env, made.added, made.subdirectory, made.label_template, builder

@@ -7,6 +7,7 @@ from datetime import date
 import pytest
 
 from tests.support.git import commit, commit_on, git, head, make_repo, write_files
+from tests.support.packages import source_files
 from tests.support.projects import built, host_project
 from tests.support.sources import PASSWORD, Git, serve, snapshot, with_login
 from wheelfactory import files, urls
@@ -186,3 +187,19 @@ def test_a_trials_copy_of_the_manifest_has_no_login_and_its_commands_get_one(
             cli(*words, code=1)
             assert "to build" in cli(*words, env=urls.logins_for_child()).stdout
     urls.forget_logins()
+
+
+def test_a_nightlys_wheel_is_no_pinned_build_until_its_requirements_are_pinned(cli, tmp_path):
+    repo = make_repo(tmp_path / "pure", source_files("pure"))
+    words = ["./pure", "--githash", head(repo), "--mode"]
+    [unbuilt] = built(cli, *words, "pinned", code=2)
+    [nightly] = built(cli, *words, "nightly", "--publish")
+    for out in ("wheelhouse", "empty"):  # The second finds it on the index.
+        [row] = built(cli, *words, "pinned", "--out", out, code=2)
+        assert (row["status"], row["wheel"]) == ("failed", None)
+        assert "no constraint pins build==" in row["reason"] and row["reason"] in unbuilt["reason"]
+
+    used = read_wheel(tmp_path / nightly["wheel"]).provenance.builder.requirements
+    write_files(tmp_path, {"manifest.toml": "", "constraints/pinned.txt": "\n".join(used)})
+    [row] = built(cli, *words, "pinned", "--offline")
+    assert (row["status"], row["wheel"]) == ("in wheelhouse", nightly["wheel"])

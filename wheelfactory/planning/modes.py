@@ -1,14 +1,22 @@
-"""The source that a manifest's entry stands for in each mode."""
+"""What each mode takes: the source of a manifest's entry, and only pinned build requirements."""
 
 import posixpath
+import re
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from wheelfactory.cache import Cache
+from wheelfactory.environments.packages import Installer, framework_requirement
 from wheelfactory.errors import InputError
+from wheelfactory.planning.requirements import build_requirements
 from wheelfactory.sources.patches import resolve_patches
 from wheelfactory.sources.resolve import latest_release_tag, read_file, resolve_git, resolve_sdist
 from wheelfactory.sources.tree import source_tree
+from wheelfactory.spec.build import Build
 from wheelfactory.spec.manifest import RUN_BUMP, Dependency, Entry, Manifest, Source
-from wheelfactory.spec.provenance import SourceRecord
+from wheelfactory.spec.provenance import Provenance, SourceRecord
+from wheelfactory.spec.settings import Settings
 
 PROJECT_FILES = ("pyproject.toml", "setup.py")
 
@@ -50,6 +58,57 @@ def entry_requirement(name: str, manifest: Manifest, mode: str, cache: Cache) ->
 def is_python_project(record: SourceRecord, subdirectory: str, cache: Cache) -> bool:
     paths = (posixpath.join(subdirectory, file) for file in PROJECT_FILES)
     return any(read_file(record, path, cache) is not None for path in paths)
+
+
+def require_pinned_requirements(
+    build: Build, recorded: Provenance | None, settings: Settings
+) -> None:
+    """Refuse an existing wheel wherever pinned mode would refuse to build it.
+
+    The mode is no input, so a nightly of the same commit has the name of the pinned build.
+    """
+    exact = {
+        _name(line)
+        for line in build.constraints
+        if (each := Requirement(line)).url or re.fullmatch(r"==[^*,]+", str(each.specifier))
+    }
+    exact |= build.provenance.built_against.keys()
+    used = set(map(_name, recorded.builder.requirements)) if recorded else set()
+    if used and used <= exact:
+        return
+
+    # As the build would resolve them today: the wheel may have used a package that is now gone.
+    target = build.target
+    installer = Installer(target, settings.cache, settings.torch_index)
+    is_supplied = build.provenance.builder.supplies_framework
+    frameworks = [framework_requirement(each, target.cuda) for each in target.frameworks]
+    if is_supplied:
+        frameworks = []
+    exact |= set(map(_name, installer.lock(frameworks, build.constraints)))
+    if used and used <= exact:
+        return
+    chosen = {name for each in target.frameworks for name in (each.name, each.package)}
+    declared = build_requirements(build, settings.cache)
+    wanted = [
+        "build",
+        *(str(each) for each in declared if canonicalize_name(each.name) not in chosen),
+    ]
+    if build.provenance.builder.toolchain == "system":
+        wanted.append("ninja")
+    not_on_index = sorted({*build.provenance.built_against, *(chosen if is_supplied else ())})
+    locked = installer.lock([*frameworks, *wanted], build.constraints, exclude=not_on_index)
+    floating = [line for line in locked if _name(line) not in exact]
+    if is_supplied and recorded:  # The base image had the others.
+        floating = [line for line in floating if _name(line) in used]
+    if floating:
+        raise InputError(
+            f"--mode pinned: no constraint pins {', '.join(floating)}",
+            "Run `wheelfactory bump`, or give these lines in a file with -c.",
+        )
+
+
+def _name(requirement: str) -> str:
+    return canonicalize_name(Requirement(requirement).name)
 
 
 def _unpatched(entry: Entry, mode: str, cache: Cache, upstream: str | None) -> SourceRecord:

@@ -7,6 +7,7 @@ from tests.support.downstream import (
     built,
     git_package,
     installed,
+    make_venv,
     plain_index,
     project_files,
     published,
@@ -39,6 +40,35 @@ def test_mode_and_device_choose_what_is_installed_and_nothing_else_stays(tmp_pat
     assert "Choose gpu, tpu or cpu" in site.setup("DEVICE=npu", code=2)
     (site.project / "image/requirements.d/more.txt").write_text("jax-cuda13-plugin")
     assert "bring in jax-cuda13-plugin" in site.setup("DEVICE=tpu", code=1)
+
+
+def test_an_environment_of_the_users_is_only_added_to(tmp_path, site):
+    mine = [make_wheel(tmp_path, "mine"), make_wheel(tmp_path, "six")]
+    venv = make_venv(tmp_path / "mine", *mine, make_wheel(tmp_path, "numpy", "1.26"))
+    before = installed(venv)
+    site.write({"requirements.txt": "six\nnumpy\nkernel"})
+    assert "has numpy 1.26, which the plan would replace" in site.setup(f"VENV={venv}", code=2)
+    assert installed(venv) == before
+
+    site.write({"requirements.txt": "six\nkernel"})
+    site.setup(f"VENV={venv}")
+    site.write({"requirements.txt": "libtpu"})
+    site.setup(f"VENV={venv}")
+    assert installed(venv) == {**before, "kernel": "1.0", "libtpu": "1.0"}
+
+    (venv / "bin/python").unlink()
+    assert "Give VENV= a new folder" in site.setup(f"VENV={venv}", code=2)
+    assert list(venv.glob("lib/*/site-packages/mine*"))
+
+
+def test_what_the_user_added_to_its_own_environment_stays(tmp_path, site):
+    venv = tmp_path / "made"
+    site.write({"requirements.txt": "six"})
+    site.setup(f"VENV={venv}")
+    sh("uv", "pip", "install", "--python", venv, make_wheel(tmp_path, "mine"))
+    site.write({"requirements.txt": "numpy"})
+    site.setup(f"VENV={venv}")
+    assert installed(venv) == {"mine": "1.0", "numpy": "2.4"}
 
 
 def test_a_run_for_one_device_or_mode_leaves_the_others_plans_alone(tmp_path, site):
@@ -200,6 +230,13 @@ def test_torch_comes_from_the_index_of_the_cuda_version_or_of_the_cpu(tmp_path, 
     site.write(files, "--cuda=12.8,13.0", "--device=gpu,tpu")
     for word, label in {"CUDA=13.0": "", "CUDA=12.8": "+cu128", "DEVICE=tpu": "+cpu"}.items():
         assert site.installs(word)["torch"] == f"2.11.0{label}"
+
+    # A derived image adds torch, and gets none of that index's old copies of other packages.
+    plain_index(site.www / "cu128", make_wheel(tmp_path, "six", "0.1"))
+    site.write(
+        {"requirements.txt": "numpy", "image/requirements.d/a.txt": "torch\nsix"}, "--cuda=12.8"
+    )
+    assert site.installs() == {"numpy": "2.4", "six": "1.0", "torch": "2.11.0+cu128"}
 
 
 def test_writing_again_keeps_the_users_edits(site):

@@ -1,5 +1,5 @@
 # Written by `wheelfactory image`. Remove this line, and your edits are kept.
-"""Make this environment hold exactly the files of a plan, each checked against its hash.
+"""Install the files of a plan into this environment, each checked against its hash.
 
 Where requirements.d/ adds to the plan, as in a derived image, uv resolves the two together.
 setup.sh runs this. It needs Python 3.8 and no package.
@@ -16,6 +16,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,8 @@ NAMED_GIT = re.compile(rf"(?:-e\s+)?({NAME})\s*(\[.*?\])?\s*@\s*(git\+[^\s;]+)\s
 EGG_GIT = re.compile(rf"(?:-e\s+)?(git\+\S*[#&]egg=({NAME})(\[.*?\])?[^\s;]*)\s*(;.*)?$")
 SOURCE_OPTION = re.compile(r"-[if]\b|--((extra-)?index-url|find-links|no-index|(no|only)-binary)")
 LABEL = re.compile(r"==\S+\+\S*x[0-9a-f]{6}")
+TORCH_PACKAGES = ("torch", "torchvision", "torchaudio")  # Each has a build for each CUDA.
+SEEDS = ("pip", "setuptools", "wheel")  # What `python -m venv` and its like put in by themselves.
 CUDA_WHEEL = re.compile(r"nvidia-(cu|nccl|nv)|jax-cuda|cuda-(toolkit|bindings)")
 
 
@@ -57,6 +60,11 @@ def exact(line: str) -> tuple[str, str] | None:
     return None
 
 
+def without_queries(text: str) -> str:
+    """For what uv prints, since a URL's query may hold a token."""
+    return re.sub(r"(://[^\s?]+)\?[^\s`)]+", r"\1", text)
+
+
 def write(path: Path, lines: list[str]) -> str:
     path.write_text("\n".join([*lines, ""]))
     return str(path)
@@ -67,12 +75,14 @@ class Additions:
 
     def __init__(self, uv: str, plan: dict[str, Any], index: str | None, work: Path) -> None:
         self.uv, self.plan, self.work = uv, plan, work
-        self.flags = ["--python", sys.executable, "--index-strategy", "unsafe-first-match"]
+        self.flags = ["--python", sys.executable]
         self.flags += ["--extra-index-url", index] if index else self.plan["index-flags"]
         self.git: dict[str, str] = self.plan["git"]
         self.wanted: list[str] = list(plan.get("requirements", plan["wheels"]))
         self.overrides: list[str] = list(plan.get("overrides", ()))
         self.gathered: list[str] = []
+        self.torch_index: str | None = None  # A mirror of PyTorch's, once it is needed.
+        self.bound: list[str] = []  # The packages that come from that mirror.
         self.inputs = self.gather()
 
     def gather(self) -> list[Path]:
@@ -113,12 +123,36 @@ class Additions:
         kept = [] if os.environ.get("RESOLVED_ON") else self.plan.get("resolved", [])
         argv += ["--output-file", write(self.work / "kept.txt", [e for e in kept if "==" in e])]
         argv += [str(path.relative_to(self.work)) for path in self.inputs]
+        argv += self.torch_project()
         done = subprocess.run(argv, cwd=self.work, capture_output=True, text=True)
+        if self.bind(done.stdout.splitlines()):
+            return self.compile()
         if self.override(self.strays(done.stdout, done.stderr if done.returncode else "")):
             return self.compile()
         if done.returncode:
-            sys.exit(f"{done.stderr}error: cannot resolve these in {self.plan['mode']} mode")
+            said = without_queries(done.stderr)
+            sys.exit(f"{said}error: cannot resolve these in {self.plan['mode']} mode")
         return done.stdout.splitlines()
+
+    def bind(self, lines: list[str]) -> bool:
+        """Take these lines' torch packages from the mirror. True if that changes anything."""
+        names = {name_of(line) for line in lines if " @ " not in line} & set(TORCH_PACKAGES)
+        new = sorted(names - set(self.bound)) if self.torch_index else []
+        self.bound += new
+        return bool(new)
+
+    def torch_project(self) -> list[str]:
+        """A file that binds packages to the mirror, whose old copies of others are not wanted."""
+        if not self.bound:
+            return []
+        lines = [
+            f'project = {{name = "torch-index", version = "0", dependencies = {self.bound}}}',
+            "[tool.uv]",
+            f'index = [{{name = "torch", url = {json.dumps(self.torch_index)}, explicit = true}}]',
+            *(f'sources.{name}.index = "torch"' for name in self.bound),
+        ]
+        (self.work / "torch-index").mkdir(exist_ok=True)
+        return [write(self.work / "torch-index/pyproject.toml", lines)]
 
     def strays(self, lock: str, error: str) -> set[str]:
         """Manifest packages that uv took, or was asked to take, from another URL."""
@@ -143,18 +177,20 @@ class Additions:
     def for_device(self, lock: list[str]) -> list[str]:
         """Resolve again if a framework came out without this device's or this CUDA's build."""
         names, cuda = set(map(name_of, lock)), self.plan["cuda"]
-        before = (len(self.wanted), len(self.flags))
+        before = (len(self.wanted), len(self.flags), self.torch_index)
         if "jax" in names and self.plan["device"] != "cpu":
             self.wanted.append(f"jax[cuda{cuda.split('.')[0]}]" if cuda else "jax[tpu]")
         runtime = re.search(r"(?m)^nvidia-cuda-runtime\S*==(\d+\.\d+)", "\n".join(lock))
         if "torch" in names and runtime and runtime[1] != cuda and not self.plan["torch-backend"]:
             self.use_torch_backend(f"cu{cuda.replace('.', '')}" if cuda else "cpu")
-        return lock if before == (len(self.wanted), len(self.flags)) else self.compile()
+        is_settled = before == (len(self.wanted), len(self.flags), self.torch_index)
+        return lock if is_settled else self.compile()
 
     def use_torch_backend(self, backend: str) -> None:
         print(f"taking torch from its {backend} index")
         if template := self.plan["torch-index"]:
-            self.flags += ["--index", template.replace("{cuda}", backend)]
+            self.torch_index = template.replace("{cuda}", backend)
+            self.bind(self.plan.get("resolved", []))
         else:
             self.flags += ["--torch-backend", backend]
 
@@ -220,21 +256,83 @@ def must_resolve(plan: dict[str, Any]) -> bool:
     return bool(added or wants_newer or plan.get("python") != PYTHON)
 
 
-def sync(uv: str, plan: dict[str, Any], lines: list[str], flags: list[str], work: Path) -> None:
-    argv = [uv, "pip", "sync", "--allow-empty-requirements", "--compile-bytecode", *flags]
+def installed() -> dict[str, str]:
+    """The versions in this environment itself, by name. A base image's packages are not in it."""
+    paths = sysconfig.get_paths()
+    found = metadata.distributions(path=[paths["purelib"], paths["platlib"]])
+    return {canonical(each.metadata["Name"] or ""): each.version for each in found}
+
+
+def is_our_environment() -> bool:
+    prefix = Path(sys.prefix).resolve()
+    return (prefix / "made-by-setup").exists() or prefix == HERE / "venv"
+
+
+def only_additions(plan: dict[str, Any], lines: list[str], ours: set[str]) -> list[str]:
+    """The lines that the user's own packages do not meet. Exits if one would be replaced."""
+    theirs = {name: each for name, each in installed().items() if name not in (*ours, *SEEDS)}
+    resolved = dict(zip(plan["wheels"], plan.get("resolved", ())))  # noqa: B905
+    in_the_way = []
+    for line in lines:
+        name = name_of(line)
+        wanted = resolved.get(line, line).split()[0]
+        if name in theirs and wanted != f"{name}=={theirs[name]}":
+            in_the_way.append(f"{name} {theirs[name]}")
+    if in_the_way:
+        print(
+            f"error: {sys.prefix} has {', '.join(in_the_way)}, which the plan would replace\n"
+            "setup.sh did not install those, and has changed nothing. "
+            "Uninstall them, or give VENV= a new folder.",
+            file=sys.stderr,
+        )
+        sys.exit(2)
+    return [line for line in lines if name_of(line) not in theirs]
+
+
+def install(uv: str, plan: dict[str, Any], lines: list[str], flags: list[str], work: Path) -> None:
+    """Install these lines. In our own environment, remove what only an earlier plan wanted."""
+    record = Path(sys.prefix, "installed.txt")
+    earlier = read_lines(record) if record.exists() else []
+    if not is_our_environment():
+        lines = only_additions(plan, lines, set(map(name_of, earlier)))
+    names = set(map(name_of, lines))
+    left_over = [line for line in earlier if name_of(line) not in (*names, "")]
+    argv = [uv, "pip", "install", "--no-deps", "--compile-bytecode", *flags]
     tools = write(Path(sys.prefix, "build-constraints.txt"), plan.get("build-constraints", []))
     if plan.get("build-constraints"):
         argv += ["--build-constraints", tools]
     # To uv, a fork's 1.0+label that another mode left here would do for the public ==1.0.
-    record = Path(sys.prefix, "installed.txt")
-    stale = set(read_lines(record)) - set(lines) if record.exists() else set()
-    argv += [f"--reinstall-package={name}" for name in filter(None, map(name_of, sorted(stale)))]
+    changed = set(map(name_of, set(earlier) - set(lines))) & names
+    argv += [f"--reinstall-package={name}" for name in sorted(changed) if name]
     env = {**os.environ, "PYC_INVALIDATION_MODE": "CHECKED_HASH"}  # Bytecode then holds no time.
     if plan["mode"] == "pinned":
         env["UV_NO_INSTALLER_METADATA"] = "1"  # So does that.
-    if subprocess.run([*argv, write(work / "lock.txt", lines)], cwd=work, env=env).returncode:
+    if left_over and is_our_environment():
+        # First, since a new package may have files of the same names.
+        unwanted = [name_of(line) for line in left_over]
+        subprocess.run([uv, "pip", "uninstall", "--python", sys.executable, *unwanted], check=True)
+        left_over = []
+    argv += ["--requirements", write(work / "lock.txt", lines)]
+    if lines and not succeeds(argv, work, env):
         sys.exit("error: cannot install what was resolved")
-    write(record, lines)
+    write(record, lines + left_over)
+    forget_queries(names)
+
+
+def succeeds(argv: list[str], folder: Path, env: dict[str, str]) -> bool:
+    """Run uv, and pass on what it says as it goes."""
+    with subprocess.Popen(argv, cwd=folder, env=env, stderr=subprocess.PIPE, text=True) as child:
+        for line in child.stderr or ():
+            sys.stderr.write(without_queries(line))
+    return not child.returncode
+
+
+def forget_queries(names: set[str]) -> None:
+    """uv records a package's URL beside it, and a token in the query would stay in the image."""
+    for path in Path(sysconfig.get_paths()["purelib"]).glob("*.dist-info/direct_url.json"):
+        origin = json.loads(path.read_text())
+        if "?" in origin["url"] and canonical(path.parent.name.partition("-")[0]) in names:
+            path.write_text(json.dumps({**origin, "url": origin["url"].partition("?")[0]}))
 
 
 def share_base(plan: dict[str, Any]) -> None:
@@ -276,15 +374,16 @@ def main() -> None:
     flags = ["--python", sys.executable]
     if args.extra_index_url:
         from_other_index(plan)
-        flags += ["--index-strategy=unsafe-first-match", "--extra-index-url", args.extra_index_url]
+        flags += ["--extra-index-url", args.extra_index_url]
     with tempfile.TemporaryDirectory() as folder:
         if must_resolve(plan):
             additions = Additions(args.uv, plan, args.extra_index_url, Path(folder))
             resolved = additions.resolve()
-            sync(args.uv, plan, additions.with_hashes(resolved), additions.flags, Path(folder))
+            flags = additions.flags + [f"--requirements={e}" for e in additions.torch_project()]
+            install(args.uv, plan, additions.with_hashes(resolved), flags, Path(folder))
             record(plan, resolved, additions.wanted + additions.gathered)
         else:
-            sync(args.uv, plan, plan["wheels"], flags, Path(folder))
+            install(args.uv, plan, plan["wheels"], flags, Path(folder))
             record(plan, plan["resolved"], plan["requirements"])
     share_base(plan)
 

@@ -3,7 +3,8 @@
 #
 #   bash setup.sh [MODE=pinned|stable|nightly] [DEVICE=gpu|tpu|cpu] [CUDA=13.0] [VENV=DIR]
 #
-# Makes VENV hold exactly what the plan in modes/ lists, and what requirements.d/ adds to that.
+# Installs what the plan in modes/ lists into VENV, and what requirements.d/ adds to that. It
+# removes only what it installed itself, and only adds to an environment that it did not make.
 # It works in an image and on a bare machine.
 set -euo pipefail
 
@@ -120,6 +121,13 @@ install_tools() {
   rm -rf "$scratch"
 }
 
+make_venv() {
+  [[ ! -e $VENV || ! $(ls -A "$VENV") ]] ||
+    fail "$VENV holds files, and no Python that works. Give VENV= a new folder."
+  "$UV" venv --quiet --no-project --python python3 "$VENV"
+  touch "$VENV/made-by-setup" # install.py may then replace what is in it.
+}
+
 install_dependencies() {
   local plan=$IMAGE_DIR/modes/$MODE/$DEVICE${CUDA:+-cu${CUDA//[!0-9]/}}-$HOSTTYPE
   plan+=${VARIANT:+-$VARIANT}.json
@@ -127,7 +135,7 @@ install_dependencies() {
   [[ -f $plan ]] || fail "there is no $plan. Run wheelfactory image for that mode and CUDA."
   install_tools
   have git || ! grep -qrs 'git+' "$IMAGE_DIR/requirements.d" "$plan" || need_system_packages git
-  [[ -x $VENV/bin/python ]] || "$UV" venv --quiet --no-project --python python3 "$VENV"
+  [[ -x $VENV/bin/python ]] || make_venv
   "$VENV/bin/python" "$IMAGE_DIR/install.py" "$UV" "$plan" ${INDEX_URL:+--extra-index-url "$INDEX_URL"}
   "$VENV/bin/python" "$IMAGE_DIR/check.py"
 }

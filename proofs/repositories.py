@@ -6,8 +6,8 @@ from pathlib import Path
 import pypi_simple
 
 from wheelfactory import network
+from wheelfactory.environments.package_indexes import index_url
 from wheelfactory.sources.resolve import resolve_sdist
-from wheelfactory.sources.sdist import index_url
 from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.settings import load_settings
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import configparser
 import functools
 import hashlib
+import logging
 import netrc
 import os
 import random
@@ -41,14 +42,28 @@ def client(timeout: float | None = None, **options: Any) -> httpx.Client:
     """A client that gives up after `timeout` seconds of silence. `options` are httpx's."""
     import httpx
 
+    logging.getLogger("httpx").addFilter(_hide_secrets)
     stall = timeout or STALL_SECONDS
     headers = {"User-Agent": f"wheelfactory/{__version__}", **options.pop("headers", {})}
     return httpx.Client(
         headers=headers,
         timeout=httpx.Timeout(stall, connect=min(stall, CONNECT_SECONDS)),
         verify=_ssl_context(tuple(ca_bundles().items())),
+        event_hooks={"request": [_add_url_secrets]},
         **options,
     )
+
+
+def _add_url_secrets(request: httpx.Request) -> None:
+    """Put back the tokens that were taken out of this URL, or out of its index's."""
+    if urls.needs_url_secrets(str(request.url)):
+        request.url = type(request.url)(urls.with_url_secrets(str(request.url)))
+
+
+def _hide_secrets(record: logging.LogRecord) -> bool:
+    """httpx logs each URL at the level INFO, which a program that uses the library may show."""
+    record.msg, record.args = urls.redact(record.getMessage()), ()
+    return True
 
 
 def ca_bundles() -> dict[str, str]:
@@ -205,13 +220,15 @@ def get(
     """
     import httpx
 
-    public = urls.with_query_secrets(urls.redact(url))
+    public = urls.redact(url)
+    # Before httpx sees it, which would escape a `${VARIABLE}`.
+    whole = urls.with_url_secrets(urls.redact_userinfo(url))
     headers = dict(headers or {})
     if to:
         headers["Accept-Encoding"] = "identity"
 
     def request() -> httpx.Response:
-        with http.stream("GET", public, headers=headers) as reply:
+        with http.stream("GET", whole, headers=headers) as reply:
             if to and reply.is_success:
                 _save(reply, to, max_bytes)
             else:
@@ -240,7 +257,7 @@ def refusal(url: str, reply: httpx.Response) -> BuildError:
     """The error to raise for a reply that is no success."""
     cause = f"cannot read {urls.redact(url)}: {reply.status_code} {reply.reason_phrase}"
     if reply.status_code in (401, 403):
-        return BuildError(cause, "Check the login, in the URL or in ~/.netrc.")
+        return BuildError(cause, "Check the login or the token, in the URL or in ~/.netrc.")
     if reply.status_code in BUSY:
         return BuildError(cause, "Run the same command again when the server has recovered.")
     return BuildError(cause, "Check the URL.")

@@ -67,10 +67,7 @@ def test_random_passwords_never_reach_a_git_url():
     [
         ("https://me:12/x+y@git.example.com/r@v1", "https://git.example.com/r@v1"),
         ("there is no /work/me:secret@host/r", "there is no /work/me:***@host/r"),
-        (
-            "https://host/a.zip?ref=1&X-Amz-Signature=f0",
-            "https://host/a.zip?ref=1&X-Amz-Signature=***",
-        ),
+        ("GET /a.zip?ref=1&X-Amz-Signature=f0", "GET /a.zip?ref=1&X-Amz-Signature=***"),
         ("http://server:8080/r@release/1.0 base:1@sha256:00 git@host:r", None),
         ("http://localhost:8080/r@team.io/fix", None),
     ],

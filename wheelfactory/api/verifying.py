@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from wheelfactory import urls
 from wheelfactory.api.keywords import settings_for
 from wheelfactory.environments import probe
 from wheelfactory.environments.sandbox import Executor
@@ -139,6 +140,8 @@ def _read_keywords(
     settings: Settings | None, keywords: dict[str, Any]
 ) -> tuple[Overrides, Settings]:
     flags, others = take_overrides(keywords)
+    lines = [flags.with_] if isinstance(flags.with_, str | Path) else flags.with_
+    flags = replace(flags, with_=[urls.take_login(str(line)) for line in lines])
     settings = settings_for(settings, others)
     return flags.resolve(settings), settings
 

@@ -4,19 +4,20 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from subprocess import CompletedProcess
 
 from uv import find_uv_bin
 
+from wheelfactory import urls
 from wheelfactory.downstream.catalog import Catalog
 from wheelfactory.downstream.choose import Choice
 from wheelfactory.downstream.environment import Environment
 from wheelfactory.downstream.supply import Origin, ProjectPins
-from wheelfactory.environments.packages import index_variables, with_torch_index
+from wheelfactory.environments.package_indexes import index_variables, run_with_torch_index
+from wheelfactory.environments.private_files import PrivateFiles
 from wheelfactory.environments.probe import probe
 from wheelfactory.errors import CommandError, InputError
 from wheelfactory.process import run
-from wheelfactory.project.uv import with_login_variable
-from wheelfactory.urls import redact
 
 log = logging.getLogger(__name__)
 
@@ -41,13 +42,25 @@ def install(
         arguments += ["--constraints", "-"]
     if catalog.cache.offline:
         arguments.append("--offline")
-    variables = with_torch_index(user_variables(), variant, torch_index)
-    uv_install(arguments, python, variables, stdin="\n".join(held))
+    variables, stdin = user_variables(), "\n".join(held)
+
+    def try_out(inputs: list[str], more: dict[str, str]) -> CompletedProcess[str]:
+        if not torch_index or not variant:  # There is nothing to find out.
+            return CompletedProcess([], 0, "", "")
+        words = [*arguments, *(f"--requirements={path}" for path in inputs), "--dry-run"]
+        return _run_uv(words, python, variables | more, stdin)
+
+    with catalog.cache.scratch() as folder:
+        _, inputs, more = run_with_torch_index(try_out, variant, torch_index, arguments, folder)
+        arguments += [f"--requirements={path}" for path in inputs]
+        uv_install(arguments, python, variables | more, stdin)
 
 
 def install_project(pins: ProjectPins, python: Path, catalog: Catalog) -> None:
     """Exactly the pinned files, each checked against its hash. Nothing is resolved or compiled."""
-    variables = user_variables()
+    # What is asked for by version is on the default index.
+    variables = user_variables(has_own_indexes=True)
+    private = PrivateFiles(catalog.cache)
     installed = probe(str(python)).distributions
     common = ["--no-deps"]
     if catalog.cache.offline:
@@ -63,22 +76,22 @@ def install_project(pins: ProjectPins, python: Path, catalog: Catalog) -> None:
             arguments += flags
             lines.append(f"{pin} --hash=sha256:{row.choice.wheel.file.sha256}")
         elif row.file:
-            lines.append(with_login_variable(redact(pins.line(row)), variables))
+            lines.append(private.for_uv(urls.redact_userinfo(pins.line(row))))
         # To uv, an installed 1.0+label satisfies ==1.0.
         if row.file and installed.get(name, row.version) != row.version:
             arguments.append(f"--reinstall-package={name}")
     # Not in the project's folder, where uv would apply its overrides a second time.
     with catalog.cache.scratch() as folder:
         if lines:
-            uv_install(arguments, python, variables, "\n".join(lines), folder)
+            uv_install(arguments, python, variables | private.variables, "\n".join(lines), folder)
         editable = [f"--editable={row.package.folder}" for row in pins.of(Origin.LOCAL)]
         if editable:
             uv_install([*common, *editable], python, variables, cwd=folder)
 
 
-def user_variables() -> dict[str, str]:
+def user_variables(has_own_indexes: bool = False) -> dict[str, str]:
     """uv's environment for an install. The cache is the user's: the installed files link to it."""
-    return {**os.environ, **index_variables()}
+    return {**os.environ, **index_variables(has_own_indexes)}
 
 
 def uv_install(
@@ -88,14 +101,24 @@ def uv_install(
     stdin: str = "",
     cwd: Path | None = None,
 ) -> None:
-    argv = [find_uv_bin(), "pip", "install", "--python", str(python), *arguments]
-    done = run(argv, env=variables, stdin=stdin, cwd=cwd, check=False)
-    said = redact(done.stderr.strip())
+    done = _run_uv(arguments, python, variables, stdin, cwd)
+    said = urls.redact(done.stderr.strip())
     if done.returncode:
         # uv has one exit code for all its failures.
         kind = InputError if "externally managed" in said else CommandError
         raise kind(f"cannot install into {python}:\n{said}")
     log.info("%s", said)
+
+
+def _run_uv(
+    arguments: Sequence[str],
+    python: Path,
+    variables: Mapping[str, str],
+    stdin: str,
+    cwd: Path | None = None,
+) -> CompletedProcess[str]:
+    argv = [find_uv_bin(), "pip", "install", "--python", str(python), *arguments]
+    return run(argv, env=variables, stdin=stdin, cwd=cwd, check=False)
 
 
 def _arguments(choice: Choice, path: Path) -> list[str]:

@@ -152,6 +152,12 @@ class ProjectPins:
             notes = ["pylock.toml holds no login. pip and uv take it from ~/.netrc."]
         if unpublished := [r.package.name for r in self.of(Origin.OURS) if not _is_published(r)]:
             notes.append(f"Not published, so pinned by their paths here: {', '.join(unpublished)}.")
+        if lacking := [row.package.name for row in self.rows if _lacks_token(row, kind)]:
+            notes.append(
+                f"The token in the URL of {', '.join(lacking)} is left out. To install without "
+                "wheelfactory, write it as ${VARIABLE} in the project, and pin in the format "
+                "`requirements`."
+            )
         if kind is Format.REQUIREMENTS and self._overruled:
             names = ", ".join(self._overruled)
             notes.append(f"Install with --no-deps: a package asks for another source of {names}.")
@@ -208,6 +214,14 @@ class ProjectPins:
 
 def _is_published(row: Row) -> bool:
     return bool(row.choice and not row.choice.wheel.path)
+
+
+def _lacks_token(row: Row, kind: Format) -> bool:
+    """Whether a pin's URL cannot work as it is. Only a requirements file has variables."""
+    if not row.file or (_is_by_version(row) and kind is not Format.PYLOCK):
+        return False
+    has_variable = "${" in row.file.url and kind is Format.REQUIREMENTS
+    return urls.needs_url_secrets(row.file.url) and not has_variable
 
 
 def _is_by_version(row: Row) -> bool:

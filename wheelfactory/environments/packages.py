@@ -17,6 +17,13 @@ from subprocess import CompletedProcess
 from wheelfactory import files, network, urls
 from wheelfactory.cache import DAY, Cache
 from wheelfactory.environments import conda
+from wheelfactory.environments.package_indexes import (
+    by_url,
+    index_variables,
+    indexes_of_user_files,
+    run_with_torch_index,
+)
+from wheelfactory.environments.private_files import PrivateFiles, refuse_foreign_variables
 from wheelfactory.errors import BuildError, InputError
 from wheelfactory.process import Argv, run
 from wheelfactory.spec.target import Framework, Target, host_machine
@@ -44,42 +51,15 @@ def framework_requirement(framework: Framework, cuda: str | None) -> str:
     return f"jax{plugin}{framework.specifier}"
 
 
-def index_variables() -> dict[str, str]:
-    """pip's index settings under uv's names, for those that the user has not given to uv."""
-    wanted = {
-        "UV_INDEX_URL": network.pip_setting("index-url"),
-        "SSL_CERT_FILE": network.pip_setting("cert"),
-    }
-    extra = network.pip_setting("extra-index-url").split()
-    if remote := [url for url in extra if url.lower().startswith("http")]:
-        wanted["UV_EXTRA_INDEX_URL"] = " ".join(remote)
-        wanted["UV_INDEX_STRATEGY"] = "unsafe-best-match"  # As pip chooses.
-    return {name: value for name, value in wanted.items() if value and name not in os.environ}
-
-
-def uv_environment(cache: Cache) -> dict[str, str]:
+def uv_environment(cache: Cache, has_own_indexes: bool = False) -> dict[str, str]:
     defaults = {
         "UV_CACHE_DIR": str(cache.root / "uv"),
         "UV_HTTP_TIMEOUT": str(round(network.STALL_SECONDS)),  # For each read, not each download.
     }
-    variables = {**defaults, **os.environ, **index_variables()}
+    variables = {**defaults, **os.environ, **index_variables(has_own_indexes)}
     if bundle := network.ca_file(cache.folder("lookups")):
         variables["SSL_CERT_FILE"] = bundle
     return variables
-
-
-def with_torch_index(env: Mapping[str, str], variant: str, mirror: str | None) -> dict[str, str]:
-    """uv's environment, with the index that has torch's `variant`, such as `cu128`.
-
-    That is PyTorch's own, or the user's `torch-index`. No variant is the default index's build.
-    """
-    if not variant:
-        return dict(env)
-    if not mirror:
-        return {**env, "UV_TORCH_BACKEND": variant}
-    url = urls.with_login(mirror.replace("{cuda}", variant))
-    indexes = f"{url} {env.get('UV_INDEX', '')}".strip()
-    return {**env, "UV_INDEX": indexes, "UV_INDEX_STRATEGY": "unsafe-first-match"}
 
 
 def uv_target_flags(target: Target, cache: Cache) -> list[str]:
@@ -136,12 +116,18 @@ class Installer:
         """
         if not requirements:
             return ()
-        inputs = {"": requirements, "--constraints": constraints, "--excludes": exclude}
+        refuse_foreign_variables(requirements)
+        inputs: dict[str, Sequence[str]] = {
+            "": requirements,
+            "--constraints": constraints,
+            "--excludes": exclude,
+        }
         if overrides:
             inputs["--overrides"] = overrides
+        inputs = {flag: list(map(urls.take_query_secrets, each)) for flag, each in inputs.items()}
         local = sorted(path.name for folder in self.find_links for path in folder.glob("*.whl"))
         key = [inputs, *self.identity(), local]
-        what = f"the lock for {', '.join(requirements[:4])}"
+        what = f"the lock for {', '.join(inputs[''][:4])}"
         if local and self.cache.offline:  # uv's own cache may answer, and these wheels change.
             return tuple(self._compile(inputs))
         return tuple(self.cache.remember(what, key, lambda: self._compile(inputs), max_age))
@@ -153,12 +139,19 @@ class Installer:
             flags += ["--torch-backend", self._variant]
         if self.target.free_threaded:
             flags.append("free-threaded")
-        variables = {**os.environ, **index_variables()}  # `_env` would read the certificates too.
+        variables = {
+            **os.environ,
+            **index_variables(),
+        }  # `uv_environment` reads the certificates too.
         indexes = {
             name: urls.redact(value)
-            for name, value in with_torch_index(variables, self._variant, self.torch_index).items()
+            for name, value in variables.items()
             if "INDEX" in name and "PASS" not in name
         }
+        if self._variant and self.torch_index:
+            indexes["torch-index"] = urls.redact(self.torch_index).replace("{cuda}", self._variant)
+        if of_files := indexes_of_user_files():
+            indexes["uv.toml"] = " ".join(of_files)
         return flags, indexes
 
     def install(self, locked: Sequence[str], site: Path) -> None:
@@ -166,10 +159,10 @@ class Installer:
         site.mkdir(parents=True, exist_ok=True)
         if not locked:
             return
-        argv: Argv = ["install", "--no-deps", "--target", site, "-r", "-"]
-        done = self._uv([*argv, "--offline"], site, "\n".join(locked))
+        argv: Argv = ["install", "--no-deps", "--target", site.resolve()]
+        done = self._uv([*argv, "--offline"], {"--requirements": locked})
         if done.returncode and not self.cache.offline:
-            done = self._uv(argv, site, "\n".join(locked))
+            done = self._uv(argv, {"--requirements": locked})
         if done.returncode:
             fix = "Run once without --offline." if self.cache.offline else "Check the index."
             raise BuildError(f"cannot install packages:\n{urls.redact(done.stderr.strip())}", fix)
@@ -178,7 +171,7 @@ class Installer:
         """Remove these packages from uv's cache, so that they are downloaded again."""
         self.cache.require_network(f"a whole copy of {', '.join(names)}")
         # Without --force, uv would wait for every other uv that uses the cache.
-        run([_uv_program(), "cache", "clean", "--force", *names], env=self._env())
+        run([_uv_program(), "cache", "clean", "--force", *names], env=uv_environment(self.cache))
 
     @property
     def _variant(self) -> str:
@@ -194,10 +187,9 @@ class Installer:
         argv = ["compile", "--no-header", "--no-annotate"]
         if self.cache.offline:
             argv.append("--offline")
-        with self.cache.scratch() as folder:
-            done = self._uv([*argv, *write_inputs(inputs, folder)], folder)
+        done = self._uv(argv, inputs)
         if not done.returncode:
-            return done.stdout.splitlines()
+            return urls.take_query_secrets(done.stdout).splitlines()
         error = self._explain(urls.redact(done.stderr.strip()))
         if isinstance(error, IndexUnreachable):
             _unreachable[indexes] = time.monotonic(), error
@@ -217,11 +209,24 @@ class Installer:
             "Choose other versions, loosen the constraints, or build the missing wheel first.",
         )
 
-    def _uv(self, argv: Argv, cwd: Path, stdin: str = "") -> CompletedProcess[str]:
+    def _uv(self, argv: Argv, inputs: Mapping[str, Sequence[str]]) -> CompletedProcess[str]:
+        """Run `uv pip` on the lines for each flag. What it prints has their public URLs."""
         links = [f"--find-links={folder.resolve()}" for folder in self.find_links]
         flags = ["--quiet", "--no-build", *uv_target_flags(self.target, self.cache), *links]
-        command = [_uv_program(), "pip", *argv, *flags]
-        return run(command, cwd=cwd, env=self._env(), stdin=stdin, check=False)
+        private = PrivateFiles(self.cache)
+        given = {flag: list(map(private.for_uv, lines)) for flag, lines in inputs.items()}
+        wanted = inputs.get("") or inputs["--requirements"]
+        with self.cache.scratch() as folder:
+            command = [_uv_program(), "pip", *argv, *flags, *write_inputs(given, folder)]
 
-    def _env(self) -> dict[str, str]:
-        return with_torch_index(uv_environment(self.cache), self._variant, self.torch_index)
+            def run_uv(more: list[str], variables: dict[str, str]) -> CompletedProcess[str]:
+                words = more if "" in inputs else [f"--requirements={path}" for path in more]
+                env = {**uv_environment(self.cache), **private.variables, **variables}
+                return run([*command, *words], cwd=folder, env=env, check=False)
+
+            stated = by_url(line for lines in inputs.values() for line in lines)
+            done, *_ = run_with_torch_index(
+                run_uv, self._variant, self.torch_index, wanted, folder, stated
+            )
+        done.stdout, done.stderr = private.restored(done.stdout), private.restored(done.stderr)
+        return done

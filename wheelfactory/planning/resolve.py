@@ -1,7 +1,7 @@
 """A request becomes a build: exact source, exact target, digest and label."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -9,6 +9,8 @@ from typing import Literal
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
+from wheelfactory import urls
+from wheelfactory.credentials import holds_credential
 from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.errors import InputError, NotCached, Unreachable
 from wheelfactory.planning import guesses, inputs
@@ -18,7 +20,12 @@ from wheelfactory.planning.requirements import (
     marker_environment,
     stated_metadata,
 )
-from wheelfactory.planning.source import find_source, source_version, with_choices_of
+from wheelfactory.planning.source import (
+    find_source,
+    refuse_keys_in,
+    source_version,
+    with_choices_of,
+)
 from wheelfactory.sources.git import is_url
 from wheelfactory.sources.patches import resolve_patches
 from wheelfactory.sources.versions import with_version_tags
@@ -70,6 +77,7 @@ class Resolver:
     _said: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
+        _refuse_secrets(self.settings.env, "`env`")
         self.manifest: Manifest | None = find_manifest(
             self.settings.manifest, self.settings.project
         )
@@ -123,8 +131,10 @@ class Resolver:
         self, request: Request, package: Package, variants: tuple[str, ...]
     ) -> ResolvedSource:
         settings, cache = request.settings, request.settings.cache
+        _refuse_secrets(settings.env, "`env`")  # An [[include]] table may have its own.
         early = BuildConfig()
         if package.recipe:
+            _refuse_secrets_of_recipe(package.recipe)
             early = package.recipe.config(Facts(variants, versions={"version": settings.version}))
         _refuse(early)
         source = self.source(request, package, early)
@@ -245,6 +255,7 @@ class Resolver:
         key = repr([request.package, config.sdist, request.hashes, python, *choices])
         if key not in self._sources:
             source = self._find_source(request, package, config, python)
+            refuse_keys_in(source, settings)
             from_file = not settings.is_flag("patch")
             own = resolve_patches(
                 settings.patch,
@@ -317,6 +328,33 @@ def _toolchain(settings: Settings, supplied: bool) -> Literal["conda", "system"]
 def _refuse(config: BuildConfig) -> None:
     if config.refuse:
         raise Impossible(config.refuse)
+
+
+def _refuse_secrets(variables: Mapping[str, str], place: str) -> None:
+    """The package's code can read each variable, and copy it into the wheel."""
+    for name, value in variables.items():
+        if urls.redact(value) != value:
+            problem, remedy = "holds a URL with a login or a token", "Write the URL without it"
+        elif holds_credential(name, value):
+            problem, remedy = "looks like a credential", "Leave it out"
+        else:
+            continue
+        raise InputError(
+            f"{name} in {place} {problem}, and would be published with the wheel",
+            f"{remedy}: a build has no network, and so needs no secret. "
+            "If the value is not secret, set it in the source with --patch.",
+        )
+
+
+def _refuse_secrets_of_recipe(recipe: Recipe) -> None:
+    """The whole recipe is recorded in the wheel, with the rules that do not apply."""
+    for layer in recipe.layers:
+        _refuse_secrets(layer.env, f"the recipe of {recipe.name}")
+        settings = {key: str(value) for key, value in layer.config_settings.items()}
+        _refuse_secrets(settings, f"the recipe of {recipe.name}")
+        _refuse_secrets(
+            {"run-requires": " ".join(layer.run_requires)}, f"the recipe of {recipe.name}"
+        )
 
 
 def _refuse_other_python(source: SourceRecord, subdirectory: str, request: Request) -> None:

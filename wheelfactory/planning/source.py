@@ -1,8 +1,10 @@
 """Which exact source a request means."""
 
 import difflib
+import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -16,6 +18,7 @@ from wheelfactory.planning.packages import Package, find_package
 from wheelfactory.sources.git import is_url
 from wheelfactory.sources.resolve import latest_release_tag, read_file, resolve_git, resolve_sdist
 from wheelfactory.sources.sdist import is_archive
+from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.documents import suggestion
 from wheelfactory.spec.manifest import Manifest
 from wheelfactory.spec.provenance import SourceRecord
@@ -93,6 +96,25 @@ def find_source(
     return resolve_git(
         location, cache, githash=settings.githash, ref=ref, dirty=settings.dirty, upstream=upstream
     )
+
+
+def refuse_keys_in(source: SourceRecord, settings: Settings) -> None:
+    """The package's code reads its whole source, and could copy a key there into the wheel."""
+    if source.kind == "sdist" or is_url(source.location):
+        return
+    names = [name for index in settings.indexes.values() for name in (index.sign, index.key_file)]
+    for name in filter(None, [settings.sign, *names]):
+        # `sign` may also be a URI, or the key itself.
+        paths = (base / os.path.expanduser(name) for base in (settings.project, Path.cwd()))
+        for key in (path.resolve() for path in paths if os.path.isfile(path)):
+            if not key.is_relative_to(source.location):
+                continue
+            tree, _ = source_tree(source.model_copy(update={"patches": ()}), settings.cache)
+            if (tree / key.relative_to(source.location)).exists():
+                raise InputError(
+                    f"the key {key} is a part of the source, which the package's code can read",
+                    f"Move it out of {source.location}. If it was committed, replace the key.",
+                )
 
 
 def _is_pinned(location: str | None, settings: Settings, hashes: Sequence[str]) -> bool:

@@ -1,13 +1,11 @@
 """Turn a project into what uv is asked for one target, and hold uv's answer to the project."""
 
-import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from packaging.requirements import Requirement
 
-from wheelfactory import urls
 from wheelfactory.errors import InputError
 from wheelfactory.project import sdists
 from wheelfactory.project.formats.common import sha256_of
@@ -16,7 +14,7 @@ from wheelfactory.project.metadata import Metadata
 from wheelfactory.project.model import File, Kind, Package, PackageIndex, Project
 from wheelfactory.project.uv import Question
 from wheelfactory.spec.documents import suggestion
-from wheelfactory.spec.requirements import Line
+from wheelfactory.spec.requirements import Line, public_url
 from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, Target
 
@@ -34,13 +32,13 @@ def for_target(project: Project, target: Target, settings: Settings) -> Project:
             if requirement and applies(requirement.marker, values):
                 plain = Requirement(str(requirement))
                 plain.marker = None
-                plain.url = plain.url and _public(plain.url)
+                plain.url = plain.url and public_url(plain.url)
                 kept.append(replace(line, text=str(plain), requirement=plain))
         return tuple(kept)
 
     uv_settings = {**project.uv_settings}
     if links := uv_settings.get("find-links"):
-        uv_settings["find-links"] = [_public(link) for link in links]
+        uv_settings["find-links"] = [public_url(link) for link in links]
     return replace(
         project,
         requirements=applying(project.requirements),
@@ -174,7 +172,7 @@ def _named(
             return None if match else Requirement(line.text)
     except ValueError:
         raise line.error("is not a requirement", "Write it like NAME @ URL.") from None
-    url = _public(match["url"])
+    url = public_url(match["url"])
     request = sdists.request_at(
         url, _with_pinned_frameworks(target, project.requirements), settings
     )
@@ -199,18 +197,7 @@ def _indexes(indexes: Sequence[PackageIndex]) -> tuple[PackageIndex, ...]:
     named: dict[str, PackageIndex] = {}
     for number, index in enumerate(indexes):
         name = index.name or f"index-{number}"
-        ready = replace(index, name=name, url=_public(index.url), default=index is last_default)
+        ready = replace(index, name=name, url=public_url(index.url), default=index is last_default)
         if named.setdefault(name, ready).url != ready.url:
             raise InputError(f"the project has two indexes named {name}", "Rename one of them.")
     return tuple(named.values())
-
-
-def _public(url: str) -> str:
-    """With `${VARIABLE}` filled in, as pip does it. The login goes to memory."""
-
-    def value(match: re.Match[str]) -> str:
-        if not os.environ.get(match[1]):
-            raise InputError(f"the project uses {match[0]} in a URL", f"Set {match[1]}.")
-        return os.environ[match[1]]
-
-    return urls.take_login(re.sub(r"\$\{(\w+)\}", value, url))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from subprocess import CompletedProcess
 from typing import Any
 
 from packaging.requirements import Requirement
@@ -14,19 +15,24 @@ from packaging.version import Version
 
 from wheelfactory import files, urls
 from wheelfactory.cache import DAY, Cache
+from wheelfactory.environments.package_indexes import (
+    by_url,
+    indexes_of_user_files,
+    login_variables,
+    run_with_torch_index,
+)
 from wheelfactory.environments.packages import (
     IndexUnreachable,
     Unresolvable,
     uv_environment,
     uv_target_flags,
-    with_torch_index,
     write_inputs,
 )
+from wheelfactory.environments.private_files import PrivateFiles
 from wheelfactory.errors import CommandError, InputError
 from wheelfactory.process import run
 from wheelfactory.project.formats import pylock
-from wheelfactory.project.formats.common import other_index
-from wheelfactory.project.formats.uv_settings import login_variables
+from wheelfactory.project.formats.common import as_url, other_index
 from wheelfactory.project.markers import NEWEST_GLIBC
 from wheelfactory.project.metadata import Metadata
 from wheelfactory.project.model import Kind, Package, PackageIndex
@@ -85,11 +91,13 @@ def solve(question: Question, cache: Cache) -> list[Package]:
     indexes = {
         k: urls.redact(v) for k, v in variables.items() if k.startswith("UV_") and "PASS" not in k
     }
-    memo = cache.folder("lookups") / f"resolution-{files.digest([repr(question), indexes])[:32]}"
+    key = files.digest([repr(question), indexes, *indexes_of_user_files()])
+    memo = cache.folder("lookups") / f"resolution-{key[:32]}"
     answer = _remembered(memo, cache)
     if answer is None:
         answer = _ask(question, variables, cache)
-        if _is_settled(question, answer):
+        # An index's signed links are secrets, and would have expired by the next run.
+        if _is_settled(question, answer) and urls.redact(answer.pylock) == answer.pylock:
             files.write(memo, answer.model_dump_json())
     if answer.needs_metadata:
         raise MetadataNeeded(Requirement(answer.needs_metadata))
@@ -139,22 +147,53 @@ def _ask(question: Question, variables: dict[str, str], cache: Cache) -> _Answer
             "--overrides": question.overrides,
             "--excludes": question.excludes,
         }
-        for flag, lines in inputs.items():
-            inputs[flag] = [with_login_variable(line, variables) for line in lines]
-        argv = [*_command(question, cache), "pyproject.toml", *write_inputs(inputs, folder)]
+        private = PrivateFiles(cache)
+        given = {flag: list(map(private.for_uv, lines)) for flag, lines in inputs.items()}
+        argv = [*_command(question, cache), "pyproject.toml", *write_inputs(given, folder)]
+
+        def run_uv(words: list[str], more: dict[str, str]) -> CompletedProcess[str]:
+            env = {**variables, **private.variables, **more}
+            return run([*argv, *words], cwd=folder, env=env, check=False)
+
         # uv keeps the versions that it finds in its output file, where they fit.
         output = folder / "chosen.txt"
-        output.write_text("".join(f"{name}=={each}\n" for name, each in question.prefer.items()))
-        annotate = ["--annotation-style=line", "--emit-index-annotation", f"-o{output}"]
+        preferred = "".join(f"{name}=={each}\n" for name, each in question.prefer.items())
+
+        def annotate(words: list[str], more: dict[str, str]) -> CompletedProcess[str]:
+            output.write_text(preferred)
+            flags = ["--annotation-style=line", "--emit-index-annotation", f"-o{output}"]
+            return run_uv([*words, *flags], more)
+
+        stated = by_url(line for lines in inputs.values() for line in lines) | question.bound.keys()
+        done, of_torch, more = run_with_torch_index(
+            annotate,
+            question.torch_variant,
+            question.torch_index,
+            question.requirements,
+            folder,
+            stated,
+        )
         try:
-            _run([*argv, *annotate], folder, variables, question.target)
-            annotated = urls.redact(output.read_text())
+            _check(done, private, question.target)
+            annotated = urls.redact(private.restored(output.read_text()))
             (folder / "same.txt").write_text("\n".join(re.findall(r"(?m)^[\w.-]+==\S+", annotated)))
-            same = ["--constraints=same.txt", "--format=pylock.toml"]
-            lock = _run([*argv, *same], folder, variables, question.target)
+            done = run_uv([*of_torch, "--constraints=same.txt", "--format=pylock.toml"], more)
+            _check(done, private, question.target)
         except MetadataNeeded as needed:
             return _Answer(needs_metadata=str(needed.requirement))
-    return _Answer(pylock=urls.redact(lock), annotated=annotated, folder=folder)
+    lock = _with_public_urls(urls.redact_userinfo(done.stdout), private, folder)
+    return _Answer(pylock=lock, annotated=annotated, folder=folder)
+
+
+def _with_public_urls(lock: str, private: PrivateFiles, folder: Path) -> str:
+    """A pylock.toml in which each copy that uv was given is the URL that it came from."""
+
+    def restore(match: re.Match[str]) -> str:
+        copy = as_url(match[1], folder)
+        url = private.restored(copy)
+        return match[0] if url == copy else f'url = "{url}"'
+
+    return re.sub(r'(?<=archive = \{ )(?:url = "file:[^"]+", )?path = "([^"]+)"', restore, lock)
 
 
 def _pyproject(question: Question) -> dict[str, Any]:
@@ -163,7 +202,13 @@ def _pyproject(question: Question) -> dict[str, Any]:
     known = [each.for_uv() for each in question.metadata]
     settings["dependency-metadata"] = [*settings.get("dependency-metadata", ()), *known]
     settings["index"] = [
-        {**i.more, "name": i.name, "url": i.url, "default": i.default, "explicit": i.explicit}
+        {
+            **i.more,
+            "name": i.name,
+            "url": urls.with_url_secrets(i.url),
+            "default": i.default,
+            "explicit": i.explicit,
+        }
         for i in question.indexes
     ]
     settings["sources"] = {name: {"index": index} for name, index in question.bound.items()}
@@ -173,32 +218,21 @@ def _pyproject(question: Question) -> dict[str, Any]:
 
 
 def _variables(question: Question, cache: Cache) -> dict[str, str]:
-    variables = uv_environment(cache)
+    variables = uv_environment(cache, any(not index.explicit for index in question.indexes))
     if any(index.default for index in question.indexes):  # The project's beats the user's.
         variables.pop("UV_INDEX_URL", None)
         variables.pop("UV_DEFAULT_INDEX", None)
-    if "index-strategy" in question.settings:
+    if "index-strategy" in question.settings:  # Likewise.
         variables.pop("UV_INDEX_STRATEGY", None)
     for index in question.indexes:
         if login := urls.login_for(index.url):
             username, password = login_variables(index.name)
             variables |= {username: login.username, password: login.password}
     links = [*question.settings.get("find-links", ()), *question.find_links]
-    links = [urls.with_login(link).replace(",", "%2C") for link in links]
+    links = [urls.with_login(urls.with_url_secrets(link)).replace(",", "%2C") for link in links]
     if all_links := ",".join(filter(None, [*links, variables.get("UV_FIND_LINKS")])):
         variables["UV_FIND_LINKS"] = all_links
-    return with_torch_index(variables, question.torch_variant, question.torch_index)
-
-
-def with_login_variable(line: str, variables: dict[str, str]) -> str:
-    """uv expands a variable in a URL, so that no login is written to a file."""
-    name, separator, url = line.partition(" @ ")
-    login = re.match(r"(git\+)?https?://([^/]+)@", urls.with_login(url)) if url else None
-    if not login:
-        return line
-    variable = f"WHEELFACTORY_LOGIN_{len(variables)}"
-    variables[variable] = login[2]
-    return name + separator + url.replace("://", f"://${{{variable}}}@", 1)
+    return variables
 
 
 def _command(question: Question, cache: Cache) -> list[str]:
@@ -234,14 +268,11 @@ def _guarded(uv: str, python: str, cache: Cache) -> Path:
     return cache.entry("resolvers", [os.path.realpath(python), GUARD], make, refuses) / "bin/python"
 
 
-def _run(
-    argv: Sequence[str | Path], folder: Path, variables: Mapping[str, str], target: Target
-) -> str:
-    """uv has one exit code for every failure, so only its text can tell them apart."""
-    done = run(argv, cwd=folder, env=variables, check=False)
+def _check(done: CompletedProcess[str], private: PrivateFiles, target: Target) -> None:
+    """Raise if uv failed. It has one exit code for that, so only its text can tell why."""
     if not done.returncode:
-        return done.stdout
-    said = urls.redact(done.stderr.strip()).replace(ROOT, "the project")
+        return
+    said = urls.redact(private.restored(done.stderr.strip())).replace(ROOT, "the project")
     flat = " ".join(said.split())
     unbuilt = re.search(r"Failed to (?:download and )?build `([^`]+)`", flat)
     if unbuilt and f"exit status: {REFUSED}" in flat:
@@ -253,10 +284,13 @@ def _run(
     if "No solution found" not in flat:
         raise InputError(f"uv cannot read the project:\n{said}", "Check what it names.")
     where = f"Python {target.python} on {target.machine}"
-    error = NotOnIndex(
-        f"the project's requirements cannot be met for {where}:\n{said}",
-        "Loosen them, or choose another --python, --torch or --platform.",
-    )
+    fix = "Loosen them, or choose another --python, --torch or --platform."
+    if "--index-strategy" in flat:
+        fix = (
+            "A package comes from the first index that has it. Put that version there, or, if you "
+            "trust every index equally, set UV_INDEX_STRATEGY as uv's hint says."
+        )
+    error = NotOnIndex(f"the project's requirements cannot be met for {where}:\n{said}", fix)
     missing = re.findall(r"([\w.-]+)\S* was not found in the|no versions? of ([\w.-]+)", flat)
     error.names = [canonicalize_name(first or second) for first, second in missing]
     raise error

@@ -10,7 +10,7 @@ import pypi_simple
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from wheelfactory import network
+from wheelfactory import network, urls
 from wheelfactory.errors import BuildError, NotFound
 from wheelfactory.spec.target import parse_version
 
@@ -26,7 +26,7 @@ class Release:
 
 
 def find(
-    index: str | None,
+    indexes: Sequence[str | None],
     name: str,
     version: str | None,
     *,
@@ -39,7 +39,7 @@ def find(
     As with pip, a yanked release or a pre-release is taken only when it is asked for. A file
     with one of `hashes` comes first, and the caller checks that it has one.
     """
-    offered = _by_version(_packages(index or pypi_simple.PYPI_SIMPLE_ENDPOINT, name))
+    offered = _on_first_index(indexes, name)
     sdists: Offers = {}
     for each, packages in offered.items():
         if found := [package for package in packages if package.package_type == "sdist"]:
@@ -59,7 +59,21 @@ def find(
             f"Choose a version from: {known[:200]}." if known else "Build it from git instead.",
         )
     best = max(sdists[wanted], key=lambda each: _rank(each, hashes))
-    return Release(str(Version(str(best.version))), best.url, best.digests.get("sha256"))
+    url = urls.take_query_secrets(best.url)  # The index may sign its links.
+    return Release(str(Version(str(best.version))), url, best.digests.get("sha256"))
+
+
+def _on_first_index(indexes: Sequence[str | None], name: str) -> Offers:
+    """The files on the first index that has the name, so that no later one can replace them."""
+    *first, default = (each or pypi_simple.PYPI_SIMPLE_ENDPOINT for each in indexes)
+    for index in first:
+        with contextlib.suppress(NotFound):
+            offered = _by_version(_packages(index, name, is_default=False))
+            has_sdist = any(f.package_type == "sdist" for each in offered.values() for f in each)
+            # An index of labelled wheels, such as ours, holds builds of another index's releases.
+            if has_sdist or any(not version.local for version in offered):
+                return offered
+    return _by_version(_packages(default, name, is_default=True))
 
 
 def _newest_fitting(
@@ -102,7 +116,7 @@ def _by_version(packages: list[Package]) -> Offers:
     return found
 
 
-def _packages(index: str, name: str) -> list[Package]:
+def _packages(index: str, name: str, is_default: bool) -> list[Package]:
     missing = NotFound(
         f"there is no package {name} on {index}",
         "Check the name, and PIP_INDEX_URL or UV_DEFAULT_INDEX.",
@@ -114,7 +128,9 @@ def _packages(index: str, name: str) -> list[Package]:
         return pypi_simple.ProjectPage.from_html(name, page.read_bytes(), page.as_uri()).packages
     url = f"{index.rstrip('/')}/{name}/"
     reply = network.get(url, headers={"Accept": pypi_simple.ACCEPT_JSON_PREFERRED})
-    if reply.status_code == 404:
+    # A public bucket, such as PyTorch's index, answers 403 for a page that it lacks.
+    is_anonymous = "Authorization" not in reply.request.headers and not urls.needs_url_secrets(url)
+    if reply.status_code == 404 or (reply.status_code == 403 and is_anonymous and not is_default):
         raise missing
     if not reply.is_success:
         raise network.refusal(url, reply)

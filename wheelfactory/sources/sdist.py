@@ -12,55 +12,18 @@ from packaging.utils import canonicalize_name
 
 from wheelfactory import files, network, urls
 from wheelfactory.cache import Cache
+from wheelfactory.environments.package_indexes import index_order
 from wheelfactory.errors import BuildError, InputError
 from wheelfactory.sources.unpack import MAX_BYTES
-from wheelfactory.spec import documents
 from wheelfactory.spec.provenance import SourceRecord
 
 SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
-
-
-class _UvTable(documents.Model, extra="ignore"):
-    url: str = ""
-    default: bool = False
-    index_url: str = ""
-
-
-class _UvSettings(documents.Model, extra="ignore"):
-    index_url: str = ""
-    index: tuple[_UvTable, ...] = ()
-    pip: _UvTable = _UvTable.model_construct()
 
 
 def is_archive(location: str) -> bool:
     """Whether a path or a URL names an sdist's file."""
     path = re.split("[?#]", location)[0] if "://" in location else location
     return path.lower().endswith(SUFFIXES)
-
-
-def index_url() -> str | None:
-    """The index that the user gave uv or pip, without its login. None: the default one."""
-    given = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
-    url = (given or _uv_files_index() or network.pip_setting("index-url")).strip()
-    return urls.take_login(re.sub(r"^[\w-]+=", "", url)) or None  # uv allows NAME=URL.
-
-
-def _uv_files_index() -> str:
-    """The default index in the user's uv.toml, else in the system's."""
-    user_folder = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
-    paths = [f"{user_folder}/uv/uv.toml", "/etc/uv/uv.toml"]
-    if chosen := os.environ.get("UV_CONFIG_FILE"):
-        paths = [chosen]
-    elif os.environ.get("UV_NO_CONFIG", "0").lower() not in ("", "0", "false"):
-        paths = []
-    for path in (Path(each).expanduser() for each in paths):
-        if os.access(path, os.R_OK):
-            data = documents.parse_toml(files.read_text(path), path)
-            settings = documents.validate(_UvSettings, data, path)
-            defaults = [index.url for index in settings.index if index.default]
-            if url := next(iter(defaults), "") or settings.pip.index_url or settings.index_url:
-                return url
-    return ""
 
 
 def from_index(
@@ -77,15 +40,17 @@ def from_index(
         raise InputError(f"{project!r} is not a package's name", "Write it as pip would take it.")
     name, allowed = canonicalize_name(project), _sha256s(hashes, project)
 
+    indexes = index_order()
+
     def look_up() -> tuple[str, str]:
         from wheelfactory.sources import releases  # Slow to import.
 
         release = releases.find(
-            index_url(), name, version, specifier=specifier, hashes=allowed, python=python
+            indexes, name, version, specifier=specifier, hashes=allowed, python=python
         )
         return release.version, release.sha256 or _download_to_cache(release.url, cache)
 
-    key: object = index_url() or ""
+    key: object = " ".join(each or "" for each in indexes)
     if specifier or allowed:
         key = [key, allowed, python]
     what = f"the sdist of {name} {version or specifier or '(latest release)'}"
@@ -101,7 +66,6 @@ def from_archive(
     stated: list[str] = []
     if "://" in location:
         location, _, fragment = urls.take_login(location).partition("#")
-        location = urls.take_query_secrets(location)
         fields = [f"{key}:{value}" for key, value in parse_qsl(fragment) if _is_hash_name(key)]
         stated = _sha256s(fields, location)
     allowed = _sha256s(hashes, location)
@@ -114,7 +78,9 @@ def from_archive(
         sha256 = stated[0]  # `archive` holds the file to it.
     else:
         what = f"the sdist {location}"
-        sha256 = cache.remember(what, allowed, lambda: _download_to_cache(location, cache), max_age)
+        # A variable in the query may choose the file, so its value is a part of the hashed key.
+        key = [allowed, urls.with_url_secrets(location)] if "${" in location else allowed
+        sha256 = cache.remember(what, key, lambda: _download_to_cache(location, cache), max_age)
     _check_hash(location, sha256, stated)
     _check_hash(location, sha256, allowed)
     return SourceRecord(kind="sdist", location=location, sha256=sha256)
@@ -147,7 +113,7 @@ def _url_of(record: SourceRecord) -> str:
     from wheelfactory.sources import releases  # Slow to import.
 
     hashes = [str(record.sha256)]
-    return releases.find(index_url(), record.location, record.version, hashes=hashes).url
+    return releases.find(index_order(), record.location, record.version, hashes=hashes).url
 
 
 def _download_to_cache(url: str, cache: Cache) -> str:
@@ -161,9 +127,8 @@ def _download_to_cache(url: str, cache: Cache) -> str:
 
 
 def _download(url: str, path: Path) -> None:
-    index = index_url()
     # Only an index that is itself a folder may point at this machine's files.
-    if url.startswith("file:") and index and not _is_http(index):
+    if url.startswith("file:") and any(each and not _is_http(each) for each in index_order()):
         shutil.copyfile(_local_path(url), path)
     else:
         network.download(url, path, MAX_BYTES)

@@ -10,9 +10,8 @@ from urllib.parse import unquote
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from wheelfactory import files
+from wheelfactory import files, urls
 from wheelfactory.errors import InputError, shorten
-from wheelfactory.urls import redact
 
 SHORT_OPTIONS = {
     "-r": "--requirement",
@@ -55,7 +54,7 @@ class Line:
         return unnamed and bool(_URL.match(self.text)) and not self.text.startswith("file:")
 
     def error(self, problem: str, fix: str) -> InputError:
-        return InputError(f"{self.where}: {shorten(redact(self.text))!r} {problem}", fix)
+        return InputError(f"{self.where}: {shorten(self.text)!r} {problem}", fix)
 
 
 def read_requirements(paths: Iterable[Path]) -> tuple[Line, ...]:
@@ -80,6 +79,7 @@ def parse_line(where: str, text: str) -> Line:
     if len(text) > MAX_LINE:
         raise line.error(f"is over {MAX_LINE:,} characters long", "Check that this is the file.")
     _refuse_credentials(line)
+    line = replace(line, text=urls.take_query_secrets(line.text))
     hashes = tuple(each.lower() for each in _HASH.findall(line.text))
     line = replace(line, text=_HASH.sub("", line.text).strip(), hashes=hashes)
     if line.text.startswith("-"):
@@ -94,6 +94,14 @@ def parse_line(where: str, text: str) -> Line:
         return line
     requirement = _requirement(line, named)
     return replace(line, text=str(requirement), requirement=requirement)
+
+
+def public_url(url: str) -> str:
+    """With `${VARIABLE}` filled in, as pip does it. Logins and tokens go to memory."""
+    for name in re.findall(r"\$\{(\w+)\}", url):
+        if not os.environ.get(name):
+            raise InputError(f"the project uses ${{{name}}} in a URL", f"Set {name}.")
+    return urls.take_variables(url, os.environ)
 
 
 def as_constraint(line: Line) -> str:
@@ -161,7 +169,7 @@ def _refuse_credentials(line: Line) -> None:
     """These lines are copied into provenance and images. A user name or `${VARIABLE}` may be."""
     harmless = r"(?:[^/\s:@]*:)?(?:\$\{\w+\}|oauth2accesstoken|__token__)@"
     rest = re.sub(f"(?<=://){harmless}", "", line.text)
-    if redact(rest) != rest:
+    if urls.redact_userinfo(rest) != rest:
         fix = "Write ${VARIABLE} in the password's place, or keep it in ~/.netrc or a keyring."
         raise line.error("has a login in its URL", fix)
 

@@ -87,13 +87,8 @@ def _split_packages(value: Any) -> Any:
     """`a,b` is two packages, but `a>=1,<2` and `a[x,y]` are one each."""
     if not isinstance(value, str):
         return value
-    words = re.split(r",(?!\s*[<>=!~]|[^\[]*\])", urls.take_login(value))
+    words = re.split(r",(?!\s*[<>=!~]|[^\[]*\])", urls.take_userinfo(value))
     return [word.strip() for word in words if word.strip()]
-
-
-def _without_logins(variables: dict[str, str]) -> dict[str, str]:
-    """They are recorded in the wheel, and a build has no network in which to use a login."""
-    return {name: urls.take_login(value) for name, value in variables.items()}
 
 
 Url = Annotated[str, AfterValidator(urls.take_login)]
@@ -132,7 +127,7 @@ class Selection(Axes):
     toolchain: Annotated[Literal["conda", "system"], Lower] = "conda"
     patch: Annotated[Words, _each(urls.take_login)] = ()
     option: Pairs = {}
-    env: Annotated[Pairs, AfterValidator(_without_logins)] = {}
+    env: Pairs = {}  # Planning refuses a secret here. Other commands must still open the file.
     revision: int = Field(default=0, ge=0)
     debug_info: bool = False
     with_: Annotated[Texts, _each(urls.take_login)] = Field(

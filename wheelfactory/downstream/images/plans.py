@@ -18,10 +18,11 @@ from wheelfactory.downstream.images.request import Image
 from wheelfactory.downstream.images.resolver import Resolver
 from wheelfactory.downstream.supply import Origin, ProjectPins, Row
 from wheelfactory.downstream.wanted import recipe_for
+from wheelfactory.environments.private_files import download
 from wheelfactory.errors import InputError
 from wheelfactory.indexes.install_lines import root_for
 from wheelfactory.project import Kind
-from wheelfactory.project.model import path_of
+from wheelfactory.project.model import File, path_of
 from wheelfactory.project.questions import name_of
 from wheelfactory.spec import locks
 from wheelfactory.spec.manifest import canonical
@@ -109,9 +110,17 @@ class PlanWriter:
             return self.carried.file(
                 path_of(file.url), package.subdirectory if not row.file else ""
             )
+        if file and self._needs_token(row, file):
+            # An installer would write the token into the image, beside the installed package.
+            path = download(file.url, file.sha256, self.carried.cache)
+            return self.carried.file(path, package.subdirectory if not row.file else "")
         if row.choice and file:
             return file.hashed_url
         return self.with_variables(package.requirement.partition(" @ ")[2])
+
+    def _needs_token(self, row: Row, file: File) -> bool:
+        is_by_version = row.package.kind is Kind.INDEX and not row.package.index
+        return urls.needs_url_secrets(file.url) and not is_by_version
 
     def _must_carry_source(self, row: Row) -> bool:
         """A container can neither reach a path of this machine nor apply our patches."""

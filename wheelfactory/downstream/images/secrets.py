@@ -11,17 +11,24 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from wheelfactory import files, network, urls
-from wheelfactory.environments.packages import index_variables
+from wheelfactory.environments.package_indexes import index_variables
 from wheelfactory.indexes import Index
 
-UV_SETTINGS = ("UV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX", "UV_EXTRA_INDEX_URL")
+UV_SETTINGS = (
+    "UV_INDEX_URL",
+    "UV_DEFAULT_INDEX",
+    "UV_INDEX",
+    "UV_EXTRA_INDEX_URL",
+    "UV_INDEX_STRATEGY",
+)
 
 
 def build_secrets(index: Index | None, folder: Path, plan: Mapping[str, Any]) -> dict[str, bytes]:
     """By the ids that the Dockerfile mounts. Call it for each build, since a token expires."""
     added = [path for path in folder.glob("requirements.d/*") if path.is_file()]
     named = "\n".join([json.dumps(plan), *map(files.read_text, added)])
-    variables = {**os.environ, **index_variables()}
+    # A plan names each file, or its version on the default index. Only additions need others.
+    variables = {**os.environ, **index_variables(has_own_indexes=not added)}
     bundle = variables.get("SSL_CERT_FILE") or ssl.get_default_verify_paths().cafile
     logins = _logins_for(named)
     if plan.get("ours") or added:

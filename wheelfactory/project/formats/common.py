@@ -10,8 +10,8 @@ from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, ConfigDict
 
 from wheelfactory import files, urls
+from wheelfactory.environments.package_indexes import index_url, is_public_index
 from wheelfactory.errors import InputError, shorten
-from wheelfactory.sources.sdist import index_url
 from wheelfactory.spec import documents
 
 MAX_LOCK_BYTES = 32 * 2**20  # A lock of 1,000 packages has about 4 MB.
@@ -62,8 +62,4 @@ def other_index(url: str) -> str | None:
     """None for the user's default index, and for the public one, which theirs stands in for."""
     if url.rstrip("/") == (index_url() or "").rstrip("/"):
         return None
-    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # Slow to import.
-
-    # Without the scheme, since old files name it with http.
-    address = url.lower().rstrip("/").partition("://")[2]
-    return None if PYPI_SIMPLE_ENDPOINT.rstrip("/").partition("://")[2] == address else url
+    return None if is_public_index(url) else url

@@ -94,9 +94,7 @@ def _option(line: Line, base: Path) -> Project:
         case "--index-url":
             return Project(indexes=(PackageIndex("", value, default=True),))
         case "--extra-index-url":
-            # pip would take the highest version anywhere, which may be a stranger's package.
-            strategy = {"index-strategy": "unsafe-first-match"}
-            return Project(indexes=(PackageIndex("", value),), uv_settings=strategy)
+            return Project(indexes=(PackageIndex("", value),))
         case "--find-links":
             return Project(uv_settings={"find-links": [value]})
         case "--no-index":

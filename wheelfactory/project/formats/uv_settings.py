@@ -2,16 +2,13 @@
 
 import functools
 import logging
-import os
-import re
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from wheelfactory import urls
+from wheelfactory.environments.package_indexes import remember_login
 from wheelfactory.project.formats.common import Name, Table, as_url, read_toml, reading
 from wheelfactory.project.model import PackageIndex, Project
 from wheelfactory.spec import documents
@@ -76,7 +73,7 @@ class UvSettings(Table, extra="allow"):
         indexes = []
         for table in tables:
             url = as_url(table.url, self.folder)
-            _remember_login(table.name, url)
+            remember_login(table.name, url)
             more = table.model_extra or {}
             indexes.append(PackageIndex(table.name, url, table.default, table.explicit, more))
         return tuple(indexes)
@@ -90,20 +87,6 @@ def read_uv_settings(path: Path) -> UvSettings:
         path = folder / "uv.toml"
         values |= read_toml(path)
     return documents.validate(UvSettings, {**values, "folder": folder}, path)
-
-
-def login_variables(index_name: str) -> tuple[str, str]:
-    """Where uv looks for the user name and the password of a named index."""
-    prefix = "UV_INDEX_" + re.sub(r"[^A-Z0-9]", "_", index_name.upper())
-    return f"{prefix}_USERNAME", f"{prefix}_PASSWORD"
-
-
-def _remember_login(index_name: str, url: str) -> None:
-    """We download sdists ourselves, and so need the login that the user gave uv."""
-    username, password = (os.environ.get(name, "") for name in login_variables(index_name))
-    if password:
-        login = f"{quote(username, safe='')}:{quote(password, safe='')}"
-        urls.take_login(url.replace("://", f"://{login}@", 1))
 
 
 def _beyond_frameworks(entries: tuple[str | dict[str, Any], ...]) -> tuple[str, ...]:

@@ -1,0 +1,279 @@
+"""The package indexes that the user has given to uv or pip, in the order in which they are asked.
+
+uv takes a package from the first index that has its name, so that a public package cannot replace
+a private one. Nothing here changes that order or that strategy.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from subprocess import CompletedProcess
+from urllib.parse import quote
+
+from packaging.utils import canonicalize_name
+
+from wheelfactory import files, network, urls
+from wheelfactory.errors import InputError
+from wheelfactory.spec import documents
+
+TORCH_INDEX = "torch-index"
+TORCH_PACKAGES = ("torch", "torchvision", "torchaudio")  # Each has a build for each CUDA.
+
+Done = CompletedProcess[str]
+
+
+class _Index(documents.Model, extra="ignore"):
+    name: str = ""
+    url: str = ""
+    default: bool = False
+    explicit: bool = False
+    format: str = "simple"
+
+    @property
+    def word(self) -> str:
+        """As uv's variables take it. The name leads uv to the login."""
+        return f"{self.name}={self.url}" if self.name else self.url
+
+
+class _Settings(documents.Model, extra="ignore"):
+    """The keys of a uv.toml that choose indexes."""
+
+    index: tuple[_Index, ...] = ()
+    index_url: str = ""
+    extra_index_url: tuple[str, ...] = ()
+    index_strategy: str = ""
+    pip: "_Settings | None" = None
+
+    def indexes(self) -> list[_Index]:
+        """Those that may be asked for any package."""
+        found = self.pip.indexes() if self.pip else []
+        found += [each for each in self.index if not each.explicit]
+        found += [_Index(url=url) for url in self.extra_index_url]
+        if self.index_url:
+            found.append(_Index(url=self.index_url, default=True))
+        return found
+
+
+def index_variables(has_own_indexes: bool = False) -> dict[str, str]:
+    """What uv must be told beyond the user's variables, wherever it runs.
+
+    That is the current project's settings for uv, and pip's where uv has none. Neither adds an
+    index if the caller `has_own_indexes`, since a variable would put it before those.
+    """
+    of_user = _of_variables() + _of_user_files()
+    project = _Settings() if has_own_indexes else _project_settings()
+    of_project = [each for each in project.indexes() if each.format == "simple"]
+    wanted = {"SSL_CERT_FILE": network.pip_setting("cert")}
+    wanted["UV_INDEX_STRATEGY"] = project.index_strategy
+    if not _default_of(of_user):
+        wanted["UV_INDEX_URL"] = network.pip_setting("index-url")
+    if (default := _default_of(of_project)) and not _default_of(_of_variables()):
+        wanted["UV_INDEX_URL"] = ""
+        wanted["UV_DEFAULT_INDEX"] = default.word
+    if not (of_user or project.indexes() or has_own_indexes):
+        wanted["UV_EXTRA_INDEX_URL"] = " ".join(_extra_indexes_of_pip())
+    variables = {key: value for key, value in wanted.items() if value and not os.environ.get(key)}
+    if first := [each for each in of_project if not each.default]:
+        first = [each for each in _of_variables() if not each.default] + first
+        variables["UV_INDEX"] = " ".join(each.word for each in first)
+    return variables
+
+
+def index_url() -> str | None:
+    """The user's own default index, without its login. None: the public one."""
+    if default := _default_of(_of_variables() + _of_user_files()):
+        return _public(default)
+    return urls.take_login(network.pip_setting("index-url").strip()) or None
+
+
+def index_order() -> list[str | None]:
+    """Each index that uv would ask for a package, the default one last. None: the public one."""
+    indexes = _of_variables({**os.environ, **index_variables()}) + _of_user_files()
+    first = [_public(each) for each in indexes if not each.default and each.format == "simple"]
+    default = _default_of(indexes)
+    return list(dict.fromkeys([*first, _public(default) if default else None]))
+
+
+def indexes_of_user_files() -> list[str]:
+    """What uv reads by itself, for the key of a remembered answer."""
+    return [urls.redact(each.url) for each in _of_user_files()]
+
+
+def is_public_index(url: str) -> bool:
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # Slow to import.
+
+    # Without the scheme, since old files name it with http.
+    address = url.lower().rstrip("/").partition("://")[2]
+    return PYPI_SIMPLE_ENDPOINT.rstrip("/").partition("://")[2] == address
+
+
+def login_variables(index_name: str) -> tuple[str, str]:
+    """Where uv looks for the user name and the password of a named index."""
+    prefix = "UV_INDEX_" + re.sub(r"[^A-Z0-9]", "_", index_name.upper())
+    return f"{prefix}_USERNAME", f"{prefix}_PASSWORD"
+
+
+def remember_login(index_name: str, url: str) -> None:
+    """We download sdists ourselves, and so need the login that the user gave uv."""
+    username, password = (os.environ.get(name, "") for name in login_variables(index_name))
+    if password:
+        login = f"{quote(username, safe='')}:{quote(password, safe='')}"
+        urls.take_login(url.replace("://", f"://{login}@", 1))
+
+
+def run_with_torch_index(
+    run_uv: Callable[[list[str], dict[str, str]], Done],
+    variant: str,
+    mirror: str | None,
+    requirements: Iterable[str],
+    folder: Path,
+    stated: Iterable[str] = (),
+) -> tuple[Done, list[str], dict[str, str]]:
+    """Run uv so that torch's `variant`, such as `cu128`, comes from the index that has it.
+
+    That is PyTorch's own, or the user's `mirror`. Both also hold old copies of other packages, so
+    only torch's are taken from there, and those that no other index has. `run_uv` gets the files
+    and the variables to add, which are returned with its last result. Packages that are `stated`
+    keep the source that they have.
+    """
+    if not (variant and mirror):
+        variables = {"UV_TORCH_BACKEND": variant} if variant else {}
+        return run_uv([], variables), [], variables
+    url = urls.take_login(mirror.replace("{cuda}", variant))
+    variables = {}
+    if login := urls.login_for(url):
+        username, password = login_variables(TORCH_INDEX)
+        variables = {username: login.username, password: login.password}
+    text = "\n".join(requirements)
+    settled = set(stated)
+    bound = _of_torch(text, variant) - settled
+    while True:
+        inputs = [str(_bind(bound, url, folder))] if bound else []
+        done = run_uv(inputs, variables)
+        # uv binds only what is required directly, so its answer shows what else to require.
+        more = _of_torch(done.stdout + done.stderr, variant) if not done.returncode else set()
+        more |= _names(r"([\w.-]+)\S* was not found in the", " ".join(done.stderr.split()))
+        if more <= bound | settled:
+            break
+        bound |= more - settled
+    if bound and "No solution found" in done.stderr:
+        # The mirror may lack this torch. Callers check the CUDA of the one that they get instead.
+        without = run_uv([], variables)
+        if not without.returncode:
+            return without, [], variables
+    return done, inputs, variables
+
+
+def by_url(requirements: Iterable[str]) -> set[str]:
+    """The names of those that are required as `NAME @ URL`."""
+    return _names(r"^([\w.-]+)\S* @ ", "\n".join(requirements))
+
+
+def _of_torch(text: str, variant: str) -> set[str]:
+    """The packages in requirements, or in uv's answer, that have a build for each CUDA."""
+    named = _names(r"^(?: \+ )?([\w.-]+)(?![^;\n]*;)", text) & set(TORCH_PACKAGES)
+    return named | _names(rf"^([\w.-]+)==[\w.]+\+{re.escape(variant)}$", text)
+
+
+def _names(pattern: str, text: str) -> set[str]:
+    return {canonicalize_name(name) for name in re.findall(pattern, text, re.MULTILINE)}
+
+
+def _bind(packages: set[str], url: str, folder: Path) -> Path:
+    """Write a project that takes these packages from one index. Only a pyproject.toml can."""
+    import tomlkit  # Slow to import.
+
+    settings = {
+        "index": [{"name": TORCH_INDEX, "url": urls.with_url_secrets(url), "explicit": True}],
+        "sources": {name: {"index": TORCH_INDEX} for name in packages},
+        "workspace": {},  # Or uv would look for one in the folders above.
+    }
+    project = {"name": TORCH_INDEX, "version": "0", "dependencies": sorted(packages)}
+    path = folder / TORCH_INDEX / "pyproject.toml"
+    files.write(path, tomlkit.dumps({"project": project, "tool": {"uv": settings}}))
+    return path
+
+
+def _default_of(indexes: Iterable[_Index]) -> _Index | None:
+    return next((each for each in indexes if each.default), None)
+
+
+def _public(index: _Index) -> str:
+    url = urls.take_login(index.url)
+    remember_login(index.name, url)
+    return url
+
+
+def _extra_indexes_of_pip() -> list[str]:
+    """pip has no order. uv asks extra indexes first, which the public one must never be."""
+    extra = network.pip_setting("extra-index-url").split()
+    remote = [url for url in extra if url.lower().startswith("http")]
+    public = [url for url in remote if is_public_index(url)]
+    private = [url for url in remote if url not in public]
+    if public:
+        return [*private, *network.pip_setting("index-url").split(), *public]
+    return private
+
+
+def _of_variables(variables: Mapping[str, str] = os.environ) -> list[_Index]:
+    found = []
+    for key in ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL"):
+        is_default = key in ("UV_DEFAULT_INDEX", "UV_INDEX_URL")
+        value = variables.get(key, "").strip()
+        for word in filter(None, [value] if is_default else value.split()):
+            named = re.fullmatch(r"([\w-]+)=(.*)", word)
+            name, url = named.groups() if named else ("", word)
+            found.append(_Index(name=name, url=url, default=is_default))
+    return found
+
+
+def _of_user_files() -> list[_Index]:
+    """Those of the user's uv.toml, then those of the system's."""
+    user_folder = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+    system_folders = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
+    system = [f"{folder}/uv/uv.toml" for folder in (*system_folders, "/etc")]
+    names = [f"{user_folder}/uv/uv.toml", *list(filter(os.path.isfile, system))[:1]]
+    if chosen := os.environ.get("UV_CONFIG_FILE"):
+        names = [chosen]
+    elif _reads_no_files():
+        names = []
+    paths = [Path(name).expanduser() for name in names]
+    found = [_read(path) for path in paths if os.access(path, os.R_OK)]
+    return [index for settings in found if settings for index in settings.indexes()]
+
+
+def _project_settings() -> _Settings:
+    """The nearest uv.toml or [tool.uv], which uv would read if it ran in the current folder."""
+    if os.environ.get("UV_CONFIG_FILE") or _reads_no_files():
+        return _Settings()
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        for path in (folder / "uv.toml", folder / "pyproject.toml"):
+            if os.access(path, os.R_OK) and (settings := _read(path)):
+                return settings
+    return _Settings()
+
+
+def _reads_no_files() -> bool:
+    return os.environ.get("UV_NO_CONFIG", "0").lower() not in ("", "0", "false")
+
+
+def _read(path: Path) -> _Settings | None:
+    """None for a pyproject.toml that has no settings for uv."""
+    if path.name != "pyproject.toml":
+        table = documents.parse_toml(files.read_text(path), path)
+    else:
+        try:
+            table = documents.parse_toml(files.read_text(path), path)["tool"]["uv"]
+        except (InputError, KeyError, TypeError):
+            return None  # uv passes over such a file too.
+    settings = documents.validate(_Settings, table, path)
+    indexes = [
+        index.model_copy(update={"url": _beside(path, index.url)}) for index in settings.indexes()
+    ]
+    strategy = (settings.pip and settings.pip.index_strategy) or settings.index_strategy
+    return _Settings(index=tuple(indexes), index_strategy=strategy)
+
+
+def _beside(path: Path, location: str) -> str:
+    return location if "://" in location else (path.parent / location).resolve().as_uri()

@@ -129,7 +129,23 @@ CODE = "#" + repr([open(f).read() for f in glob.glob(site.getsitepackages()[0] +
     jobs = cli(
         "plan", *words, f"helper @ {private.wheel}?{SIGNED}", "--revision=1", "--format=github"
     )
-    assert_kept(tmp_path, said(first), again, said(jobs))
+    again_with = {"WHEELFACTORY_WITH": f"helper @ {private.wheel}?token={SECRET}"}
+    rebuilt = cli("rebuild", wheel, env=again_with)
+    assert_kept(tmp_path, said(first), again, said(jobs), said(rebuilt))
+
+
+@pytest.mark.slow
+def test_the_token_of_a_projects_build_requirement(cli, tmp_path, tmp_path_factory, private):
+    path = tmp_path_factory.mktemp("project") / "pyproject.toml"
+    path.write_text(f"""
+        project = {{name = "app", version = "0", dependencies = ["toy"]}}
+        [tool.uv]
+        sources.toy.url = "{private.sdist}?token={SECRET}"
+        extra-build-dependencies.toy = ["helper @ {private.wheel}?token={SECRET}"]
+    """)
+    done = cli("build", "-r", path, "--publish", "-v")
+    assert list(tmp_path.glob("index/files/toy/*/*.whl"))
+    assert_kept(tmp_path, said(done))
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ _MODEL_TOKEN = re.compile(r"(^|_)(bos|eos|pad|unk|sep|cls|mask|stop|end|max|min|
 _SWITCH = re.compile(r"|\d|true|false|yes|no|on|off|none", re.IGNORECASE)
 _OPAQUE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?!/)[\w+/=.~%-]{16,}")
 _KNOWN_SECRET = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY|\b(Bearer|Basic) [\w+/=.~-]{16,}")
-_ASSIGNMENT = re.compile(r"(?:-D|--)?([A-Za-z_][\w-]*+)(?::[A-Z]+)?=[\"']?([^\s\"']*)")
+_ASSIGNMENT = re.compile(r"(?<![\w-])(?:-D|--)?([A-Za-z_][\w-]*+)(?::[A-Z]+)?=[\"']?([^\s\"']*)")
 
 
 def is_credential_name(name: str) -> bool:

@@ -244,6 +244,8 @@ def _without_secrets(url: str) -> str:
 
 def _with_variable_names(url: str) -> str:
     """With `${NAME}` again wherever its value is a whole folder, field or query."""
+    if not _variables:
+        return url
     for name, value in list(_variables.get(origin(url), {}).items()):
         whole = rf"(?<=[^/][/?&=]){re.escape(value)}(?=[/&#]|$)"
         url = re.sub(whole, f"${{{name}}}", url)
@@ -259,7 +261,8 @@ def _public_query(query: str) -> str:
 
 
 def _is_secret(query_field: str) -> bool:
-    name, _, value = query_field.partition("=")
+    escaped, _, value = query_field.partition("=")
+    name = unquote(escaped).removeprefix("amp;")  # As in a link that was copied from a page.
     if not value or _VARIABLE.fullmatch(value):
         return False
     if is_credential_name(name) or _SIGNATURE.fullmatch(name):

@@ -8,6 +8,7 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from wheelfactory import urls
 from wheelfactory.environments.package_indexes import remember_login
 from wheelfactory.project.formats.common import Name, Table, as_url, read_toml, reading
 from wheelfactory.project.model import PackageIndex, Project
@@ -92,6 +93,7 @@ def read_uv_settings(path: Path) -> UvSettings:
 def _beyond_frameworks(entries: tuple[str | dict[str, Any], ...]) -> tuple[str, ...]:
     """A build that uses a framework gets the target's anyway."""
     texts = [each if isinstance(each, str) else each.get("requirement", "") for each in entries]
+    texts = list(map(urls.take_login, texts))  # They are recorded in the wheel, as --with is.
     frameworks = {*FRAMEWORK_PACKAGES, *FRAMEWORK_PACKAGES.values()}
     return tuple(t for t in texts if canonicalize_name(Requirement(t).name) not in frameworks)
 

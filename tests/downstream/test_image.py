@@ -108,11 +108,12 @@ def test_images_for_two_cudas_are_built_pushed_and_rebuilt(
             project, {**code, "requirements.txt": f"-e .[more]\n{by_token}", ".env": PASSWORD}
         )
         flags = ["image", "--base-image", SLIM_IMAGE, "--index", index, "--network=host"]
-        flags += ["--cuda=12.8,13.0", "--tag", f"{registry}/{name}:v1", "--import=app"]
-        tags = cli(*flags, "--push", cwd=project, env=env).stdout.split()
+        flags += ["--import=app"]
+        both = ["--cuda=12.8", "--cuda=13.0", "--tag", f"{registry}/{name}:v1"]
+        tags = cli(*flags, *both, "--push", cwd=project, env=env).stdout.split()
         before = layers(tags[1])
         write_files(project, {"app.py": "V = 2"})
-        again = cli(*flags, cwd=project, env=env)
+        again = cli(*flags, *both, cwd=project, env=env)
         one = ["--cuda=13.0", "--stage=dependencies", "--tag", f"{name}:refreshed"]
         refreshed = cli(*flags, *one, "--refresh", cwd=project, env=env)
 

@@ -51,6 +51,13 @@ def test_the_private_package_is_taken_everywhere(
     assert installed(venv)["inner"] == "1.0"
 
 
+def test_a_projects_default_index_need_not_hold_the_build_tools(tmp_path, cache, public, private):
+    public.wheel("tool")
+    write_files(tmp_path, {"uv.toml": f'[[index]]\nurl = "{private.url}"\ndefault = true'})
+    locked = Installer(Target(python=PYTHON), cache).lock(["inner", "tool"])
+    assert locked == ("inner==1.0", "tool==1.0")
+
+
 def test_a_later_index_serves_only_if_the_user_says_so(tmp_path, private, resolved, monkeypatch):
     write_files(tmp_path, {"r.txt": f"--extra-index-url {private.url}\ninner>1"})
     with pytest.raises(Unresolvable, match="first index that has it"):

@@ -13,7 +13,11 @@ from wheelfactory.downstream.catalog import Catalog
 from wheelfactory.downstream.choose import Choice
 from wheelfactory.downstream.environment import Environment
 from wheelfactory.downstream.supply import Origin, ProjectPins
-from wheelfactory.environments.package_indexes import index_variables, run_with_torch_index
+from wheelfactory.environments.package_indexes import (
+    index_variables,
+    run_with_torch_index,
+    variables_in_this_folder,
+)
 from wheelfactory.environments.private_files import PrivateFiles
 from wheelfactory.environments.probe import probe
 from wheelfactory.errors import CommandError, InputError
@@ -42,7 +46,9 @@ def install(
         arguments += ["--constraints", "-"]
     if catalog.cache.offline:
         arguments.append("--offline")
-    variables, stdin = user_variables(), "\n".join(held)
+    # The cache is the user's, since the installed files link to it.
+    variables = {**os.environ, **variables_in_this_folder()}
+    stdin = "\n".join(held)
 
     def try_out(inputs: list[str], more: dict[str, str]) -> CompletedProcess[str]:
         if not torch_index or not variant:  # There is nothing to find out.
@@ -59,7 +65,7 @@ def install(
 def install_project(pins: ProjectPins, python: Path, catalog: Catalog) -> None:
     """Exactly the pinned files, each checked against its hash. Nothing is resolved or compiled."""
     # What is asked for by version is on the default index.
-    variables = user_variables(has_own_indexes=True)
+    variables = {**os.environ, **index_variables(has_own_indexes=True)}
     private = PrivateFiles(catalog.cache)
     installed = probe(str(python)).distributions
     common = ["--no-deps"]
@@ -87,11 +93,6 @@ def install_project(pins: ProjectPins, python: Path, catalog: Catalog) -> None:
         editable = [f"--editable={row.package.folder}" for row in pins.of(Origin.LOCAL)]
         if editable:
             uv_install([*common, *editable], python, variables, cwd=folder)
-
-
-def user_variables(has_own_indexes: bool = False) -> dict[str, str]:
-    """uv's environment for an install. The cache is the user's: the installed files link to it."""
-    return {**os.environ, **index_variables(has_own_indexes)}
 
 
 def uv_install(

@@ -68,15 +68,22 @@ def index_variables(has_own_indexes: bool = False) -> dict[str, str]:
     wanted["UV_INDEX_STRATEGY"] = project.index_strategy
     if not _default_of(of_user):
         wanted["UV_INDEX_URL"] = network.pip_setting("index-url")
-    if (default := _default_of(of_project)) and not _default_of(_of_variables()):
-        wanted["UV_INDEX_URL"] = ""
-        wanted["UV_DEFAULT_INDEX"] = default.word
     if not (of_user or project.indexes() or has_own_indexes):
         wanted["UV_EXTRA_INDEX_URL"] = " ".join(_extra_indexes_of_pip())
     variables = {key: value for key, value in wanted.items() if value and not os.environ.get(key)}
-    if first := [each for each in of_project if not each.default]:
+    # Its default index is first too, and not the only one: it need not hold the build tools.
+    if first := sorted(of_project, key=lambda each: each.default):
         first = [each for each in _of_variables() if not each.default] + first
         variables["UV_INDEX"] = " ".join(each.word for each in first)
+    return variables
+
+
+def variables_in_this_folder() -> dict[str, str]:
+    """As `index_variables`, for a uv that runs here, and so reads the project's settings itself."""
+    variables = index_variables()
+    variables.pop("UV_INDEX", None)
+    if _default_of(_project_settings().indexes()):
+        variables.pop("UV_INDEX_URL", None)
     return variables
 
 

@@ -18,7 +18,7 @@ from tests.support.packages import make_sdist, source_files, toy_index
 from tests.support.projects import built, write_recipe
 from tests.support.wheels import make_wheel
 from wheelfactory import network, urls
-from wheelfactory.compiler.remote import TeamServer
+from wheelfactory.compiler.store import TeamServer
 from wheelfactory.credentials import holds_credential
 from wheelfactory.environments.packages import Installer
 from wheelfactory.errors import InputError

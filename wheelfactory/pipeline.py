@@ -187,7 +187,8 @@ def _traces_of_run(sandbox: Sandbox, source: SourceRecord, started: float) -> li
     """What a wheel may hold of this machine and this moment, which verification cannot know."""
     # Without namespaces, a build sees its real folder, and the cache through the links in that.
     folders = {sandbox.root, sandbox.folder.resolve(), sandbox.cache.root.resolve()}
-    return traces.of_this_run(folders - {ROOT}, started, time.time(), source.commit_time)
+    times = started, time.time(), source.commit_time
+    return traces.of_this_run(folders - {ROOT}, *times, sees_host_name=not sandbox.can_mount)
 
 
 def _run_facts(build: Build, task: Task) -> dict[str, object]:

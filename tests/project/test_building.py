@@ -97,6 +97,17 @@ def test_what_has_no_wheel_is_built_in_order_and_only_once(world, cli):
     ]
 
 
+def test_uvs_build_variables_reach_that_package_alone(world, tmp_path):
+    app = shutil.copytree(world.root / "app", tmp_path / "app")
+    with (app / "pyproject.toml").open("a") as file:
+        file.write('[tool.uv.extra-build-variables]\nfork = { FAST = "1" }\n')
+    project = {**world.project, "requirements": app / "uv.lock"}
+    with pytest.raises(NothingFitsError, match="fork"):  # The index has it without the variable.
+        api.pin(**project)
+    [row] = [each for each in api.plan(**project) if each.status == "to build"]
+    assert (row.build.distribution, row.build.provenance.env) == ("fork", {"FAST": "1"})
+
+
 def test_every_kind_of_file_gives_the_same_wheels(world):
     app = world.root / "app"
     sh("uv", "export", "--frozen", "--no-emit-project", "-o", "pylock.toml", cwd=app)

@@ -187,13 +187,12 @@ def test_a_wheel_that_links_an_unnamed_torch_asks_for_the_flag(tmp_path, subject
 def test_with_trust_only_a_signed_wheel_has_its_code_run(tmp_path, cli, gpus):
     gpus("9.0")
     key = key_pair(tmp_path)
-    path = with_smoke_test(tmp_path, f"open({str(tmp_path / 'ran')!r}, 'w')")
+    path = with_smoke_test(tmp_path, "import toy")
     assert "refused" in cli("verify", "--gpu", "--trust", key.public, path, code=1).stderr
-    assert not (tmp_path / "ran").exists()
+    assert read_statement(path).check("smoke-test").status == "not run"
     api.publish(path, to=str(tmp_path / "index"), sign=key.private)
     (result,) = api.verify(path, gpu=True, trust=str(key.public))
     assert (result.passed, result.gpu_passed, result.recorded) == (True, True, True)
-    assert (tmp_path / "ran").exists()
 
 
 def test_the_library_returns_failures_and_raises_on_bad_input(tmp_path, cache, capsys):

@@ -2,7 +2,6 @@
 
 import logging
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,6 @@ from wheelfactory.errors import InputError
 from wheelfactory.indexes import IndexFile, open_index
 from wheelfactory.indexes.opening import signing_key
 from wheelfactory.planning import plan as planning
-from wheelfactory.planning.existing import Finder
-from wheelfactory.planning.modes import require_pinned_requirements
 from wheelfactory.progress import OnProgress
 from wheelfactory.spec.settings import Settings
 
@@ -34,9 +31,6 @@ def plan(
     names = [os.fspath(package) for package in packages]
     settings = settings_for(settings, {"packages": names, **keywords})
     planned = _plan(settings)
-    if settings.mode == "pinned":
-        finder = Finder(settings)
-        planned = [_held_to_pins(item, finder, settings) for item in planned]
     warnings = [text for item in planned if item.build for text in item.build.config.warn]
     for text in dict.fromkeys(warnings):
         log.warning("%s", text)
@@ -106,20 +100,6 @@ def _plan(settings: Settings) -> list[BuildResult]:
         keys = {item.key for item in planned}
         planned += [item for item in planning.plan(settings) if item.key not in keys]
     return planned
-
-
-def _held_to_pins(item: BuildResult, finder: Finder, settings: Settings) -> BuildResult:
-    """A row whose wheel exists fails as its build would, if a build requirement is not pinned."""
-    if not item.build or not item.wheel:
-        return item
-    found = finder.find(item.build)
-    try:
-        require_pinned_requirements(item.build, found.provenance if found else None, settings)
-    except InputError as error:
-        return replace(
-            item, status="failed", wheel=None, reason=str(error), exit_code=error.exit_code
-        )
-    return item
 
 
 def check_publishable(planned: list[BuildResult], settings: Settings) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 import shlex
 import shutil
 import tempfile
@@ -11,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelfactory import files
@@ -25,9 +23,9 @@ from wheelfactory.environments.packages import Installer
 from wheelfactory.environments.sandbox import Executor, Sandbox
 from wheelfactory.environments.toolchain import Toolchain
 from wheelfactory.environments.venv import Venv
-from wheelfactory.errors import InputError
 from wheelfactory.process import run
 from wheelfactory.spec.build import Build
+from wheelfactory.spec.locks import exactly_pinned, require_pins
 from wheelfactory.spec.provenance import Additions, BuilderRecord
 from wheelfactory.spec.pyproject import parse_pyproject
 
@@ -174,26 +172,10 @@ def _lock(
     wanted += [*build.requires(), *declared, *build.supplied.requires]
     locked = venv.lock(installer, executor, wanted, build.constraints)
     if build.pinned:
-        _require_pins(build, installer, executor, locked)
+        # One lock cannot hold several frameworks. Each is exact, and brings its own packages.
+        of_frameworks = venv.lock(installer, executor, [], build.constraints)
+        require_pins(locked, exactly_pinned([*build.constraints, *of_frameworks]))
     return locked
-
-
-def _require_pins(
-    build: Build, installer: Installer, executor: Executor, locked: Sequence[str]
-) -> None:
-    exact = {
-        str(canonicalize_name(each.name))
-        for each in map(Requirement, build.constraints)
-        if each.url or re.match(r"==[^*,]+$", str(each.specifier))
-    }
-    # One lock cannot hold several frameworks. Each is exact, and brings its own packages.
-    of_frameworks = venv.lock(installer, executor, [], build.constraints)
-    exact |= {Requirement(line).name for line in of_frameworks}
-    if floating := [line for line in locked if Requirement(line).name not in exact]:
-        raise InputError(
-            f"--mode pinned: no constraint pins {', '.join(floating)}",
-            "Run `wheelfactory bump`, or give these lines in a file with -c.",
-        )
 
 
 def _stand_in_gpu(build: Build, sandbox: Sandbox, python: Venv, sockets: str) -> dict[str, str]:

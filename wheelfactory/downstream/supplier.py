@@ -164,6 +164,10 @@ class Supplier:
             provenance = wheel.provenance
             if provenance is None:
                 return wheel
+            variables = self.project.build_variables.get(package.name, {})
+            wanted = {name: self.settings.env.get(name, value) for name, value in variables.items()}
+            if not wanted.items() <= provenance.env.items():
+                continue
             against = {n: d for n, d in provenance.built_against.items() if n in packages}
             if not all(self._has_digest(packages[n], d, environment) for n, d in against.items()):
                 continue

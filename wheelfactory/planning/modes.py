@@ -1,7 +1,6 @@
 """What each mode takes: the source of a manifest's entry, and only pinned build requirements."""
 
 import posixpath
-import re
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -14,6 +13,7 @@ from wheelfactory.sources.patches import resolve_patches
 from wheelfactory.sources.resolve import latest_release_tag, read_file, resolve_git, resolve_sdist
 from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.build import Build
+from wheelfactory.spec.locks import exactly_pinned, require_pins
 from wheelfactory.spec.manifest import RUN_BUMP, Dependency, Entry, Manifest, Source
 from wheelfactory.spec.provenance import Provenance, SourceRecord
 from wheelfactory.spec.settings import Settings
@@ -67,12 +67,7 @@ def require_pinned_requirements(
 
     The mode is no input, so a nightly of the same commit has the name of the pinned build.
     """
-    exact = {
-        _name(line)
-        for line in build.constraints
-        if (each := Requirement(line)).url or re.fullmatch(r"==[^*,]+", str(each.specifier))
-    }
-    exact |= build.provenance.built_against.keys()
+    exact = exactly_pinned(build.constraints) | build.provenance.built_against.keys()
     used = set(map(_name, recorded.builder.requirements)) if recorded else set()
     if used and used <= exact:
         return
@@ -97,14 +92,9 @@ def require_pinned_requirements(
         wanted.append("ninja")
     not_on_index = sorted({*build.provenance.built_against, *(chosen if is_supplied else ())})
     locked = installer.lock([*frameworks, *wanted], build.constraints, exclude=not_on_index)
-    floating = [line for line in locked if _name(line) not in exact]
     if is_supplied and recorded:  # The base image had the others.
-        floating = [line for line in floating if _name(line) in used]
-    if floating:
-        raise InputError(
-            f"--mode pinned: no constraint pins {', '.join(floating)}",
-            "Run `wheelfactory bump`, or give these lines in a file with -c.",
-        )
+        locked = tuple(line for line in locked if _name(line) in used)
+    require_pins(locked, exact)
 
 
 def _name(requirement: str) -> str:

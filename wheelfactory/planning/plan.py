@@ -14,6 +14,7 @@ from wheelfactory.errors import InputError, NotFound, WheelfactoryError
 from wheelfactory.planning import sharing
 from wheelfactory.planning.existing import Finder
 from wheelfactory.planning.inputs import sealed
+from wheelfactory.planning.modes import require_pinned_requirements
 from wheelfactory.planning.requirements import build_requirements, stated_metadata
 from wheelfactory.planning.resolve import Resolver
 from wheelfactory.spec.build import Build
@@ -251,6 +252,11 @@ def _located(item: Item, finder: Finder, settings: Settings) -> Item:
             supersedes = found.filename
             build = sealed(build.updated(revision=build.provenance.revision + 1), settings)
             continue
+        try:
+            if build.pinned:
+                require_pinned_requirements(found.build, found.provenance, settings)
+        except InputError as error:
+            return replace(item, status="failed", reason=str(error), exit_code=error.exit_code)
         if not found.file:
             return replace(item, status="in wheelhouse", build=found.build, wheel=found.path)
         note = ""

@@ -140,6 +140,7 @@ class Project:
     locks: tuple[Lock, ...] = ()
     uv_settings: Mapping[str, Any] = field(default_factory=dict)  # Keys of [tool.uv].
     build_requirements: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # By package.
+    build_variables: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # Likewise.
     requires_python: SpecifierSet = field(default_factory=SpecifierSet)
     extras: frozenset[str] = frozenset()  # All that the files offer.
     groups: frozenset[str] = frozenset()
@@ -183,6 +184,7 @@ class Project:
             locks=self.locks + other.locks,
             uv_settings=settings,
             build_requirements={**self.build_requirements, **other.build_requirements},
+            build_variables={**self.build_variables, **other.build_variables},
             requires_python=self.requires_python & other.requires_python,
             extras=self.extras | other.extras,
             groups=self.groups | other.groups,

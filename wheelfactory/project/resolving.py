@@ -73,7 +73,11 @@ def with_needs(
     asked = [packages.pop(name) for name in names]
     if all(each.needs is not None for each in asked):
         return resolution
-    bare = Project(indexes=project.indexes, build_requirements=project.build_requirements)
+    bare = Project(
+        indexes=project.indexes,
+        build_requirements=project.build_requirements,
+        build_variables=project.build_variables,
+    )
     bare = bare.adding(each.requirement for each in asked)
     bare = questions.for_target(bare, resolution.target, settings)
     question = questions.question_for(bare, resolution.target, packages, settings)

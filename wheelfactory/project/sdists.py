@@ -18,12 +18,18 @@ ONE_PACKAGE_KEYS = ("githash", "ref", "version", "source", "patch", "framework",
 
 def request_for(package: Package, project: Project, target: Target, settings: Settings) -> Request:
     """The build of exactly this source, for the project's Python, framework and CUDA."""
-    more = project.build_requirements.get(package.name, ())
-    settings = settings.model_copy(update={"with_": (*settings.with_, *more)})
+    settings = with_project_settings(package.name, project, settings)
     request = request_at(replace(package, wheels=()).requirement, target, settings)
     if package.sdist and package.sdist.sha256:
         return replace(request, hashes=(package.sdist.sha256,))
     return request
+
+
+def with_project_settings(name: str, project: Project, settings: Settings) -> Settings:
+    """Add the build requirements and variables that a project gives one package."""
+    requirements = (*settings.with_, *project.build_requirements.get(name, ()))
+    env = {**project.build_variables.get(name, {}), **settings.env}
+    return settings.model_copy(update={"with_": requirements, "env": env})
 
 
 def request_at(requirement: str, target: Target, settings: Settings) -> Request:

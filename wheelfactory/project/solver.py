@@ -135,8 +135,7 @@ class Solver:
             package = Package(name, "", Kind.GIT, pinned[1], pinned[2])
             metadata = self.own.metadata(package, target)
         if metadata is None:
-            more = self.project.build_requirements.get(name, ())
-            settings = self.settings.model_copy(update={"with_": (*self.settings.with_, *more)})
+            settings = sdists.with_project_settings(name, self.project, self.settings)
             metadata = sdists.backend_metadata(
                 sdists.request_at(f"{name} @ {url}", target, settings)
             )

@@ -6,7 +6,7 @@ own.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -177,3 +177,22 @@ def _holds(pinned: Mapping[str, str], framework: Framework) -> bool:
         return False
     public = Framework(name=framework.name, version=framework.version.partition("+")[0])
     return SpecifierSet(public.specifier).contains(pinned[framework.package], prereleases=True)
+
+
+def exactly_pinned(constraints: Iterable[str]) -> set[str]:
+    """The names of the packages that these constraints hold to one version or file."""
+    return {
+        canonicalize_name(each.name)
+        for each in map(Requirement, constraints)
+        if each.url or re.fullmatch(r"==[^*,]+", str(each.specifier))
+    }
+
+
+def require_pins(locked: Iterable[str], pinned: Collection[str]) -> None:
+    """Refuse the build requirements whose names are not among `pinned`."""
+    loose = [line for line in locked if canonicalize_name(Requirement(line).name) not in pinned]
+    if loose:
+        raise InputError(
+            f"--mode pinned: no constraint pins {', '.join(loose)}",
+            "Run `wheelfactory bump`, or give these lines in a file with -c.",
+        )

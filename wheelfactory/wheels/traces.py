@@ -22,6 +22,7 @@ from wheelfactory.wheels.sbom import SBOM_FILE
 BLOCK = 2**22
 OVERLAP = 2**12  # Of two blocks, so that no trace is cut in two.
 DAY = 86400
+SHORTEST = 5  # A shorter host name, such as `vm`, is among a library's own words by chance.
 DATE_FORMS = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y"),
     *("%b %e %Y", "%b %d %Y", "%d %b %Y", "%B %d, %Y", "%b %d, %Y"),
@@ -97,10 +98,14 @@ def time_traces(start: float, end: float, commit_time: int) -> list[Trace]:
     return traces
 
 
-def of_this_run(folders: Iterable[Path], start: float, end: float, commit_time: int) -> list[Trace]:
+def of_this_run(
+    folders: Iterable[Path], start: float, end: float, commit_time: int, sees_host_name: bool
+) -> list[Trace]:
     """All that a build on this machine, in these folders and between these times, could leave."""
     system = os.uname()
-    names = {system.nodename, system.nodename.partition(".")[0], system.release} - {"localhost", ""}
+    names = {system.release}
+    if sees_host_name:
+        names |= {system.nodename, system.nodename.partition(".")[0]} - {"localhost", ""}
     return [
         path_trace(folders),
         machine_trace(sorted(names)),
@@ -117,7 +122,8 @@ def findings(
         for trace in traces:
             for match in set(trace.pattern.findall(text)):
                 word = match.decode(errors="replace")
-                if trace.is_real(word) and not (is_binary and SOURCE_FILE.search(word)):
+                is_harmless = is_binary and (len(word) < SHORTEST or SOURCE_FILE.search(word))
+                if trace.is_real(word) and not is_harmless:
                     found[trace].setdefault(member, set()).add(word)
 
     warnings = []

@@ -24,7 +24,6 @@ PASSED_ON = (
 )
 """Keys that steer the resolution, and that uv gets as they are."""
 NOT_APPLIED = {
-    "extra-build-variables": "--env",
     "config-settings": "a recipe",
     "config-settings-package": "a recipe",
     "build-constraint-dependencies": "-c",
@@ -49,6 +48,7 @@ class UvSettings(Table, extra="allow"):
     override_dependencies: tuple[str, ...] = ()
     exclude_dependencies: tuple[Name, ...] = ()
     extra_build_dependencies: dict[Name, tuple[str | dict[str, Any], ...]] = {}
+    extra_build_variables: dict[Name, dict[str, str]] = {}
 
     def project(self) -> Project:
         """All but the constraints, overrides and exclusions, which a lock has applied already."""
@@ -64,7 +64,10 @@ class UvSettings(Table, extra="allow"):
                 for name, entries in self.extra_build_dependencies.items()
             }
         return Project(
-            indexes=self._indexes(), uv_settings=settings, build_requirements=build_requirements
+            indexes=self._indexes(),
+            uv_settings=settings,
+            build_requirements=build_requirements,
+            build_variables=self.extra_build_variables,
         )
 
     def _indexes(self) -> tuple[PackageIndex, ...]:

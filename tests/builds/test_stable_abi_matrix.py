@@ -33,10 +33,10 @@ def test_it_is_built_once_and_verified_beside_each_torch(cli, tmp_path):
     assert wheel.name in (tmp_path / "index/cpu-torch9.2/simple/toy/index.html").read_text()
 
     # On another machine, once a further torch is out.
-    words += ["--torch=9.1,9.2,9.3", "--out=elsewhere"]
-    planned = built(cli, *words, "--dry-run", env=env)
+    words += ["--torch=9.1,9.2,9.3"]
+    planned = built(cli, *words, "--dry-run", "--out=elsewhere", env=env)
     assert [row["status"] for row in planned] == ["on index", "on index", "to build"]
-    rows = built(cli, *words, "--publish", env=env)
+    rows = built(cli, *words, "--publish", "--out=elsewhere", env=env)
     assert (rows[2]["wheel"], rows[2]["compiler_cache"]) == (f"elsewhere/{wheel.name}", None)
     planned = built(cli, *words, "--dry-run", "--out=empty", env=env)
     assert [row["status"] for row in planned] == ["on index"] * 3

@@ -34,7 +34,7 @@ NAMES_ONLY = ("--orig_src_file_name", "--orig_src_path_name")
 # cicc writes these large files, and no later step reads them.
 UNUSED_OUTPUTS = (".cudafe1.gpu", ".cudafe1.c")
 ARCHITECTURE_IN_NAME = re.compile(r"\.(compute|sm)_\d+[a-z]?(?=\.)")
-LIBDEVICE = "NVVMIR_LIBRARY_DIR"  # The one variable of nvcc's that its programs need.
+LIBDEVICE = "NVVMIR_LIBRARY_DIR"  # The one variable of nvcc's that a step needs, for cicc.
 
 
 class Listed(NamedTuple):
@@ -157,12 +157,13 @@ def _run_cached(job: Job, listed: Listed, shared: str, env: dict[str, str]) -> N
     if len(set(names.values())) != len(names):
         raise NotSplittable
     paths = {f"{shared}/{name}": own for name, own in names.items()}
-    program = shutil.which(listed.words[0], path=env["PATH"]) or listed.words[0]
+    # nvcc reaches it by way of the platform's folder, which must not keep the platforms apart.
+    program = os.path.realpath(shutil.which(listed.words[0], path=env["PATH"]) or listed.words[0])
     outputs = [name for name in listed.outputs if not name.endswith(UNUSED_OUTPUTS)]
     step = Step(
         listed.program,
         [program, *(paths.get(word, word) for word in listed.words[1:])],
-        {LIBDEVICE: env[LIBDEVICE]} if LIBDEVICE in env else {},
+        {LIBDEVICE: env[LIBDEVICE]} if LIBDEVICE in env and listed.program == "cicc" else {},
         {names[name]: f"{shared}/{name}" for name in listed.inputs},
         {names[name]: f"{shared}/{name}" for name in outputs},
     )

@@ -80,7 +80,10 @@ def test_scikit_build_core(made, tmp_path):
     assert not stack["p_flags"] & P_FLAGS.PF_X
 
 
-def test_meson_python(made, tmp_path):
+@pytest.mark.parametrize("has_namespaces", [True, False])
+def test_meson_python(made, tmp_path, monkeypatch, has_namespaces):
+    if not has_namespaces:  # meson finds Python's headers by the paths in Python's own settings.
+        monkeypatch.setattr("wheelfactory.environments.isolation.bubblewrap", lambda cache: ())
     files = {**SHARED, "kernel.cu": KERNEL, "meson.build": MESON}
     files["pyproject.toml"] = pyproject("meson-python", "mesonpy")
     wheel = made(make_repo(tmp_path / "toy", files), arch="90").wheel

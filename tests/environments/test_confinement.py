@@ -193,3 +193,10 @@ def test_without_namespaces_no_process_outlives_the_build(cli, tmp_path):
     )
     built(cli, make_repo(tmp_path / "toy", host_files(daemon)), under=NO_NAMESPACES)
     assert subprocess.run(["pgrep", "-f", f"sleep 600; : {tmp_path}"]).returncode == 1
+
+
+def test_without_namespaces_a_build_that_writes_to_tmp_is_told_why_it_cannot(cli, tmp_path):
+    repo = make_repo(tmp_path / "toy", host_files("open('/tmp/wheelfactory-toy-probe', 'w')"))
+    [row] = built(cli, repo, code=1, under=NO_NAMESPACES)
+    assert "TMPDIR" in row["reason"]
+    built(cli, repo)

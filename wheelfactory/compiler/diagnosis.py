@@ -137,6 +137,12 @@ def explain(log: Log, build: Build, project: Path) -> BuildError:
     if GONE_IN_CUDA_13.search(cause) and Version(build.target.cuda or "0").major >= 13:
         fix = "CUDA 13 removed parts of CUB and Thrust. Try --cuda 12.8, or give a --patch."
         return BuildError(cause, fix)
+    if log.wrote_to_tmp():
+        return BuildError(
+            cause,
+            "On a machine without user namespaces, a build can write to TMPDIR but not to /tmp. "
+            "Give a --patch that uses TMPDIR, or build with --builder podman or docker.",
+        )
     if log.tried_the_network():
         return BuildError(
             cause,

@@ -27,6 +27,9 @@ def launcher_config(
     """The content of build.json, which everything in `inside` reads."""
     root, config, target = sandbox.root, build.config, build.target
     version = f"python{target.python}"
+    pythons = [root / "python"]
+    if not sandbox.can_mount and (mount := sandbox.mounts.get(root / "python")):
+        pythons.append(mount[0])  # Its own settings name its real path.
     prefix = [root / "toolchain"] if tools.prefix else []
     toolkit = [root / "cuda"] if tools.cuda else []
     if target.archs and config.arch_mode == "replace":  # In the others, lists differ by file.
@@ -53,14 +56,10 @@ def launcher_config(
         "path": [str(each / "bin") for each in (root, root / "env", *toolkit, *prefix)],
         "paths": [
             (f"{root}/env/lib/{version}/site-packages", f"{root}/site"),
-            (f"{root}/python/include/{version}", f"{root}/include"),
+            *((f"{base}/include/{version}", f"{root}/include") for base in pythons),
         ],
         # conda's Python would offer its own zlib, OpenSSL, libstdc++ and linker to the project.
-        "drop_flags": [
-            flag.format(base)
-            for base in {ROOT / "python", root / "python"}
-            for flag in PYTHON_FLAGS
-        ],
+        "drop_flags": [flag.format(base) for base in pythons for flag in PYTHON_FLAGS],
         "include": [
             *(f"{each}/include" for each in (*toolkit, *prefix)),
             *wheel_headers(sandbox),

@@ -45,6 +45,7 @@ NETWORK = re.compile(
     r"|Couldn't connect to server|Failed to connect to|No matching distribution found"
     r"|offline mode|--offline was specified"
 )
+FORBIDDEN_TMP = re.compile(r"Permission denied: '/tmp/|\s/tmp/\S+: Permission denied")
 ABSENT_SOURCE = re.compile(
     r"ninja: error: '([^']+)', needed by .* missing and no known rule"
     r"|error: (\S+\.(?:c|cc|cpp|cxx|cu)): No such file|Cannot find source file:\s+(\S+)"
@@ -96,6 +97,10 @@ class Log:
 
     def tried_the_network(self) -> bool:
         return bool(NETWORK.search(self.text))
+
+    def wrote_to_tmp(self) -> bool:
+        """Which fails only where the sandbox cannot mount a /tmp of its own."""
+        return bool(FORBIDDEN_TMP.search(self.text))
 
     def absent_source(self) -> str | None:
         """A file of the project that its own build could not find."""

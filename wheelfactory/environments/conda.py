@@ -23,6 +23,7 @@ SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 PIN = re.compile(r"^([\w.-]+)=([\w.!+]+)=([\w.+]+)$")
 LOCK = "wheelfactory-lock.json"
 SIZES = "wheelfactory-sizes.json"  # Of every file, as it was when the prefix was made.
+IN_PLACE = "wheelfactory-in-place"  # Marks a prefix whose files name its real path.
 PYTHON_SEEN_AT = Path("/wheelfactory/python")
 MIRROR_HINT = (
     "Check the network, or name a mirror in WHEELFACTORY_CONDA_CHANNEL. "
@@ -54,7 +55,7 @@ def prefix(
 ) -> Prefix:
     """Install `specs`, to be run from `seen_at`. `adapt` edits the prefix while it is new."""
     key = [sorted(specs), machine, str(seen_at)]
-    if same := _with_same_pins(specs, cache):
+    if same := _with_same_pins(specs, cache, in_place=not seen_at):
         return same
     damaged = False
 
@@ -75,6 +76,8 @@ def prefix(
         if adapt:
             adapt(partial)
         (partial / LOCK).write_text(json.dumps(sorted(_pins(records))))
+        if not seen_at:
+            (partial / IN_PLACE).touch()
         _record_sizes(partial)
 
     return Prefix(cache.entry("toolchains", key, make, is_whole))
@@ -90,8 +93,9 @@ def python_specs(target: Target) -> list[str]:
     return [f"python={target.python_version}", abi]
 
 
-def python(specs: Sequence[str], machine: str, cache: Cache) -> Prefix:
-    return prefix(specs, machine, cache, seen_at=PYTHON_SEEN_AT)
+def python(specs: Sequence[str], machine: str, cache: Cache, mounted: bool = True) -> Prefix:
+    """Its build settings name where it is: its mount point if `mounted`, else its real path."""
+    return prefix(specs, machine, cache, seen_at=PYTHON_SEEN_AT if mounted else None)
 
 
 def major_versions(name: str, machine: str, cache: Cache) -> list[int]:
@@ -139,12 +143,14 @@ def runs_on(pins: Sequence[str]) -> str | None:
     return next((each for each, subdir in SUBDIRS.items() if f"gxx_impl_{subdir}" in names), None)
 
 
-def _with_same_pins(specs: Sequence[str], cache: Cache) -> Prefix | None:
+def _with_same_pins(specs: Sequence[str], cache: Cache, in_place: bool) -> Prefix | None:
     """Exact specs come from a provenance, and the prefix that made it may still be here."""
     if not all(map(PIN.fullmatch, specs)):
         return None
     for lock in cache.folder("toolchains").glob(f"[!.]*/{LOCK}"):
         found = Prefix(lock.parent)
+        if (found.path / IN_PLACE).exists() != in_place:
+            continue
         with contextlib.suppress(OSError, ValueError):
             if list(found.pins) == sorted(specs) and cache.use(found.path):
                 return found if _is_whole(found.path) else None

@@ -108,7 +108,8 @@ def from_conda(
         if is_cross:
             cross.complete(path, target, extra, sandbox.cache)
 
-    prefix = conda.prefix(specs, machine, sandbox.cache, seen_at=ROOT / "toolchain", adapt=adapt)
+    seen_at = ROOT / "toolchain" if sandbox.can_mount else None
+    prefix = conda.prefix(specs, machine, sandbox.cache, seen_at=seen_at, adapt=adapt)
     inside = sandbox.mount("toolchain", prefix.path)
     sandbox.hides_compilers = True
     start = f"{inside}/bin/{_triple(target.machine)}"

@@ -88,7 +88,9 @@ def _interpreter(
             for path in filter(Path.exists, [*folders, *supplier.sites]):
                 sandbox.share(path)
         return supplier.executable, ()
-    prefix = conda.python(pins or conda_specs(target), target.machine, sandbox.cache)
+    prefix = conda.python(
+        pins or conda_specs(target), target.machine, sandbox.cache, sandbox.can_mount
+    )
     sandbox.mount("include", prefix.path / f"include/python{target.python}")
     return sandbox.mount("python", prefix.path) / f"bin/python{target.python}", prefix.pins
 

@@ -97,9 +97,9 @@ def prepare(
         own = _writable_folders(sandbox, tree, sockets / "build")
         of_trial = _writable_folders(trial, tree, sockets / "trial")
         sandbox.writable("dist")
-        stack.enter_context(bytecode.kept([sandbox, trial], python, build.target))
         _stand_in(sandbox, tools, steps.programs / "client", own["sockets"])
         env = _stand_in_gpu(build, sandbox, python, own["sockets"]) | env
+        stack.enter_context(bytecode.kept([sandbox, trial], python, build.target))
         config = {**launcher_config(build, sandbox, tools, store.plain), **own, "trial": of_trial}
         (folder / "build.json").write_text(json.dumps(config))
 

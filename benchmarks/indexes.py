@@ -15,7 +15,6 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from benchmarks.measure import ROUNDS, Row, Run, Sample, timed
-from benchmarks.ours import first_release
 from tests.support import index_servers
 from tests.support.publishing import FIRST_DAY, built, index_at
 from tests.support.showcase import tag
@@ -93,12 +92,11 @@ def pin_and_prune(run: Run) -> list[Row]:
     night_by_night = [prune(nights - 1 - number) for number in range(ROUNDS)]
     note = f"median of {ROUNDS}"
     pinning = row("`pin`", seconds("pin", *[[*WHEELFACTORY, *pin]] * ROUNDS), 2, note)
-    released = seconds("pin-released", *[[*first_release(run), *pin]] * ROUNDS)
     most = row("`prune` all but a week", seconds("prune-most", prune(7)), 5)
     in_memory = seconds("prune-most-tmpfs", prune(7), parent=Path("/dev/shm"))
     by_rm = seconds("rm", ["sh", "-c", 'rm -r "$0/files"'])
     return [
-        replace(pinning, peer="the first release", peer_seconds=released),
+        pinning,
         row("`prune` the oldest night", seconds("prune-night", *night_by_night), 5, note),
         replace(most, peer="`rm -r` of the wheels", peer_seconds=by_rm),
         row("`prune` all but a week, on tmpfs", in_memory, 5),

@@ -76,11 +76,12 @@ def prefix(
         if adapt:
             adapt(partial)
         (partial / LOCK).write_text(json.dumps(sorted(_pins(records))))
-        if not seen_at:
-            (partial / IN_PLACE).touch()
         _record_sizes(partial)
 
-    return Prefix(cache.entry("toolchains", key, make, is_whole))
+    path = cache.entry("toolchains", key, make, is_whole)
+    if not seen_at and not (path / IN_PLACE).exists():
+        (path / IN_PLACE).touch()
+    return Prefix(path)
 
 
 def tool(spec: str, cache: Cache) -> Path:

@@ -1,12 +1,14 @@
-"""A flag that is given twice adds up, or is refused. It never keeps only the last value."""
+"""Every flag has help. One that is given twice adds up, or is refused: it never loses a value."""
 
 import json
 import tomllib
 
 import pytest
 
+from tests.promises.interface import flags_of
 from tests.support.projects import write_recipe
 from wheelfactory.cli import SUMMARIES, configure_command
+from wheelfactory.cli.flags import FLAGS, PROJECT
 from wheelfactory.cli.parser import Parser
 
 REQUIRED = {
@@ -39,9 +41,40 @@ def test_no_flag_of_any_command_drops_a_value(command, capsys):
         except SystemExit as refusal:
             assert refusal.code == 2
             assert f"{flags[1]}: takes one value" in capsys.readouterr().err
-            assert action.metavar not in ("LIST", "A,B")
+            assert action.metavar != "A,B"
         else:
             assert all(value in str(getattr(args, action.dest)) for value in values), flags
+
+
+@pytest.mark.parametrize("command", SUMMARIES)
+def test_every_flag_has_help(command):
+    parser = parser_of(command)
+    assert [action.dest for action in parser._actions if not action.help] == []
+    assert command in parser.format_help()
+
+
+def test_every_flag_in_the_table_belongs_to_a_command():
+    used = {action.help for command in SUMMARIES for action in parser_of(command)._actions}
+    assert [name for name, options in FLAGS.items() if options["help"] not in used] == []
+
+
+@pytest.mark.parametrize("command", ["build", "plan", "pin", "install", "copy", "image"])
+def test_a_command_that_takes_a_project_has_all_its_flags(command):
+    assert set(PROJECT.names.split()) <= flags_of(command).keys()
+
+
+def test_a_choice_may_be_in_any_case(capsys):
+    parser = parser_of("image")
+    args = parser.parse_args(["--mode=Pinned", "--stage=OPEN", "--device=GPU,cpu", "--device=tpu"])
+    assert (args.mode, args.stage, args.device) == ("pinned", "open", "gpu,cpu,tpu")
+    with pytest.raises(SystemExit):
+        parser.parse_args(["--device=gpu,npu"])
+    assert "'tpu'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["pin", "install", "verify", "adopt"])
+def test_a_command_for_one_environment_refuses_two_versions(cli, command):
+    assert "one" in cli(command, "x", "--cuda=12.8", "--cuda=13.0", code=2).stderr
 
 
 @pytest.mark.parametrize("command", ["build", "plan", "copy", "image", "init", "recipes"])

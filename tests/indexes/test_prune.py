@@ -24,7 +24,7 @@ def nightlies(tmp_path):
 
 
 def doomed(folder, keep, *constraints):
-    planned = plan_prune(keep, folder, constraints=list(constraints))
+    planned = plan_prune(keep, to=folder, constraints=list(constraints))
     return {file.filename for file in planned.to_remove}
 
 
@@ -116,7 +116,7 @@ def test_the_manifest_and_image_folders_spare_what_they_pin(nightlies, tmp_path,
     for folder, pin in plans.items():
         files.write(tmp_path / folder / "modes/pinned/gpu.json", json.dumps({"wheels": [pin]}))
     assert doomed(a.parent, 1) == {c.name, d.name}
-    planned = plan_prune(1, a.parent, images=[".elsewhere/far/away"])
+    planned = plan_prune(1, to=a.parent, images=[".elsewhere/far/away"])
     assert [file.filename for file in planned.to_remove] == [d.name]
     assert planned.spared[0][1] == str(tmp_path / "manifest.toml")
 

@@ -13,13 +13,11 @@ def flags_of(command):
 
 
 def parameters_of(name):
-    """Whether each parameter of `spec.matrix:expand` is required. `*` marks keyword-only ones."""
+    """Whether each parameter of `module:function` is required. `*` marks keyword-only ones."""
     module, _, path = name.partition(":")
     value = importlib.import_module(f"wheelfactory.{module}")
     for part in path.split("."):
         value = getattr(value, part)
-    if fields := getattr(value, "model_fields", None):  # pydantic makes its signature on first use.
-        return {f"*{key}": field.is_required() for key, field in fields.items()}
     return {
         ("*" if each.kind is each.KEYWORD_ONLY else "") + each.name: each.default is each.empty
         for each in inspect.signature(value).parameters.values()

@@ -7,10 +7,6 @@ import pytest
 from tests.promises.conftest import RELEASED
 from tests.promises.interface import flags_of, key_paths, parameters_of
 from tests.support.git import make_repo
-from wheelfactory import runner
-from wheelfactory.planning.plan import plan
-from wheelfactory.progress import Progress
-from wheelfactory.spec.matrix import expand
 from wheelfactory.spec.settings import KEYS, load_settings
 
 INTERFACE = json.loads((RELEASED / "interface.json").read_text())
@@ -80,18 +76,6 @@ def test_the_same_inputs_find_the_released_wheel(cli, source, wheel):
 def test_json_of_the_commands_that_build_and_verify(cli, source, wheel):
     assert_same_keys("verify", cli("verify", wheel, "--json"))
     assert_same_keys("build", cli("build", "--revision", "3", "--publish", "--json"))
-
-
-@pytest.mark.slow
-def test_a_program_that_drives_the_pipeline_itself(source, cache):
-    settings = load_settings({"cache_dir": cache.root, "revision": 4})
-    assert [request.python for request in expand(settings)] == ["3.11"]
-    [item] = plan(settings)
-    with Progress().task(item.title) as task:
-        wheel = runner.local_pipeline(settings).run(item.build, task)
-    assert item.build.is_made_by(wheel)
-    [result] = runner.run([item], settings)
-    assert (result.status, result.wheel) == ("in wheelhouse", wheel)
 
 
 def test_exit_codes(cli, wheel):

@@ -11,52 +11,88 @@ Keyword arguments are the keys of wheelfactory.toml, with underscores. Bad input
 
 import importlib
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from wheelfactory.api.building import BuildResult, build, plan
+    from wheelfactory.api.building import BuildResult, Job, JobMatrix, build, github_matrix, plan
+    from wheelfactory.api.bumping import bump
+    from wheelfactory.api.caching import CacheUsage, cache_usage, prune_cache
     from wheelfactory.api.copying import CopyReport, copy
+    from wheelfactory.api.curating import (
+        History,
+        ListedWheel,
+        Listing,
+        history,
+        list_wheels,
+        plan_prune,
+        yank,
+    )
+    from wheelfactory.api.diagnosing import RebuildResult, doctor, rebuild, shell
+    from wheelfactory.api.images import image
     from wheelfactory.api.installing import InstallResult, PinnedWheel, PinResult, install, pin
     from wheelfactory.api.publishing import PublishReport, publish
+    from wheelfactory.api.recipes import check_recipes, list_recipes, new_recipe, read_recipe
+    from wheelfactory.api.scaffolding import InitResult, init
+    from wheelfactory.api.serving import serve
     from wheelfactory.api.verifying import VerifyResult, adopt, inspect, verify
+    from wheelfactory.downstream.choose import NothingFitsError
+    from wheelfactory.indexes.index_file import IndexFile
+    from wheelfactory.indexes.prune import PrunePlan
+    from wheelfactory.maintenance.doctor import Finding
+    from wheelfactory.maintenance.recipe_check import RecipeCheck
+    from wheelfactory.pinning.draft import Change
+    from wheelfactory.spec.recipe import Recipe
+    from wheelfactory.spec.settings import Settings, load_settings
+    from wheelfactory.wheels.explain import Explanation
 
 __all__ = [
-    "BuildResult",
-    "CopyReport",
-    "InstallResult",
-    "PinResult",
-    "PinnedWheel",
-    "PublishReport",
-    "VerifyResult",
-    "adopt",
-    "build",
-    "copy",
-    "inspect",
-    "install",
-    "pin",
-    "plan",
-    "publish",
-    "verify",
-]
+    "BuildResult", "CacheUsage", "Change", "CopyReport", "Explanation", "Finding", "History",
+    "IndexFile", "InitResult", "InstallResult", "Job", "JobMatrix", "ListedWheel", "Listing",
+    "NothingFitsError", "PinResult", "PinnedWheel", "PrunePlan", "PublishReport", "RebuildResult",
+    "Recipe", "RecipeCheck", "Settings", "VerifyResult", "adopt", "build", "bump", "cache_usage",
+    "check_recipes", "copy", "doctor", "github_matrix", "history", "image", "init", "inspect",
+    "install", "list_recipes", "list_wheels", "load_settings", "new_recipe", "pin", "plan",
+    "plan_prune", "prune_cache", "publish", "read_recipe", "rebuild", "serve", "shell", "verify",
+    "yank",
+]  # fmt: skip
 
 _MODULES = {
-    "building": ("BuildResult", "build", "plan"),
-    "copying": ("CopyReport", "copy"),
-    "installing": ("InstallResult", "PinnedWheel", "PinResult", "install", "pin"),
-    "publishing": ("PublishReport", "publish"),
-    "verifying": ("VerifyResult", "adopt", "inspect", "verify"),
+    "api.building": "BuildResult Job JobMatrix build github_matrix plan",
+    "api.bumping": "bump",
+    "api.caching": "CacheUsage cache_usage prune_cache",
+    "api.copying": "CopyReport copy",
+    "api.curating": "History ListedWheel Listing history list_wheels plan_prune yank",
+    "api.diagnosing": "RebuildResult doctor rebuild shell",
+    "api.images": "image",
+    "api.installing": "InstallResult PinnedWheel PinResult install pin",
+    "api.publishing": "PublishReport publish",
+    "api.recipes": "check_recipes list_recipes new_recipe read_recipe",
+    "api.scaffolding": "InitResult init",
+    "api.serving": "serve",
+    "api.verifying": "VerifyResult adopt inspect verify",
+    "downstream.choose": "NothingFitsError",
+    "indexes.index_file": "IndexFile",
+    "indexes.prune": "PrunePlan",
+    "maintenance.doctor": "Finding",
+    "maintenance.recipe_check": "RecipeCheck",
+    "pinning.draft": "Change",
+    "spec.recipe": "Recipe",
+    "spec.settings": "Settings load_settings",
+    "wheels.explain": "Explanation",
 }
 
 # Without a handler of its own, `logging` would print warnings in a program that set none up.
 logging.getLogger("wheelfactory").addHandler(logging.NullHandler())
 
 
-def __getattr__(name: str) -> Any:
-    """Import on first use: a command starts sooner, and `verify --gpu` needs few dependencies."""
-    for module, names in _MODULES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+if not TYPE_CHECKING:  # A type checker would accept any name from a module with `__getattr__`.
+
+    def __getattr__(name):
+        """Import on first use: a command starts sooner, and `verify --gpu` needs fewer packages."""
+        for module, names in _MODULES.items():
+            if name in names.split():
+                return getattr(importlib.import_module(f"wheelfactory.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -1,11 +1,12 @@
 """Plan and build wheels."""
 
 import logging
-import os
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
-from wheelfactory.api.keywords import settings_for
+from wheelfactory.api.keywords import BuildKeywords, GithubKeywords, PlanKeywords, settings_for
+from wheelfactory.ci import github
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import IndexFile, open_index
 from wheelfactory.indexes.opening import signing_key
@@ -18,8 +19,29 @@ log = logging.getLogger(__name__)
 BuildResult = planning.Item
 
 
+@dataclass(frozen=True)
+class Job:
+    """One CI job, which runs `wheelfactory build` with `args`."""
+
+    name: str
+    args: list[str]
+    runner: str | list[str]
+
+
+@dataclass(frozen=True)
+class JobMatrix:
+    """The jobs that build the missing wheels, and the plan that they come from."""
+
+    jobs: tuple[Job, ...]
+    builds: tuple[BuildResult, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        """The value for a workflow's `strategy.matrix`."""
+        return {"include": [asdict(job) for job in self.jobs]}
+
+
 def plan(
-    *packages: str | Path, settings: Settings | None = None, **keywords: Any
+    *packages: str | Path, settings: Settings | None = None, **keywords: Unpack[PlanKeywords]
 ) -> list[BuildResult]:
     """Say what `build` would do, and what is already there. Nothing is compiled.
 
@@ -28,8 +50,7 @@ def plan(
         `requirements`, `extra` and `group` name a project: each of its packages gets a result.
     :raises InputError: A setting cannot be used, or the only combination cannot be built.
     """
-    names = [os.fspath(package) for package in packages]
-    settings = settings_for(settings, {"packages": names, **keywords})
+    settings = settings_for(settings, {"packages": packages, **keywords})
     planned = _plan(settings)
     warnings = [text for item in planned if item.build for text in item.build.config.warn]
     for text in dict.fromkeys(warnings):
@@ -37,11 +58,29 @@ def plan(
     return planned
 
 
+def github_matrix(
+    *packages: str | Path, settings: Settings | None = None, **keywords: Unpack[GithubKeywords]
+) -> JobMatrix:
+    """Plan, and divide the missing wheels among GitHub Actions jobs.
+
+    :param keywords: As for `plan`. If `config` names a settings file, so does each job.
+    :raises InputError: As for `plan`, or there are more jobs than GitHub runs.
+    """
+    settings = settings_for(settings, {"packages": packages, **keywords})
+    planned = plan(settings=settings)
+    for item in planned:
+        if item.status in ("failed", "skipped"):
+            log.warning("%s: %s: %s", item.status, item.title, item.reason)
+    config = keywords.get("config")
+    jobs = github.matrix(planned, settings, Path(config) if config else None)["include"]
+    return JobMatrix(tuple(Job(**job) for job in jobs), tuple(planned))
+
+
 def build(
     *packages: str | Path,
     progress: OnProgress | None = None,
     settings: Settings | None = None,
-    **keywords: Any,
+    **keywords: Unpack[BuildKeywords],
 ) -> list[BuildResult]:
     """Compile, label and verify each wheel that is not in the wheelhouse or on the index.
 
@@ -53,8 +92,7 @@ def build(
 
     A build that fails stops no other and raises nothing: its result has the status "failed".
     """
-    names = [os.fspath(package) for package in packages]
-    settings = settings_for(settings, {"packages": names, **keywords})
+    settings = settings_for(settings, {"packages": packages, **keywords})
     return run_plan(plan(settings=settings), settings, progress)
 
 

@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
-from wheelfactory.api.keywords import settings_for
-from wheelfactory.api.publishing import key_settings, log_results
+from wheelfactory.api.keywords import CopyKeywords, settings_for
+from wheelfactory.api.publishing import log_results
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import Index, IndexFile, open_index, selection
 from wheelfactory.indexes.copying import Copier
@@ -62,16 +62,14 @@ class CopyReport:
 def copy(
     *names: str,
     from_: str | Path,
-    to: str | Path | None = None,
     everything: bool = False,
     channel: str | None = None,
     public: bool = False,
     sign: str | Path | None = None,
-    trust: str | Path | Sequence[str | Path] = (),
     dry_run: bool = False,
     progress: Progress | None = None,
     settings: Settings | None = None,
-    **keywords: Any,
+    **keywords: Unpack[CopyKeywords],
 ) -> CopyReport:
     """Copy wheels with their provenance, statements, signatures and yanks. Safe to repeat.
 
@@ -93,9 +91,9 @@ def copy(
 
     A wheel that is refused or fails on the way raises nothing: its result says why.
     """
-    settings = settings_for(settings, {**keywords, **key_settings(None, trust)})
+    settings = settings_for(settings, keywords)
     source = open_index(str(from_), settings)
-    destination = open_index(str(to) if to else None, settings)
+    destination = open_index(None, settings)
     check_exists(source)
     if source.location == destination.location and not sign:
         raise InputError(f"--from and --to both name {source}", "Name another index with --to.")

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
-from wheelfactory.api.keywords import settings_for
+from wheelfactory.api.keywords import IndexKeywords, PruneKeywords, settings_for
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import IndexFile, open_index, selection
 from wheelfactory.indexes import prune as pruning
@@ -42,14 +42,13 @@ class History:
 
 def list_wheels(
     *names: str,
-    to: str | Path | None = None,
     channel: str | None = None,
     commit: str | None = None,
     holds: str | Sequence[str] = (),
     settings: Settings | None = None,
-    **keywords: Any,
+    **keywords: Unpack[IndexKeywords],
 ) -> Listing:
-    """What an index holds: each package's wheels, newest first.
+    """List what the index holds: each package's wheels, newest first.
 
     :param names: Packages, requirements or file names. With none, every package.
     :param commit: Only wheels of this git commit. Its start is enough.
@@ -61,7 +60,7 @@ def list_wheels(
     fix = "Write it like libssl, cutlass or 'setuptools<70'."
     words = [holds] if isinstance(holds, str) else holds
     wanted = [selection.parse_requirement(word, fix) for word in words]
-    index = open_index(str(to) if to else None, settings)
+    index = open_index(None, settings)
     check_exists(index)
     found = []
     for name in dict.fromkeys(names or index.projects()):
@@ -75,13 +74,13 @@ def list_wheels(
 
 
 def history(
-    *names: str, to: str | Path | None = None, settings: Settings | None = None, **keywords: Any
+    *names: str, settings: Settings | None = None, **keywords: Unpack[IndexKeywords]
 ) -> History:
-    """Who yanked, restored or pruned wheels of these packages, or of any, and when. Oldest first.
+    """List who yanked, restored or pruned wheels of these packages, or of any, oldest first.
 
     :raises InputError: The index is a registry, or is not there.
     """
-    index = open_index(str(to) if to else None, settings_for(settings, keywords))
+    index = open_index(None, settings_for(settings, keywords))
     static = existing_static(index, "read the history of", "See the registry's own audit log.")
     events = []
     for name in names or static.catalog.overview()["projects"]:
@@ -91,18 +90,17 @@ def history(
 
 def yank(
     *wheels: str | Path,
-    to: str | Path | None = None,
     reason: str = "",
     undo: bool = False,
     settings: Settings | None = None,
-    **keywords: Any,
+    **keywords: Unpack[IndexKeywords],
 ) -> list[IndexFile]:
     """Withdraw wheels from all but exact pins, or with `undo` offer them again.
 
     :param wheels: File names, or "NAME==VERSION" with the whole label.
     :raises InputError: The index is a registry or lacks a wheel, or `reason` is not text.
     """
-    index = open_index(str(to) if to else None, settings_for(settings, keywords))
+    index = open_index(None, settings_for(settings, keywords))
     advice = (
         "Supersede the wheel with `build --revision N`, or delete it with the registry's tools."
     )
@@ -114,13 +112,12 @@ def yank(
 
 def plan_prune(
     keep: int,
-    to: str | Path | None = None,
     *,
     images: Sequence[str | Path] = (),
     settings: Settings | None = None,
-    **keywords: Any,
+    **keywords: Unpack[PruneKeywords],
 ) -> PrunePlan:
-    """Which old nightlies of a static index or a wheelhouse can go. `.carry_out()` removes them.
+    """Find the old nightlies of a static index or a wheelhouse. `.carry_out()` removes them.
 
     :param keep: How many commits to keep, of each package and target.
     :param images: Image folders outside the project, whose wheels are spared as well.
@@ -129,5 +126,5 @@ def plan_prune(
     if keep < 1:
         raise InputError(f"--keep {keep} would keep nothing", "Keep 1 or more.")
     settings = settings_for(settings, keywords)
-    holder = pruning.holder_at(open_index(str(to) if to else None, settings))
+    holder = pruning.holder_at(open_index(None, settings))
     return pruning.plan(holder, keep, pins_of_project(settings, [Path(each) for each in images]))

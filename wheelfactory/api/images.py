@@ -2,31 +2,57 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, Unpack
 
 from wheelfactory.api.building import run_plan
 from wheelfactory.api.installing import build_with
+from wheelfactory.api.keywords import ImageKeywords, given_values, settings_for
 from wheelfactory.api.projects import raise_failures
 from wheelfactory.downstream.images.make import Steps, make_images
 from wheelfactory.downstream.images.request import read_request
 from wheelfactory.downstream.project_plan import plan_rows
 from wheelfactory.downstream.supply import ProjectPins
 from wheelfactory.progress import OnProgress
+from wheelfactory.spec.image import ImageSettings
 from wheelfactory.spec.settings import Settings
-
-__all__ = ["Steps", "images"]
 
 BUILD_KEYS = ("arch", "toolchain", "env", "revision", "debug_info", "with_", "conda")
 
 
-def images(
-    settings: Settings,
-    flags: Mapping[str, Any],
-    steps: Steps,
+def image(
+    *packages: str,
+    no_build: bool = False,
+    stage: Literal["open", "dependencies", "final"] = "final",
+    refresh: bool = False,
+    smoke_test: bool = False,
+    push: bool = False,
     progress: OnProgress | None = None,
+    settings: Settings | None = None,
+    **keywords: Unpack[ImageKeywords],
 ) -> list[str]:
-    """The tags of the images that were built. `flags` replace keys of the `[image]` table."""
-    request = read_request(settings, flags)
+    """Write a Dockerfile and setup.sh for a project, and build its images. Returns their tags.
+
+    The container engine writes to the terminal.
+
+    :param packages: Wheels from the index, besides the requirements.
+    :param no_build: Only write the files.
+    :param stage: The stage of the Dockerfile to build.
+    :param refresh: Take newer versions although no file has changed.
+    :param smoke_test: Run the wheels' smoke tests on this machine's GPU.
+    :param push: Push the images to the registry that `tag` names.
+    :param progress: Told how the builds of `build_missing` advance.
+    :param keywords: Keys of the `[image]` table, with `imports` for `import`, and settings.
+    :raises InputError: A value cannot be used, or the requirements cannot be resolved.
+    :raises NothingFitsError: The index lacks a wheel.
+    :raises BuildError: A missing wheel could not be built.
+    """
+    given = {"packages": packages, **keywords}
+    # The mode is that of the missing wheels' builds too, so it stays a setting.
+    table_keys = ImageSettings.model_fields.keys() - {"mode"}
+    table = {key: given.pop(key) for key in table_keys if key in given}
+    settings = settings_for(settings, given)
+    steps = Steps(not no_build, stage, refresh, smoke_test, push)
+    request = read_request(settings, given_values(table))
     builder = _Builder(settings, progress) if request.table.build_missing else None
     return make_images(request, steps, builder)
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from wheelfactory.api import projects
 from wheelfactory.api.building import build, is_project_meant
-from wheelfactory.api.keywords import settings_for
+from wheelfactory.api.keywords import InstallKeywords, PinKeywords, settings_for
 from wheelfactory.downstream import conflicts
 from wheelfactory.downstream import install as installer
 from wheelfactory.downstream.catalog import Catalog
@@ -54,7 +54,10 @@ class InstallResult:
 
 
 def pin(
-    *names: str, format: str | None = None, settings: Settings | None = None, **keywords: Any
+    *names: str,
+    format: str | None = None,
+    settings: Settings | None = None,
+    **keywords: Unpack[PinKeywords],
 ) -> PinResult:
     """Choose the wheels that fit an environment, and write pins for stock pip or uv.
 
@@ -101,7 +104,7 @@ def install(
     dry_run: bool = False,
     progress: OnProgress | None = None,
     settings: Settings | None = None,
-    **keywords: Any,
+    **keywords: Unpack[InstallKeywords],
 ) -> InstallResult:
     """Install the wheels that fit an environment, or a project's complete set.
 

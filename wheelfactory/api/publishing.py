@@ -4,9 +4,9 @@ import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
-from wheelfactory.api.keywords import settings_for
+from wheelfactory.api.keywords import PublishKeywords, settings_for
 from wheelfactory.indexes import open_index
 from wheelfactory.indexes import publish as publishing
 from wheelfactory.indexes.install_lines import InstallLines, lines_for_published
@@ -38,14 +38,6 @@ class PublishReport:
         }
 
 
-def key_settings(
-    sign: str | Path | None, trust: str | Path | Sequence[str | Path]
-) -> dict[str, Any]:
-    """The settings hold keys as text, since a key may be a URI."""
-    trusted = [trust] if isinstance(trust, str | Path) else trust
-    return {"sign": sign and str(sign), "trust": [str(each) for each in trusted]}
-
-
 def log_results(results: Sequence[Result]) -> None:
     for result in results:
         log.info("%s: %s", result.status, result.file.filename)
@@ -55,13 +47,10 @@ def log_results(results: Sequence[Result]) -> None:
 
 def publish(
     *wheels: str | Path,
-    to: str | Path | None = None,
-    sign: str | Path | None = None,
-    trust: str | Path | Sequence[str | Path] = (),
     dry_run: bool = False,
     progress: Progress | None = None,
     settings: Settings | None = None,
-    **keywords: Any,
+    **keywords: Unpack[PublishKeywords],
 ) -> PublishReport:
     """Upload wheels to an index. One that has no passing statement is verified first.
 
@@ -77,8 +66,8 @@ def publish(
 
     An upload that fails on the way raises nothing: its result has the status "failed".
     """
-    settings = settings_for(settings, {**keywords, **key_settings(sign, trust)})
-    index = open_index(str(to) if to else None, settings)
+    settings = settings_for(settings, keywords)
+    index = open_index(None, settings)
     if not wheels:
         log.warning("no wheel was named, so nothing is published")
         return PublishReport(str(index), (), ())

@@ -1,19 +1,20 @@
 """Verify, adopt and inspect wheels."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from wheelfactory import urls
-from wheelfactory.api.keywords import settings_for
+from wheelfactory.api.keywords import AdoptKeywords, SandboxKeywords, VerifyKeywords, settings_for
 from wheelfactory.environments import probe
 from wheelfactory.environments.sandbox import Executor
 from wheelfactory.errors import InputError, WheelfactoryError
 from wheelfactory.indexes.opening import trusted_keys
-from wheelfactory.spec.settings import Settings, load_settings
+from wheelfactory.spec import documents
+from wheelfactory.spec.settings import Axes, Origin, Settings
 from wheelfactory.wheels import adopt as adopting
 from wheelfactory.wheels import verify as checking
 from wheelfactory.wheels.archive import Wheel, read_wheel
@@ -24,6 +25,8 @@ from wheelfactory.wheels.signatures import require_signed
 from wheelfactory.wheels.statement import Statement, read_statement, write_statement
 
 log = logging.getLogger(__name__)
+
+VERSION_KEYS = ("python", "cuda", "torch", "jax")
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ def verify(
     gpu: bool = False,
     keep_going: bool = False,
     on_result: Callable[[VerifyResult], object] | None = None,
-    **keywords: Any,
+    **keywords: Unpack[VerifyKeywords],
 ) -> list[VerifyResult]:
     """Run the checks on each wheel, and write the statement beside it. This runs the wheel's code.
 
@@ -92,7 +95,7 @@ def adopt(
     library_path: Sequence[str | Path] = (),
     keep_going: bool = False,
     on_result: Callable[[VerifyResult], object] | None = None,
-    **keywords: Any,
+    **keywords: Unpack[AdoptKeywords],
 ) -> list[VerifyResult]:
     """Repair and verify wheels that were built elsewhere. Those that pass enter the wheelhouse.
 
@@ -124,7 +127,13 @@ def adopt(
     return _each(wheels, adopt_one, keep_going, on_result)
 
 
-def inspect(wheel: str | Path, *, match: str | Path | None = None) -> Explanation:
+def inspect(
+    wheel: str | Path,
+    *,
+    match: str | Path | None = None,
+    settings: Settings | None = None,
+    **keywords: Unpack[SandboxKeywords],
+) -> Explanation:
     """Say what a wheel was built for, and whether it will load. The wheel is not imported.
 
     Args:
@@ -133,17 +142,30 @@ def inspect(wheel: str | Path, *, match: str | Path | None = None) -> Explanatio
     Raises:
         InputError: The file is no wheel, or `match` is no environment.
     """
-    return explain(Path(wheel), _python_of(str(match) if match else None), load_settings())
+    python = _python_of(str(match) if match else None)
+    return explain(Path(wheel), python, settings_for(settings, keywords))
 
 
 def _read_keywords(
-    settings: Settings | None, keywords: dict[str, Any]
+    settings: Settings | None, keywords: Mapping[str, Any]
 ) -> tuple[Overrides, Settings]:
-    flags, others = take_overrides(keywords)
+    flags, others = take_overrides({**keywords, **_single_versions(keywords)})
     lines = [flags.with_] if isinstance(flags.with_, str | Path) else flags.with_
     flags = replace(flags, with_=[urls.take_login(str(line)) for line in lines])
     settings = settings_for(settings, others)
     return flags.resolve(settings), settings
+
+
+def _single_versions(keywords: Mapping[str, Any]) -> dict[str, str]:
+    """Parse the versions as a build's are parsed, and refuse more than one of each."""
+    given = {key: str(keywords[key]) for key in VERSION_KEYS if keywords.get(key)}
+    single = {}
+    for key, versions in documents.validate(Axes, given, Origin.FLAG):
+        if len(versions) > 1:
+            raise InputError(f"--{key} takes one value here, and was given several", "Give one.")
+        if versions:
+            single[key] = versions[0]
+    return single
 
 
 def _each(

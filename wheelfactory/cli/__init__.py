@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from wheelfactory import __version__
-from wheelfactory.cli.log import add_verbosity_flags, show_log
+from wheelfactory.cli.log import show_log
 from wheelfactory.cli.parser import Parser
 from wheelfactory.errors import LONGEST_LINE, InputError, WheelfactoryError, shorten
 from wheelfactory.urls import for_display, take_inherited_logins
@@ -68,9 +68,12 @@ def overview() -> str:
 
 def configure_command(name: str, parser: argparse.ArgumentParser) -> ModuleType:
     """Give the parser a command's flags, and return the command's module."""
+    from wheelfactory.cli.flags import add_flags  # Here, since the list of commands needs none.
+
     command = importlib.import_module(f"wheelfactory.cli.{name}")
     command.configure(parser)
-    add_verbosity_flags(parser)
+    output = parser.add_argument_group("output").add_mutually_exclusive_group()
+    add_flags(output, "--verbose --quiet")
     return command
 
 

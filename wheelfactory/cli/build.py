@@ -6,25 +6,26 @@ import logging
 from wheelfactory import api
 from wheelfactory.api.building import BuildResult, check_publishable, run_plan
 from wheelfactory.ci.summary import Summary
-from wheelfactory.cli.build_flags import add_selection_flags
 from wheelfactory.cli.build_progress import build_progress
 from wheelfactory.cli.common import print_json, settings_from
-from wheelfactory.cli.plan import print_items
-from wheelfactory.cli.signing_flags import add_sign_flag
+from wheelfactory.cli.flags import (
+    BUILD,
+    Group,
+    add_flags,
+)
+from wheelfactory.cli.plan import add_targets, print_items
+from wheelfactory.cli.publish import print_install_lines
+from wheelfactory.cli.upload_progress import upload_progress
 from wheelfactory.spec.settings import Settings
 
 log = logging.getLogger(__name__)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_selection_flags(parser)
-    flag = parser.add_argument_group("the run").add_argument
-    flag("--ray", metavar="ADDRESS", help="build on a Ray cluster: HOST:PORT, auto, or local")
-    flag("--ray-wait", metavar="SECONDS", help="how long to wait for a node that fits (default: 0)")
-    flag("--publish", action="store_true", help="publish the wheels afterwards")
-    add_sign_flag(parser)
-    flag("--dry-run", action="store_true", help="only show what would be built")
-    flag("--json", action="store_true", help="print the result as JSON")
+    add_targets(parser)
+    add_flags(
+        parser, *BUILD, Group("the run", "--ray --ray-wait --publish --sign --dry-run --json")
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -79,10 +80,6 @@ def _build(args: argparse.Namespace, settings: Settings, summary: Summary) -> No
     if not args.publish:
         log.info("next: wheelfactory publish")
         return
-    # Uploading takes longer to import than a run with nothing to build takes in all.
-    from wheelfactory.cli.publish import print_install_lines
-    from wheelfactory.cli.upload_progress import upload_progress
-
     with upload_progress() as sent:
         report = api.publish(*dict.fromkeys(wheels), progress=sent, settings=settings)
     summary.published = report.to_json()

@@ -2,40 +2,26 @@
 
 import argparse
 import json
-import logging
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from wheelfactory.spec.settings import Settings
 
 
-log = logging.getLogger(__name__)
+def keywords_from(args: argparse.Namespace, others: str = "") -> dict[str, Any]:
+    """The flags that were given, as keywords for the library: the settings, and `others`."""
+    from wheelfactory.spec.settings import KEYS  # Here, so that --help is quick.
 
-
-def add_settings_flags(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("settings")
-    group.add_argument("--config", type=Path, metavar="FILE", help="default: wheelfactory.toml")
-    group.add_argument("--cache-dir", metavar="DIR", help="default: ~/.cache/wheelfactory")
-    group.add_argument("--offline", action="store_true", default=None, help="use no network")
+    names = {*KEYS, "config", "no_matrix", *others.split()}
+    return {key: value for key, value in vars(args).items() if key in names and value is not None}
 
 
 def settings_from(args: argparse.Namespace) -> "Settings":
-    """Load the settings and print them. A flag whose `dest` names a setting overrides it."""
-    from wheelfactory.spec.settings import load_settings
+    """Load the settings, for a command that reads them itself or makes several calls."""
+    from wheelfactory.api.keywords import settings_for  # Here, so that --help is quick.
 
-    settings = load_settings(vars(args), args.config)
-    if log.isEnabledFor(logging.DEBUG):
-        for line in settings.describe():
-            log.debug("setting: %s", line)
-    elif brief := settings.describe_briefly():
-        log.info("settings: %s (-v shows them)", brief)
-    return settings
-
-
-def say(text: str) -> None:
-    log.info("%s", text)
+    return settings_for(None, keywords_from(args))
 
 
 def print_json(value: object) -> None:

@@ -9,7 +9,7 @@ from wheelfactory.cli import SUMMARIES, configure_command
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = 'In ~/.bashrc: eval "$(wheelfactory completion bash)"'
-    parser.add_argument("shell", choices=shtab.SUPPORTED_SHELLS)
+    parser.add_argument("shell", choices=shtab.SUPPORTED_SHELLS, help="which shell")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,11 +1,12 @@
-"""`wheelfactory inspect`."""
+"""wheelfactory inspect"""
 
 import argparse
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wheelfactory import api
 from wheelfactory.cli.common import print_json
+from wheelfactory.cli.flags import add_flags
 
 if TYPE_CHECKING:
     from wheelfactory.spec.provenance import Provenance
@@ -17,15 +18,12 @@ Rows = Iterator[tuple[str, str]]
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The wheel is not imported."
-    parser.add_argument("wheel", type=Path, metavar="WHEEL")
-    parser.add_argument("--match", metavar="VENV", help="default: the active environment")
-    parser.add_argument("--json", action="store_true", help="print everything, as JSON")
+    parser.add_argument("wheel", metavar="WHEEL", help="the wheel to explain")
+    add_flags(parser, "--match:venv --json")
 
 
 def run(args: argparse.Namespace) -> int:
-    from wheelfactory.api.verifying import inspect  # Not at the top, so that --help is quick.
-
-    explanation = inspect(args.wheel, match=args.match)
+    explanation = api.inspect(args.wheel, match=args.match)
     if args.json:
         print_json(explanation.model_dump(mode="json"))
         return 0

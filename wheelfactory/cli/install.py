@@ -1,32 +1,34 @@
-"""`wheelfactory install`."""
+"""wheelfactory install"""
 
 import argparse
 import contextlib
 
-from wheelfactory.cli.common import settings_from
-from wheelfactory.cli.pin import add_wheel_flags
+from wheelfactory import api
+from wheelfactory.cli.build_progress import build_progress
+from wheelfactory.cli.common import keywords_from
+from wheelfactory.cli.flags import (
+    CHOICE,
+    PROJECT,
+    SETTINGS,
+    Group,
+    add_flags,
+)
+from wheelfactory.cli.pin import add_names
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_wheel_flags(parser)
-    parser.add_argument("--build-missing", action="store_true", help="build what the index lacks")
-    parser.add_argument("--dry-run", action="store_true", help="choose, and install nothing")
+    add_names(parser)
+    environment = Group(
+        "the environment (default: the active one; one of each version)",
+        "--match:venv --cuda --torch --jax --arch",
+    )
+    add_flags(parser, "--build-missing --dry-run", CHOICE, PROJECT, environment, SETTINGS)
 
 
 def run(args: argparse.Namespace) -> int:
-    # Imported here, so that --help is quick.
-    from wheelfactory.api.installing import install
-    from wheelfactory.cli.build_progress import build_progress
-
-    settings = settings_from(args)
+    keywords = keywords_from(args, "build_missing dry_run")
     with build_progress() if args.build_missing else contextlib.nullcontext() as progress:
-        result = install(
-            *args.names,
-            build_missing=args.build_missing,
-            dry_run=args.dry_run,
-            progress=progress,
-            settings=settings,
-        )
+        result = api.install(*args.names, progress=progress, **keywords)
     for wheel in result.wheels:
         print(f"{wheel.name}=={wheel.version}")
     return 0

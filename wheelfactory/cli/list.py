@@ -3,9 +3,12 @@
 import argparse
 import logging
 
-from wheelfactory.api.curating import ListedWheel, history, list_wheels
-from wheelfactory.cli.common import add_settings_flags, print_json, print_table, settings_from
-from wheelfactory.cli.publish import add_index_flag
+from wheelfactory import api
+from wheelfactory.cli.common import keywords_from, print_json, print_table
+from wheelfactory.cli.flags import (
+    SETTINGS,
+    add_flags,
+)
 from wheelfactory.cli.upload_progress import human_size
 from wheelfactory.errors import InputError
 
@@ -16,36 +19,24 @@ HISTORY_HEADER = ("WHEN", "WHO", "WHAT", "WHEEL", "WHY")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    flag = parser.add_argument
-    flag("names", nargs="*", metavar="NAME", help="or NAME==VERSION; default: every package")
-    add_index_flag(parser)
-    flag("--channel", help="only this channel, such as cu130-torch2.11")
-    flag("--commit", "--githash", dest="commit", metavar="HASH", help="only wheels of this commit")
-    flag(
-        "--holds",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="only wheels with this library, submodule or build requirement, as 'openssl<3.5'",
-    )
-    flag("--history", action="store_true", help="show who yanked and pruned what, and when")
-    flag("--json", action="store_true", help="print all that is known, as JSON")
-    add_settings_flags(parser)
+    help = "a name or NAME==VERSION (default: every package)"
+    parser.add_argument("names", nargs="*", metavar="NAME", help=help)
+    add_flags(parser, "--to --channel --commit --holds --history --json", SETTINGS)
 
 
 def run(args: argparse.Namespace) -> int:
-    filters = {"channel": args.channel, "commit": args.commit, "holds": args.holds}
+    is_filtered = args.channel or args.commit or args.holds
     if args.history:
-        if any(filters.values()):
+        if is_filtered:
             raise InputError("--history takes no filter but names", "Leave the others out.")
         return _show_history(args)
-    listing = list_wheels(*args.names, **filters, settings=settings_from(args))
+    listing = api.list_wheels(*args.names, **keywords_from(args, "channel commit holds"))
     if args.json:
         wheels = [wheel.to_json() for wheel in listing.wheels]
         print_json({"format": 1, "index": listing.index, "wheels": wheels})
     elif listing.wheels:
         print_table(HEADER, [_row(wheel) for wheel in listing.wheels])
-    elif args.names or any(filters.values()):
+    elif args.names or is_filtered:
         log.info("%s holds no such wheel", listing.index)
     else:
         log.info("%s is empty", listing.index)
@@ -53,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _show_history(args: argparse.Namespace) -> int:
-    found = history(*args.names, settings=settings_from(args))
+    found = api.history(*args.names, **keywords_from(args))
     rows = []
     for event in found.events:
         who = f"{event.by} {event.ci_run}".strip()
@@ -70,7 +61,7 @@ def _show_history(args: argparse.Namespace) -> int:
     return 0
 
 
-def _row(wheel: ListedWheel) -> list[str]:
+def _row(wheel: "api.ListedWheel") -> list[str]:
     file = wheel.file
     notes = {
         f"yanked: {file.yank_reason}".removesuffix(": "): file.yanked,

@@ -20,12 +20,6 @@ class StderrHandler(logging.Handler):
         sys.stderr.flush()
 
 
-def add_verbosity_flags(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("output").add_mutually_exclusive_group()
-    group.add_argument("-v", "--verbose", action="store_true", help="show details too")
-    group.add_argument("-q", "--quiet", action="store_true", help="show only results and warnings")
-
-
 @contextlib.contextmanager
 def show_log(args: argparse.Namespace) -> Iterator[None]:
     """Only for the command, since a program that calls `main` may use the library afterwards."""

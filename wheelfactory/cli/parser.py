@@ -33,6 +33,14 @@ class Joined(argparse.Action):
         setattr(namespace, self.dest, f"{before},{values}" if before else values)
 
 
+class Several(list[str]):
+    """The `choices` of a `Joined` flag: a value may name several of them."""
+
+    def __contains__(self, value: object) -> bool:
+        words = {word.strip() for word in str(value).split(",")}
+        return words <= {"", *self}
+
+
 class Parser(argparse.ArgumentParser):
     """A flag that names no action is `Single`, where argparse would keep its last value."""
 

@@ -2,38 +2,40 @@
 
 import argparse
 import json
-import logging
 
 from wheelfactory import api
-from wheelfactory.api.building import BuildResult
-from wheelfactory.ci.github import matrix
-from wheelfactory.cli.build_flags import add_selection_flags
-from wheelfactory.cli.common import print_json, print_table, settings_from
-
-log = logging.getLogger(__name__)
+from wheelfactory.cli.common import keywords_from, print_json, print_table
+from wheelfactory.cli.flags import (
+    BUILD,
+    add_flags,
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_selection_flags(parser)
-    parser.add_argument("--format", choices=["table", "json", "github"], dest="shown_as")
+    add_targets(parser)
+    add_flags(parser, "--format:plan", *BUILD)
+
+
+def add_targets(parser: argparse.ArgumentParser) -> None:
+    help = "a recipe's name or file, a git URL or a path (default: wheelfactory.toml's matrix)"
+    parser.add_argument("packages", nargs="*", metavar="TARGET", help=help)
 
 
 def run(args: argparse.Namespace) -> int:
-    settings = settings_from(args)
-    items = api.plan(settings=settings)
-    if args.shown_as == "json":
-        print_json({"builds": [item.to_json() for item in items]})
-    elif args.shown_as == "github":
-        for item in items:
-            if item.status in ("failed", "skipped"):
-                log.warning("%s: %s: %s", item.status, item.title, item.reason)
-        print(json.dumps(matrix(items, settings, args.config)))  # One line, for $GITHUB_OUTPUT.
+    if args.format == "github":
+        matrix = api.github_matrix(**keywords_from(args))
+        items = list(matrix.builds)
+        print(json.dumps(matrix.to_json()))  # One line, for $GITHUB_OUTPUT.
     else:
-        print_items(items)
+        items = api.plan(**keywords_from(args))
+        if args.format == "json":
+            print_json({"builds": [item.to_json() for item in items]})
+        else:
+            print_items(items)
     return max((item.exit_code for item in items), default=0)
 
 
-def print_items(items: list[BuildResult]) -> None:
+def print_items(items: list["api.BuildResult"]) -> None:
     if any(item.why for item in items):
         rows = [[item.title, item.status, item.why, _detail(item)] for item in items]
         print_table(["PACKAGE", "STATUS", "WHY", "WHEEL"], rows)
@@ -42,7 +44,7 @@ def print_items(items: list[BuildResult]) -> None:
         print_table(["BUILD", "STATUS", "WHEEL"], rows)
 
 
-def _detail(item: BuildResult) -> str:
+def _detail(item: "api.BuildResult") -> str:
     reason = " ".join(item.reason.splitlines()[:2])
     if item.wheel:
         return f"{item.wheel} {reason}"

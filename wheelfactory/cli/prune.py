@@ -4,9 +4,13 @@ import argparse
 import logging
 import sys
 
-from wheelfactory.api.curating import plan_prune
-from wheelfactory.cli.common import add_settings_flags, settings_from
-from wheelfactory.cli.publish import add_index_flag
+from wheelfactory import api
+from wheelfactory.cli.common import keywords_from
+from wheelfactory.cli.flags import (
+    SETTINGS,
+    Group,
+    add_flags,
+)
 from wheelfactory.cli.upload_progress import human_size
 
 log = logging.getLogger(__name__)
@@ -14,41 +18,18 @@ log = logging.getLogger(__name__)
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("where", nargs="?", metavar="DIR", help="a wheelhouse, or as for --to")
-    add_index_flag(parser)
-    parser.add_argument(
-        "--keep", type=int, required=True, metavar="N", help="commits, of each package and target"
+    add_flags(parser, "--to --keep")
+    add_flags(parser.add_mutually_exclusive_group(), "--yes --dry-run")
+    spared = Group(
+        "spare what these pin, besides the project's own locks, requirements and image folders",
+        "--constraints --requirements --image:prune",
     )
-    parser.add_argument(
-        "-c",
-        "--constraints",
-        action="append",
-        metavar="FILE",
-        help="spare what this file pins: constraints, requirements or a lock",
-    )
-    parser.add_argument(
-        "-r",
-        "--requirements",
-        action="append",
-        metavar="FILE",
-        help="likewise; the project's own locks and requirements files are found",
-    )
-    parser.add_argument(
-        "--image",
-        dest="image_folders",
-        action="append",
-        default=[],
-        metavar="DIR",
-        help="spare what this image folder pins; those in the project are found",
-    )
-    answer = parser.add_mutually_exclusive_group()
-    answer.add_argument("--yes", action="store_true", help="remove without asking")
-    answer.add_argument("--dry-run", action="store_true", help="show, and do not ask")
-    add_settings_flags(parser)
+    add_flags(parser, spared, SETTINGS)
 
 
 def run(args: argparse.Namespace) -> int:
     args.to = args.where or args.to
-    plan = plan_prune(args.keep, images=args.image_folders, settings=settings_from(args))
+    plan = api.plan_prune(args.keep, **keywords_from(args, "images"))
     for file, where in plan.spared:
         print(f"spare   {file.filename}  (pinned in {where})")
     for file in plan.to_remove:

@@ -1,21 +1,24 @@
-import argparse
-from pathlib import Path
+"""wheelfactory rebuild"""
 
-from wheelfactory.cli.build_flags import add_builder_flags
-from wheelfactory.cli.common import print_json, settings_from
-from wheelfactory.maintenance.rebuild import rebuild
+import argparse
+
+from wheelfactory import api
+from wheelfactory.cli.common import keywords_from, print_json
+from wheelfactory.cli.flags import (
+    MACHINE,
+    SETTINGS,
+    add_flags,
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("wheel", type=Path)
-    parser.add_argument("--source", metavar="URL_OR_PATH", help="where the source is now")
-    parser.add_argument("--reuse-objects", action="store_true", help="trust the compiler cache")
-    parser.add_argument("--json", action="store_true")
-    add_builder_flags(parser)
+    parser.add_argument("wheel", metavar="WHEEL", help="a wheel that wheelfactory built")
+    add_flags(parser, "--source --reuse-objects --json", MACHINE, SETTINGS)
 
 
 def run(args: argparse.Namespace) -> int:
-    wheel, differences = rebuild(args.wheel, settings_from(args), args.reuse_objects)
+    result = api.rebuild(args.wheel, **keywords_from(args, "reuse_objects"))
+    wheel, differences = result.wheel, result.differences
     if args.json:
         print_json({"wheel": wheel, "identical": not differences, "differences": differences})
     elif differences:

@@ -1,19 +1,21 @@
+"""wheelfactory shell"""
+
 import argparse
 
-from wheelfactory.cli.build_flags import add_builder_flags
-from wheelfactory.cli.common import settings_from
-from wheelfactory.compiler import failures
-from wheelfactory.maintenance.shell import shell
+from wheelfactory import api
+from wheelfactory.cli.common import keywords_from
+from wheelfactory.cli.flags import (
+    MACHINE,
+    SETTINGS,
+    add_flags,
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "name", nargs="?", help="a folder under wheelhouse/failed (default: latest)"
-    )
-    parser.add_argument("--command", help="run this with the shell, and leave")
-    add_builder_flags(parser)
+    help = "a folder under wheelhouse/failed (default: the latest)"
+    parser.add_argument("name", nargs="?", metavar="NAME", help=help)
+    add_flags(parser, "--command", MACHINE, SETTINGS)
 
 
 def run(args: argparse.Namespace) -> int:
-    settings = settings_from(args)
-    return shell(failures.find(args.name, settings.out), settings, args.command)
+    return api.shell(args.name, **keywords_from(args, "command"))

@@ -6,9 +6,11 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from wheelfactory.indexes import IndexFile
-from wheelfactory.indexes.transfers import Progress
+if TYPE_CHECKING:  # Uploading takes longer to import than a no-op build takes in all.
+    from wheelfactory.indexes import IndexFile
+    from wheelfactory.indexes.transfers import Progress
 
 log = logging.getLogger(__name__)
 
@@ -24,16 +26,16 @@ def human_size(size: int | None) -> str:
     return f"{size / 1e3:.1f} kB"
 
 
-def upload_progress() -> contextlib.AbstractContextManager[Progress]:
+def upload_progress() -> contextlib.AbstractContextManager["Progress"]:
     if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
         return _bars()
     return contextlib.nullcontext(_lines())
 
 
-def _lines() -> Progress:
+def _lines() -> "Progress":
     said_at: dict[str, float] = {}
 
-    def show(file: IndexFile, sent: int) -> None:
+    def show(file: "IndexFile", sent: int) -> None:
         now = time.monotonic()
         if now - said_at.setdefault(file.filename, now) >= LINE_SECONDS:
             said_at[file.filename] = now
@@ -43,7 +45,7 @@ def _lines() -> Progress:
 
 
 @contextlib.contextmanager
-def _bars() -> Iterator[Progress]:
+def _bars() -> Iterator["Progress"]:
     from rich import console, progress  # Slow to import, and only a terminal needs it.
 
     bars = progress.Progress(
@@ -59,7 +61,7 @@ def _bars() -> Iterator[Progress]:
     tasks: dict[str, progress.TaskID] = {}
     lock = threading.Lock()
 
-    def show(file: IndexFile, sent: int) -> None:
+    def show(file: "IndexFile", sent: int) -> None:
         with lock:
             if file.filename not in tasks:
                 title = f"{file.project} {file.filename.split('-')[-3]} {file.channel or ''}"

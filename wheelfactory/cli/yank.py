@@ -2,24 +2,20 @@
 
 import argparse
 
-from wheelfactory.api.curating import yank
-from wheelfactory.cli.common import add_settings_flags, settings_from
-from wheelfactory.cli.publish import add_index_flag
+from wheelfactory import api
+from wheelfactory.cli.common import keywords_from
+from wheelfactory.cli.flags import (
+    SETTINGS,
+    add_flags,
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("wheels", nargs="+", metavar="WHEEL", help="a file name or NAME==VERSION")
-    add_index_flag(parser)
-    parser.add_argument(
-        "--reason", default="", help="installers show it to those who pin the wheel"
-    )
-    parser.add_argument("--undo", action="store_true", help="offer the wheel again")
-    add_settings_flags(parser)
+    add_flags(parser, "--to --reason --undo", SETTINGS)
 
 
 def run(args: argparse.Namespace) -> int:
-    settings = settings_from(args)
-    chosen = yank(*args.wheels, reason=args.reason, undo=args.undo, settings=settings)
-    for file in chosen:
+    for file in api.yank(*args.wheels, **keywords_from(args, "reason undo")):
         print(f"{'restored' if args.undo else 'yanked'}: {file.filename}")
     return 0

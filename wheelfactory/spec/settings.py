@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -245,8 +245,21 @@ def find_file(start: Path) -> Path | None:
     return next((path for path in paths if path.is_file()), None)
 
 
+def check_keys(keys: Iterable[str]) -> None:
+    """Refuse a name that is neither a setting nor `no_matrix`."""
+    known = {*KEYS, "no_matrix"}
+    for key in keys:
+        if key not in known:
+            raise InputError(f"there is no setting {key!r}", documents.suggestion(key, known))
+
+
 def load_settings(flags: Mapping[str, Any] | None = None, path: Path | None = None) -> Settings:
-    """`flags` has the names of the fields; other names, and None, are ignored."""
+    """Load `path`, or the nearest wheelfactory.toml, then the variables, then `flags`.
+
+    :param flags: Values by their keys, with underscores. None means that one was not given.
+    :raises InputError: A key is unknown, or a value cannot be used.
+    """
+    check_keys(flags or ())
     path = path or find_file(Path.cwd())
     project = path.resolve().parent if path else Path.cwd()
     given = {key: value for key, value in (flags or {}).items() if value not in (None, [])}

@@ -28,6 +28,14 @@ class Cache:
     root: Path
     offline: bool = False
 
+    @classmethod
+    def at(cls, folder: Path | None, offline: bool = False) -> "Cache":
+        """Return the cache in `folder`, or by default the one in the user's cache folder."""
+        from platformdirs import user_cache_path  # Slow to import.
+
+        root = folder or user_cache_path("wheelfactory")
+        return cls(root.expanduser().resolve(), offline)
+
     def folder(self, kind: str) -> Path:
         """A folder of the cache, such as `trees` or `bytecode/KEY`. It counts as in use."""
         path = self.root / kind

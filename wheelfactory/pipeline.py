@@ -19,8 +19,8 @@ from wheelfactory.progress import Task
 from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.actor import ci_run_id
 from wheelfactory.spec.build import Build
+from wheelfactory.spec.options import RunOptions
 from wheelfactory.spec.provenance import SourceRecord
-from wheelfactory.spec.settings import Settings
 from wheelfactory.wheels import traces
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.binaries import unpack_binaries
@@ -35,7 +35,7 @@ from wheelfactory.wheels.wheelhouse import admit
 
 @dataclass(frozen=True)
 class Pipeline:
-    settings: Settings
+    run_options: RunOptions
     compiler: Compiler
     _said: set[str] = field(default_factory=set, init=False, compare=False)
 
@@ -50,7 +50,7 @@ class Pipeline:
 
         `namesake` gives another build's wheel of a name, which then takes the place of this one.
         """
-        cache, out = self.settings.cache, self.settings.out
+        cache, out = self.run_options.cache, self.run_options.out
         task.step("source")
         tree, source = self.source(build, task)
         if build.provenance.built_against and not build.find_links:
@@ -70,7 +70,7 @@ class Pipeline:
                     task.warn(warning)
                 if not report.passed:
                     raise CheckError(f"the wheel failed verification:\n{report.failures}")
-                if self.settings.plain:
+                if self.run_options.plain:
                     plain.set_aside(wheel, out, task)
                 admitted = admit(wheel, report, out, _run_facts(build, task))
         failures.forget(build, out, cache)
@@ -80,14 +80,14 @@ class Pipeline:
         self, build: Build, wheel: Path, task: Task, requirements: Callable[[], Sequence[Path]]
     ) -> None:
         """Verify on this build's target a wheel that was made for an older Python or torch."""
-        statement = read_statement(wheel, self.settings.cache)
+        statement = read_statement(wheel, self.run_options.cache)
         if statement and statement.covers(build.target):
             return
         folders = requirements()
         build = replace(build, needed=_only_versions(folders))
         task.step("verify")
-        report = self.check(build, wheel, [*folders, self.settings.out], task, gpu=False)
-        record_also(wheel, report, self.settings.cache)
+        report = self.check(build, wheel, [*folders, self.run_options.out], task, gpu=False)
+        record_also(wheel, report, self.run_options.cache)
         task.say(f"{wheel.name} serves it too, and was verified there")
 
     def first_object(self, build: Build, task: Task) -> str:
@@ -99,7 +99,7 @@ class Pipeline:
         tree, _ = self.source(build, task)
         task.step("environment")
         executor, _ = self._executors(build, task)
-        out = self.settings.out
+        out = self.run_options.out
         with attempts.compiled(
             self.compiler, build, tree, executor, task, out, goal="first object"
         ) as made:
@@ -109,18 +109,18 @@ class Pipeline:
         """The pristine tree, and its record with the submodules filled in."""
         record, skip = build.provenance.source, build.config.skip_submodules
         where = record.model_copy(update={"location": build.mirror or record.location})
-        tree, found = source_tree(where, self.settings.cache, skip_submodules=skip)
+        tree, found = source_tree(where, self.run_options.cache, skip_submodules=skip)
         return tree, found.model_copy(update={"location": record.location})
 
     def make(
         self, build: Build, tree: Path, source: SourceRecord, folder: Path, task: Task
     ) -> Path:
         """The labelled wheel, in `folder`. On a cluster, this and `check` run on nodes."""
-        out = self.settings.out
+        out = self.run_options.out
         task.step("environment")
         executor, clean_executor = self._executors(build, task)
         if first := [build.fill(line) for line in build.config.check_first]:
-            preflight(first, build.target, self.settings.cache, clean_executor)
+            preflight(first, build.target, self.run_options.cache, clean_executor)
         started = time.time()
         with (
             attempts.compiled(self.compiler, build, tree, executor, task, out) as made,
@@ -144,18 +144,18 @@ class Pipeline:
                 build.provenance.for_wheel(),
                 library_path=environment.libraries,
                 site=facts.site,
-                cache=self.settings.cache,
+                cache=self.run_options.cache,
                 facts=facts,
             )
 
     def check(
         self, build: Build, wheel: Path, links: Sequence[Path], task: Task, gpu: bool = True
     ) -> Report:
-        _, executor = builders.choose(build, self.settings, lambda _: None)
+        _, executor = builders.choose(build, self.run_options, lambda _: None)
         if build.needed or build.locked or build.pinned:
             constraints, overrides = _pins(build, wheel, links)
             executor = replace(executor, constraints=constraints, overrides=overrides)
-        cache, target = self.settings.cache, build.target
+        cache, target = self.run_options.cache, build.target
         return verify(wheel, cache, executor=executor, find_links=links, gpu=gpu, on=target)
 
     def _executors(self, build: Build, task: Task) -> tuple[Executor, Executor]:
@@ -166,10 +166,10 @@ class Pipeline:
                 self._said.add(text)
                 task.say(text)
 
-        return builders.choose(build, self.settings, say_once)
+        return builders.choose(build, self.run_options, say_once)
 
     def log(self, build: Build) -> Path:
-        return failures.log_path(build, self.settings.out)
+        return failures.log_path(build, self.run_options.out)
 
 
 def _compile_facts(made: attempts.Compiled) -> CompileFacts:

@@ -23,7 +23,7 @@ from wheelfactory.planning.existing import Finder, in_wheelhouse
 from wheelfactory.planning.plan import Item, in_order, plan_again
 from wheelfactory.progress import OnProgress, Progress, Task, duration
 from wheelfactory.spec.build import Build
-from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.options import IndexOptions, RunOptions
 
 log = logging.getLogger(__name__)
 
@@ -34,32 +34,37 @@ class NeedsFailed(BuildError):
     """A build cannot go on, because there is no wheel of something that it needs."""
 
 
-def builds_at_once(settings: Settings) -> int:
+def builds_at_once(run_options: RunOptions) -> int:
     """Several even on few cores: while one file holds a core, other builds have work to offer."""
-    by_memory = (settings.memory or machine.memory()) // (8 * BUILD_OVERHEAD)
-    return max(1, min(by_memory, max(4, (settings.jobs or machine.cores()) // 2)))
+    by_memory = (run_options.memory or machine.memory()) // (8 * BUILD_OVERHEAD)
+    return max(1, min(by_memory, max(4, (run_options.jobs or machine.cores()) // 2)))
 
 
-def local_pipeline(settings: Settings, builds: int = 1) -> Pipeline:
-    budget = settings.memory or machine.memory()
-    budget = max(budget // 2, budget - min(builds, builds_at_once(settings)) * BUILD_OVERHEAD)
-    scheduler = Scheduler(settings.jobs or machine.cores(), budget)
-    store = Store(settings.cache, settings.cache_size, settings.cache_remote, plain=settings.plain)
-    return Pipeline(settings, Compiler(scheduler, store))
+def local_pipeline(run_options: RunOptions, builds: int = 1) -> Pipeline:
+    budget = run_options.memory or machine.memory()
+    budget = max(budget // 2, budget - min(builds, builds_at_once(run_options)) * BUILD_OVERHEAD)
+    scheduler = Scheduler(run_options.jobs or machine.cores(), budget)
+    store = Store(
+        run_options.cache, run_options.cache_size, run_options.cache_remote, plain=run_options.plain
+    )
+    return Pipeline(run_options, Compiler(scheduler, store))
 
 
 def run(
     items: list[Item],
-    settings: Settings,
+    run_options: RunOptions,
+    index_options: IndexOptions,
     pipeline: Pipeline | None = None,
     at_once: int = 0,
     on_progress: OnProgress | None = None,
 ) -> list[Item]:
     """The items again, in their order, with what became of each."""
     todo = in_order(items)
-    files.output_folder(settings.out)
-    runner = _Runner(items, settings, pipeline or local_pipeline(settings, len(todo)), on_progress)
-    with runner.progress.shown(), ThreadPoolExecutor(at_once or builds_at_once(settings)) as pool:
+    files.output_folder(run_options.out)
+    pipeline = pipeline or local_pipeline(run_options, len(todo))
+    at_once = at_once or builds_at_once(run_options)
+    runner = _Runner(items, run_options, index_options, pipeline, on_progress)
+    with runner.progress.shown(), ThreadPoolExecutor(at_once) as pool:
         try:
             for item in todo:
                 runner.futures[item.key] = pool.submit(runner.attempt, item)
@@ -74,12 +79,14 @@ class _Runner:
     def __init__(
         self,
         items: list[Item],
-        settings: Settings,
+        run_options: RunOptions,
+        index_options: IndexOptions,
         pipeline: Pipeline,
         on_progress: OnProgress | None,
     ) -> None:
         self.items = {item.key: item for item in items}
-        self.settings = settings
+        self.run_options = run_options
+        self.index_options = index_options
         self.pipeline = pipeline
         self.progress = Progress(on_progress)
         self.futures: dict[str, Future[Item]] = {}
@@ -123,7 +130,7 @@ class _Runner:
 
     def _run_pipeline(self, item: Item, build: Build, task: Task) -> Item:
         shared = self._shared_wheel(item, build, task)
-        with self.settings.cache.scratch() as folder:
+        with self.run_options.cache.scratch() as folder:
             if build.provenance.built_against:
                 pins = self._gather(item, folder)
                 build = replace(build, find_links=(folder,), constraints=build.constraints + pins)
@@ -145,13 +152,13 @@ class _Runner:
     def _corrected(self, item: Item, build: Build, error: Misjudged, task: Task) -> Item:
         if not build.drafted:
             raise error
-        guesses.learn(build, error.uses, self.settings.cache)
-        corrected = plan_again(item, self.settings)
+        guesses.learn(build, error.uses, self.run_options.cache)
+        corrected = plan_again(item, self.run_options, self.index_options)
         if corrected.key == item.key:
             raise error
         assert corrected.build
         task.say(f"{error.cause}; now {guesses.summary(corrected.build)}")
-        failures.forget(build, self.settings.out, self.settings.cache)
+        failures.forget(build, self.run_options.out, self.run_options.cache)
         task.title = corrected.title
         return corrected
 
@@ -164,8 +171,8 @@ class _Runner:
         is_abi3 = bool(family and build.config.abi3)
         if is_abi3:
             self.result(family[0])
-        wheel = in_wheelhouse(build, self.settings.out, self.settings.cache)
-        if wheel and (is_abi3 or not self.settings.plain):
+        wheel = in_wheelhouse(build, self.run_options.out, self.run_options.cache)
+        if wheel and (is_abi3 or not self.run_options.plain):
             return wheel
         return None if item.supersedes else self._stable_wheel(build, earlier, task)
 
@@ -196,8 +203,12 @@ class _Runner:
         task.step(f"waiting for {row.title}")
         if not self.result(row).wheel:
             return None
-        found = sharing.stable_wheel(oldest, Finder(self.settings))
-        return sharing.in_the_wheelhouse(found, self.settings) if found else None
+        found = sharing.stable_wheel(oldest, Finder(self.run_options, self.index_options))
+        return (
+            sharing.in_the_wheelhouse(found, self.run_options, self.index_options)
+            if found
+            else None
+        )
 
     def _require_none_failed(self, item: Item) -> None:
         for key in item.needs:
@@ -219,10 +230,10 @@ class _Runner:
         return tuple(pins)
 
     def _download(self, build: Build, name: str) -> Path:
-        index = open_index(None, self.settings)
+        index = open_index(None, self.index_options)
         for file in index.files(build.distribution, build.target.channel):
             if file.filename == name:
-                return index.download(file, self.settings.cache.folder("downloads"))
+                return index.download(file, self.run_options.cache.folder("downloads"))
         raise BuildError(f"{name} has left {index} since the plan was made", "Run again.")
 
 

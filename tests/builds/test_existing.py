@@ -80,7 +80,7 @@ def test_a_commit_gives_the_same_bytes_however_it_was_named(made, tmp_path):
 def test_the_rebuild_of_a_wheel_that_records_its_ref_records_it_too(planned, tmp_path, cache):
     """As those of the first release do."""
     recorded = planned(make_repo(tmp_path / "toy", pure("toy")).as_uri(), ref="HEAD").build
-    pipeline = local_pipeline(load_settings({"cache_dir": cache.root}))
+    pipeline = local_pipeline(load_settings({"cache_dir": cache.root}).run_options)
     original = recorded.updated(format=1).provenance
     wheel = pipeline.run(Build.from_provenance(original, "local"), Task("toy"))
     rebuilt = read_wheel(wheel).provenance

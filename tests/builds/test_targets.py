@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+from pathlib import Path
 
 import pytest
 
@@ -56,7 +57,7 @@ def index(tmp_path, monkeypatch):
     ],
 )
 def test_spellings(word, expected):
-    package = find_package(word, load_settings(), None)
+    package = find_package(word, Path.cwd(), None)
     assert {key: getattr(package, key) for key in expected} == expected
 
 
@@ -72,7 +73,7 @@ def test_spellings(word, expected):
 )
 def test_what_cannot_be_a_target(word, said):
     with pytest.raises(InputError, match=said):
-        find_package(word, load_settings(), None)
+        find_package(word, Path.cwd(), None)
 
 
 def test_a_name_on_the_index(planned, index, caplog):
@@ -272,10 +273,10 @@ def test_only_what_is_built_against_a_package_follows_it(tmp_path, cache):
 
     def digests():
         requests = [
-            Request(settings, f"{name} @ git+{repo.as_uri()}", needs=("toy-base",))
+            Request(settings.build_options, f"{name} @ git+{repo.as_uri()}", needs=("toy-base",))
             for name, repo in reversed(repos.items())
         ]
-        items = in_order(plan_requests(requests, settings))
+        items = in_order(plan_requests(requests, settings.run_options, settings.index_options))
         assert items[0].build.distribution == "toy-base"
         return {item.build.distribution: item.build.provenance.digest for item in items}
 

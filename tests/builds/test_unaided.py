@@ -3,6 +3,7 @@
 import logging
 import subprocess
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,7 @@ from tests.support.wheels import make_wheel
 from wheelfactory import runner
 from wheelfactory.planning.new_recipe import write_recipe
 from wheelfactory.progress import Task
+from wheelfactory.spec.options import BuildOptions, RunOptions
 from wheelfactory.spec.settings import load_settings
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.statement import read_statement
@@ -133,7 +135,9 @@ def test_flags_add_packages_and_a_new_recipe_keeps_them(
     assert [each.name for each in wheel.requirements] == ["toy-helper"]
     assert any("libbz2" in member for member in wheel.members)
 
-    path = write_recipe(str(sdist), None, None, load_settings({"cache_dir": cache.root}))
+    path = write_recipe(
+        str(sdist), None, None, BuildOptions(), RunOptions(cache, project=Path.cwd())
+    )
     keys = tomllib.loads(path.read_text())
     assert (keys["conda-packages"], keys["run-requires"]) == (["bzip2"], ["toy-helper"])
     assert "toy-helper" in planned("toy").build.config.requires
@@ -149,5 +153,7 @@ def test_a_build_can_stop_at_its_first_kernel(planned, tmp_path, cache):
     files = {**cuda_files([]), "module.cpp": "#error This is compiled after the kernel."}
     build = planned(make_repo(tmp_path / "toy", files), arch="90").build
     settings = load_settings({"cache_dir": cache.root, "builder": "local"})
-    assert runner.local_pipeline(settings).first_object(build, Task("toy")) == "kernel.cu"
+    assert (
+        runner.local_pipeline(settings.run_options).first_object(build, Task("toy")) == "kernel.cu"
+    )
     assert not list(tmp_path.glob("wheelhouse/**/*.whl"))

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.downstream import PYTHON, built, plain_index, published, version_of, web_server
 from tests.support.git import write_files
-from tests.support.publishing import record_gpu_result
+from tests.support.publishing import publish, record_gpu_result
 from tests.support.wheels import make_wheel
 from wheelfactory.downstream.catalog import Catalog
 from wheelfactory.downstream.choose import Chooser, NothingFitsError
@@ -10,9 +10,8 @@ from wheelfactory.downstream.environment import Environment
 from wheelfactory.downstream.wanted import parse_wanted
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import open_index
-from wheelfactory.indexes.publish import publish
+from wheelfactory.spec.options import IndexOptions
 from wheelfactory.spec.recipe import load_recipe
-from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import Framework, Target, host_machine
 
 NGC = "2.11.0a0+b4e4ee81d3"
@@ -44,7 +43,7 @@ def choose(request, tmp_path, cache):
             (published if request.param == "static index" else plain_index)(
                 tmp_path / "index", *wheels
             )
-            chooser = Chooser(Catalog(open_index(url, Settings()), cache), recipes)
+            chooser = Chooser(Catalog(open_index(url, IndexOptions()), cache), recipes)
             packages = parse_wanted(names or ["toy"], recipes, **wanted)
             if not guess:
                 chooser.refuse_guessing(packages, environment)
@@ -211,7 +210,7 @@ def test_a_wheel_that_failed_on_a_gpu_after_it_was_published_is_passed_over(tmp_
     good, bad = built(tmp_path), built(tmp_path, day=1)
     published(tmp_path / "index", good, bad)
     record_gpu_result(bad, "failed")
-    index = open_index(str(tmp_path / "index"), Settings())
+    index = open_index(str(tmp_path / "index"), IndexOptions())
     publish([bad], index, cache)
     chooser = Chooser(Catalog(index, cache), [])
     [choice] = chooser.choose(parse_wanted(["toy"], []), having())
@@ -226,6 +225,6 @@ def test_public_wheels_behind_the_same_url_are_passed_over(tmp_path, cache):
         url,
         _,
     ):
-        chooser = Chooser(Catalog(open_index(url, Settings()), cache), [])
+        chooser = Chooser(Catalog(open_index(url, IndexOptions()), cache), [])
         [choice] = chooser.choose(parse_wanted(["toy"], []), having())
     assert choice.wheel.file.filename == ours.name

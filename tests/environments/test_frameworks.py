@@ -10,8 +10,8 @@ from wheelfactory.environments.packages import IndexUnreachable, Unresolvable
 from wheelfactory.errors import InputError
 from wheelfactory.planning.target import make_target
 from wheelfactory.spec.matrix import Request
+from wheelfactory.spec.options import BuildOptions, RunOptions
 from wheelfactory.spec.recipe import BuildConfig
-from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import Framework, PartialTarget, Target
 
 X86, ARM = "py3-none-manylinux_2_28_x86_64", "py3-none-manylinux_2_28_aarch64"
@@ -86,10 +86,10 @@ def test_another_build_never_stands_in(finder, loose, message):
         finder.exact(loose, default_cuda="13.0")
 
 
-def test_an_images_own_torch_may_have_any_cuda():
-    request = Request(Settings(), "toy", python="3.12", cuda="13.1", platform="x86_64")
+def test_an_images_own_torch_may_have_any_cuda(cache):
+    request = Request(BuildOptions(), "toy", python="3.12", cuda="13.1", platform="x86_64")
     vendors = (Framework(name="torch", version="2.10.0a0+b4e4ee81d3"),)
-    made = make_target(request, BuildConfig(frameworks=("torch",)), vendors, ())
+    made = make_target(request, BuildConfig(frameworks=("torch",)), vendors, (), RunOptions(cache))
     assert (made.cuda, made.frameworks) == ("13.1", vendors)
 
 

@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support import publishing
 from tests.support.publishing import built, index_at, on_page
 from tests.support.wheels import make_provenance, make_wheel
 from wheelfactory.api.curating import history, list_wheels, plan_prune, yank
 from wheelfactory.api.publishing import publish
 from wheelfactory.errors import InputError
-from wheelfactory.indexes import publish as publishing
 from wheelfactory.spec.provenance import BuilderRecord
 
 

@@ -9,11 +9,10 @@ import socket
 
 import pytest
 
-from tests.support.publishing import built, index_at, whole_pages
+from tests.support.publishing import built, index_at, publish, whole_pages
 from tests.support.saboteur import PRELOAD, publish_until
 from wheelfactory import files
 from wheelfactory.errors import PublishError
-from wheelfactory.indexes.publish import publish
 
 pytestmark = pytest.mark.slow
 CHANNEL = "cu130-torch2.11"

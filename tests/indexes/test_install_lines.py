@@ -2,12 +2,11 @@
 
 import pytest
 
-from tests.support.publishing import built, commands, index_at, run_line, version_of
+from tests.support.publishing import built, commands, index_at, publish, run_line, version_of
 from tests.support.registry import USER
 from tests.support.wheels import make_wheel
 from wheelfactory.indexes import IndexFile
 from wheelfactory.indexes.install_lines import access, install_lines
-from wheelfactory.indexes.publish import publish
 
 pytestmark = pytest.mark.slow
 TOKEN = "s3cret-token"

@@ -10,12 +10,11 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from tests.support import keyrings
 from tests.support.machine import need, succeeds
 from tests.support.projects import host_project
-from tests.support.publishing import built, index_at
+from tests.support.publishing import built, index_at, publish
 from tests.support.registry import USER, stand_in
 from wheelfactory.errors import InputError, PublishError
 from wheelfactory.indexes import client, logins
 from wheelfactory.indexes.install_lines import lines_for_published
-from wheelfactory.indexes.publish import publish
 
 TOKEN = "s3cret-token"
 

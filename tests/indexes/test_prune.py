@@ -10,11 +10,10 @@ from tests.support.downstream import built as labelled
 from tests.support.downstream import git_package, sh
 from tests.support.git import head
 from tests.support.machine import need, succeeds
-from tests.support.publishing import built, index_at, on_page, version_of
+from tests.support.publishing import built, index_at, on_page, publish, version_of
 from tests.support.wheels import make_wheel
 from wheelfactory import files
 from wheelfactory.api.curating import plan_prune
-from wheelfactory.indexes.publish import publish
 from wheelfactory.wheels.archive import read_wheel
 
 

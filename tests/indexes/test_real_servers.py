@@ -8,10 +8,17 @@ import boto3
 import pytest
 
 from tests.support import index_servers
-from tests.support.publishing import built, commands, index_at, run_line, version_of, whole_pages
+from tests.support.publishing import (
+    built,
+    commands,
+    index_at,
+    publish,
+    run_line,
+    version_of,
+    whole_pages,
+)
 from wheelfactory import files
 from wheelfactory.errors import PublishError
-from wheelfactory.indexes.publish import publish
 from wheelfactory.indexes.round_trip import round_trip
 
 pytestmark = pytest.mark.slow

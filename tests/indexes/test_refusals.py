@@ -2,10 +2,9 @@
 
 import pytest
 
-from tests.support.publishing import built, index_at
+from tests.support.publishing import built, index_at, publish
 from tests.support.wheels import make_wheel
 from wheelfactory.errors import InputError, WheelfactoryError
-from wheelfactory.indexes.publish import publish
 from wheelfactory.wheels.statement import read_statement
 
 

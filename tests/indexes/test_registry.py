@@ -9,10 +9,9 @@ import time
 
 import pytest
 
-from tests.support.publishing import built, index_at
+from tests.support.publishing import built, index_at, publish
 from wheelfactory import files
 from wheelfactory.errors import InputError, PublishError
-from wheelfactory.indexes.publish import publish
 from wheelfactory.wheels.statement import read_statement
 
 pytestmark = pytest.mark.usefixtures("logged_in")

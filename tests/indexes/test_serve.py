@@ -6,11 +6,10 @@ import httpx
 import pytest
 
 from tests.support.index_servers import served, servers_bin
-from tests.support.publishing import built, index_at, run_line, version_of
+from tests.support.publishing import built, index_at, publish, run_line, version_of
 from wheelfactory import urls
 from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError, PublishError
-from wheelfactory.indexes.publish import publish
 from wheelfactory.indexes.server import HTML, JSON
 
 pytestmark = pytest.mark.slow

@@ -19,7 +19,7 @@ def configured(tmp_path, monkeypatch):
 
     def open_with(text, word=None):
         (tmp_path / "wheelfactory.toml").write_text(text)
-        return open_index(word, load_settings({"offline": True}))
+        return open_index(word, load_settings({"offline": True}).index_options)
 
     return open_with
 

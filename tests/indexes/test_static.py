@@ -13,6 +13,7 @@ from tests.support.publishing import (
     commands,
     index_at,
     on_page,
+    publish,
     run_line,
     version_of,
     whole_pages,
@@ -21,7 +22,6 @@ from tests.support.wheels import make_provenance, make_wheel, read_zip
 from wheelfactory import files
 from wheelfactory.errors import InputError, PublishError
 from wheelfactory.indexes import pages
-from wheelfactory.indexes.publish import publish
 from wheelfactory.spec.provenance import PatchRecord
 from wheelfactory.wheels.statement import read_statement
 
@@ -219,8 +219,8 @@ def test_a_look_up_in_a_folder_loads_no_heavy_library(tmp_path, folder, cache):
     publish([built(tmp_path)], index_at(folder), cache)
     script = (
         "import sys; from wheelfactory.indexes import open_index\n"
-        "from wheelfactory.spec.settings import Settings\n"
-        "assert open_index(sys.argv[1], Settings()).files('toy'); print(*sys.modules)"
+        "from wheelfactory.spec.options import IndexOptions\n"
+        "assert open_index(sys.argv[1], IndexOptions()).files('toy'); print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script, folder], text=True).split()
     assert not {"httpx", "keyring", "pypi_simple", "filelock", "rich", "aiohttp"} & set(loaded)

@@ -184,7 +184,7 @@ def test_a_flag_beats_an_indexs_keys_which_beat_the_files(tmp_path, monkeypatch)
     (tmp_path / "wheelfactory.toml").write_text(text)
 
     def taken(word, **flags):
-        index = open_index(word, load_settings(flags))
+        index = open_index(word, load_settings(flags).index_options)
         return [not index.refusal(file) for file in index.files("toy")]
 
     assert taken("a") == taken("./index") == [False, True, False]

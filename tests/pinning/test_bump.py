@@ -350,10 +350,10 @@ def test_a_nightly_wheel_is_pinned_afterwards(path, repo, move, cache, empty_cac
     commit(repo, {"a": "2"})
     commit_on(repo, "refs/heads/patch/tables", {"tables.h": "later\n"})
     write_files(path.parent, {"constraints/pinned.txt": "other==1\nwheel==0.4\n"})
-    settings = Settings(project=path.parent)
+    options = Settings(project=path.parent).run_options
     with pytest.raises(InputError, match="--image"):
-        capture(path, wheel, settings)
-    capture(path, wheel, settings, ["ubuntu:24.04"]).save()
+        capture(path, wheel, options)
+    capture(path, wheel, options, ["ubuntu:24.04"]).save()
     manifest = load_manifest(path)
     pinned = resolve_entry("toy", manifest, "pinned", empty_cache)
     assert pinned.commit == built and manifest.source("toy").ref == "main"
@@ -361,9 +361,9 @@ def test_a_nightly_wheel_is_pinned_afterwards(path, repo, move, cache, empty_cac
     assert manifest.source("toy").live_patches == ("pull/7/head", "origin/patch/tables")
     assert manifest.image("ubuntu:24.04") == f"ubuntu@{digest}"
     assert {"other==1", "wheel==0.5"} <= set(lock_of(path)) and "wheel==0.4" not in lock_of(path)
-    assert not capture(path, wheel, settings).modified
+    assert not capture(path, wheel, options).modified
     with pytest.raises(InputError, match="no commit or sdist"):
-        capture(path, make_wheel(tmp_path, "foreign", "1.0", provenance=None), settings)
+        capture(path, make_wheel(tmp_path, "foreign", "1.0", provenance=None), options)
 
 
 def test_the_framework_is_the_newest_default_of_the_recipes_rules(path, move, packages, tmp_path):

@@ -14,7 +14,6 @@ from wheelfactory import files, urls
 from wheelfactory.environments import conda
 from wheelfactory.pinning.draft import Draft
 from wheelfactory.spec.manifest import load_manifest
-from wheelfactory.spec.settings import load_settings
 from wheelfactory.wheels.archive import read_wheel
 
 pytestmark = pytest.mark.slow
@@ -180,8 +179,7 @@ def test_a_trials_copy_of_the_manifest_has_no_login_and_its_commands_get_one(
     with serve(Git, tmp_path, private=True) as server:
         text = f'[sources.toy]\nurl = "{with_login(server)}/toy"\ncommit = "{head(upstream)}"\n'
         write_files(tmp_path, {"manifest.toml": text})
-        settings = load_settings().model_copy(update={"cache_dir": cache.root})
-        with Draft(tmp_path / "manifest.toml").staged(settings, {}) as (copy, _):
+        with Draft(tmp_path / "manifest.toml").staged(cache, {}) as copy:
             assert PASSWORD not in copy.path.read_text()
             words = ["plan", "toy", "--manifest", copy.path]
             cli(*words, code=1)

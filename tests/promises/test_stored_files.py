@@ -67,7 +67,7 @@ def test_a_statement(wheel):
 
 
 def test_an_index_lists_its_wheel_and_takes_it_again(project, wheel, cache):
-    [listed] = open_index(None, load_settings()).files("toy", "cpu")
+    [listed] = open_index(None, load_settings().index_options).files("toy", "cpu")
     assert (listed.filename, listed.revision) == (wheel.name, 2)
     assert listed.options == {"sizes": "small"}
 

@@ -3,7 +3,6 @@ import codecs
 import pytest
 
 from wheelfactory.errors import InputError
-from wheelfactory.spec.matrix import expand
 from wheelfactory.spec.settings import load_settings
 
 MATRIX = """
@@ -74,7 +73,9 @@ def test_errors_name_the_file_and_the_fix(tmp_path, text, message):
     ],
 )
 def test_the_matrix_with_its_rules(tmp_path, saved):
-    cells = [(r.package, r.python, r.cuda, r.platform) for r in expand(load(tmp_path, saved))]
+    cells = [
+        (r.package, r.python, r.cuda, r.platform) for r in load(tmp_path, saved).matrix.expand()
+    ]
     assert len(cells) == 6 + 3 + 1
     assert ("a", "3.10", "12.1", "x86_64") in cells and ("d", "3.13", "13.0", "x86_64") in cells
     assert not [cell for cell in cells if cell[2:] == ("12.1", "aarch64")]
@@ -89,6 +90,37 @@ def test_the_matrix_with_its_rules(tmp_path, saved):
     ],
 )
 def test_only_what_is_known_to_be_impossible_is_refused(tmp_path, flags, reason):
-    [request] = expand(load(tmp_path, 'packages = "a"', **flags))
+    [request] = load(tmp_path, 'packages = "a"', **flags).matrix.expand()
     problem = request.problem()
     assert reason in problem if reason else problem is None
+
+
+def test_a_flag_chooses_the_source_over_the_file_and_its_includes(tmp_path):
+    text = 'packages = "a"\nref = "main"\n[[include]]\npackages = "b"\nversion = "1.0"'
+
+    def sources(**flags):
+        chosen = [request.options for request in load(tmp_path, text, **flags).matrix.expand()]
+        return [(each.githash, each.ref, each.version) for each in chosen]
+
+    assert sources() == [(None, "main", None), (None, None, "1.0")]
+    assert sources(githash="abc1234") == [("abc1234", None, None)] * 2
+    assert load(tmp_path, text).build_options.source_is_default
+    assert not load(tmp_path, text, ref="dev").build_options.source_is_default
+    with pytest.raises(InputError, match="--githash and --ref both choose the source"):
+        sources(githash="abc1234", ref="dev")
+
+
+def test_relative_paths_start_where_they_were_written(tmp_path, monkeypatch):
+    (here := tmp_path / "here").mkdir()
+    monkeypatch.chdir(here)
+    text = 'patch = "a.patch"\nsign = "a.pem"\n[indexes.main]\nurl = "index"\nsign = "table.pem"'
+
+    from_file = load(tmp_path, text)
+    assert from_file.build_options.patch_folder == from_file.index_options.sign_folder == tmp_path
+    assert from_file.index_options.indexes["main"].sign == "table.pem"
+
+    from_flags = load(tmp_path, text, patch="b.patch", sign="b.pem")
+    assert from_flags.build_options.patch_folder is None
+    assert from_flags.index_options.sign_folder == here
+    assert from_flags.index_options.indexes["main"].sign is None
+    assert {tmp_path / "table.pem", here / "b.pem"} < {*from_flags.run_options.private_keys}

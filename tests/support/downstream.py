@@ -9,14 +9,14 @@ import sys
 import threading
 
 from tests.support.git import git, make_repo
+from tests.support.publishing import publish
 from tests.support.wheels import make_provenance, make_wheel
 from wheelfactory.cache import Cache
 from wheelfactory.files import digest
 from wheelfactory.indexes import open_index
-from wheelfactory.indexes.publish import publish
 from wheelfactory.spec.label import DEFAULT_TEMPLATE, make_label
+from wheelfactory.spec.options import IndexOptions
 from wheelfactory.spec.provenance import SourceRecord
-from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import Framework, Target, host_machine
 from wheelfactory.wheels import stable_abi
 
@@ -93,7 +93,7 @@ def version_of(wheel):
 
 def published(folder, *wheels):
     """The static index in `folder`, with these wheels added."""
-    index = open_index(str(folder), Settings())
+    index = open_index(str(folder), IndexOptions())
     results = publish(list(wheels), index, Cache(folder.parent / "publisher-cache"))
     assert not [result.error for result in results if result.error]
     return index

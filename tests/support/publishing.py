@@ -13,7 +13,9 @@ from pypi_simple import ProjectPage
 
 from tests.support.wheels import make_provenance, make_wheel, passing_report
 from wheelfactory.indexes import open_index
+from wheelfactory.indexes import publish as publishing
 from wheelfactory.spec.label import DEFAULT_TEMPLATE, make_label
+from wheelfactory.spec.options import RunOptions
 from wheelfactory.spec.provenance import PatchRecord, SourceRecord
 from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import Framework, Target
@@ -80,7 +82,11 @@ def version_of(wheel):
 
 def index_at(url, **table):
     settings = Settings.model_validate({"indexes": {"team": {"url": str(url), **table}}})
-    return open_index(None, settings)
+    return open_index(None, settings.index_options)
+
+
+def publish(wheels, index, cache, **keywords):
+    return publishing.publish(wheels, index, RunOptions(cache), **keywords)
 
 
 def on_page(folder, project="toy", root=""):

@@ -7,10 +7,9 @@ import signal
 import sys
 import threading
 
-from tests.support.publishing import index_at
+from tests.support.publishing import index_at, publish
 from wheelfactory import network
 from wheelfactory.errors import WheelfactoryError
-from wheelfactory.indexes.publish import publish
 
 PRELOAD = [__name__, "wheelfactory.indexes.web", "pypi_simple", "filelock", "httpcore", "pytest"]
 """Imported once, by the process that the children are forked from."""

@@ -13,6 +13,7 @@ from tests.wheels import toys
 from tests.wheels.toys import MACHINE, built, torch_extension, toy_wheel
 from wheelfactory import api
 from wheelfactory.errors import CheckError, InputError
+from wheelfactory.spec.options import RunOptions
 from wheelfactory.spec.provenance import Expectations
 from wheelfactory.spec.target import Framework, Target
 from wheelfactory.wheels.archive import read_wheel
@@ -112,7 +113,7 @@ def test_renamed_release_wheel_is_never_published_and_adopt_repairs_it(tmp_path,
     )
     path = raw.rename(tmp_path / f"toy-1.0+cu13torch2.11cxx11abiTRUE-{toys.RAW}.whl")
     with pytest.raises(CheckError, match=r"METADATA says toy 1\.0\n"):
-        ensure_verified(path, cache)
+        ensure_verified(path, RunOptions(cache))
     (result,) = json.loads(cli("adopt", path, "--json").stdout)
     wheel = read_wheel(tmp_path / result["path"])
     assert wheel.path.parent == tmp_path / "wheelhouse"

@@ -166,7 +166,7 @@ def test_a_framework_that_lives_in_an_image_is_the_one_judged(tmp_path, cache, b
         files = {"toy/_ext.abi3.so": torch_extension()}
         raw = make_wheel(tmp_path, files=files, tag=f"cp39-abi3-linux_{toys.MACHINE}")
         stated = toys.provenance().model_copy(update={"target": target})
-        report = verify(finish(raw, tmp_path / "out", Label("x"), stated), cache, place=executor)
+        report = verify(finish(raw, tmp_path / "out", Label("x"), stated), cache, executor=executor)
     finally:
         subprocess.run(["podman", "rmi", image], capture_output=True)
     assert report.passed, report.failures

@@ -12,6 +12,7 @@ from wheelfactory import api
 from wheelfactory.downstream.choose import NothingFitsError
 from wheelfactory.errors import CheckError
 from wheelfactory.spec.label import Label
+from wheelfactory.spec.options import RunOptions
 from wheelfactory.wheels import stable_abi
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.checks import contents
@@ -165,9 +166,9 @@ def test_a_failure_on_another_python_that_it_claims_keeps_it_from_being_publishe
     files = {"toy.py": "import sys\nassert sys.version_info >= (3, 12), 'too old'"}
     stated = toys.provenance()
     path = finish(make_wheel(tmp_path, files=files), tmp_path / "out", Label("x"), stated)
-    assert ensure_verified(path, cache).passed
+    assert ensure_verified(path, RunOptions(cache)).passed
     older = stated.target.model_copy(update={"python": "3.11"})
     with pytest.raises(CheckError, match="claims a target on which it fails"):
         record_also(path, verify(path, cache, on=older), cache)
     with pytest.raises(CheckError, match=r"with Python 3\.11: import toy: AssertionError: too old"):
-        ensure_verified(path, cache)
+        ensure_verified(path, RunOptions(cache))

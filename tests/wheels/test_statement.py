@@ -8,6 +8,7 @@ from tests.support.wheels import make_wheel, passing_report
 from wheelfactory.errors import CheckError
 from wheelfactory.files import sha256
 from wheelfactory.spec.actor import current_actor
+from wheelfactory.spec.options import RunOptions
 from wheelfactory.wheels import statement
 from wheelfactory.wheels.report import Check, fault, judged
 from wheelfactory.wheels.statement import (
@@ -67,9 +68,11 @@ def test_a_failure_on_a_gpu_outlives_a_run_without_one(tmp_path):
 
 
 def test_a_smoke_test_that_is_required_and_was_not_run_is_refused(tmp_path, cache):
-    assert ensure_verified(make_wheel(tmp_path, gpu_passed=True), cache, need_gpu=True).gpu_passed
+    assert ensure_verified(
+        make_wheel(tmp_path, gpu_passed=True), RunOptions(cache), need_gpu=True
+    ).gpu_passed
     with pytest.raises(CheckError, match="verify --gpu"):
-        ensure_verified(make_wheel(tmp_path, version="2"), cache, need_gpu=True)
+        ensure_verified(make_wheel(tmp_path, version="2"), RunOptions(cache), need_gpu=True)
 
 
 def test_the_wheelhouse_never_replaces_other_bytes(tmp_path):

@@ -12,6 +12,7 @@ from wheelfactory.planning.plan import Item, in_order
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.manifest import Manifest, find_manifest
 from wheelfactory.spec.matrix import Request
+from wheelfactory.spec.options import BuildOptions
 from wheelfactory.spec.settings import Settings
 from wheelfactory.urls import redact
 
@@ -45,7 +46,10 @@ def matrix(items: list[Item], settings: Settings, config: Path | None = None) ->
         if seen[name] > 1:
             name += f" ({seen[name]})"
         pythons = [each.target.python for _, each in members]
-        flags = _flags(request, build, pythons, manifest) | {"config": config}
+        flags = _flags(request, build, pythons, manifest)
+        flags |= _flags_of_the_run(request.options, settings)
+        # The plan may have chosen a later revision, by an index that the job cannot read.
+        flags |= {"revision": build.provenance.revision, "config": config}
         # With --no-matrix, these alone say what to build: no [[include]] or [[exclude]] interferes.
         args = [redact(request.package), "--no-matrix", *_words(flags)]
         jobs.append({"name": name, "args": args, "runner": _runner([build], settings)})
@@ -80,7 +84,7 @@ def _project_jobs(
             "env": [f"{name}={value}" for name, value in settings.env.items()],
             "for-model": [os.path.relpath(path) for path in settings.for_model],
         }
-        flags |= _flags_of_the_run(settings) | {"config": config}
+        flags |= _flags_of_the_run(settings.build_options, settings) | {"config": config}
         name = replace(request, package="project", python=None).title
         runner = _runner([build for _, build in members], settings)
         jobs.append({"name": name, "args": ["--no-matrix", *_words(flags)], "runner": runner})
@@ -108,46 +112,46 @@ def _runner(builds: Sequence[Build], settings: Settings) -> str | list[str]:
 def _flags(
     request: Request, build: Build, pythons: Sequence[str], manifest: Manifest | None
 ) -> Flags:
-    settings, provenance = request.settings, build.provenance
-    flags = _source_flags(settings, build, manifest)
-    flags["source"] = settings.source and redact(settings.source)
+    options, provenance = request.options, build.provenance
+    flags = _source_flags(options, build, manifest)
+    flags["source"] = options.source and redact(options.source)
     flags["python"] = ",".join(pythons)
     flags |= _target_flags(request, build)
     flags["framework"] = provenance.variant
-    flags["patch"] = [_patch(spec, settings) for spec in settings.patch]
+    flags["patch"] = [_patch(spec, options.patch_folder) for spec in options.patch]
     flags["option"] = [f"{name}={value}" for name, value in provenance.options.items()]
     flags["env"] = [f"{name}={value}" for name, value in provenance.env.items()]
-    # The plan may have chosen a later revision, by an index that the job cannot read.
-    return flags | _flags_of_the_run(settings) | {"revision": provenance.revision}
+    return flags
 
 
-def _flags_of_the_run(settings: Settings) -> Flags:
-    """Those that speak of no one package or target."""
-    flags: Flags = {"revision": settings.revision, "debug-info": settings.debug_info}
-    if settings.toolchain != "conda":
-        flags["toolchain"] = settings.toolchain
+def _flags_of_the_run(options: BuildOptions, settings: Settings) -> Flags:
+    """Return the flags that speak of no one package or target."""
+    flags: Flags = {"revision": options.revision, "debug-info": options.debug_info}
+    if options.toolchain != "conda":
+        flags["toolchain"] = options.toolchain
+    # A job reads wheelfactory.toml too, but has neither this run's flags nor its variables.
     for key in ("mode", "manifest", "label", "builder", "dirty", "plain"):
-        if _job_would_lack(settings, key):
+        if settings.is_for_this_run(key):
             flags[key] = getattr(settings, key)
-    flags["with"] = list(settings.with_)
-    flags["conda"] = list(settings.conda)
-    if _job_would_lack(settings, "constraints"):
+    flags["with"] = list(options.with_)
+    flags["conda"] = list(options.conda)
+    if settings.is_for_this_run("constraints"):
         flags["constraints"] = list(settings.constraints)
     return flags
 
 
-def _source_flags(settings: Settings, build: Build, manifest: Manifest | None) -> Flags:
+def _source_flags(options: BuildOptions, build: Build, manifest: Manifest | None) -> Flags:
     """Fix what floats, except where a flag would set aside a manifest's entry and its patches."""
     source, recipe = build.provenance.source, build.recipe
-    chosen_by_flag = settings.githash or settings.ref or settings.version or settings.source
+    chosen_by_flag = options.githash or options.ref or options.version or options.source
     if manifest and not chosen_by_flag:
         entry = manifest.source(recipe.name, *recipe.aliases)
-        if entry and settings.mode == "pinned":
+        if entry and options.mode == "pinned":
             return {}
         if entry and (entry.patches or entry.live_patches or entry.upstream or entry.sdist):
             return {}
-    if settings.version:
-        return {"version": settings.version}
+    if options.version:
+        return {"version": options.version}
     if source.kind == "sdist" and source.location == build.config.sdist:
         return {"version": source.version}
     return {"githash": None if source.dirty else source.commit}
@@ -155,7 +159,7 @@ def _source_flags(settings: Settings, build: Build, manifest: Manifest | None) -
 
 def _target_flags(request: Request, build: Build) -> Flags:
     """As resolved, since a runner has another active environment. An image speaks for itself."""
-    settings, target = request.settings, build.target
+    options, target = request.options, build.target
     versions: dict[str, str | None] = {each.name: each.version for each in target.frameworks}
     if build.provenance.builder.supplies_framework:
         versions = {"torch": request.torch, "jax": request.jax}
@@ -166,21 +170,16 @@ def _target_flags(request: Request, build: Build) -> Flags:
         "arch": ",".join(target.archs),
         "platform": target.machine,
         "glibc": target.glibc,
-        "match": settings.match,
-        "base-image": settings.base_image,
+        "match": options.match,
+        "base-image": options.base_image,
     }
 
 
-def _patch(spec: str, settings: Settings) -> str:
-    """wheelfactory.toml names patches from its own folder, and a flag from the current one."""
-    path = settings.project / spec
-    beside = not settings.is_flag("patch") and path.is_file()
-    return os.path.relpath(path) if beside else redact(spec)
-
-
-def _job_would_lack(settings: Settings, key: str) -> bool:
-    """A job reads wheelfactory.toml too, but has neither this run's flags nor its variables."""
-    return settings.is_for_this_run(key)
+def _patch(spec: str, folder: Path | None) -> str:
+    """Spell a patch as a flag does, which names a file from the current folder."""
+    if folder and (folder / spec).is_file():
+        return os.path.relpath(folder / spec)
+    return redact(spec)
 
 
 def _words(flags: Flags) -> list[str]:

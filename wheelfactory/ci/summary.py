@@ -13,9 +13,8 @@ from typing import Any
 from wheelfactory import __version__, files
 from wheelfactory.ci.badge import badge
 from wheelfactory.errors import WheelfactoryError
+from wheelfactory.planning.packages import find_package
 from wheelfactory.planning.plan import Item
-from wheelfactory.planning.source import find_package
-from wheelfactory.spec.settings import Settings
 from wheelfactory.urls import redact
 
 RUN_VARIABLES = ("GITHUB_RUN_ID", "CI_PIPELINE_ID", "BUILDKITE_BUILD_ID", "BUILD_ID")
@@ -32,10 +31,12 @@ def ci_run_id() -> str | None:
 class Summary:
     """Says "failed" from the start, so that it is true however the run ends."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, out: Path, project: Path, packages: Sequence[str]) -> None:
         self.items: list[Item] = []
         self.published: dict[str, Any] | None = None
-        self._settings = settings
+        self._out = out
+        self._project = project
+        self._asked_for = packages
         self._started = time.time()
         self._error: str | None = "the run did not finish"
 
@@ -46,7 +47,7 @@ class Summary:
             yield
         except BaseException as error:
             self._error = redact(str(error)) or "interrupted"
-            if self.items or self._settings.out.exists() or ci_run_id():
+            if self.items or self._out.exists() or ci_run_id():
                 with contextlib.suppress(OSError):  # The first error is the one to report.
                     self._finish()
             raise
@@ -54,7 +55,7 @@ class Summary:
         self._finish()
 
     def write(self) -> None:
-        out = files.output_folder(self._settings.out)
+        out = files.output_folder(self._out)
         document = self.to_json()
         files.write(out / "summary.json", json.dumps(document, indent=2, default=str) + "\n")
         files.write(out / "summary.md", markdown(document))
@@ -91,21 +92,13 @@ class Summary:
             if item.status not in ("skipped", *NOT_OURS):
                 outcomes.setdefault(item.request.package, []).append(item.status in GOOD)
         if not self.items:
-            outcomes = {word: [False] for word in _packages_asked_for(self._settings)}
+            outcomes = {word: [False] for word in self._asked_for}
 
         verdicts: dict[str, bool] = {}
         for word, passed in outcomes.items():
-            if name := _badge_name(word, self._settings):
+            if name := _badge_name(word, self._project):
                 verdicts[name] = verdicts.get(name, True) and all(passed)
         return verdicts
-
-
-def _packages_asked_for(settings: Settings) -> list[str]:
-    words = list(settings.packages)
-    if not settings.is_flag("packages"):
-        for selection in settings.include:
-            words += selection.packages
-    return words
 
 
 def _without_logins(row: dict[str, Any]) -> Any:
@@ -113,10 +106,10 @@ def _without_logins(row: dict[str, Any]) -> Any:
     return json.loads(redact(json.dumps(row, indent=0)))
 
 
-def _badge_name(word: str, settings: Settings) -> str:
+def _badge_name(word: str, project: Path) -> str:
     """Known without the source, so that a failed fetch turns the same badge red."""
     try:
-        package = find_package(word, settings, None)
+        package = find_package(word, project, None)
     except WheelfactoryError:
         name = word  # Only the manifest knows it, or its recipe is broken.
     else:

@@ -8,17 +8,21 @@ from wheelfactory.cluster.connection import connected
 from wheelfactory.errors import InputError
 from wheelfactory.planning.plan import Item
 from wheelfactory.progress import OnProgress, Task
-from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.options import IndexOptions, RunOptions
 
 
 def run(
-    items: list[Item], settings: Settings, *, on_progress: OnProgress | None = None
+    items: list[Item],
+    run_options: RunOptions,
+    index_options: IndexOptions,
+    *,
+    on_progress: OnProgress | None = None,
 ) -> list[Item]:
-    """As `runner.run`, on the cluster that `settings.ray` names."""
+    """Build as `runner.run` does, on the cluster that `run_options.ray` names."""
     if not importlib.util.find_spec("ray"):
         raise InputError("--ray needs Ray", "Install it: pip install 'wheelfactory[ray]'.")
     # Ray reports a dead node on stdout, which is for results.
-    with contextlib.redirect_stdout(sys.stderr), connected(settings):
+    with contextlib.redirect_stdout(sys.stderr), connected(run_options):
         from wheelfactory.cluster.driver import drive
 
-        return drive(items, settings, Task("ray"), on_progress)
+        return drive(items, run_options, index_options, Task("ray"), on_progress)

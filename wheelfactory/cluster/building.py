@@ -110,15 +110,15 @@ def make(
     payload: BuildPayload, tree: SourceArchive, source: SourceRecord, driver: RpcClient, cores: int
 ) -> BuildResult:
     """The Ray task that makes one wheel. `cores` is how many the whole cluster has for it."""
-    with payload.settings() as settings, settings.cache.scratch() as folder:
-        build = payload.with_wheels(settings)
-        pristine = tree.receive(settings.cache)
+    with payload.on_node() as run_options, run_options.cache.scratch() as folder:
+        build = payload.with_wheels(run_options.project)
+        pristine = tree.receive(run_options.cache)
         store = DriverStore(
-            settings.cache, settings.cache_size, plain=settings.plain, driver=driver
+            run_options.cache, run_options.cache_size, plain=run_options.plain, driver=driver
         )
         farm = _Farm(driver)
         compiler = Compiler(Scheduler(1, machine.memory()), store, farm, farm_cores=cores)
-        pipeline = Pipeline(settings, compiler)
+        pipeline = Pipeline(run_options, compiler)
         task = _Reporter(build.title, print, driver=driver, log=pipeline.log(build))
         with ThreadPoolExecutor(2) as pool:
             pool.submit(task.keep_reporting)
@@ -134,20 +134,20 @@ def make(
         try:
             return BuildResult({made.result().name: made.result().read_bytes()})
         except WheelfactoryError as error:
-            files.remove(failures.tree_path(build, settings.cache))
-            kept = settings.out.glob("failed/*/*")
-            evidence = {str(path.relative_to(settings.out)): path.read_bytes() for path in kept}
-            return BuildResult(evidence, error, str(settings.out))
+            files.remove(failures.tree_path(build, run_options.cache))
+            kept = run_options.out.glob("failed/*/*")
+            evidence = {str(path.relative_to(run_options.out)): path.read_bytes() for path in kept}
+            return BuildResult(evidence, error, str(run_options.out))
 
 
 def check(payload: BuildPayload, name: str, wheels: dict[str, bytes], gpu: bool) -> Report:
     """`wheels` has the one to check, and those of ours that it requires."""
-    with payload.settings() as settings, interruptible():
+    with payload.on_node() as run_options, interruptible():
         for filename, content in wheels.items():
-            files.write(settings.out / filename, content)
-        build, out = payload.with_wheels(settings), settings.out
+            files.write(run_options.out / filename, content)
+        build, out = payload.with_wheels(run_options.project), run_options.out
         task = Task(build.title, print)
-        return local_pipeline(settings).check(build, out / name, [out], task, gpu)
+        return local_pipeline(run_options).check(build, out / name, [out], task, gpu)
 
 
 @dataclass(frozen=True)

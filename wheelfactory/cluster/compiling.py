@@ -78,11 +78,11 @@ def run_step(payload: BuildPayload, request: StepRequest) -> StepResult | Refusa
 def _runner(payload: BuildPayload, request: StepRequest) -> StepRunner:
     """The toolchain that this node has is most likely the same. If not, install the exact one."""
     problem: WheelfactoryError = BuildError("its compilers are not those of the build's node")
-    with payload.settings() as settings:
-        executor, _ = builders.choose(payload.build, settings, lambda _: None)
+    with payload.on_node() as run_options:
+        executor, _ = builders.choose(payload.build, run_options, lambda _: None)
         for record in (request.record.model_copy(update={"conda": ()}), request.record):
-            with settings.cache.scratch() as folder:
-                sandbox = Sandbox(executor, settings.cache, folder)
+            with run_options.cache.scratch() as folder:
+                sandbox = Sandbox(executor, run_options.cache, folder)
                 try:
                     tools = toolchain.for_build(sandbox, payload.build.updated(builder=record))
                 except WheelfactoryError as error:

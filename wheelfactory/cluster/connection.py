@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from wheelfactory.environments import machine
 from wheelfactory.errors import BuildError, InputError
-from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.options import RunOptions
 from wheelfactory.urls import redact
 
 JOIN = (
@@ -21,11 +21,11 @@ JOIN = (
 
 
 @contextlib.contextmanager
-def connected(settings: Settings) -> Iterator[None]:
+def connected(run_options: RunOptions) -> Iterator[None]:
     """Ray reads its variables when it is imported, so nothing may import it before this."""
-    address = settings.ray or "auto"
+    address = run_options.ray or "auto"
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="0")
-    options = _local(settings) if address == "local" else _existing(address)
+    options = _local(run_options) if address == "local" else _existing(address)
     import ray
 
     on_sigterm = signal.getsignal(signal.SIGTERM)
@@ -44,13 +44,13 @@ def connected(settings: Settings) -> Iterator[None]:
         ray.shutdown()
 
 
-def _local(settings: Settings) -> dict[str, Any]:
+def _local(run_options: RunOptions) -> dict[str, Any]:
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On Linux too: use loopback only.
     os.environ["RAY_AUTH_TOKEN"] = os.urandom(32).hex()  # For this run alone.
-    os.environ["WHEELFACTORY_CACHE_DIR"] = str(settings.cache.root)
+    os.environ["WHEELFACTORY_CACHE_DIR"] = str(run_options.cache.root)
     return {
-        "num_cpus": settings.jobs or machine.cores(),
-        "_memory": settings.memory or machine.memory(),
+        "num_cpus": run_options.jobs or machine.cores(),
+        "_memory": run_options.memory or machine.memory(),
         "include_dashboard": False,
     }
 

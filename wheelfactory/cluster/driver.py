@@ -25,8 +25,8 @@ from wheelfactory.pipeline import Pipeline
 from wheelfactory.planning.plan import Item
 from wheelfactory.progress import OnProgress, Task
 from wheelfactory.spec.build import Build
+from wheelfactory.spec.options import IndexOptions, RunOptions
 from wheelfactory.spec.provenance import SourceRecord
-from wheelfactory.spec.settings import Settings
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.report import Report
 
@@ -34,9 +34,13 @@ WIDEST = 128  # A build offers two files for each core, and every file that wait
 
 
 def drive(
-    items: list[Item], settings: Settings, notes: Task, on_progress: OnProgress | None
+    items: list[Item],
+    run_options: RunOptions,
+    index_options: IndexOptions,
+    notes: Task,
+    on_progress: OnProgress | None,
 ) -> list[Item]:
-    cluster = Cluster(settings.ray_wait, notes.warn)
+    cluster = Cluster(run_options.ray_wait, notes.warn)
     builds = [item.build for item in items if item.build and item.status == "to build"]
     # Settled once, so that a node that comes or goes later does not change a run's compilers.
     present = frozenset(node.machine for node in cluster.nodes() if node.cores and not node.problem)
@@ -46,13 +50,15 @@ def drive(
         notes.say(f"{machine}: {cluster.cores(machine)} cores on {len(nodes)} nodes")
     at_once = min(_builds_at_once(cluster, machine) for machine in wanted)
     pools = {name: Pool(cluster, name, min(count, at_once)) for name, count in wanted.items()}
-    compiler = runner.local_pipeline(settings).compiler
+    compiler = runner.local_pipeline(run_options).compiler
     with (
         compiler.store.opened(notes.warn) as driver_cache,
         contextlib.closing(RpcServer()) as rpc,
     ):
-        pipeline = ClusterPipeline(settings, compiler, cluster, present, pools, driver_cache, rpc)
-        return runner.run(items, settings, pipeline, at_once, on_progress)
+        pipeline = ClusterPipeline(
+            run_options, compiler, cluster, present, pools, driver_cache, rpc
+        )
+        return runner.run(items, run_options, index_options, pipeline, at_once, on_progress)
 
 
 def node_machine(build: Build, present: Collection[str]) -> str:
@@ -86,23 +92,25 @@ class ClusterPipeline(Pipeline):
     def make(
         self, build: Build, tree: Path, source: SourceRecord, folder: Path, task: Task
     ) -> Path:
-        payload = BuildPayload.of(build, self.settings)
+        payload = BuildPayload.of(build, self.run_options)
         pool = self.pools[node_machine(build, self.present)]
         sent, need = self._sent(tree), Resources(pool.machine, 1, BUILD_MEMORY)
         with self._after_the_first(build, task):
-            history = History.of(build, self.settings.cache)
+            history = History.of(build, self.run_options.cache)
             coordinator = BuildCoordinator(
                 payload, pool, self.driver_cache, history, task, self.log(build)
             )
             with contextlib.closing(coordinator), self.rpc.client_of(coordinator) as client:
                 task.step("waiting for a node")
-                cores = WIDEST if self.settings.ray_wait else min(pool.cores, WIDEST)
+                cores = WIDEST if self.run_options.ray_wait else min(pool.cores, WIDEST)
                 arguments = payload, sent, source, client, cores
                 made = self.cluster.call(need, self.compiler.cancelled, building.make, *arguments)
             for name, content in made.files.items():
-                files.write((self.settings.out if made.error else folder) / name, content)
+                files.write((self.run_options.out if made.error else folder) / name, content)
             if error := made.error:
-                raise type(error)(error.cause, error.fix.replace(made.out, str(self.settings.out)))
+                raise type(error)(
+                    error.cause, error.fix.replace(made.out, str(self.run_options.out))
+                )
         return folder / next(iter(made.files))
 
     def check(
@@ -115,13 +123,13 @@ class ClusterPipeline(Pipeline):
         if gpu and build.provenance.expect.smoke_test and self.cluster.fitting(with_gpu):
             need = with_gpu
         wheels = {path.name: path.read_bytes() for path in _with_requirements(wheel, links, build)}
-        arguments = BuildPayload.of(build, self.settings), wheel.name, wheels, bool(need.gpu)
+        arguments = BuildPayload.of(build, self.run_options), wheel.name, wheels, bool(need.gpu)
         return self.cluster.call(need, self.compiler.cancelled, building.check, *arguments)
 
     def _sent(self, tree: Path) -> SourceArchive:
         with self._sending:
             if tree not in self._trees:
-                self._trees[tree] = SourceArchive.send(tree, self.settings.cache)
+                self._trees[tree] = SourceArchive.send(tree, self.run_options.cache)
             return self._trees[tree]
 
     @contextlib.contextmanager

@@ -14,7 +14,7 @@ from wheelfactory.cache import Cache
 from wheelfactory.environments.container import builder_dockerfile
 from wheelfactory.process import run
 from wheelfactory.spec.build import Build
-from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.options import RunOptions
 from wheelfactory.urls import redact
 
 
@@ -44,41 +44,49 @@ class SourceArchive:
 @dataclass(frozen=True)
 class BuildPayload:
     build: Build
-    choices: dict[str, Any]  # The driver's settings that apply on a node too.
     dockerfile: str
     wheels: dict[str, Any]  # Those of ours that it is built against, in Ray's object store.
+    # The driver's options that apply on a node too:
+    offline: bool
+    plain: bool
+    sandbox: bool
+    torch_index: str | None
 
     @classmethod
-    def of(cls, build: Build, settings: Settings) -> "BuildPayload":
-        choices = {
-            "offline": settings.offline,
-            "plain": settings.plain,
-            "sandbox": settings.sandbox,
-            "torch_index": settings.torch_index and redact(settings.torch_index),
-        }
+    def of(cls, build: Build, run_options: RunOptions) -> "BuildPayload":
         paths = [path for folder in build.find_links for path in folder.glob("*.whl")]
         wheels = {path.name: ray.put(path.read_bytes()) for path in paths}
-        dockerfile = builder_dockerfile(settings.project)
-        return cls(replace(build, find_links=()), choices, dockerfile, wheels)
+        return cls(
+            replace(build, find_links=()),
+            builder_dockerfile(run_options.project),
+            wheels,
+            offline=run_options.cache.offline,
+            plain=run_options.plain,
+            sandbox=run_options.sandbox,
+            torch_index=run_options.torch_index and redact(run_options.torch_index),
+        )
 
-    def with_wheels(self, settings: Settings) -> Build:
-        """On a node: the build, with those wheels in a folder that lasts as `settings` do."""
+    def with_wheels(self, project: Path) -> Build:
+        """On a node: the build, with those wheels in a folder of `project`."""
         if not self.wheels:
             return self.build
-        folder = settings.project / "built-against"
+        folder = project / "built-against"
         for name, content in self.wheels.items():
             files.write(folder / name, ray.get(content))
         return replace(self.build, find_links=(folder,))
 
     @contextlib.contextmanager
-    def settings(self) -> Iterator[Settings]:
-        """On a node: its own cache, and a project and a wheelhouse that last for the block."""
-        base = node_settings().model_copy(update=self.choices)
-        with base.cache.scratch() as folder:
+    def on_node(self) -> Iterator[RunOptions]:
+        """Yield a node's options: its own cache, and a temporary project and wheelhouse."""
+        cache_dir = os.environ.get("WHEELFACTORY_CACHE_DIR")
+        cache = Cache.at(Path(cache_dir) if cache_dir else None, self.offline)
+        with cache.scratch() as folder:
             files.write(folder / "builders/Dockerfile", self.dockerfile)
-            yield base.model_copy(update={"project": folder, "out": folder / "out"})
-
-
-def node_settings() -> Settings:
-    folder = os.environ.get("WHEELFACTORY_CACHE_DIR")
-    return Settings(cache_dir=Path(folder) if folder else None)
+            yield RunOptions(
+                cache,
+                out=folder / "out",
+                sandbox=self.sandbox,
+                plain=self.plain,
+                torch_index=self.torch_index,
+                project=folder,
+            )

@@ -8,21 +8,25 @@ from wheelfactory.environments import container, emulation
 from wheelfactory.environments.sandbox import Executor
 from wheelfactory.errors import InputError
 from wheelfactory.spec.build import Build
-from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.options import RunOptions
 
 log = logging.getLogger(__name__)
 
 
 def choose(
-    build: Build, settings: Settings, say: Callable[[str], None] = log.info
+    build: Build, run_options: RunOptions, say: Callable[[str], None] = log.info
 ) -> tuple[Executor, Executor]:
     """The executor to compile with, and the one to verify with, which has no system packages."""
-    record, cache, packages = build.provenance.builder, settings.cache, build.config.system_packages
+    record, cache, packages = (
+        build.provenance.builder,
+        run_options.cache,
+        build.config.system_packages,
+    )
     clean = Executor(
         supplies_framework=record.supplies_framework,
-        sandbox=settings.sandbox,
+        sandbox=run_options.sandbox,
         venv=build.venv,
-        torch_index=settings.torch_index,
+        torch_index=run_options.torch_index,
     )
     engine, why = _engine(build)
     if engine:
@@ -41,7 +45,9 @@ def choose(
     if clean.emulates(build.target):
         say(f"cross-compiling for {build.target.machine}; its Python runs under emulation")
     if engine:
-        builder = container.builder_image(engine, image, machine, packages, settings.project, cache)
+        builder = container.builder_image(
+            engine, image, machine, packages, run_options.project, cache
+        )
         return replace(clean, image=builder), clean
     if clean.confinement(cache) == "none":
         say("warning: `sandbox = false`, so the package's code has your files and network")

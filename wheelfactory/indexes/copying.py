@@ -18,7 +18,7 @@ from wheelfactory.indexes.index_file import IndexFile, describe
 from wheelfactory.indexes.publish import passing_statement
 from wheelfactory.indexes.static import StaticIndex
 from wheelfactory.indexes.transfers import Progress, Result, Status
-from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.options import RunOptions
 from wheelfactory.wheels import signatures
 from wheelfactory.wheels.archive import Wheel, read_wheel
 from wheelfactory.wheels.report import SMOKE_TEST
@@ -41,13 +41,13 @@ class Copier:
         self,
         source: Index,
         destination: Index,
-        settings: Settings,
+        run_options: RunOptions,
         key: "SigningKey | None" = None,
         dry_run: bool = False,
     ) -> None:
         self.source = source
         self.destination = destination
-        self.settings = settings
+        self.run_options = run_options
         self.key = key
         self.dry_run = dry_run
         self._chosen: Sequence[IndexFile] = ()
@@ -143,7 +143,7 @@ class Copier:
         return stored is not None and not signatures.is_news(evidence.statement, [stored])
 
     def _send(self, file: IndexFile, evidence: _Evidence, advance: Advance) -> bool:
-        with self.settings.cache.scratch() as folder:
+        with self.run_options.cache.scratch() as folder:
             path = folder / Path(file.filename).name
             self.source.fetch(file, path)
             wheel = read_wheel(path)
@@ -152,9 +152,7 @@ class Copier:
             statement = evidence.statement
             if not statement and not self._stays_public(file, wheel):
                 log.info("verifying %s", file.filename)
-                statement = passing_statement(
-                    path, None, self.destination, self.settings.cache, self.settings
-                )
+                statement = passing_statement(path, None, self.destination, self.run_options)
             entry = describe(wheel, statement)
             entry = entry._replace(
                 ref=entry.ref or file.ref,

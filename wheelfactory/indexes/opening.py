@@ -16,7 +16,7 @@ from wheelfactory.indexes.static import StaticIndex
 from wheelfactory.indexes.stores import FolderStore, Store
 from wheelfactory.spec.documents import suggestion
 from wheelfactory.spec.index import IndexSettings
-from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.options import IndexOptions
 
 if TYPE_CHECKING:
     from wheelfactory.wheels.keys import SigningKey, TrustedKeys
@@ -24,25 +24,27 @@ if TYPE_CHECKING:
 DEFAULT_FOLDER = "index"
 
 
-def open_index(name_url_or_dir: str | None, settings: Settings) -> Index:
-    """With None: the `to` setting, else the only configured index, else the folder `index`."""
-    name, config, base = _choose(name_url_or_dir, settings)
-    index = _open(name, config, base, settings)
-    if not name and (table := _table_for(index, settings)):
+def open_index(name_url_or_dir: str | None, index_options: IndexOptions) -> Index:
+    """Open an index. The default is `to`, else the only configured one, else the folder `index`."""
+    name, config, base = _choose(name_url_or_dir, index_options)
+    index = _open(name, config, base, index_options)
+    if not name and (table := _table_for(index, index_options)):
         rules = table.model_dump(include={"sign", "trust", "require_gpu_test"}, by_alias=False)
         index.config = config.model_copy(update=rules)
-    if name_url_or_dir or settings.is_flag("to"):
+    if name_url_or_dir or index_options.repeat_to:
         index.named_as = index.name or index.location
-    index.trust = trusted_keys(settings, index.config)
+    index.trust = trusted_keys(index_options, index.config)
     return index
 
 
-def trusted_keys(settings: Settings, config: IndexSettings | None = None) -> "TrustedKeys | None":
-    """None if no key is named. Without `config`, the default index's table counts, if any."""
-    config = config or _default_table(settings)
-    names, base = settings.trust, _base_of("trust", settings)
-    if config and config.trust and not _overrides_tables("trust", settings):
-        names, base = config.trust, settings.project
+def trusted_keys(
+    options: IndexOptions, config: IndexSettings | None = None
+) -> "TrustedKeys | None":
+    """Load the keys that the index of `config` trusts, if any. The default is the default index."""
+    config = config or _default_table(options)
+    names, base = options.trust, options.trust_folder
+    if config and config.trust:
+        names, base = config.trust, options.project
     if not names:
         return None
     from wheelfactory.wheels.keys import load_trusted_keys  # Slow to import.
@@ -50,11 +52,11 @@ def trusted_keys(settings: Settings, config: IndexSettings | None = None) -> "Tr
     return load_trusted_keys(names, base)
 
 
-def signing_key(settings: Settings, config: IndexSettings) -> "SigningKey | None":
+def signing_key(options: IndexOptions, config: IndexSettings) -> "SigningKey | None":
     """The key for what is published to the index with this table. None if none is named."""
-    name, base = settings.sign, _base_of("sign", settings)
-    if config.sign and not _overrides_tables("sign", settings):
-        name, base = config.sign, settings.project
+    name, base = options.sign, options.sign_folder
+    if config.sign:
+        name, base = config.sign, options.project
     return load_key(name, base) if name else None
 
 
@@ -64,7 +66,7 @@ def load_key(name: str, base: Path) -> "SigningKey":
     return load_signing_key(name, base)
 
 
-def _open(name: str, config: IndexSettings, base: Path, settings: Settings) -> Index:
+def _open(name: str, config: IndexSettings, base: Path, options: IndexOptions) -> Index:
     url = urls.take_login(artifact_registry.configured_url(config) or config.url or "")
     if url.lower().startswith(("http://", "https://")):
         # httpx and the page parser would double the start-up time of a look-up in a folder.
@@ -72,21 +74,21 @@ def _open(name: str, config: IndexSettings, base: Path, settings: Settings) -> I
 
         companion = None
         if config.provenance:
-            companion = Catalog(_open_store(config.provenance, settings.project, config, settings))
-        return open_web_index(name, url, config, settings, companion)
+            companion = Catalog(_open_store(config.provenance, options.project, config, options))
+        return open_web_index(name, url, config, options, companion)
     if config.channels or config.provenance:
         raise InputError(
             f"{url} is a static index, which keeps its own channels and provenance",
             f"Remove those keys from [indexes.{name}].",
         )
-    return StaticIndex(name, config, _open_store(url, base, config, settings))
+    return StaticIndex(name, config, _open_store(url, base, config, options))
 
 
-def _choose(word: str | None, settings: Settings) -> tuple[str, IndexSettings, Path]:
+def _choose(word: str | None, options: IndexOptions) -> tuple[str, IndexSettings, Path]:
     """The index's name, its table, and the folder that a relative path starts from."""
-    known = settings.indexes
-    base = Path.cwd() if word else _base_of("to", settings)
-    word = word or settings.to
+    known = options.indexes
+    base = Path.cwd() if word else options.to_folder
+    word = word or options.to
     if not word and len(known) > 1:
         raise InputError(
             f"several indexes are configured: {', '.join(known)}",
@@ -94,21 +96,21 @@ def _choose(word: str | None, settings: Settings) -> tuple[str, IndexSettings, P
         )
     word = word or next(iter(known), None)
     if not word:
-        return "", IndexSettings(url=DEFAULT_FOLDER), settings.project
+        return "", IndexSettings(url=DEFAULT_FOLDER), options.project
     if word in known:
-        return word, known[word], settings.project
+        return word, known[word], options.project
     if known and "/" not in word and not (base / word).is_dir():
         fix = f"{suggestion(word, known)} For a new folder, write ./{word}"
         raise InputError(f"there is no index {word!r} in wheelfactory.toml", fix)
     return "", IndexSettings(url=word), base
 
 
-def _table_for(index: Index, settings: Settings) -> IndexSettings | None:
-    """An index's rules hold when it is named by its address, as when it is named by its table."""
-    for table in settings.indexes.values():
+def _table_for(index: Index, options: IndexOptions) -> IndexSettings | None:
+    """Find the table of an index that was named by its address, whose rules hold all the same."""
+    for table in options.indexes.values():
         url = artifact_registry.configured_url(table) or table.url or ""
         if "://" not in url:
-            url = os.path.abspath(settings.project / Path(url).expanduser())
+            url = os.path.abspath(options.project / Path(url).expanduser())
         addresses = (url, table.install_url or url)
         if _bare(index.location) in map(_bare, addresses):
             return table
@@ -119,28 +121,18 @@ def _bare(address: str) -> str:
     return address.rstrip("/").removesuffix("/simple")
 
 
-def _default_table(settings: Settings) -> IndexSettings | None:
-    if settings.to or len(settings.indexes) != 1:
-        return settings.indexes.get(settings.to or "")
-    return next(iter(settings.indexes.values()))
+def _default_table(options: IndexOptions) -> IndexSettings | None:
+    if options.to or len(options.indexes) != 1:
+        return options.indexes.get(options.to or "")
+    return next(iter(options.indexes.values()))
 
 
-def _base_of(key: str, settings: Settings) -> Path:
-    """A path in wheelfactory.toml starts beside that file. One in a flag starts here."""
-    return settings.project if settings.is_from_file(key) else Path.cwd()
-
-
-def _overrides_tables(key: str, settings: Settings) -> bool:
-    """A flag or a variable beats an index's table, which beats the top of the file."""
-    return bool(getattr(settings, key)) and not settings.is_from_file(key)
-
-
-def _open_store(where: str, base: Path, config: IndexSettings, settings: Settings) -> Store:
+def _open_store(where: str, base: Path, config: IndexSettings, options: IndexOptions) -> Store:
     """A bucket, or a folder. A path to the index's `simple` folder means the index."""
     match = re.match(r"([A-Za-z0-9+]+)://", where)
     scheme = match[1].lower() if match else ""
     if scheme in ("gs", "s3"):
-        return BucketStore(where, config.timeout, settings.offline)
+        return BucketStore(where, config.timeout, options.offline)
     if scheme not in ("", "file"):
         fix = "Name a folder, gs://BUCKET or s3://BUCKET."
         raise InputError(f"cannot keep an index at {where}", fix)

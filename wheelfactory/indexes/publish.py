@@ -6,22 +6,24 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from wheelfactory import files
-from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import rules, signing, transfers
 from wheelfactory.indexes.base import Advance, Index, Upload
 from wheelfactory.indexes.catalog import OVERVIEW, Catalog
 from wheelfactory.indexes.index_file import IndexFile, describe
-from wheelfactory.indexes.opening import signing_key
 from wheelfactory.indexes.static import StaticIndex
 from wheelfactory.indexes.stores import FolderStore
 from wheelfactory.indexes.transfers import Progress, Result, Status
-from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.options import RunOptions
 from wheelfactory.wheels import signatures
 from wheelfactory.wheels.archive import Wheel, read_wheel
 from wheelfactory.wheels.statement import Statement, read_statement
+
+if TYPE_CHECKING:
+    from wheelfactory.wheels.keys import SigningKey
 
 log = logging.getLogger(__name__)
 
@@ -44,20 +46,18 @@ def find_wheels(paths: Sequence[Path]) -> list[Path]:
 def publish(
     wheels: Sequence[Path],
     index: Index,
-    cache: Cache,
+    run_options: RunOptions,
     *,
+    key: "SigningKey | None" = None,
     dry_run: bool = False,
     progress: Progress | None = None,
-    settings: Settings | None = None,
 ) -> list[Result]:
-    """A wheel that is refused raises before any is sent. One that fails on the way is a result.
+    """Upload wheels, signed with `key`. One that has no passing statement is verified first.
 
-    `settings` name the key that signs, and say how a wheel with no passing statement is verified.
+    A wheel that is refused raises before any is sent. One that fails on the way is a result.
     """
-    settings = settings or Settings()
     opened = [read_wheel(path) for path in wheels]
     rules.check_committed(opened)
-    key = signing_key(settings, index.config)
     index.check_upload_access()
     listed = functools.cache(index.taken)
     rules.check_split_sets(opened, listed)
@@ -65,7 +65,7 @@ def publish(
     for wheel in opened:
         statement = read_statement(wheel.path)
         if not dry_run and not _is_failure_to_record(wheel, statement, listed):
-            statement = passing_statement(wheel.path, statement, index, cache, settings)
+            statement = passing_statement(wheel.path, statement, index, run_options)
         uploads.append(_prepare(wheel, statement, index))
     _check_names(uploads, index, listed)
     if dry_run:
@@ -88,7 +88,7 @@ def publish(
 
 
 def passing_statement(
-    path: Path, statement: Statement | None, index: Index, cache: Cache, settings: Settings
+    path: Path, statement: Statement | None, index: Index, run_options: RunOptions
 ) -> Statement:
     """A statement that meets the index's rules. If this one does not, the checks are run."""
     need_gpu = index.config.require_gpu_test
@@ -96,7 +96,7 @@ def passing_statement(
         return statement
     from wheelfactory.wheels.verify import ensure_verified  # Slow to import, and seldom needed.
 
-    return ensure_verified(path, cache, need_gpu=need_gpu, settings=settings)
+    return ensure_verified(path, run_options, need_gpu=need_gpu)
 
 
 def _is_failure_to_record(wheel: Wheel, statement: Statement | None, listed: Listed) -> bool:

@@ -17,7 +17,7 @@ from wheelfactory.indexes.registry import Registry, addresses
 from wheelfactory.indexes.static import StaticIndex
 from wheelfactory.indexes.stores import Change, Store
 from wheelfactory.spec.index import IndexSettings
-from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.options import IndexOptions
 
 
 class WebStore(Store):
@@ -62,14 +62,14 @@ def open_web_index(
     name: str,
     url: str,
     config: IndexSettings,
-    settings: Settings,
+    options: IndexOptions,
     companion: catalog.Catalog | None,
 ) -> Index:
     """Asks the server what it is, unless the URL tells."""
     _check_url(url)
-    client = Client(addresses(url).upload, config, settings.project, settings.offline)
+    client = Client(addresses(url).upload, config, options.project, options.offline)
     pages = "simple"
-    if not settings.offline and not artifact_registry.parse_repository(url):
+    if not options.offline and not artifact_registry.parse_repository(url):
         for root in _roots(client):
             reply = _ask_for_catalog(client, root)
             if reply.is_success and catalog.is_ours(reply.content):

@@ -18,8 +18,9 @@ from wheelfactory.errors import InputError, WheelfactoryError
 from wheelfactory.indexes import open_index
 from wheelfactory.indexes import round_trip as trip
 from wheelfactory.process import run
+from wheelfactory.spec.matrix import Matrix
+from wheelfactory.spec.options import IndexOptions, RunOptions
 from wheelfactory.spec.recipe import BuildConfig
-from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import Target, host_machine
 from wheelfactory.urls import redact
 
@@ -39,12 +40,25 @@ class Finding:
     detail: str  # With the fix, unless all is well.
 
 
-def examine(settings: Settings, round_trip: bool = False) -> Iterator[Finding]:
-    """Every check, as it ends. One that fails does not stop the rest."""
-    for name, check in MACHINE_CHECKS.items():
-        yield _finding(name, partial(check, settings))
-    for name in [settings.to] if settings.to else list(settings.indexes) or [""]:
-        yield from _examine_index(name, settings, round_trip)
+def examine(
+    matrix: Matrix, run_options: RunOptions, index_options: IndexOptions, round_trip: bool = False
+) -> Iterator[Finding]:
+    """Run every check, and yield its finding as it ends. One that fails does not stop the rest."""
+    checks: dict[str, Callable[[], Verdict]] = {
+        "git": _git,
+        "engine": partial(_engine, run_options.builder),
+        "toolchain": partial(_toolchain, matrix, run_options),
+        "sandbox": partial(_sandbox, matrix.options.base_image, run_options),
+        "disk": partial(_disk, run_options),
+        "memory": partial(_memory, run_options.memory or machine.memory()),
+        "gpu": _gpu,
+        "packages": partial(_packages, run_options.project),
+    }
+    for name, check in checks.items():
+        yield _finding(name, check)
+    names = [index_options.to] if index_options.to else list(index_options.indexes)
+    for name in names or [""]:
+        yield from _examine_index(name, index_options, run_options, round_trip)
 
 
 def _finding(name: str, check: Callable[[], Verdict]) -> Finding:
@@ -54,28 +68,28 @@ def _finding(name: str, check: Callable[[], Verdict]) -> Finding:
         return Finding(name, "failed", redact(str(error)))
 
 
-def _git(settings: Settings) -> Verdict:
+def _git() -> Verdict:
     said = run(["git", "--version"]).stdout.strip()
     if tuple(map(int, re.findall(r"\d+", said)[:2])) < OLDEST_GIT:
         return "failed", f"{said}\nInstall git {OLDEST_GIT[0]}.{OLDEST_GIT[1]} or newer."
     return "ok", said
 
 
-def _engine(settings: Settings) -> Verdict:
-    if settings.builder == "local":
+def _engine(builder: str) -> Verdict:
+    if builder == "local":
         return "ok", "not needed with builder = local"
-    if settings.builder != "auto":
-        container.require_engine(settings.builder, f"builder = {settings.builder}")
-    if engine := container.find_engine(settings.builder):
+    if builder != "auto":
+        container.require_engine(builder, f"builder = {builder}")
+    if engine := container.find_engine(builder):
         return "ok", run([engine, "--version"]).stdout.strip()
     return "ok", "neither podman nor docker answers, so builds run locally"
 
 
-def _toolchain(settings: Settings) -> Verdict:
-    if settings.toolchain == "conda":
-        return "ok", f"{_conda_compilers(settings)} from conda-forge run here"
-    if settings.base_image:
-        return "ok", f"that of {settings.base_image}, which a build checks first"
+def _toolchain(matrix: Matrix, run_options: RunOptions) -> Verdict:
+    if matrix.options.toolchain == "conda":
+        return "ok", f"{_conda_compilers(matrix, run_options)} from conda-forge run here"
+    if matrix.options.base_image:
+        return "ok", f"that of {matrix.options.base_image}, which a build checks first"
     homes = [os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/bin", os.environ.get("PATH", "")]
     gcc = run(["g++", "-dumpfullversion"]).stdout.strip()
     if not (nvcc := shutil.which("nvcc", path=os.pathsep.join(homes))):
@@ -84,22 +98,24 @@ def _toolchain(settings: Settings) -> Verdict:
     return "ok", f"g++ {gcc}, nvcc {''.join(release)}"
 
 
-def _conda_compilers(settings: Settings) -> str:
+def _conda_compilers(matrix: Matrix, run_options: RunOptions) -> str:
     """Install and start those that a build would, which then finds them in the cache."""
     config = BuildConfig()
-    cuda = settings.cuda[0] if settings.cuda else config.default_cuda
+    cuda = matrix.cuda[0] if matrix.cuda else config.default_cuda
     target = Target(python=probe(sys.executable).target.python, machine=host_machine(), cuda=cuda)
-    with settings.cache.scratch() as folder:
-        sandbox = Sandbox(Executor(sandbox=settings.sandbox), settings.cache, folder)
+    with run_options.cache.scratch() as folder:
+        sandbox = Sandbox(Executor(sandbox=run_options.sandbox), run_options.cache, folder)
         tools = toolchain.from_conda(sandbox, target, toolchain.conda_specs(target, config.gcc, ()))
     return " and ".join(f"{name} {version}" for name, version in tools.versions.items())
 
 
-def _sandbox(settings: Settings) -> Verdict:
-    in_container = settings.base_image or settings.builder in ("podman", "docker")
-    engine = in_container and container.find_engine(settings.builder)
+def _sandbox(base_image: str | None, run_options: RunOptions) -> Verdict:
+    in_container = base_image or run_options.builder in ("podman", "docker")
+    engine = in_container and container.find_engine(run_options.builder)
     try:
-        confinement = Executor(engine or None, sandbox=settings.sandbox).confinement(settings.cache)
+        confinement = Executor(engine or None, sandbox=run_options.sandbox).confinement(
+            run_options.cache
+        )
     except CannotConfine as error:
         return "failed", str(error)
     if confinement == "none":
@@ -107,8 +123,10 @@ def _sandbox(settings: Settings) -> Verdict:
     return "ok", f"{engine or confinement} keeps a package's code from your files and the network"
 
 
-def _disk(settings: Settings) -> Verdict:
-    free = {path: _free_space(path) for path in (settings.cache.root, settings.out.absolute())}
+def _disk(run_options: RunOptions) -> Verdict:
+    free = {
+        path: _free_space(path) for path in (run_options.cache.root, run_options.out.absolute())
+    }
     said = ", ".join(f"{size / GIB:.0f} GiB free for {path}" for path, size in free.items())
     if min(free.values()) >= ROOMY_DISK:
         return "ok", said
@@ -123,40 +141,29 @@ def _free_space(path: Path) -> int:
     return shutil.disk_usage(nearest).free
 
 
-def _memory(settings: Settings) -> Verdict:
-    memory = settings.memory or machine.memory()
+def _memory(memory: int) -> Verdict:
     said = f"{memory / GIB:.1f} GiB for {machine.cores()} cores"
     if memory < ROOMY_MEMORY:
         return "warning", f"{said}\nOne heavy CUDA kernel can need over 6 GiB. Allow 8 or more."
     return "ok", said
 
 
-def _gpu(settings: Settings) -> Verdict:
+def _gpu() -> Verdict:
     found = ", ".join(f"sm_{each}" for each in gpus())
     return "ok", found or "none, which only `verify --gpu` needs"
 
 
-def _packages(settings: Settings) -> Verdict:
+def _packages(project: Path) -> Verdict:
     python = active_python()
-    if found := problems(probe(python).distributions, settings.project):
+    if found := problems(probe(python).distributions, project):
         return "failed", "\n".join(found)
     return "ok", f"no leftovers or known clashes in {python}"
 
 
-MACHINE_CHECKS: dict[str, Callable[[Settings], Verdict]] = {
-    "git": _git,
-    "engine": _engine,
-    "toolchain": _toolchain,
-    "sandbox": _sandbox,
-    "disk": _disk,
-    "memory": _memory,
-    "gpu": _gpu,
-    "packages": _packages,
-}
-
-
-def _examine_index(name: str, settings: Settings, round_trip: bool) -> Iterator[Finding]:
-    opened = cache(partial(open_index, None if settings.to else name, settings))
+def _examine_index(
+    name: str, index_options: IndexOptions, run_options: RunOptions, round_trip: bool
+) -> Iterator[Finding]:
+    opened = cache(partial(open_index, None if index_options.to else name, index_options))
 
     def read() -> Verdict:
         opened().all_files(trip.PROJECT)
@@ -169,10 +176,10 @@ def _examine_index(name: str, settings: Settings, round_trip: bool) -> Iterator[
         return "ok", f"{opened()}" + (f", as {login.username} from {login.source}" if login else "")
 
     def there_and_back() -> Verdict:
-        with settings.cache.scratch() as folder:
+        with run_options.cache.scratch() as folder:
             return "ok", trip.round_trip(opened(), folder)
 
-    title = f"index {name}" if name in settings.indexes else "index"
+    title = f"index {name}" if name in index_options.indexes else "index"
     findings = [_finding(f"{title}: read", read), _finding(f"{title}: upload", upload)]
     yield from findings
     if round_trip and all(each.status == "ok" for each in findings):

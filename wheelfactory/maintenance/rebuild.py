@@ -9,26 +9,31 @@ from wheelfactory.progress import Progress
 from wheelfactory.runner import local_pipeline
 from wheelfactory.sources.resolve import locate
 from wheelfactory.spec.build import Build
-from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.options import RunOptions
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.compare import differences
 
 
-def rebuild(path: Path, settings: Settings, reuse_objects: bool = False) -> tuple[Path, list[str]]:
-    """Build from a wheel's provenance. Returns the new wheel, and how it differs."""
+def rebuild(
+    path: Path, run_options: RunOptions, reuse_objects: bool = False, source: str | None = None
+) -> tuple[Path, list[str]]:
+    """Build from a wheel's provenance. Returns the new wheel, and how it differs.
+
+    `source` is a mirror to fetch from, in place of the location that the wheel records.
+    """
     provenance = read_wheel(path).provenance
     if not provenance or provenance.adopted:
         fix = "Only wheels that wheelfactory built can be rebuilt."
         raise InputError(f"{path.name} does not record how it was built", fix)
-    out = settings.out / "rebuilt"
+    out = run_options.out / "rebuilt"
     if out.resolve() == path.resolve().parent:
         raise InputError(f"{path} would be replaced by its own rebuild", "Pass another --out.")
-    pipeline = local_pipeline(settings.model_copy(update={"out": out}))
+    pipeline = local_pipeline(replace(run_options, out=out))
     if not reuse_objects:
         store = replace(pipeline.compiler.store, remote=None, recompile=True)
         pipeline = replace(pipeline, compiler=replace(pipeline.compiler, store=store))
-    build = Build.from_provenance(provenance, settings.builder)
-    build = replace(build, mirror=locate(settings.source) if settings.source else None)
+    build = Build.from_provenance(provenance, run_options.builder)
+    build = replace(build, mirror=locate(source) if source else None)
     for earlier in filter(build.is_made_by, list(out.glob("*.whl"))):
         files.remove(earlier)
     progress = Progress()

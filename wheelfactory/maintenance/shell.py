@@ -7,21 +7,21 @@ from wheelfactory.environments import builders
 from wheelfactory.progress import Progress
 from wheelfactory.runner import local_pipeline
 from wheelfactory.spec.build import Build
-from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.options import RunOptions
 
 # Sourcing the user's profile would put other compilers first on PATH.
 ENTER = 'cd "$1"; export PS1="(build) \\w \\$ "; shift; exec bash --norc "$@"'
 
 
-def shell(build: Build, settings: Settings, command: str | None = None) -> int:
+def shell(build: Build, run_options: RunOptions, command: str | None = None) -> int:
     """The same compilers, packages and variables, in a copy of the tree as the build left it."""
-    pipeline = local_pipeline(settings)
+    pipeline = local_pipeline(run_options)
     compiler = pipeline.compiler
     with Progress().task(build.title) as task:
-        tree = failures.tree_path(build, settings.cache)
+        tree = failures.tree_path(build, run_options.cache)
         if not tree.exists():
             tree, _ = pipeline.source(build, task)
-        executor, _ = builders.choose(build, settings, task.say)
+        executor, _ = builders.choose(build, run_options, task.say)
         with (
             build_environment.prepare(
                 build, tree, executor, compiler.store, compiler.scheduler.cores

@@ -142,9 +142,11 @@ class _Bump:
 
     def relock(self, kept: Kept, new_day: bool) -> None:
         log.info("locking the requirements")
-        with self.draft.staged(self.settings, {}) as (manifest, settings):
+        with self.draft.staged(self.settings.cache, {}) as manifest:
+            settings = self.settings.pinned_to(manifest.path)
             texts = {each.name: each.text for each in resolve_locks(manifest, settings, kept)}
-        with self.draft.staged(self.settings, texts) as (manifest, settings):
+        with self.draft.staged(self.settings.cache, texts) as manifest:
+            settings = self.settings.pinned_to(manifest.path)
             texts |= image_locks(manifest, settings, kept.previous, kept.moving)
         self.draft.set_locks(texts)
         is_built = any(not entry.floating for entry in manifest.sources.values())

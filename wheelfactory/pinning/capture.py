@@ -17,14 +17,14 @@ from wheelfactory.sources.resolve import locate
 from wheelfactory.spec import locks
 from wheelfactory.spec.build import RECIPE_FILE, parse_recipe
 from wheelfactory.spec.manifest import Source, canonical, split_patch
+from wheelfactory.spec.options import RunOptions
 from wheelfactory.spec.provenance import PatchRecord, Provenance
-from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import Framework
 from wheelfactory.wheels.archive import read_wheel
 
 
-def capture(path: Path, wheel: Path, settings: Settings, images: Sequence[str] = ()) -> Draft:
-    """`images` are tags that the wheel's base image may have had."""
+def capture(path: Path, wheel: Path, run_options: RunOptions, images: Sequence[str] = ()) -> Draft:
+    """Draft a manifest that pins what a wheel records. `images` are tags its base may have had."""
     provenance = read_wheel(wheel).provenance
     if not provenance or provenance.source.kind in ("wheel", "folder") or provenance.source.dirty:
         raise InputError(
@@ -32,20 +32,23 @@ def capture(path: Path, wheel: Path, settings: Settings, images: Sequence[str] =
             "Give a wheel that wheelfactory built from one.",
         )
     draft = Draft(path)
-    recipe = recipe_for(provenance.package, settings.project)
+    recipe = recipe_for(provenance.package, run_options.project)
     names = recipe.names() if recipe else {canonical(provenance.package)}
     name = next((k for k in draft.manifest.sources if canonical(k) in names), provenance.package)
     _pin_patches(draft, name, _pin_source(draft, name, provenance), _own_patches(provenance))
     if image := provenance.builder.image:
-        used = [settings.base_image, recipe.base_image if recipe else None]
-        _pin_image(
-            draft, image, [*images, *filter(None, used), *draft.manifest.images, DEFAULT_BASE]
-        )
+        tags = [
+            *images,
+            recipe.base_image if recipe else None,
+            *draft.manifest.images,
+            DEFAULT_BASE,
+        ]
+        _pin_image(draft, image, list(filter(None, tags)))
     frameworks = () if provenance.builder.supplies_framework else provenance.target.frameworks
     pins = [f"{each.package}=={each.version}" for each in frameworks]
     _pin_requirements(draft, provenance, [*pins, *provenance.builder.requirements])
     if groups := [each for each in (provenance.builder.conda, provenance.builder.python) if each]:
-        machine, cache = provenance.target.machine, settings.cache
+        machine, cache = provenance.target.machine, run_options.cache
         draft.set_conda_date(max(conda.first_day_with(each, machine, cache) for each in groups))
     return draft
 

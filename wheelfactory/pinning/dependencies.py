@@ -68,7 +68,11 @@ def _build(
         if packages[name].kind is Kind.FOLDER:  # By its path: the patches are not committed.
             request = replace(request, package=f"{name} @ {packages[name].folder}")
         requests.append(replace(request, needs=tuple(needs.get(name, ())), locked=locked))
-    return runner.run(plan_requests(requests, settings), settings) if requests else []
+    if not requests:
+        return []
+    run_options, index_options = settings.run_options, settings.index_options
+    items = plan_requests(requests, run_options, index_options)
+    return runner.run(items, run_options, index_options)
 
 
 def _reachable(name: str, resolution: Resolution) -> set[str]:

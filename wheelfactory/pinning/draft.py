@@ -15,6 +15,7 @@ import tomlkit
 from tomlkit.items import InlineTable, Table
 
 from wheelfactory import files
+from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError
 from wheelfactory.sources.patches import MAX_BYTES, patch_bytes
 from wheelfactory.spec import documents
@@ -28,7 +29,6 @@ from wheelfactory.spec.manifest import (
     same_image,
 )
 from wheelfactory.spec.provenance import PatchRecord
-from wheelfactory.spec.settings import Settings
 
 EMPTY = "format = 1\n"
 
@@ -145,10 +145,10 @@ class Draft:
         return [*contents, *dropped]
 
     @contextlib.contextmanager
-    def staged(self, settings: Settings, locks: Locks) -> Iterator[tuple[Manifest, Settings]]:
-        """A copy on disk with these locks, and the settings for a pinned build of it."""
+    def staged(self, cache: Cache, locks: Locks) -> Iterator[Manifest]:
+        """Yield a temporary copy of the manifest on disk, with these locks."""
         manifest = self.manifest
-        with settings.cache.scratch() as scratch:
+        with cache.scratch() as scratch:
             # At the same depth, so that a patch such as ../fix.patch stays inside.
             path = scratch / self.path.relative_to("/")
             files.write(path, _movable_copy(manifest))
@@ -157,8 +157,7 @@ class Draft:
             for patch in manifest.patch_files:
                 if not patch.is_absolute() and (data := self._patch_content(patch)) is not None:
                     files.write(Path(os.path.normpath(path.parent / patch)), data)
-            pinned = settings.model_copy(update={"manifest": path, "mode": "pinned"})
-            yield load_manifest(path), pinned
+            yield load_manifest(path)
 
     def _patch_content(self, patch: Path) -> bytes | None:
         if patch in self._patches:

@@ -8,6 +8,7 @@ import logging
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from packaging.version import Version
 
@@ -24,7 +25,8 @@ from wheelfactory.project import Kind, read_project, resolve
 from wheelfactory.project.sdists import request_for
 from wheelfactory.sources.resolve import read_file
 from wheelfactory.spec.manifest import Manifest, canonical
-from wheelfactory.spec.matrix import Request, expand
+from wheelfactory.spec.matrix import Matrix, Request
+from wheelfactory.spec.options import RunOptions
 from wheelfactory.spec.provenance import SourceRecord
 from wheelfactory.spec.providers import held_to_cuda
 from wheelfactory.spec.pyproject import parse_pyproject
@@ -52,8 +54,10 @@ class Need:
 
 def find_needs(manifest: Manifest, settings: Settings) -> list[Need]:
     """`settings` are in pinned mode, and name this manifest."""
-    resolver = Resolver(settings, quiet=True)
-    requests = [*_listed(settings), *_matrix_of(unlisted_sources(manifest, settings), settings)]
+    matrix = settings.matrix
+    resolver = Resolver(matrix.options, settings.run_options, quiet=True)
+    unlisted = unlisted_sources(manifest, matrix, settings.project)
+    requests = [*_listed(matrix), *_requests_for(unlisted, matrix)]
     needs = [need for request in requests for need in _needs_of(request, resolver)]
     if settings.requirements:
         needs += _project_needs(settings, resolver)
@@ -62,26 +66,25 @@ def find_needs(manifest: Manifest, settings: Settings) -> list[Need]:
 
     # The manifest's own requirements are locked for the frameworks that no build uses, too.
     used = {each.name for need in needs for each in need.target.frameworks}
-    for cell in _matrix_of(["manifest"], settings):
+    for cell in _requests_for(["manifest"], matrix):
         needs.append(Need(_cell_target(cell, [name for name in AXES if name not in used])))
     return _with_default_versions(needs)
 
 
-def unlisted_sources(manifest: Manifest, settings: Settings) -> list[str]:
+def unlisted_sources(manifest: Manifest, matrix: Matrix, project: Path) -> list[str]:
     """The manifest's sources that a plain `wheelfactory build` would leave out."""
-    words = {request.package for request in _listed(settings)}
-    listed = {name for word in words for name in _names(find_package(word, settings, manifest))}
+    words = {request.package for request in _listed(matrix)}
+    listed = {name for word in words for name in _names(find_package(word, project, manifest))}
     return [name for name in manifest.sources if canonical(name) not in listed]
 
 
-def _listed(settings: Settings) -> list[Request]:
-    has_packages = any(each.packages for each in (settings, *settings.include))
-    return expand(settings) if has_packages else []
+def _listed(matrix: Matrix) -> list[Request]:
+    return matrix.expand() if matrix.all_packages else []
 
 
-def _matrix_of(packages: Sequence[str], settings: Settings) -> list[Request]:
+def _requests_for(packages: Sequence[str], matrix: Matrix) -> list[Request]:
     with contextlib.suppress(InputError):  # There are none, or all are excluded.
-        return expand(settings.model_copy(update={"packages": tuple(packages), "include": ()}))
+        return matrix.for_packages(packages).expand()
     return []
 
 
@@ -102,7 +105,7 @@ def _target(request: Request, config: BuildConfig) -> Target:
 
 def _needs_of(request: Request, resolver: Resolver) -> list[Need]:
     """Nothing for a source that is not pinned, that is no Python project, or that is refused."""
-    package, cache = resolver.package(request), resolver.settings.cache
+    package, cache = resolver.package(request), resolver.run_options.cache
     entry = resolver.manifest and resolver.manifest.source(*_names(package))
     if entry and entry.floating:
         return []
@@ -111,7 +114,7 @@ def _needs_of(request: Request, resolver: Resolver) -> list[Need]:
             source = resolver.source(request, package, BuildConfig())
             if not is_python_project(source, "", cache):
                 return []
-        return [_need(each) for each in resolver.sources(request)]
+        return [_need(each, resolver.run_options) for each in resolver.sources(request)]
     except InputError as error:
         if entry and not isinstance(error, Impossible):
             raise
@@ -119,18 +122,18 @@ def _needs_of(request: Request, resolver: Resolver) -> list[Need]:
         return []
 
 
-def _need(resolved: ResolvedSource) -> Need:
+def _need(resolved: ResolvedSource, run_options: RunOptions) -> Need:
     request, config = resolved.request, resolved.config
-    settings = request.settings
+    options = request.options
     # Those of every rule and variant, since flags may choose others than the settings do.
-    requirements = [*BASE, *resolved.recipe.all_requirements(), *additions(settings).requires]
+    requirements = [*BASE, *resolved.recipe.all_requirements(), *additions(options).requires]
     if config.project_requires:
         subdirectory = resolved.package.subdirectory or config.subdirectory
-        requirements += _declared(resolved.source, subdirectory, settings.cache)
+        requirements += _declared(resolved.source, subdirectory, run_options.cache)
     if not config.uses_cuda:
         request = replace(request, cuda=None)
-    in_container = settings.builder in ("podman", "docker")
-    in_image = bool(settings.base_image or settings.match or (in_container and config.base_image))
+    in_container = run_options.builder in ("podman", "docker")
+    in_image = bool(options.base_image or options.match or (in_container and config.base_image))
     target = _target(request, config)
     if not target.frameworks:  # A framework pins the toolkit itself.
         cuda = target.cuda or config.default_cuda
@@ -148,7 +151,7 @@ def _declared(source: SourceRecord, subdirectory: str, cache: Cache) -> list[str
 def _project_needs(settings: Settings, resolver: Resolver) -> Iterator[Need]:
     """Of what `build -r` compiles: each package of the project that has no wheel."""
     project = read_project(settings.requirements, settings.extra, settings.group)
-    for cell in _matrix_of(["project"], settings):
+    for cell in _requests_for(["project"], settings.matrix):
         try:
             resolution = resolve(project, _cell_target(cell, AXES), settings)
         except Impossible:

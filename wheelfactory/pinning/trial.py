@@ -43,8 +43,8 @@ class Trial:
         out = cache.folder(f"trees/trial-{name}")
         # With the wheelhouse in view, the trial plans as a later build will.
         link_wheels(self.settings.out, out)
-        with draft.staged(self.settings, draft.locks) as (manifest, settings):
-            settings = settings.model_copy(update={"out": out})
+        with draft.staged(cache, draft.locks) as manifest:
+            settings = self.settings.pinned_to(manifest.path).model_copy(update={"out": out})
             failed = self._try_wheels(manifest, settings)
             if not failed:  # Only now can an image's lock name the new wheels, and what they need.
                 locks = image_locks(manifest, settings, draft.locks, after_building=True)
@@ -73,7 +73,7 @@ class Trial:
         selections: list[list[str]] = []
         if settings.packages or settings.include or settings.requirements:
             selections.append([])
-        if unlisted := unlisted_sources(manifest, settings):
+        if unlisted := unlisted_sources(manifest, settings.matrix, settings.project):
             selections.append(unlisted)
         for names in selections:
             # In the user's own folder, where the index and the recipes are those of a later build.
@@ -93,13 +93,14 @@ class Trial:
         """In the clone, so that the user's image folder stays as it is."""
         assert self.config and self.settings.image
         words = ["image", f"--out={out}", f"--tag={IMAGE_TAG}"]
-        index = open_index(read_request(self.settings).table.index, self.settings)
+        index = open_index(read_request(self.settings).table.index, self.settings.index_options)
         if index.trust:  # The trial's wheels are not signed yet, and only this admits them.
             words.append("--build-missing")
         if index.simple_url().startswith("file:"):  # The clone lacks it.
             words.append(f"--index={index.location}")
         config = self._inside(clone, self.config)
-        with draft.staged(self.settings, draft.locks) as (_, settings):
+        with draft.staged(self.settings.cache, draft.locks) as manifest:
+            settings = self.settings.pinned_to(manifest.path)
             return (
                 "an image" if self._wheelfactory(words, settings, config, config.parent) else None
             )

@@ -13,8 +13,8 @@ from wheelfactory.indexes.downloads import downloaded
 from wheelfactory.planning.requirements import marker_environment
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.digest import former_digest, input_digest
+from wheelfactory.spec.options import IndexOptions, RunOptions
 from wheelfactory.spec.provenance import Provenance
-from wheelfactory.spec.settings import Settings
 from wheelfactory.wheels import release_faults
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.statement import Statement, is_verified, read_statement
@@ -42,13 +42,14 @@ def in_wheelhouse(build: Build, folder: Path, cache: Cache) -> Path | None:
 class Finder:
     """Asks the index once for each project, and not again after it has failed to answer."""
 
-    settings: Settings
+    run_options: RunOptions
+    index_options: IndexOptions
     _files: dict[tuple[str, str], list[IndexFile]] = field(default_factory=dict)
     _failure: WheelfactoryError | None = None
 
     def __post_init__(self) -> None:
-        has_one = self.settings.to or len(self.settings.indexes) < 2
-        self._index: Index | None = open_index(None, self.settings) if has_one else None
+        has_one = self.index_options.to or len(self.index_options.indexes) < 2
+        self._index: Index | None = open_index(None, self.index_options) if has_one else None
 
     def find(self, build: Build) -> Existing | None:
         """Under its name, or under the first release's if that wheel records the same inputs."""
@@ -75,7 +76,7 @@ class Finder:
 
     def statement(self, found: Existing) -> Statement | None:
         if found.path:
-            return read_statement(found.path, self.settings.cache)
+            return read_statement(found.path, self.run_options.cache)
         assert self._index and found.file
         return self._index.statement(found.file)
 
@@ -83,10 +84,10 @@ class Finder:
         if found.path:
             return found.path
         assert self._index and found.file
-        return downloaded(self._index, found.file, self.settings.cache)
+        return downloaded(self._index, found.file, self.run_options.cache)
 
     def _named(self, build: Build) -> Existing | None:
-        if path := in_wheelhouse(build, self.settings.out, self.settings.cache):
+        if path := in_wheelhouse(build, self.run_options.out, self.run_options.cache):
             return Existing(build, path=path, provenance=read_wheel(path).provenance)
         index = self._index
         if not index:
@@ -100,11 +101,11 @@ class Finder:
         """A registry without a companion holds it only inside the wheel, so that is fetched."""
         if provenance := index.provenance(file):
             return provenance
-        return read_wheel(downloaded(index, file, self.settings.cache)).provenance
+        return read_wheel(downloaded(index, file, self.run_options.cache)).provenance
 
     def _listed(self, index: Index, build: Build) -> list[IndexFile]:
         key = project, channel = build.distribution, build.target.channel
-        if self.settings.offline and not index.simple_url(channel).startswith("file:"):
+        if self.index_options.offline and not index.simple_url(channel).startswith("file:"):
             return []
         if self._failure:
             raise self._failure

@@ -50,27 +50,27 @@ def recipe_text(keys: dict[str, Any]) -> str:
     return tomlkit.dumps(keys)
 
 
-def knowledge_of(request: Request, source: SourceRecord, subdirectory: str) -> Knowledge:
-    settings = request.settings
+def knowledge_of(
+    request: Request, source: SourceRecord, subdirectory: str, cache: Cache
+) -> Knowledge:
     return Knowledge(
-        asked=asked_by_flags(request),
-        seen=seen_in_use(source, subdirectory, settings.cache),
-        given_variables=tuple(sorted(settings.env)),
+        asked=expected_uses(request),
+        seen=seen_in_use(source, subdirectory, cache),
+        given_variables=tuple(sorted(request.options.env)),
     )
 
 
-def asked_by_flags(request: Request) -> tuple[str, ...]:
-    """A flag speaks of the package that it is given with. A matrix, of those that it fits."""
-    settings = request.settings
-    if request.package not in settings.packages:
+def expected_uses(request: Request) -> tuple[str, ...]:
+    """Return which of torch, jax and CUDA the user has said that this package uses."""
+    if request.package not in request.named:
         return ()
-    asked = []
+    expected = []
     for name, keys in FLAGS.items():
-        is_given = any(settings.is_flag(key) for key in keys)
+        is_given = not request.options.must_apply.isdisjoint(keys)
         # Beside several packages, --torch is the version for those that use torch.
-        if is_given and (name == "cuda" or len(settings.packages) == 1):
-            asked.append(name)
-    return tuple(asked)
+        if is_given and (name == "cuda" or len(request.named) == 1):
+            expected.append(name)
+    return tuple(expected)
 
 
 def seen_in_use(source: SourceRecord, subdirectory: str, cache: Cache) -> tuple[str, ...]:
@@ -111,11 +111,11 @@ def summary(build: Build) -> str:
 
 
 def unused_flags(request: Request, build: Build) -> list[str]:
-    """Those that were given for this package alone, of whose subject its source has no trace."""
-    settings = request.settings
+    """Return the flags that were given for this package alone, and that it cannot use."""
+    if len(request.named) != 1:
+        return []
     used: set[str] = set(build.config.frameworks)
     if build.config.uses_cuda:
         used.add("cuda")
-    unused = [name for name in asked_by_flags(request) if name not in used]
-    keys = [key for name in unused for key in FLAGS[name] if key in settings.origins]
-    return [f"--{key}" for key in keys] if len(settings.packages) == 1 else []
+    keys = [key for name in expected_uses(request) if name not in used for key in FLAGS[name]]
+    return [f"--{key}" for key in keys if key in request.options.must_apply]

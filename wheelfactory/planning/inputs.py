@@ -7,6 +7,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelfactory import files
+from wheelfactory.cache import Cache
 from wheelfactory.environments.frameworks import FrameworkFinder
 from wheelfactory.errors import InputError
 from wheelfactory.planning.requirements import build_requirements
@@ -17,34 +18,37 @@ from wheelfactory.spec.digest import input_digest
 from wheelfactory.spec.locks import lock_for
 from wheelfactory.spec.manifest import Manifest
 from wheelfactory.spec.matrix import Request
+from wheelfactory.spec.options import BuildOptions, RunOptions
 from wheelfactory.spec.outside_files import hash_named_files
 from wheelfactory.spec.provenance import Additions, Expectations
 from wheelfactory.spec.recipe import BuildConfig
 from wheelfactory.spec.requirements import read_constraints
-from wheelfactory.spec.settings import Settings
 
 NO_PROJECT = Path("/dev/null")  # Has no files, so those that we ship are found.
 
 
 def mode_constraints(
-    request: Request, config: BuildConfig, manifest: Manifest | None
+    request: Request, config: BuildConfig, manifest: Manifest | None, project: Path
 ) -> tuple[str, ...]:
-    """Not in the digest, or each `bump` would rename every wheel. See `broken_constraint`."""
-    settings = request.settings
-    if settings.mode == "nightly":
+    """Return the mode's limits on build requirements.
+
+    They are not in the digest, or each `bump` would rename every wheel. See `broken_constraint`.
+    """
+    mode = request.options.mode
+    if mode == "nightly":
         return ()
-    if settings.mode != "pinned":
-        return _bounds(settings.project)
+    if mode != "pinned":
+        return _bounds(project)
     lock = lock_for(manifest, asked_target(request, config)) if manifest else None
     return read_constraints([lock] if lock else [])
 
 
-def outside_files(settings: Settings, in_image: bool) -> dict[str, str]:
+def outside_files(options: BuildOptions, run_options: RunOptions, in_image: bool) -> dict[str, str]:
     """Hashes of what a build reads beside its source. An image's files are in its own digest."""
-    hashes = {} if in_image else hash_named_files(settings.env, settings.cache)
+    hashes = {} if in_image else hash_named_files(options.env, run_options.cache)
     # The bounds that we ship only keep known faults out. A project's own choose its tools.
-    if settings.mode not in ("nightly", "pinned"):
-        bounds = sorted(_bounds(settings.project))
+    if options.mode not in ("nightly", "pinned"):
+        bounds = sorted(_bounds(run_options.project))
         if bounds != sorted(_bounds(NO_PROJECT)):
             hashes["constraints/build.txt"] = files.digest(bounds)
     return hashes
@@ -56,19 +60,19 @@ def _bounds(project: Path) -> tuple[str, ...]:
     return read_constraints([path] if path else [])
 
 
-def additions(settings: Settings) -> Additions:
-    """Those of --with and --conda, in an order that does not depend on the flags'."""
+def additions(options: BuildOptions) -> Additions:
+    """Return the packages of --with and --conda, in an order that does not depend on the flags'."""
     try:
-        requires = {str(Requirement(line)) for line in settings.with_}
+        requires = {str(Requirement(line)) for line in options.with_}
     except InvalidRequirement as error:
         cause = f"--with takes a requirement: {str(error).splitlines()[0]}"
         raise InputError(cause, "Write it like numpy or 'numpy>=2'.") from None
-    if settings.conda and settings.toolchain == "system":
+    if options.conda and options.toolchain == "system":
         raise InputError("--conda needs the conda toolchain", "Leave out --toolchain system.")
-    return Additions(requires=tuple(sorted(requires)), conda=tuple(sorted({*settings.conda})))
+    return Additions(requires=tuple(sorted(requires)), conda=tuple(sorted({*options.conda})))
 
 
-def with_recipe_rules(build: Build, settings: Settings) -> Build:
+def with_recipe_rules(build: Build, options: BuildOptions, run_options: RunOptions) -> Build:
     """Add what depends on the rules that now apply: patches and expectations."""
     config, recipe, source = build.config, build.recipe, build.provenance.source
     if config.patches and not recipe.folder:
@@ -76,8 +80,8 @@ def with_recipe_rules(build: Build, settings: Settings) -> Build:
     patches = resolve_patches(
         config.patches,
         source,
-        settings.cache,
-        base=recipe.folder or settings.project,
+        run_options.cache,
+        base=recipe.folder or run_options.project,
         upstream=recipe.git,
     )
     expect = Expectations(
@@ -87,24 +91,24 @@ def with_recipe_rules(build: Build, settings: Settings) -> Build:
         preload=config.preload,
         external_libraries=config.external_libraries,
         gpu_code=config.gpu_code and bool(build.target.cuda),
-        debug_info=settings.debug_info,
+        debug_info=options.debug_info,
         smoke_test=recipe.read(config.smoke_test) if config.smoke_test else None,
     )
     return build.updated(
         source=source.model_copy(update={"patches": patches + source.patches}),
         expect=expect,
-        label_template=settings.label if config.labelled else "",
+        label_template=options.label if config.labelled else "",
     )
 
 
-def with_locked_requirements(build: Build, settings: Settings) -> Build:
+def with_locked_requirements(build: Build, cache: Cache) -> Build:
     """Build against a project's own version of a library, such as numpy, but not of a tool."""
     if not build.locked:
         return build
     tools = {canonicalize_name(Requirement(line).name) for line in _bounds(NO_PROJECT)}
     locked = {canonicalize_name(each.name): each for each in map(Requirement, build.locked)}
     pins = set()
-    for declared in build_requirements(build, settings.cache):
+    for declared in build_requirements(build, cache):
         name = canonicalize_name(declared.name)
         if name in locked and name not in tools:
             versions = [each.version for each in locked[name].specifier]
@@ -114,10 +118,10 @@ def with_locked_requirements(build: Build, settings: Settings) -> Build:
     return replace(build, constraints=(*build.constraints, *sorted(pins)))
 
 
-def sealed(build: Build, settings: Settings) -> Build:
-    """With its digest, which is the same on every platform, so that one pin serves them all."""
+def sealed(build: Build, run_options: RunOptions) -> Build:
+    """Add the digest. It is the same on every platform, so that one pin serves them all."""
     target = build.target
     if not build.provenance.builder.supplies_framework:
-        finder = FrameworkFinder(settings.cache, settings.torch_index, build.constraints)
+        finder = FrameworkFinder(run_options.cache, run_options.torch_index, build.constraints)
         target = finder.as_on_primary_machine(target)
     return build.updated(digest=input_digest(build.updated(target=target)))

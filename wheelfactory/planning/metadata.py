@@ -19,37 +19,36 @@ from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.core_metadata import parse_metadata
 from wheelfactory.spec.matrix import Request
-from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.options import RunOptions
 from wheelfactory.wheels.archive import read_wheel
 
 NEEDED_FIELDS = {"version", "requires-dist", "requires-python", "provides-extra"}
 
 
-def source_metadata(request: Request) -> Message:
+def source_metadata(request: Request, run_options: RunOptions) -> Message:
     """Name, Version, Requires-Dist, Requires-Python and Provides-Extra, for the request's target.
 
     None of the project's code runs outside the sandbox, and nothing is compiled unless the backend
     has no other way to tell. Raises WheelfactoryError if the metadata cannot be had.
     """
-    settings = request.settings
-    resolver = Resolver(settings, quiet=True)
+    resolver = Resolver(request.options, run_options, quiet=True)
     build = next(resolver.builds(request))
     source = build.provenance.source
-    stated = stated_metadata(source, build.config.subdirectory, settings.cache)
+    stated = stated_metadata(source, build.config.subdirectory, run_options.cache)
     if _is_reliable(stated) and not source.patches:
         return stated
 
     while True:
         try:
-            return parse_metadata(_remembered(build, settings))
+            return parse_metadata(_remembered(build, run_options))
         except Misjudged as error:
             if not build.drafted:
                 raise
-            guesses.learn(build, error.uses, settings.cache)
+            guesses.learn(build, error.uses, run_options.cache)
             corrected = next(resolver.builds(request))
             if corrected.slug == build.slug:
                 raise
-            failures.forget(build, settings.out, settings.cache)
+            failures.forget(build, run_options.out, run_options.cache)
             build = corrected
 
 
@@ -64,22 +63,24 @@ def _is_reliable(metadata: Message) -> bool:
     return bool(metadata["Name"] and metadata["Version"]) and dynamic.isdisjoint(NEEDED_FIELDS)
 
 
-def _remembered(build: Build, settings: Settings) -> str:
+def _remembered(build: Build, run_options: RunOptions) -> str:
     key = [build.provenance.digest, build.target.python, build.target.machine]
-    cache = Cache(settings.cache.root)  # The sandbox answers offline too.
-    return cache.remember("a project's metadata", key, lambda: _ask_backend(build, settings))
+    cache = Cache(run_options.cache.root)  # The sandbox answers offline too.
+    return cache.remember("a project's metadata", key, lambda: _ask_backend(build, run_options))
 
 
-def _ask_backend(build: Build, settings: Settings) -> str:
+def _ask_backend(build: Build, run_options: RunOptions) -> str:
     task = Task(build.title)
     task.say("asking its build backend for its metadata")
-    cache, skip = settings.cache, build.config.skip_submodules
+    cache, skip = run_options.cache, build.config.skip_submodules
     tree, _ = source_tree(build.provenance.source, cache, skip_submodules=skip)
-    executor, _ = builders.choose(build, settings, lambda _: None)
-    scheduler = Scheduler(settings.jobs or machine.cores(), settings.memory or machine.memory())
-    compiler = Compiler(scheduler, Store(cache, settings.cache_size, settings.cache_remote))
+    executor, _ = builders.choose(build, run_options, lambda _: None)
+    scheduler = Scheduler(
+        run_options.jobs or machine.cores(), run_options.memory or machine.memory()
+    )
+    compiler = Compiler(scheduler, Store(cache, run_options.cache_size, run_options.cache_remote))
     with attempts.compiled(
-        compiler, build, tree, executor, task, settings.out, goal="metadata"
+        compiler, build, tree, executor, task, run_options.out, goal="metadata"
     ) as made:
         if made.path.suffix == ".whl":
             return read_wheel(made.path).metadata_bytes.decode(errors="replace")

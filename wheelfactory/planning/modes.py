@@ -15,8 +15,8 @@ from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.locks import exactly_pinned, require_pins
 from wheelfactory.spec.manifest import RUN_BUMP, Dependency, Entry, Manifest, Source
+from wheelfactory.spec.options import RunOptions
 from wheelfactory.spec.provenance import Provenance, SourceRecord
-from wheelfactory.spec.settings import Settings
 
 PROJECT_FILES = ("pyproject.toml", "setup.py")
 
@@ -61,7 +61,7 @@ def is_python_project(record: SourceRecord, subdirectory: str, cache: Cache) -> 
 
 
 def require_pinned_requirements(
-    build: Build, recorded: Provenance | None, settings: Settings
+    build: Build, recorded: Provenance | None, run_options: RunOptions
 ) -> None:
     """Refuse an existing wheel wherever pinned mode would refuse to build it.
 
@@ -74,7 +74,7 @@ def require_pinned_requirements(
 
     # As the build would resolve them today: the wheel may have used a package that is now gone.
     target = build.target
-    installer = Installer(target, settings.cache, settings.torch_index)
+    installer = Installer(target, run_options.cache, run_options.torch_index)
     is_supplied = build.provenance.builder.supplies_framework
     frameworks = [framework_requirement(each, target.cuda) for each in target.frameworks]
     if is_supplied:
@@ -83,7 +83,7 @@ def require_pinned_requirements(
     if used and used <= exact:
         return
     chosen = {name for each in target.frameworks for name in (each.name, each.package)}
-    declared = build_requirements(build, settings.cache)
+    declared = build_requirements(build, run_options.cache)
     wanted = [
         "build",
         *(str(each) for each in declared if canonicalize_name(each.name) not in chosen),

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,13 @@ from wheelfactory.errors import InputError
 from wheelfactory.planning import guesses
 from wheelfactory.planning.drafts import draft_to_keep, name_from
 from wheelfactory.planning.packages import find_package
-from wheelfactory.planning.source import find_source, with_choices_of
+from wheelfactory.planning.source import SourceFinder, with_choices_of
 from wheelfactory.sources.git import is_url
 from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.matrix import Request
+from wheelfactory.spec.options import BuildOptions, RunOptions
 from wheelfactory.spec.provenance import Additions, Provenance, SourceRecord
 from wheelfactory.spec.recipe import BuildConfig
-from wheelfactory.spec.settings import Settings
 from wheelfactory.wheels.archive import read_wheel
 
 HEADER = """\
@@ -32,23 +31,25 @@ def write_recipe(
     target: str,
     name: str | None,
     ref: str | None,
-    settings: Settings,
-    say: Callable[[str], None] = lambda line: None,
+    options: BuildOptions,
+    run_options: RunOptions,
 ) -> Path:
-    """`target` is as for `build`. Returns the new recipe.toml, and never replaces one."""
+    """Draft a recipe for a TARGET of `build`, and return its path. None is ever replaced."""
     # The matrix's source and mode are about other packages.
-    unset = dict.fromkeys(("githash", "version", "source", "mode"))
-    settings = settings.model_copy(update={**unset, "ref": ref, "packages": (target,)})
-    package = find_package(target, settings, None)
+    options = replace(options, githash=None, ref=ref, version=None, source=None, mode=None)
+    package = find_package(target, run_options.project, None)
     if package.recipe and not package.location:
         sdist = package.distribution or package.recipe.sdist or package.name
         package = replace(package, distribution=sdist)
     package = replace(package, recipe=None)
-    source = find_source(package, BuildConfig(), with_choices_of(package, settings), None)
-    tree = source_tree(source, settings.cache)[0] / package.subdirectory
+    source = SourceFinder(package, with_choices_of(package, options), run_options).find(
+        BuildConfig()
+    )
+    tree = source_tree(source, run_options.cache)[0] / package.subdirectory
 
-    known = guesses.knowledge_of(Request(settings, target), source, package.subdirectory)
-    last = _last_build(source, package.subdirectory, settings.out)
+    request = Request(options, target, named=(target,))
+    known = guesses.knowledge_of(request, source, package.subdirectory, run_options.cache)
+    last = _last_build(source, package.subdirectory, run_options.out)
     if last:
         seen = [each.name for each in last.target.frameworks]
         if last.target.cuda:
@@ -64,11 +65,11 @@ def write_recipe(
         if "version-file" in keys:
             keys["version-file"] = f"{package.subdirectory}/{keys['version-file']}"
     if last:
-        _add_lessons(keys, last, attempts.recall(last, settings.cache))
+        _add_lessons(keys, last, attempts.recall(last, run_options.cache))
 
     if name:
         keys["name"] = name_from(name)
-    path: Path = settings.project / "recipes" / keys["name"] / "recipe.toml"
+    path: Path = run_options.project / "recipes" / keys["name"] / "recipe.toml"
     if path.exists():
         raise InputError(f"{path} is already there", "Edit it, or choose another with --name.")
     if is_git and not is_url(source.location):

@@ -15,7 +15,6 @@ from wheelfactory.sources.git import is_url
 from wheelfactory.sources.sdist import is_archive
 from wheelfactory.spec.manifest import Manifest
 from wheelfactory.spec.recipe import NoSuchRecipe, Recipe, all_recipes, find_recipe, load_recipe
-from wheelfactory.spec.settings import Settings
 
 NAMED = re.compile(r"([A-Za-z0-9][\w.-]*)\s*(?:\[[^\]]*\])?\s*@\s*([\w+]+://.*|[./~].*)", re.DOTALL)
 FORMS = "Write NAME, 'NAME==1.2', 'NAME @ URL', git+URL@REF, an sdist's URL, or a path."
@@ -38,21 +37,21 @@ class Package:
         return match[1] if match else None
 
 
-def find_package(word: str, settings: Settings, manifest: Manifest | None) -> Package:
+def find_package(word: str, project: Path, manifest: Manifest | None) -> Package:
     """A bare name is a recipe, else the manifest's entry, else a folder, else on the index."""
     word = urls.take_login(word.strip())
     if named := NAMED.fullmatch(word):
-        return _with_recipe(_at_location(named[2], is_named=True), named[1], settings)
+        return _with_recipe(_at_location(named[2], is_named=True), named[1], project)
     if is_url(word):
         package = _at_location(word)
         if package.distribution:
-            return _with_recipe(package, package.distribution, settings)
+            return _with_recipe(package, package.distribution, project)
         return package
     if "/" in word or word.startswith((".", "~")) or word.lower().endswith(".toml"):
         return _at_path(word)
     if is_archive(word) or word.lower().endswith(".whl"):
         return _at_path(word)
-    if recipe := recipe_named(word, settings.project):
+    if recipe := recipe_named(word, project):
         return Package(recipe.name, recipe, distribution=_asked_as(word, recipe))
     if manifest and manifest.source(word):
         return Package(word)
@@ -64,7 +63,7 @@ def find_package(word: str, settings: Settings, manifest: Manifest | None) -> Pa
         raise InputError(f"{shorten(word)!r} names no package", FORMS) from None
     marker = str(requirement.marker or "")
     package = Package(word, specifier=str(requirement.specifier), marker=marker)
-    return _with_recipe(package, requirement.name, settings)
+    return _with_recipe(package, requirement.name, project)
 
 
 def recipe_named(name: str, project: Path) -> Recipe | None:
@@ -86,8 +85,8 @@ def _asked_as(name: str, recipe: Recipe) -> str | None:
     return canonicalize_name(name) if canonicalize_name(name) in _builds(recipe) else None
 
 
-def _with_recipe(package: Package, name: str, settings: Settings) -> Package:
-    if recipe := recipe_named(name, settings.project):
+def _with_recipe(package: Package, name: str, project: Path) -> Package:
+    if recipe := recipe_named(name, project):
         distribution = _asked_as(name, recipe)
         return replace(package, name=recipe.name, recipe=recipe, distribution=distribution)
     return replace(package, name=canonicalize_name(name), distribution=canonicalize_name(name))

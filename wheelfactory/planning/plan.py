@@ -20,8 +20,8 @@ from wheelfactory.planning.resolve import Resolver
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.core_metadata import requirements_of
 from wheelfactory.spec.for_model import require_model_options
-from wheelfactory.spec.matrix import Request, expand
-from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.matrix import Matrix, Request
+from wheelfactory.spec.options import IndexOptions, RunOptions
 
 Status = Literal[
     "to build", "built", "in wheelhouse", "on index", "skipped", "failed", "public", "local"
@@ -75,13 +75,14 @@ class Item:
         }
 
 
-def plan(settings: Settings) -> list[Item]:
-    """What cannot be built is an error when asked for alone, and a row in a matrix."""
-    requests = expand(settings)
-    planner = _Planner(settings, requests, is_project=False)
+def plan(matrix: Matrix, run_options: RunOptions, index_options: IndexOptions) -> list[Item]:
+    """Plan a matrix. What cannot be built is an error when asked for alone, and else a row."""
+    requests = matrix.expand()
+    resolver = Resolver(matrix.options, run_options)
+    planner = _Planner(requests, resolver, index_options, has_several=len(matrix.packages) > 1)
     # A misspelt name stops the whole run, before any of it starts.
-    packages = [planner.resolver.package(request) for request in requests]
-    require_model_options([each.recipe for each in packages if each.recipe], settings.for_model)
+    packages = [resolver.package(request) for request in requests]
+    require_model_options([each.recipe for each in packages], matrix.options.for_model)
     items = planner.all_items()
     if all(item.status == "skipped" for item in items):
         reasons = dict.fromkeys(item.reason for item in items)
@@ -89,30 +90,46 @@ def plan(settings: Settings) -> list[Item]:
     return items
 
 
-def plan_requests(requests: Sequence[Request], settings: Settings) -> list[Item]:
-    """A project's plan. A request that cannot be built is a row, and raises nothing.
+def plan_requests(
+    requests: Sequence[Request], run_options: RunOptions, index_options: IndexOptions
+) -> list[Item]:
+    """Plan a project's builds. A request that cannot be built is a row, and raises nothing.
 
     Where one request is a build requirement of another, the other is built against its wheel.
+    All must name the same manifest.
     """
-    return _Planner(settings, requests, is_project=True).all_items()
+    if not requests:
+        return []
+    resolver = Resolver(requests[0].options, run_options)
+    return _Planner(requests, resolver, index_options, is_project=True).all_items()
 
 
-def plan_again(item: Item, settings: Settings) -> Item:
+def plan_again(item: Item, run_options: RunOptions, index_options: IndexOptions) -> Item:
     """After a build has corrected our guess. The source stays, even if its branch has moved."""
     assert item.build
-    resolver = Resolver(settings, fixed_source=item.build.provenance.source, quiet=True)
+    source = item.build.provenance.source
+    resolver = Resolver(item.request.options, run_options, fixed_source=source, quiet=True)
     [build] = resolver.builds(item.request)
-    build = sealed(build.updated(built_against=item.build.provenance.built_against), settings)
-    return _located(replace(item, build=build), Finder(settings), settings)
+    build = sealed(build.updated(built_against=item.build.provenance.built_against), run_options)
+    return _located(replace(item, build=build), Finder(run_options, index_options))
 
 
 class _Planner:
-    def __init__(self, settings: Settings, requests: Sequence[Request], is_project: bool) -> None:
-        self.resolver = Resolver(settings)
-        self._settings = settings
+    def __init__(
+        self,
+        requests: Sequence[Request],
+        resolver: Resolver,
+        index_options: IndexOptions,
+        *,
+        is_project: bool = False,
+        has_several: bool = False,  # Packages, of which one may need another.
+    ) -> None:
         self._requests = requests
+        self._resolver = resolver
+        self._run_options = resolver.run_options
+        self._finder = Finder(resolver.run_options, index_options)
         self._is_project = is_project
-        self._finder = Finder(settings)
+        self._has_several = has_several
         self._items: dict[str, Item] = {}  # By key, each after those that it needs.
         self._planned: dict[int, list[Item]] = {}  # By the request's position.
 
@@ -123,7 +140,7 @@ class _Planner:
 
     def _with_stable_wheel(self, item: Item) -> Item:
         """An older torch's wheel is this row's too, once it has been verified beside this torch."""
-        if not item.build or item.status != "to build" or self._settings.plain:
+        if not item.build or item.status != "to build" or self._run_options.plain:
             return item
         if item.supersedes:  # `pin` prefers a torch's own wheel, so only such a one displaces it.
             return item
@@ -148,7 +165,7 @@ class _Planner:
         """`path` has the recipes whose `needs` led here."""
         rows: list[Item] = []
         try:
-            for build in self.resolver.builds(request):
+            for build in self._resolver.builds(request):
                 rows.append(self._linked(request, build, path))
         except WheelfactoryError as error:
             if not self._is_project and (len(self._requests) == 1 or self._is_typo(request, error)):
@@ -159,11 +176,11 @@ class _Planner:
                 rows.append(Item(request, "failed", reason=str(error), exit_code=error.exit_code))
         for row in rows:
             if row.key not in self._items or self._is_project:
-                row = _located(row, self._finder, self._settings)
+                row = _located(row, self._finder)
             yield self._items.setdefault(row.key, row)
 
     def _is_typo(self, request: Request, error: WheelfactoryError) -> bool:
-        package = self.resolver.package(request)
+        package = self._resolver.package(request)
         return isinstance(error, NotFound) and not package.recipe and not package.location
 
     def _linked(self, request: Request, build: Build, path: tuple[str, ...]) -> Item:
@@ -175,8 +192,8 @@ class _Planner:
             needed += self._rows(_sibling(name, request, build), (*path, build.recipe.name))
 
         against = {}
-        if self._is_project or (build.drafted and len(self._settings.packages) > 1):
-            for requirement in build_requirements(build, self._settings.cache):
+        if self._is_project or (build.drafted and self._has_several):
+            for requirement in build_requirements(build, self._run_options.cache):
                 for row in self._providing(requirement.name, request):
                     if _fits(row, requirement) and (self._is_project or _is_from_index(row)):
                         needed.append(row)
@@ -185,14 +202,14 @@ class _Planner:
             for name in self._run_time_needs(request, build):
                 needed += self._providing(name, request)
         if against:
-            build = sealed(build.updated(built_against=against), self._settings)
+            build = sealed(build.updated(built_against=against), self._run_options)
         keys = [key for row in needed for key in (*row.needs, row.key)]
         return Item(request, "to build", build, needs=tuple(dict.fromkeys(keys)))
 
     def _run_time_needs(self, request: Request, build: Build) -> Sequence[str]:
         if self._is_project:
             return request.needs
-        source, cache = build.provenance.source, self._settings.cache
+        source, cache = build.provenance.source, self._run_options.cache
         metadata = stated_metadata(source, build.config.subdirectory, cache)
         return [each.name for each in requirements_of(metadata)]
 
@@ -204,7 +221,7 @@ class _Planner:
 
     def _names(self, request: Request, name: str) -> bool:
         try:
-            package = self.resolver.package(request)
+            package = self._resolver.package(request)
         except WheelfactoryError:
             return False  # Its own row will say why.
         names = {package.distribution or package.name}
@@ -225,13 +242,12 @@ def _is_from_index(row: Item) -> bool:
 
 def _sibling(name: str, request: Request, build: Build) -> Request:
     """A requirement that we build: its default source, for the same target."""
-    unset = ("githash", "ref", "version", "source")
-    empty = ("patch", "framework", "with_", "conda", "for_model")
-    update: dict[str, object] = {"packages": (), "revision": 0, "option": {}}
-    update |= {**dict.fromkeys(unset), **dict.fromkeys(empty, ())}
+    options = replace(
+        request.options.without_source(), revision=0, option={}, with_=(), conda=(), for_model=()
+    )
     versions = {each.name: each.version for each in build.target.frameworks}
     return Request(
-        request.settings.model_copy(update=update),
+        options,
         name,
         python=build.target.python,
         cuda=build.target.cuda,
@@ -241,20 +257,21 @@ def _sibling(name: str, request: Request, build: Build) -> Request:
     )
 
 
-def _located(item: Item, finder: Finder, settings: Settings) -> Item:
+def _located(item: Item, finder: Finder) -> Item:
     """The row, with its wheel if there is one. One that does not count gets the next revision."""
     build, reason, supersedes = item.build, "", ""
-    if not build or settings.plain:
+    run_options = finder.run_options
+    if not build or run_options.plain:
         return item
     while found := finder.find(build):
         if fault := finder.why_superseded(build, found):
             reason = f"the next revision: the earlier wheel {fault}"
             supersedes = found.filename
-            build = sealed(build.updated(revision=build.provenance.revision + 1), settings)
+            build = sealed(build.updated(revision=build.provenance.revision + 1), run_options)
             continue
         try:
             if build.pinned:
-                require_pinned_requirements(found.build, found.provenance, settings)
+                require_pinned_requirements(found.build, found.provenance, run_options)
         except InputError as error:
             return replace(item, status="failed", reason=str(error), exit_code=error.exit_code)
         if not found.file:

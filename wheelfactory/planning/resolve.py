@@ -10,6 +10,7 @@ from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from wheelfactory import urls
+from wheelfactory.cache import Cache
 from wheelfactory.credentials import holds_credential
 from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.errors import InputError, NotCached, Unreachable
@@ -21,7 +22,7 @@ from wheelfactory.planning.requirements import (
     stated_metadata,
 )
 from wheelfactory.planning.source import (
-    find_source,
+    SourceFinder,
     refuse_keys_in,
     source_version,
     with_choices_of,
@@ -35,6 +36,7 @@ from wheelfactory.spec.core_metadata import python_problem
 from wheelfactory.spec.for_model import options_for
 from wheelfactory.spec.manifest import Manifest, find_manifest
 from wheelfactory.spec.matrix import Request
+from wheelfactory.spec.options import BuildOptions, RunOptions
 from wheelfactory.spec.provenance import (
     BuilderRecord,
     Provenance,
@@ -42,7 +44,6 @@ from wheelfactory.spec.provenance import (
 )
 from wheelfactory.spec.recipe import BuildConfig, Recipe
 from wheelfactory.spec.requirements import read_constraints
-from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import python_version
 
 log = logging.getLogger(__name__)
@@ -68,7 +69,8 @@ class ResolvedSource:
 class Resolver:
     """Remembers sources, so that a branch that moves during a run is one commit for all of it."""
 
-    settings: Settings
+    options: BuildOptions  # Those that all its requests share: the manifest and `env`.
+    run_options: RunOptions
     fixed_source: SourceRecord | None = None  # To plan one request again.
     quiet: bool = False  # Whether guesses go unsaid, since a plan will say them.
     _packages: dict[str, Package] = field(default_factory=dict)
@@ -77,14 +79,14 @@ class Resolver:
     _said: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        _refuse_secrets(self.settings.env, "`env`")
+        _refuse_secrets(self.options.env, "`env`")
         self.manifest: Manifest | None = find_manifest(
-            self.settings.manifest, self.settings.project
+            self.options.manifest, self.run_options.project
         )
 
     def package(self, request: Request) -> Package:
         if (word := request.package) not in self._packages:
-            self._packages[word] = find_package(word, self.settings, self.manifest)
+            self._packages[word] = find_package(word, self.run_options.project, self.manifest)
         return self._packages[word]
 
     def builds(self, request: Request) -> Iterator[Build]:
@@ -93,7 +95,7 @@ class Resolver:
     def sources(self, request: Request) -> Iterator[ResolvedSource]:
         """Usually one. Variants that each have an sdist of their own are a build each."""
         package = self.package(request)
-        request = replace(request, settings=with_choices_of(package, request.settings))
+        request = replace(request, options=with_choices_of(package, request.options))
         package = self._with_recipe_of_fork(request, package)
         for variants in self._variant_sets(request, package):
             yield self._resolve_source(request, package, variants)
@@ -103,25 +105,25 @@ class Resolver:
         if package.recipe or package.distribution or not is_url(package.location or ""):
             return package
         source = self.source(request, package, BuildConfig())
-        text = guesses.drafted_recipe(source, self.settings.cache, package.subdirectory)
+        text = guesses.drafted_recipe(source, self.run_options.cache, package.subdirectory)
         name = parse_recipe(text, package.name).name
-        if not (recipe := recipe_named(name, self.settings.project)):
+        if not (recipe := recipe_named(name, self.run_options.project)):
             return package
         self._say_once(logging.INFO, f"{source.location} holds {name}: using its recipe")
         return replace(package, name=recipe.name, recipe=recipe)
 
     def _variant_sets(self, request: Request, package: Package) -> list[tuple[str, ...]]:
-        recipe, settings = package.recipe, request.settings
+        recipe, options = package.recipe, request.options
         if not recipe or not recipe.variants:
-            if settings.framework and len(settings.packages) == 1:
+            if options.framework and len(request.named) == 1:
                 fix = "Leave out --framework; --torch and --jax choose versions."
                 raise InputError(f"{request.package} has no framework variants", fix)
             return [()]
-        chosen = recipe.choose_variants(settings.framework)
-        chosen = chosen or _default_variant(recipe, request, package.distribution)
-        from_git = settings.githash or settings.ref or settings.source or package.location
-        listed = self.manifest and self.manifest.source(recipe.name) and not settings.version
-        if from_git or listed or settings.mode == "nightly":
+        chosen = recipe.choose_variants(options.framework)
+        chosen = chosen or _default_variant(recipe, request, package.distribution, self.run_options)
+        from_git = options.githash or options.ref or options.source or package.location
+        listed = self.manifest and self.manifest.source(recipe.name) and not options.version
+        if from_git or listed or options.mode == "nightly":
             return [chosen]
         if all(recipe.variants[name].sdist for name in chosen):
             return [(name,) for name in chosen]
@@ -130,36 +132,38 @@ class Resolver:
     def _resolve_source(
         self, request: Request, package: Package, variants: tuple[str, ...]
     ) -> ResolvedSource:
-        settings, cache = request.settings, request.settings.cache
-        _refuse_secrets(settings.env, "`env`")  # An [[include]] table may have its own.
+        options, cache = request.options, self.run_options.cache
+        _refuse_secrets(options.env, "`env`")  # An [[include]] table may have its own.
         early = BuildConfig()
         if package.recipe:
             _refuse_secrets_of_recipe(package.recipe)
-            early = package.recipe.config(Facts(variants, versions={"version": settings.version}))
+            early = package.recipe.config(Facts(variants, versions={"version": options.version}))
         _refuse(early)
         source = self.source(request, package, early)
-        recipe = package.recipe or _drafted(request, package, source)
+        recipe = package.recipe or _drafted(request, package, source, cache)
 
-        given = options_for(recipe, settings.for_model, self._options(request, package))
-        options = recipe.choose_options(given)
-        facts = Facts(variants, options, "sdist" if source.kind == "sdist" else "git")
+        given = options_for(recipe, options.for_model, self._recipe_options(request, package))
+        chosen = recipe.choose_options(given)
+        facts = Facts(variants, chosen, "sdist" if source.kind == "sdist" else "git")
         version = source_version(source, recipe.config(facts), cache)
         config = recipe.config(replace(facts, versions={"version": version}))
         _refuse(config)
-        if not config.version_file and not any("VERSION" in name for name in settings.env):
+        if not config.version_file and not any("VERSION" in name for name in options.env):
             source = self._with_tags(source, package.subdirectory or config.subdirectory)
-        return ResolvedSource(request, package, source, recipe, config, variants, options, version)
+        return ResolvedSource(request, package, source, recipe, config, variants, chosen, version)
 
     def _build(self, resolved: ResolvedSource) -> Build:
         request, package, source = resolved.request, resolved.package, resolved.source
-        settings, recipe, config = request.settings, resolved.recipe, resolved.config
-        example = targets.find_example(request, config, self.manifest)
+        options, recipe, config = request.options, resolved.recipe, resolved.config
+        run_options = self.run_options
+        example = targets.find_example(request, config, self.manifest, run_options)
         filled = targets.with_defaults(request, config, example)
         supplied = targets.supplied_frameworks(filled, config, example)
         if not package.recipe:
-            _refuse_other_python(source, package.subdirectory, filled)
-        own = read_constraints(settings.constraints)
-        constraints = (*inputs.mode_constraints(filled, config, self.manifest), *own)
+            _refuse_other_python(source, package.subdirectory, filled, run_options.cache)
+        own = read_constraints(options.constraints)
+        of_mode = inputs.mode_constraints(filled, config, self.manifest, run_options.project)
+        constraints = (*of_mode, *own)
         changed = {
             key: values
             for key, values in resolved.options.items()
@@ -168,31 +172,31 @@ class Resolver:
         provenance = Provenance(
             package=recipe.name,
             digest="",
-            label_template=settings.label,
-            revision=settings.revision,
+            label_template=options.label,
+            revision=options.revision,
             source=source.model_copy(update={"version": resolved.version}),
-            target=targets.make_target(filled, config, supplied, constraints),
+            target=targets.make_target(filled, config, supplied, constraints, run_options),
             variant=",".join(resolved.variants) or None,
             options={key: ",".join(values) or "none" for key, values in changed.items()},
             reduced=any(set(recipe.options[key].defaults) - set(v) for key, v in changed.items()),
-            env=settings.env,
+            env=options.env,
             constraints=own,
             recipe_files={RECIPE_FILE: recipe.text},
             builder=BuilderRecord(
                 image=example.image,
                 supplies_framework=bool(supplied),
-                toolchain=_toolchain(settings, bool(supplied)),
+                toolchain=_toolchain(options, bool(supplied)),
             ),
             subdirectory=package.subdirectory,
-            added=inputs.additions(settings),
-            outside_files=inputs.outside_files(settings, in_image=bool(example.image)),
+            added=inputs.additions(options),
+            outside_files=inputs.outside_files(options, run_options, in_image=bool(example.image)),
         )
-        pinned = settings.mode == "pinned"
+        pinned = options.mode == "pinned"
         build = Build(
             provenance,
             recipe,
             resolved.version,
-            settings.builder,
+            run_options.builder,
             example.venv if supplied else None,
             constraints=constraints,
             pinned=pinned,
@@ -200,24 +204,24 @@ class Resolver:
             locked=request.locked,
             drafted=not package.recipe,
             wanted_name=package.distribution if not package.recipe else None,
-            wanted_version=f"=={settings.version}" if settings.version else package.specifier,
+            wanted_version=f"=={options.version}" if options.version else package.specifier,
         )
         _refuse_what_was_not_asked(build, package)
         if build.drafted:
             self._say_guess(request, build)
         _refuse(build.config)
-        build = inputs.with_recipe_rules(build, settings)
+        build = inputs.with_recipe_rules(build, options, run_options)
         if build.config.stand_in_headers:
             why = "they could change a kernel, so the framework's own headers are used"
             self._say_once(logging.WARNING, f"remove `stand-in-headers` from the recipe: {why}")
-        build = inputs.with_locked_requirements(build, settings)
-        return inputs.sealed(build, settings)
+        build = inputs.with_locked_requirements(build, run_options.cache)
+        return inputs.sealed(build, run_options)
 
     def _with_tags(self, source: SourceRecord, subdirectory: str) -> SourceRecord:
         """For a project that takes its version from git. Finding out may fetch tags."""
         key = repr([source, subdirectory])
         if key not in self._sources:
-            self._sources[key] = with_version_tags(source, self.settings.cache, subdirectory)
+            self._sources[key] = with_version_tags(source, self.run_options.cache, subdirectory)
         return self._sources[key]
 
     def _say_guess(self, request: Request, build: Build) -> None:
@@ -231,9 +235,9 @@ class Resolver:
             self._said.add(text)
             log.log(level, "%s", text)
 
-    def _options(self, request: Request, package: Package) -> dict[str, str]:
+    def _recipe_options(self, request: Request, package: Package) -> dict[str, str]:
         """With several packages, an option goes to those that have it."""
-        given, others = request.settings.option, request.settings.packages
+        given, others = request.options.option, request.named
         mine = package.recipe.options if package.recipe else {}
         if request.package not in others:  # One of a project's many.
             return {key: value for key, value in given.items() if canonicalize_name(key) in mine}
@@ -247,21 +251,20 @@ class Resolver:
         """With the user's patches. Those of the recipe depend on its rules, and come later."""
         if self.fixed_source:
             return self.fixed_source
-        settings = request.settings
+        options = request.options
         python = None
         if package.distribution and not package.recipe:
             python = python_version(request.python or targets.active_environment().target.python)
-        choices = [getattr(settings, key) for key in SOURCE_KEYS]
+        choices = [getattr(options, key) for key in SOURCE_KEYS]
         key = repr([request.package, config.sdist, request.hashes, python, *choices])
         if key not in self._sources:
             source = self._find_source(request, package, config, python)
-            refuse_keys_in(source, settings)
-            from_file = not settings.is_flag("patch")
+            refuse_keys_in(source, self.run_options)
             own = resolve_patches(
-                settings.patch,
+                options.patch,
                 source,
-                settings.cache,
-                base=settings.project if from_file else Path.cwd(),
+                self.run_options.cache,
+                base=options.patch_folder or Path.cwd(),
                 upstream=package.recipe.git if package.recipe else None,
             )
             self._sources[key] = source.model_copy(update={"patches": source.patches + own})
@@ -271,12 +274,13 @@ class Resolver:
         self, request: Request, package: Package, config: BuildConfig, python: str | None
     ) -> SourceRecord:
         """A remote that did not answer is waited for once. Later rows have only the cache."""
-        settings = request.settings
-        remote = _remote(package, config, settings, self.manifest)
+        options, run_options = request.options, self.run_options
+        remote = _remote(package, config, options, self.manifest)
         if failure := self._unreachable.get(remote):
-            settings = settings.model_copy(update={"offline": True})
+            run_options = replace(run_options, cache=replace(run_options.cache, offline=True))
+        finder = SourceFinder(package, options, run_options, self.manifest, request.hashes, python)
         try:
-            return find_source(package, config, settings, self.manifest, request.hashes, python)
+            return finder.find(config)
         except Unreachable as error:
             self._unreachable[remote] = error
             raise
@@ -287,42 +291,44 @@ class Resolver:
 
 
 def _remote(
-    package: Package, config: BuildConfig, settings: Settings, manifest: Manifest | None
+    package: Package, config: BuildConfig, options: BuildOptions, manifest: Manifest | None
 ) -> str:
     """A name for where a source comes from. All releases share the package index."""
-    if location := settings.source or package.location:
+    if location := options.source or package.location:
         return location
     is_listed = bool(manifest and manifest.source(package.name))
-    from_git = settings.githash or settings.ref or settings.mode == "nightly"
+    from_git = options.githash or options.ref or options.mode == "nightly"
     if is_listed or (package.recipe and (from_git or not config.sdist)):
         return package.name
     return "the package index"
 
 
-def _drafted(request: Request, package: Package, source: SourceRecord) -> Recipe:
-    known = guesses.knowledge_of(request, source, package.subdirectory)
-    text = guesses.drafted_recipe(source, request.settings.cache, package.subdirectory, known)
+def _drafted(request: Request, package: Package, source: SourceRecord, cache: Cache) -> Recipe:
+    known = guesses.knowledge_of(request, source, package.subdirectory, cache)
+    text = guesses.drafted_recipe(source, cache, package.subdirectory, known)
     return parse_recipe(text, package.name).model_copy(update={"text": text})
 
 
-def _default_variant(recipe: Recipe, request: Request, distribution: str | None) -> tuple[str, ...]:
+def _default_variant(
+    recipe: Recipe, request: Request, distribution: str | None, run_options: RunOptions
+) -> tuple[str, ...]:
     """That of the named sdist, of a flag's framework, of the environment's, or the first."""
     for name, variant in recipe.variants.items():
         if variant.sdist and canonicalize_name(variant.sdist) == distribution:
             return (name,)
     names = [name for name in ("torch", "jax") if getattr(request, name)]
     if not names:
-        example = targets.find_example(request, BuildConfig(), None)
+        example = targets.find_example(request, BuildConfig(), None, run_options)
         seen = example.probe or targets.active_environment()
         names = [framework.name for framework in seen.target.frameworks][:1]
     fitting = [key for key, each in recipe.variants.items() if set(each.frameworks) & set(names)]
     return tuple(fitting or list(recipe.variants)[:1])
 
 
-def _toolchain(settings: Settings, supplied: bool) -> Literal["conda", "system"]:
+def _toolchain(options: BuildOptions, supplied: bool) -> Literal["conda", "system"]:
     """A recipe's own image, if it holds the framework, holds the CUDA libraries that fit it."""
-    chosen = settings.base_image or settings.match or "toolchain" in settings.origins
-    return "system" if supplied and not chosen else settings.toolchain
+    chosen = options.base_image or options.match or options.forces_toolchain
+    return "system" if supplied and not chosen else options.toolchain
 
 
 def _refuse(config: BuildConfig) -> None:
@@ -350,17 +356,19 @@ def _refuse_secrets_of_recipe(recipe: Recipe) -> None:
     """The whole recipe is recorded in the wheel, with the rules that do not apply."""
     for layer in recipe.layers:
         _refuse_secrets(layer.env, f"the recipe of {recipe.name}")
-        settings = {key: str(value) for key, value in layer.config_settings.items()}
-        _refuse_secrets(settings, f"the recipe of {recipe.name}")
+        values = {key: str(value) for key, value in layer.config_settings.items()}
+        _refuse_secrets(values, f"the recipe of {recipe.name}")
         _refuse_secrets(
             {"run-requires": " ".join(layer.run_requires)}, f"the recipe of {recipe.name}"
         )
 
 
-def _refuse_other_python(source: SourceRecord, subdirectory: str, request: Request) -> None:
+def _refuse_other_python(
+    source: SourceRecord, subdirectory: str, request: Request, cache: Cache
+) -> None:
     if source.patches or not request.python:
         return  # A patch may lift the limit. The build checks again, before it compiles.
-    metadata = stated_metadata(source, subdirectory, request.settings.cache)
+    metadata = stated_metadata(source, subdirectory, cache)
     if problem := python_problem(metadata, python_version(request.python)):
         raise Impossible(problem, "Change --python, or choose another version.")
 

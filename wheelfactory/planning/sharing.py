@@ -14,7 +14,7 @@ from wheelfactory.indexes import open_index
 from wheelfactory.planning.build_files import BuildFiles
 from wheelfactory.planning.existing import Existing, Finder
 from wheelfactory.spec.build import Build
-from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.options import IndexOptions, RunOptions
 from wheelfactory.wheels import stable_abi
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.statement import read_statement
@@ -54,16 +54,18 @@ def was_verified_for(build: Build, found: Existing, finder: Finder) -> bool:
     return bool(statement and statement.covers(build.target))
 
 
-def in_the_wheelhouse(found: Existing, settings: Settings) -> Path | None:
+def in_the_wheelhouse(
+    found: Existing, run_options: RunOptions, index_options: IndexOptions
+) -> Path | None:
     """A published wheel is fetched, so that it can be verified beside another torch."""
     if not found.file:
         return found.path
-    with settings.cache.scratch() as folder:
-        wheel = open_index(None, settings).download(found.file, folder)
+    with run_options.cache.scratch() as folder:
+        wheel = open_index(None, index_options).download(found.file, folder)
         statement = read_statement(wheel)
         if not statement or not statement.passed:  # Some registries keep none.
             return None
-        return admit(wheel, statement, settings.out, statement.run)
+        return admit(wheel, statement, run_options.out, statement.run)
 
 
 def _but_for_torch(build: Build) -> object:

@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -12,139 +12,178 @@ from packaging.version import InvalidVersion, Version
 
 from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError, NotFound
-from wheelfactory.planning.guesses import drafted_recipe
 from wheelfactory.planning.modes import resolve_entry
-from wheelfactory.planning.packages import Package, find_package
+from wheelfactory.planning.packages import Package
 from wheelfactory.sources.git import is_url
 from wheelfactory.sources.resolve import latest_release_tag, read_file, resolve_git, resolve_sdist
 from wheelfactory.sources.sdist import is_archive
 from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.documents import suggestion
-from wheelfactory.spec.manifest import Manifest
+from wheelfactory.spec.manifest import Manifest, Source
+from wheelfactory.spec.options import BuildOptions, RunOptions
 from wheelfactory.spec.provenance import SourceRecord
 from wheelfactory.spec.recipe import BuildConfig, all_recipes
-from wheelfactory.spec.settings import Settings
-
-__all__ = ["drafted_recipe", "find_package", "find_source", "source_version", "with_choices_of"]
 
 
-def with_choices_of(package: Package, settings: Settings) -> Settings:
-    """The settings, with the version or the ref that the TARGET itself names.
+def with_choices_of(package: Package, options: BuildOptions) -> BuildOptions:
+    """Add the version or the ref that the package's own requirement names, as in NAME==1.2.
 
-    It beats the settings file. A flag may narrow it, to one commit or one version, and no more.
+    It beats a default. Any other choice may narrow it, to one commit or one version, and no more.
     """
     if not (package.ref or package.specifier):
-        return settings
-    choices = ("githash", "ref", "version")
-    from_file = [key for key in choices if settings.is_from_file(key)]
-    settings = settings.model_copy(update=dict.fromkeys(from_file))
-    if package.ref and (settings.version or settings.ref not in (None, package.ref)):
-        flag = "--version" if settings.version else "--ref"
+        return options
+    if options.source_is_default:
+        options = replace(options, githash=None, ref=None, version=None)
+    if package.ref and (options.version or options.ref not in (None, package.ref)):
+        flag = "--version" if options.version else "--ref"
         raise InputError(f"@{package.ref} and {flag} both choose the source", "Give only one.")
-    if settings.version and not SpecifierSet(package.specifier).contains(settings.version, True):
-        raise InputError(f"--version {settings.version} is not {package.specifier}", "Give one.")
-    if settings.githash or settings.ref or settings.version:
-        return settings
-    return settings.model_copy(update={"ref": package.ref, "version": package.exact_version})
+    if options.version and not SpecifierSet(package.specifier).contains(options.version, True):
+        raise InputError(f"--version {options.version} is not {package.specifier}", "Give one.")
+    if options.githash or options.ref or options.version:
+        return options
+    return replace(options, ref=package.ref, version=package.exact_version)
 
 
-def find_source(
-    package: Package,
-    config: BuildConfig,
-    settings: Settings,
-    manifest: Manifest | None,
-    hashes: Sequence[str] = (),
-    python: str | None = None,
-) -> SourceRecord:
-    """Flags first, then the manifest, then the mode. With none of them, the latest release."""
-    cache, recipe = settings.cache, package.recipe
-    upstream = recipe.git if recipe else None
-    if upstream and recipe and recipe.folder and not is_url(upstream):
-        upstream = str(recipe.folder / upstream)
-    given = settings.source or package.location
-    from_git = settings.githash or settings.ref
-    floats = not (from_git or settings.version)
+@dataclass(frozen=True)
+class SourceFinder:
+    """Finds a package's exact source: by its options, else the manifest, else the mode.
 
-    names = [package.name, *(recipe.aliases if recipe else ())]
-    entry = manifest.source(*names) if manifest and not package.location else None
-    if manifest and entry and floats and not given:
-        mode = settings.mode or ("nightly" if entry.floating else "pinned")
-        name = next(name for name in names if manifest.source(name))
-        return resolve_entry(name, manifest, mode, cache, upstream=upstream)
-    if settings.mode == "pinned" and not _is_pinned(given, settings, hashes):
-        fix = "Add it to manifest.toml and run `wheelfactory bump`, or pass --githash."
-        raise InputError(f"--mode pinned: nothing pins the source of {package.name}", fix)
-    if given and is_archive(given) and not from_git:
-        return resolve_sdist(given, None, cache, hashes=hashes)
+    With none of them, that is the latest release.
+    """
 
-    location = given or (entry and entry.url) or upstream
-    sdist = config.sdist or (entry and entry.sdist)
-    if hashes or not (location or recipe):  # A hash can only be that of an index's file.
-        sdist = sdist or package.distribution or package.name
-    # A nightly is the default branch, if there is a repository and no release was asked for.
-    is_nightly = settings.mode == "nightly" and bool(location) and not package.specifier
-    is_release = bool(settings.version) or (floats and not given and not is_nightly)
-    if is_release and sdist and not given:
-        return _release(sdist, package, settings, hashes, python)
-    if not location:
-        raise InputError(f"{package.name} has no git repository", "Pass --source or --version.")
-    if settings.version:
-        return _tagged(location, settings.version, cache)
-    ref = settings.ref
-    if floats and (settings.mode == "stable" or (is_release and is_url(location))):
-        ref = _latest_tag(location, cache, required=settings.mode == "stable")
-    return resolve_git(
-        location, cache, githash=settings.githash, ref=ref, dirty=settings.dirty, upstream=upstream
-    )
+    package: Package
+    options: BuildOptions
+    run_options: RunOptions
+    manifest: Manifest | None = None
+    hashes: Sequence[str] = ()  # An sdist must have one of these.
+    python: str | None = None  # A release must support it.
+
+    def find(self, config: BuildConfig) -> SourceRecord:
+        options, cache = self.options, self.run_options.cache
+        name, entry = self._manifest_entry()
+        if self.manifest and entry and self._floats and not self._location:
+            mode = options.mode or ("nightly" if entry.floating else "pinned")
+            return resolve_entry(name, self.manifest, mode, cache, upstream=self._upstream)
+        self._require_pinned()
+        if self._location:
+            return self._at_location(self._location)
+
+        repository = (entry and entry.url) or self._upstream
+        sdist = self._sdist_name(config.sdist or (entry.sdist if entry else None), repository)
+        wants_release = self._wants_release(repository)
+        if wants_release and sdist:
+            return self._from_index(sdist)
+        if not repository:
+            cause = f"{self.package.name} has no git repository"
+            raise InputError(cause, "Pass --source or --version.")
+        return self._from_git(repository, prefers_tag=wants_release and is_url(repository))
+
+    @property
+    def _location(self) -> str | None:
+        """The repository, folder or archive that the user named."""
+        return self.options.source or self.package.location
+
+    @property
+    def _floats(self) -> bool:
+        return not (self.options.githash or self.options.ref or self.options.version)
+
+    @property
+    def _upstream(self) -> str | None:
+        """The recipe's repository."""
+        recipe = self.package.recipe
+        if recipe and recipe.git and recipe.folder and not is_url(recipe.git):
+            return str(recipe.folder / recipe.git)
+        return recipe.git if recipe else None
+
+    def _manifest_entry(self) -> tuple[str, Source | None]:
+        """Return the name that the manifest has for the package, and its entry."""
+        package = self.package
+        if self.manifest and not package.location:
+            for name in (package.name, *(package.recipe.aliases if package.recipe else ())):
+                if entry := self.manifest.source(name):
+                    return name, entry
+        return package.name, None
+
+    def _require_pinned(self) -> None:
+        options = self.options
+        is_commit = options.githash or re.fullmatch(r"[0-9a-fA-F]{40}", options.ref or "")
+        has_hash = self.hashes or "#sha256=" in (self._location or "")
+        if options.mode == "pinned" and not (is_commit or has_hash or options.version):
+            fix = "Add it to manifest.toml and run `wheelfactory bump`, or pass --githash."
+            raise InputError(f"--mode pinned: nothing pins the source of {self.package.name}", fix)
+
+    def _sdist_name(self, stated: str | None, repository: str | None) -> str | None:
+        """Return the package's name on the index, if it may come from there."""
+        package = self.package
+        if self.hashes or not (repository or package.recipe):  # Only an index's file has a hash.
+            return stated or package.distribution or package.name
+        return stated
+
+    def _wants_release(self, repository: str | None) -> bool:
+        """A nightly is the default branch, if there is a repository and no version was named."""
+        is_nightly = self.options.mode == "nightly" and repository and not self.package.specifier
+        return bool(self.options.version) or (self._floats and not is_nightly)
+
+    def _at_location(self, location: str) -> SourceRecord:
+        if is_archive(location) and not (self.options.githash or self.options.ref):
+            return resolve_sdist(location, None, self.run_options.cache, hashes=self.hashes)
+        return self._from_git(location, prefers_tag=False)
+
+    def _from_git(self, repository: str, prefers_tag: bool) -> SourceRecord:
+        options, cache = self.options, self.run_options.cache
+        if options.version:
+            return _tagged(repository, options.version, cache)
+        ref, is_stable = options.ref, options.mode == "stable"
+        if self._floats and (is_stable or prefers_tag):
+            ref = _latest_tag(repository, cache, required=is_stable)
+        return resolve_git(
+            repository,
+            cache,
+            githash=options.githash,
+            ref=ref,
+            dirty=options.dirty,
+            upstream=self._upstream,
+        )
+
+    def _from_index(self, sdist: str) -> SourceRecord:
+        package, version = self.package, self.options.version
+        specifier = "" if version else package.specifier
+        if not package.recipe and not version:
+            specifier = specifier or ">=0"  # As with pip, the newest that supports this Python.
+        try:
+            return resolve_sdist(
+                sdist,
+                version,
+                self.run_options.cache,
+                specifier=specifier,
+                hashes=self.hashes,
+                python=self.python if specifier else None,
+            )
+        except NotFound as error:
+            if package.recipe:
+                raise
+            names = [
+                name for each in all_recipes(self.run_options.project) for name in each.names()
+            ]
+            near = difflib.get_close_matches(canonicalize_name(sdist), names, n=1, cutoff=0.8)
+            fix = f"{suggestion(sdist, near)} {error.fix}" if near else error.fix
+            raise NotFound(error.cause, fix) from None
 
 
-def refuse_keys_in(source: SourceRecord, settings: Settings) -> None:
-    """The package's code reads its whole source, and could copy a key there into the wheel."""
+def refuse_keys_in(source: SourceRecord, run_options: RunOptions) -> None:
+    """Refuse a source that holds a private key, which its code could copy into the wheel."""
     if source.kind == "sdist" or is_url(source.location):
         return
-    names = [name for index in settings.indexes.values() for name in (index.sign, index.key_file)]
-    for name in filter(None, [settings.sign, *names]):
-        # `sign` may also be a URI, or the key itself.
-        paths = (base / os.path.expanduser(name) for base in (settings.project, Path.cwd()))
-        for key in (path.resolve() for path in paths if os.path.isfile(path)):
-            if not key.is_relative_to(source.location):
-                continue
-            tree, _ = source_tree(source.model_copy(update={"patches": ()}), settings.cache)
-            if (tree / key.relative_to(source.location)).exists():
-                raise InputError(
-                    f"the key {key} is a part of the source, which the package's code can read",
-                    f"Move it out of {source.location}. If it was committed, replace the key.",
-                )
-
-
-def _is_pinned(location: str | None, settings: Settings, hashes: Sequence[str]) -> bool:
-    is_commit = re.fullmatch(r"[0-9a-fA-F]{40}", settings.ref or "")
-    has_hash = hashes or "#sha256=" in (location or "")
-    return bool(settings.githash or settings.version or is_commit or has_hash)
-
-
-def _release(
-    sdist: str, package: Package, settings: Settings, hashes: Sequence[str], python: str | None
-) -> SourceRecord:
-    specifier = "" if settings.version else package.specifier
-    if not package.recipe and not settings.version:
-        specifier = specifier or ">=0"  # As with pip, the newest that supports this Python.
-    try:
-        return resolve_sdist(
-            sdist,
-            settings.version,
-            settings.cache,
-            specifier=specifier,
-            hashes=hashes,
-            python=python if specifier else None,
-        )
-    except NotFound as error:
-        if package.recipe:
-            raise
-        names = [name for recipe in all_recipes(settings.project) for name in recipe.names()]
-        near = difflib.get_close_matches(canonicalize_name(sdist), names, n=1, cutoff=0.8)
-        fix = f"{suggestion(sdist, near)} {error.fix}" if near else error.fix
-        raise NotFound(error.cause, fix) from None
+    for path in filter(os.path.isfile, run_options.private_keys):
+        key = path.resolve()
+        if not key.is_relative_to(source.location):
+            continue
+        tree, _ = source_tree(source.model_copy(update={"patches": ()}), run_options.cache)
+        if (tree / key.relative_to(source.location)).exists():
+            raise InputError(
+                f"the key {key} is a part of the source, which the package's code can read",
+                f"Move it out of {source.location}. If it was committed, replace the key.",
+            )
 
 
 def _latest_tag(location: str, cache: Cache, required: bool) -> str | None:

@@ -10,11 +10,9 @@ from wheelfactory.spec import compatibility
 from wheelfactory.spec.archs import Arch, parse_archs
 from wheelfactory.spec.manifest import Manifest
 from wheelfactory.spec.matrix import Request
+from wheelfactory.spec.options import BuildOptions, RunOptions
 from wheelfactory.spec.recipe import BuildConfig
-from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import Framework, Target, host_machine
-
-__all__ = ["Impossible"]
 
 
 @dataclass(frozen=True)
@@ -30,43 +28,47 @@ def active_environment() -> Probe:
     return probe.probe(str(probe.active_python()))
 
 
-def find_example(request: Request, config: BuildConfig, manifest: Manifest | None) -> Example:
-    settings = request.settings
-    if settings.match and (venv := probe.local_path(settings.match)):
-        if settings.base_image:
+def find_example(
+    request: Request, config: BuildConfig, manifest: Manifest | None, run_options: RunOptions
+) -> Example:
+    options = request.options
+    if options.match and (venv := probe.local_path(options.match)):
+        if options.base_image:
             raise InputError("--match and --base-image both name an environment", "Give only one.")
-        return Example(probe.probe(settings.match), venv=venv)
-    image = settings.base_image or settings.match or _recipes_image(request, config)
+        return Example(probe.probe(options.match), venv=venv)
+    image = (
+        options.base_image or options.match or _recipes_image(request, config, run_options.builder)
+    )
     if not image:
         return Example()
-    if settings.builder == "local":
+    if run_options.builder == "local":
         raise InputError(f"the image {image} needs a container", "Leave out --builder local.")
-    engine = container.require_engine(settings.builder, f"the image {image}")
+    engine = container.require_engine(run_options.builder, f"the image {image}")
     machine = request.platform or host_machine()
-    fixed = container.fetch(engine, _pinned(image, settings, manifest), machine, settings.cache)
+    fixed = container.fetch(engine, _pinned(image, options, manifest), machine, run_options.cache)
     try:
         return Example(probe.probe(fixed, engine), image=fixed)
     except InputError:
-        if settings.match:
+        if options.match:
             raise
         return Example(image=fixed)  # A base needs no Python of its own.
 
 
-def _recipes_image(request: Request, config: BuildConfig) -> str | None:
-    """It brings its own framework, so it is for those who ask for a container and no version."""
-    in_container = request.settings.builder in ("podman", "docker")
+def _recipes_image(request: Request, config: BuildConfig, builder: str) -> str | None:
+    """Return the recipe's image if a container is asked for, and no version of its framework."""
+    in_container = builder in ("podman", "docker")
     if in_container and not request.torch and not request.jax:
         return config.base_image
     return None
 
 
-def _pinned(image: str, settings: Settings, manifest: Manifest | None) -> str:
+def _pinned(image: str, options: BuildOptions, manifest: Manifest | None) -> str:
     """The image by digest, if its name or the manifest gives one."""
     if "@" in image:
         return image
-    if manifest and settings.mode != "nightly" and (pinned := manifest.image(image)):
+    if manifest and options.mode != "nightly" and (pinned := manifest.image(image)):
         return pinned
-    if settings.mode == "pinned" and not image.startswith("localhost/"):
+    if options.mode == "pinned" and not image.startswith("localhost/"):
         fix = "List it in manifest.toml and run `wheelfactory bump`, or name it by digest."
         raise InputError(f"--mode pinned: the image {image} floats", fix)
     return image
@@ -75,7 +77,7 @@ def _pinned(image: str, settings: Settings, manifest: Manifest | None) -> str:
 def with_defaults(request: Request, config: BuildConfig, example: Example) -> Request:
     """Fill in from the example, else the active environment, else the recipe."""
     _refuse_two_cudas(request)
-    mode = request.settings.mode
+    mode = request.options.mode
     unnamed = [name for name in config.frameworks if not getattr(request, name, None)]
     seen = example.probe.target if example.probe else None
     if not seen and (unnamed or not request.python):
@@ -127,8 +129,8 @@ def supplied_frameworks(
     there, where = example.probe.target, example.image or example.venv
     have = {each.name: each for each in there.frameworks}
     if missing := [name for name in config.frameworks if name not in have]:
-        if request.settings.match:
-            cause = f"{request.settings.match} has no {' or '.join(missing)}"
+        if request.options.match:
+            cause = f"{request.options.match} has no {' or '.join(missing)}"
             raise InputError(cause, "Install it there.")
         return ()
     frameworks = tuple(have[name] for name in config.frameworks)
@@ -168,7 +170,7 @@ def asked_target(request: Request, config: BuildConfig) -> Target:
         machine=request.platform or "",
         cuda=request.cuda,
         frameworks=frameworks,
-        glibc=request.settings.glibc,
+        glibc=request.options.glibc,
     )
 
 
@@ -177,8 +179,8 @@ def make_target(
     config: BuildConfig,
     supplied: tuple[Framework, ...],
     constraints: tuple[str, ...],
+    run_options: RunOptions,
 ) -> Target:
-    settings = request.settings
     if problem := request.problem():
         raise Impossible(problem, "Choose another combination.")
     target = asked_target(request, config)
@@ -187,9 +189,9 @@ def make_target(
         cuda = target.cuda or default_cuda
         target = target.model_copy(update={"cuda": cuda, "frameworks": supplied})
     else:
-        finder = FrameworkFinder(settings.cache, settings.torch_index, constraints)
+        finder = FrameworkFinder(run_options.cache, run_options.torch_index, constraints)
         target = finder.exact(target, default_cuda=default_cuda)
-    archs = _archs(settings.arch, config, target.cuda) if target.cuda else ()
+    archs = _archs(request.options.arch, config, target.cuda) if target.cuda else ()
     return target.model_copy(update={"archs": tuple(map(str, archs))})
 
 

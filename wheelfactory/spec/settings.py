@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import fields
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -18,6 +19,14 @@ from wheelfactory.spec.documents import Model, Words
 from wheelfactory.spec.image import ImageSettings
 from wheelfactory.spec.index import IndexSettings
 from wheelfactory.spec.label import DEFAULT_TEMPLATE, parse_template
+from wheelfactory.spec.matrix import SOURCE_CHOICES, Matrix
+from wheelfactory.spec.options import (
+    DEFAULT_CACHE_SIZE,
+    DEFAULT_WHEELHOUSE,
+    BuildOptions,
+    IndexOptions,
+    RunOptions,
+)
 from wheelfactory.spec.runner import Runner
 from wheelfactory.spec.target import (
     parse_cuda,
@@ -157,9 +166,9 @@ class Settings(Selection):
     memory: Size | None = None
     ray: str | None = None
     ray_wait: int = Field(default=0, ge=0)
-    out: Path = Path("wheelhouse")
+    out: Path = DEFAULT_WHEELHOUSE
     cache_dir: Path | None = None
-    cache_size: Size = 50 * 2**30
+    cache_size: Size = DEFAULT_CACHE_SIZE
     cache_remote: Url | None = None
     offline: bool = False
     to: Url | None = None
@@ -183,10 +192,95 @@ class Settings(Selection):
 
     @property
     def cache(self) -> Cache:
-        from platformdirs import user_cache_path
+        return Cache.at(self.cache_dir, self.offline)
 
-        root = self.cache_dir or user_cache_path("wheelfactory")
-        return Cache(root.expanduser().resolve(), self.offline)
+    @property
+    def run_options(self) -> RunOptions:
+        """How this machine builds and verifies wheels."""
+        names = [name for table in self.indexes.values() for name in (table.sign, table.key_file)]
+        private_keys = tuple(
+            folder / os.path.expanduser(name)
+            for name in filter(None, [self.sign, *names])
+            for folder in (self.project, Path.cwd())
+        )
+        return RunOptions(
+            **self._fields_of(RunOptions), cache=self.cache, private_keys=private_keys
+        )
+
+    @property
+    def build_options(self) -> BuildOptions:
+        """What a package is built with, unless an `[[include]]` table says otherwise."""
+        values = self._fields_of(BuildOptions)
+        values["exclude"] = tuple(rule.model_dump(exclude_unset=True) for rule in self.exclude)
+        # --githash beats a `ref` in the file, as it would beat a `githash` there.
+        chosen = [key for key in SOURCE_CHOICES if values[key]]
+        strongest = max(map(self._strength, chosen), default=0)
+        for key in chosen:
+            if self._strength(key) < strongest:
+                values[key] = None
+        return BuildOptions(
+            **values,
+            patch_folder=None if self.is_flag("patch") else self.project,
+            source_is_default=any(self.is_from_file(key) for key in chosen if values[key]),
+            forces_toolchain="toolchain" in self.origins,
+            must_apply=frozenset(filter(self.is_flag, ("torch", "jax", "cuda", "arch"))),
+        )
+
+    @property
+    def index_options(self) -> IndexOptions:
+        """The indexes, and the keys that sign and are trusted."""
+        # A flag or a variable beats an index's table, which beats the top of the file.
+        overridden = {
+            key: IndexSettings.model_fields[key].default
+            for key in ("sign", "trust")
+            if getattr(self, key) and not self.is_from_file(key)
+        }
+        values = self._fields_of(IndexOptions)
+        values["indexes"] = {
+            name: table.model_copy(update=overridden) for name, table in self.indexes.items()
+        }
+        return IndexOptions(
+            **values,
+            to_folder=self._folder_of("to"),
+            sign_folder=self._folder_of("sign"),
+            trust_folder=self._folder_of("trust"),
+            repeat_to=self.is_flag("to"),
+        )
+
+    @property
+    def matrix(self) -> Matrix:
+        """What to build. Packages that are named as flags replace the `[[include]]` tables."""
+        tables = () if self.is_flag("packages") else self.include
+        include = tuple(self._with_include(table).matrix for table in tables)
+        axes = {axis: getattr(self, axis) for axis in Axes.model_fields}
+        return Matrix(self.build_options, **axes, include=include)
+
+    def pinned_to(self, manifest: Path) -> "Settings":
+        """Return the settings for pinned builds of another manifest."""
+        return self.model_copy(update={"manifest": manifest, "mode": "pinned"})
+
+    def _with_include(self, table: Selection) -> "Settings":
+        """Apply an `[[include]]` table, which beats the top of its file. Flags beat both."""
+        given = {key: getattr(table, key) for key in table.model_fields_set}
+        if given.keys() & SOURCE_CHOICES:
+            given = {**dict.fromkeys(SOURCE_CHOICES), **given}
+        flags = set(filter(self.is_flag, self.origins))
+        if flags & {*SOURCE_CHOICES}:
+            flags.update(SOURCE_CHOICES)
+        changes = {key: given[key] for key in given.keys() - flags}
+        return self.model_copy(update={**changes, "include": ()})
+
+    def _fields_of(self, options: type) -> dict[str, Any]:
+        """Return the settings that a dataclass has fields of the same name for."""
+        names = [each.name for each in fields(options) if each.name in Settings.model_fields]
+        return {name: getattr(self, name) for name in names}
+
+    def _strength(self, key: str) -> int:
+        return list(Origin).index(self.origins.get(key, Origin.FILE))
+
+    def _folder_of(self, key: str) -> Path:
+        """Where a relative path starts: beside wheelfactory.toml if it is in there, else here."""
+        return self.project if self.is_from_file(key) else Path.cwd()
 
     def describe(self) -> list[str]:
         """A line for each value that is not a default, with where it came from."""

@@ -10,8 +10,8 @@ from packaging.utils import canonicalize_name
 from wheelfactory.environments import probe
 from wheelfactory.spec.archs import Arch
 from wheelfactory.spec.documents import Model
+from wheelfactory.spec.options import RunOptions
 from wheelfactory.spec.provenance import Provenance
-from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, Target
 from wheelfactory.wheels import infer, manylinux, stable_abi
 from wheelfactory.wheels.archive import Wheel, read_wheel, refusing_corruption
@@ -54,7 +54,7 @@ class Explanation(Model):
     runs_on_gpu: Verdict
 
 
-def explain(path: Path, python: Path, settings: Settings) -> Explanation:
+def explain(path: Path, python: Path, run_options: RunOptions) -> Explanation:
     """`python` is the interpreter of the environment to judge."""
     wheel = read_wheel(path)
     with refusing_corruption(path), tempfile.TemporaryDirectory(prefix="wheelfactory-") as folder:
@@ -72,7 +72,7 @@ def explain(path: Path, python: Path, settings: Settings) -> Explanation:
             binaries=tuple(map(_facts, binaries)),
             provenance=wheel.provenance,
             statement=read_statement(path),
-            loads_here=_loads(wheel, binaries, python, Path(folder), settings),
+            loads_here=_loads(wheel, binaries, python, Path(folder), run_options),
             runs_on_gpu=gpu_verdict(code, probe.gpus(), target.gpu_archs if target else ()),
         )
 
@@ -118,7 +118,7 @@ def _facts(binary: Binary) -> BinaryFacts:
 
 
 def _loads(
-    wheel: Wheel, binaries: Sequence[Binary], python: Path, folder: Path, settings: Settings
+    wheel: Wheel, binaries: Sequence[Binary], python: Path, folder: Path, run_options: RunOptions
 ) -> Verdict:
     here, used = probe.probe(str(python)), _frameworks(wheel, binaries)
     frameworks = tuple(each for each in here.target.frameworks if each.name in used)
@@ -129,7 +129,9 @@ def _loads(
     reasons = [*_platform_misfits(wheel, here.target), *_framework_misfits(subject, used)]
     if reasons:
         return Verdict(answer="no", reasons=tuple(reasons))
-    verdict = _ask_loader(subject, python, folder, settings) if binaries else Verdict(answer="yes")
+    verdict = (
+        _ask_loader(subject, python, folder, run_options) if binaries else Verdict(answer="yes")
+    )
     names = (canonicalize_name(each.name) for each in subject.active_requirements)
     if absent := ", ".join(name for name in names if name not in here.distributions):
         reasons = [*verdict.reasons, f"pip will also install {absent}"]
@@ -166,8 +168,8 @@ def _fits(wheel: Wheel, built_for: Framework, here: Framework) -> bool:
     return oldest is not None and here.name == oldest.name and stable_abi.serves(oldest, here)
 
 
-def _ask_loader(subject: Subject, python: Path, folder: Path, settings: Settings) -> Verdict:
-    with current_runtime(subject.wheel, python, settings, folder) as runtime:
+def _ask_loader(subject: Subject, python: Path, folder: Path, run_options: RunOptions) -> Verdict:
+    with current_runtime(subject.wheel, python, run_options, folder) as runtime:
         loading = subject.load(Loader(runtime, folder, subject.target), run_its_code=False)
     if loading.traces is None:
         return Verdict(answer="unknown", reasons=(loading.death,))

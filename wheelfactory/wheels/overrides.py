@@ -13,7 +13,7 @@ from wheelfactory.environments.sandbox import Executor
 from wheelfactory.errors import InputError
 from wheelfactory.spec import target
 from wheelfactory.spec.archs import parse_archs
-from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.options import RunOptions
 from wheelfactory.wheels.infer import Hints
 
 OneOrMore = str | Path | Sequence[str | Path]
@@ -42,11 +42,11 @@ class Flags:
     find_links: OneOrMore = ()
     smoke_test: str | Path | None = None
 
-    def resolve(self, settings: Settings) -> Overrides:
+    def resolve(self, run_options: RunOptions) -> Overrides:
         if self.match and (self.python or self.torch or self.jax):
             cause = "--match already names the Python and framework"
             raise InputError(cause, "Give one or the other.")
-        executor = _matched(str(self.match), settings) if self.match else None
+        executor = _matched(str(self.match), run_options) if self.match else None
         frameworks = [
             target.Framework(name=name, version=target.parse_version(str(version)))
             for name, version in (("torch", self.torch), ("jax", self.jax))
@@ -84,10 +84,10 @@ def _texts(value: OneOrMore) -> tuple[str, ...]:
     return tuple(map(str, value))
 
 
-def _matched(name: str, settings: Settings) -> Executor:
+def _matched(name: str, run_options: RunOptions) -> Executor:
     if venv := probe.local_path(name):
-        return Executor(supplies_framework=True, sandbox=settings.sandbox, venv=venv)
-    return image_executor(name, settings.builder)
+        return Executor(supplies_framework=True, sandbox=run_options.sandbox, venv=venv)
+    return image_executor(name, run_options.builder)
 
 
 def image_executor(image: str, builder: str) -> Executor:

@@ -14,7 +14,7 @@ from wheelfactory.environments import bytecode, isolation, landlocked, probe, si
 from wheelfactory.environments.packages import Installer
 from wheelfactory.environments.sandbox import USUAL_CUDA_HOME, Executor, Sandbox
 from wheelfactory.process import Argv
-from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.options import RunOptions
 from wheelfactory.spec.target import Target
 from wheelfactory.wheels import layout
 from wheelfactory.wheels.archive import Wheel
@@ -107,7 +107,7 @@ def _site_in_its_place(folder: Path, site_packages: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def current_runtime(
-    wheel: Wheel, python: Path, settings: Settings, readable: Path, gpu: bool = False
+    wheel: Wheel, python: Path, run_options: RunOptions, readable: Path, gpu: bool = False
 ) -> Iterator[Runtime]:
     """The wheel over an environment that is already there, which its code can only read.
 
@@ -115,7 +115,7 @@ def current_runtime(
     """
     found = probe.probe(str(python))
     version = found.target.python
-    executor, cache = Executor(sandbox=settings.sandbox), settings.cache
+    executor, cache = Executor(sandbox=run_options.sandbox), run_options.cache
     if executor.sandbox and not landlocked.obstacle():
         cache = replace(cache, offline=True)  # Then there is no need to download bubblewrap.
     with cache.scratch() as folder:

@@ -14,7 +14,7 @@ from wheelfactory.environments.packages import Unresolvable
 from wheelfactory.environments.sandbox import Executor
 from wheelfactory.errors import CheckError
 from wheelfactory.spec.label import Label
-from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.options import RunOptions
 from wheelfactory.spec.target import PartialTarget, Target
 from wheelfactory.wheels.archive import Wheel, read_wheel, refusing_corruption
 from wheelfactory.wheels.checks import (
@@ -72,19 +72,17 @@ def verify(
     hints: Hints = Hints(),  # noqa: B008
     on: Target | None = None,
     also: Sequence[Target] = (),
-    place: Executor | None = None,
 ) -> Report:
     """Run every check. Nothing is written beside the wheel.
 
     The smoke test runs if this machine has a GPU that the wheel is for, unless `gpu` is false.
     `on` is an exact target to use in place of the wheel's own.
     `also` are other targets that the wheel claims to serve: it is loaded and imported on each.
-    `place` is an older name of `executor`.
     """
     opened = read_wheel(wheel)
     with refusing_corruption(wheel), cache.scratch() as folder, ThreadPoolExecutor(2) as pool:
         sha256 = pool.submit(files.sha256, wheel)
-        executor = executor or place or default_executor(opened, Settings())
+        executor = executor or default_executor(opened, RunOptions(cache))
         subject = examine(opened, folder / "binaries", hints)
         subject = with_exact_frameworks(subject, hints, cache, executor)
         if on:
@@ -144,7 +142,7 @@ def _extended(report: Report, target: Target, checks: Sequence[Check]) -> Report
 
 
 def verify_on_gpu(
-    statement: Statement, wheel: Path, python: Path, hints: Hints, settings: Settings
+    statement: Statement, wheel: Path, python: Path, hints: Hints, run_options: RunOptions
 ) -> Report | None:
     """Add the smoke test to a statement, offline, in the environment that `python` belongs to.
 
@@ -162,20 +160,22 @@ def verify_on_gpu(
             targets = (subject.target, *statement.also_verified)
             if not any(_is_target(here, subject.wheel, target) for target in targets):
                 return None
-            with current_runtime(subject.wheel, python, settings, Path(name), gpu=True) as runtime:
+            with current_runtime(
+                subject.wheel, python, run_options, Path(name), gpu=True
+            ) as runtime:
                 result = smoke.check(subject, runtime, Path(name), gpus)
     return statement.model_copy(update={"checks": (*others, result)})
 
 
-def ensure_verified(
-    wheel: Path, cache: Cache, *, need_gpu: bool = False, settings: Settings | None = None
-) -> Statement:
+def ensure_verified(wheel: Path, run_options: RunOptions, *, need_gpu: bool = False) -> Statement:
     """The wheel's passing statement. If it has none, the checks are run and recorded."""
     statement = read_statement(wheel)
     if not statement or not statement.passed:
-        executor = default_executor(read_wheel(wheel), settings or Settings())
+        executor = default_executor(read_wheel(wheel), run_options)
         also = statement.also_verified if statement else ()
-        report = verify(wheel, cache, executor=executor, find_links=[wheel.parent], also=also)
+        report = verify(
+            wheel, run_options.cache, executor=executor, find_links=[wheel.parent], also=also
+        )
         statement = write_statement(wheel, report)
     if not statement.passed:
         raise CheckError(f"{wheel.name} did not pass verification", statement.failures)
@@ -187,12 +187,12 @@ def ensure_verified(
     return statement
 
 
-def default_executor(wheel: Wheel, settings: Settings) -> Executor:
+def default_executor(wheel: Wheel, run_options: RunOptions) -> Executor:
     """This machine, unless the wheel was built against the framework of an image."""
     builder = wheel.provenance.builder if wheel.provenance else None
     if builder and builder.supplies_framework and builder.image:
-        return image_executor(builder.image, settings.builder)
-    return Executor(sandbox=settings.sandbox, torch_index=settings.torch_index)
+        return image_executor(builder.image, run_options.builder)
+    return Executor(sandbox=run_options.sandbox, torch_index=run_options.torch_index)
 
 
 def load_checks(subject: Subject, environments: Environments) -> list[Check]:

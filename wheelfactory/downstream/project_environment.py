@@ -17,7 +17,7 @@ from wheelfactory.project import Resolution
 from wheelfactory.project.markers import oldest_patch
 from wheelfactory.project.sdists import ONE_PACKAGE_KEYS
 from wheelfactory.spec.for_model import require_model_options
-from wheelfactory.spec.matrix import Request, expand
+from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import Framework, PartialTarget, Target
 
@@ -39,14 +39,11 @@ class Environments:
 
     def cells(self) -> list[Request]:
         """The matrix's targets, without its packages."""
-        settings = self.supplier.settings
-        unset = dict.fromkeys(("githash", "ref", "version"))
-        return expand(
-            settings.model_copy(update={**unset, "packages": ("project",), "include": ()})
-        )
+        matrix = self.supplier.settings.matrix.for_packages(["project"])
+        return replace(matrix, options=matrix.options.without_source()).expand()
 
     def resolve_cell(self, cell: Request) -> tuple[Resolution, Environment]:
-        settings = cell.settings
+        settings = cell.options
         versions = {"torch": cell.torch, "jax": cell.jax}
         stated = PartialTarget(
             python=cell.python or "",

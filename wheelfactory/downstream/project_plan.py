@@ -70,11 +70,11 @@ def plan_rows(supplier: Supplier, resolution: Resolution, rows: Sequence[Row]) -
         if is_excluded(by_name):
             items.append(Item(by_name, "skipped", reason="an [[exclude]] matches it", why=row.why))
             continue
-        with_options = request.settings.model_copy(update={"option": supplier.options_of(name)})
+        with_options = replace(request.options, option=supplier.options_of(name))
         needed = tuple(each for each in _reachable(name, needs) if each in builds)
-        requests.append(replace(request, settings=with_options, needs=needed, locked=locked))
+        requests.append(replace(request, options=with_options, needs=needed, locked=locked))
         reasons[request.package] = row.why
-    for item in plan_requests(requests, settings):
+    for item in plan_requests(requests, settings.run_options, settings.index_options):
         why = reasons.get(item.request.package, "a recipe needs it")
         items.append(_held_to(resolution, replace(item, why=why)))
     return items
@@ -99,7 +99,7 @@ def _unbuilt(row: Row, target: Target, settings: Settings) -> Item:
         return Item(request, "failed", reason=reason, exit_code=1, why=row.why)
     # Without a target in its title, one row stands for the whole matrix.
     status: Status = "local" if row.origin is Origin.LOCAL else "public"
-    return Item(Request(settings, title), status, why=row.why)
+    return Item(Request(settings.build_options, title), status, why=row.why)
 
 
 def _as_constraints(rows: Sequence[Row], overridden: set[str]) -> Iterator[str]:

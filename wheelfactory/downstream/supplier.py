@@ -230,7 +230,7 @@ def open_supplier(settings: Settings, index: str | None = None) -> Supplier:
     project = read_project(settings.requirements, settings.extra, settings.group)
     if not project.requirements and not project.locks:
         log.warning("%s asks for no package", ", ".join(map(str, settings.requirements)))
-    catalog = Catalog(open_index(index, settings), settings.cache)
+    catalog = Catalog(open_index(index, settings.index_options), settings.cache)
     return Supplier(project, Chooser(catalog, all_recipes(settings.project)), settings)
 
 

@@ -176,7 +176,7 @@ def _named(
     request = sdists.request_at(
         url, _with_pinned_frameworks(target, project.requirements), settings
     )
-    name = sdists.backend_metadata(request).name
+    name = sdists.backend_metadata(request, settings).name
     return Requirement(f"{name}{match['extras'] or ''} @ {url}")
 
 

@@ -33,10 +33,9 @@ def with_project_settings(name: str, project: Project, settings: Settings) -> Se
 
 
 def request_at(requirement: str, target: Target, settings: Settings) -> Request:
-    cleared = {key: Settings.model_fields[key].default for key in ONE_PACKAGE_KEYS}
     versions = {each.name: each.version or None for each in target.frameworks}
     return Request(
-        settings.model_copy(update={**cleared, "option": {}}),
+        replace(settings.build_options.without_source(), option={}),
         requirement,
         python=target.python,
         platform=target.machine,
@@ -46,19 +45,19 @@ def request_at(requirement: str, target: Target, settings: Settings) -> Request:
     )
 
 
-def backend_metadata(request: Request) -> Metadata:
+def backend_metadata(request: Request, settings: Settings) -> Metadata:
     """Ask the package's build backend, inside the sandbox, unless its files already say all."""
     from wheelfactory.planning.metadata import source_metadata  # A lock needs none of this.
 
     # What a folder needs does not wait for a commit.
-    settings = request.settings.model_copy(update={"dirty": True})
-    return Metadata.parse(source_metadata(replace(request, settings=settings)))
+    request = replace(request, options=replace(request.options, dirty=True))
+    return Metadata.parse(source_metadata(request, settings.run_options))
 
 
-def release_metadata(package: Package, request: Request) -> Metadata:
+def release_metadata(package: Package, request: Request, settings: Settings) -> Metadata:
     """As `backend_metadata`. If that fails, as without a network, what the sdist's maker saw."""
     try:
-        return replace(backend_metadata(request), version=package.version)
+        return replace(backend_metadata(request, settings), version=package.version)
     except BuildError as error:
         log.debug("%s", error)
         log.warning(
@@ -67,7 +66,7 @@ def release_metadata(package: Package, request: Request) -> Metadata:
             package.name,
             package.version,
         )
-        return _recorded_metadata(package, request.settings)
+        return _recorded_metadata(package, settings)
 
 
 def _recorded_metadata(package: Package, settings: Settings) -> Metadata:

@@ -121,7 +121,7 @@ class Solver:
             elif (package := chosen.get(key)) and package.kind is Kind.INDEX and package.sdist:
                 metadata = self.own.metadata(package, target) if self.own else None
                 request = sdists.request_for(package, self.project, target, self.settings)
-                metadata = metadata or sdists.release_metadata(package, request)
+                metadata = metadata or sdists.release_metadata(package, request, self.settings)
                 learned[key] = replace(metadata, version=package.version)
         for key, metadata in learned.items():
             self._known[key] = metadata
@@ -137,7 +137,7 @@ class Solver:
         if metadata is None:
             settings = sdists.with_project_settings(name, self.project, self.settings)
             metadata = sdists.backend_metadata(
-                sdists.request_at(f"{name} @ {url}", target, settings)
+                sdists.request_at(f"{name} @ {url}", target, settings), settings
             )
         if metadata.name != name:
             raise InputError(f"{url} holds {metadata.name}, not {name}", "Correct the requirement.")

@@ -54,7 +54,9 @@ class Planner:
         for name in settings.option:
             if canonicalize_name(name) not in known and settings.is_flag("option"):
                 raise InputError(f"no recipe has the option {name!r}", suggestion(name, known))
-        self.catalog = Catalog(open_index(self.request.table.index, settings), settings.cache)
+        self.catalog = Catalog(
+            open_index(self.request.table.index, settings.index_options), settings.cache
+        )
 
     def inputs(self, image: Image, base: Base) -> Inputs:
         """Nothing is looked up yet. Raises Impossible if the image is excluded or cannot be."""

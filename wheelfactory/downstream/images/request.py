@@ -124,7 +124,8 @@ class Request:
         """A rule that names packages is for the images that ask for one of them."""
         versions = {each.name: each.version for each in image.frameworks}
         cell = (image.python, image.cuda, versions.get("torch"), versions.get("jax"), image.machine)
-        requests = (matrix.Request(self.settings, name, *cell) for name in ("", *packages))
+        options = self.settings.build_options
+        requests = (matrix.Request(options, name, *cell) for name in ("", *packages))
         return any(map(matrix.is_excluded, requests))
 
     def tag_for(self, image: Image) -> str:

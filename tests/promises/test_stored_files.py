@@ -58,7 +58,7 @@ def test_a_wheels_provenance_still_gives_its_name(wheel):
     assert_holds(provenance.model_dump(mode="json"), stored)
 
     build = Build.from_provenance(provenance)
-    assert build.is_made_by(wheel) and build.steps.imports == ("toy",)
+    assert build.is_made_by(wheel) and build.config.imports == ("toy",)
 
 
 def test_a_statement(wheel):

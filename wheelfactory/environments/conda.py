@@ -166,8 +166,6 @@ def _record_sizes(path: Path) -> None:
 def _is_whole(path: Path) -> bool:
     try:
         json.loads((path / LOCK).read_text())
-        if not (path / SIZES).exists():  # An earlier release made it.
-            _record_sizes(path)
         sizes = json.loads((path / SIZES).read_text())
         return all(os.lstat(f"{path}/{name}").st_size == size for name, size in sizes.items())
     except (FileNotFoundError, NotADirectoryError, ValueError):

@@ -7,7 +7,7 @@ from wheelfactory import files
 from wheelfactory.errors import InputError
 from wheelfactory.progress import Progress
 from wheelfactory.runner import local_pipeline
-from wheelfactory.sources.resolve import locate
+from wheelfactory.sources.git import locate
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.options import RunOptions
 from wheelfactory.wheels.archive import read_wheel

@@ -12,9 +12,10 @@ from wheelfactory.errors import BuildError, InputError, WheelfactoryError
 from wheelfactory.pinning.draft import Change, Draft
 from wheelfactory.pinning.image_digests import image_digest
 from wheelfactory.pinning.lock import Kept, resolve_locks
+from wheelfactory.sources.git import locate
 from wheelfactory.sources.mirror import Mirror
 from wheelfactory.sources.patches import MERGED, MissingRef, patch_bytes, resolve_patches
-from wheelfactory.sources.resolve import locate, resolve_git, resolve_sdist
+from wheelfactory.sources.resolve import resolve_git, resolve_sdist
 from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.documents import suggestion
 from wheelfactory.spec.locks import versions

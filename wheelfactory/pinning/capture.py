@@ -13,7 +13,7 @@ from wheelfactory.errors import InputError
 from wheelfactory.pinning.bump import recipe_for
 from wheelfactory.pinning.draft import Change, Draft, patch_table
 from wheelfactory.pinning.image_digests import full_name
-from wheelfactory.sources.resolve import locate
+from wheelfactory.sources.git import locate
 from wheelfactory.spec import locks
 from wheelfactory.spec.build import RECIPE_FILE, parse_recipe
 from wheelfactory.spec.manifest import Source, canonical, split_patch

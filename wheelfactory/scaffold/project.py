@@ -10,8 +10,7 @@ from wheelfactory import files
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import artifact_registry
 from wheelfactory.planning.drafts import name_from
-from wheelfactory.sources.git import is_url
-from wheelfactory.sources.resolve import locate
+from wheelfactory.sources.git import is_url, locate
 from wheelfactory.spec import documents
 from wheelfactory.spec.recipe import find_recipe
 from wheelfactory.spec.settings import Settings

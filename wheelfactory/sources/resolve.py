@@ -19,8 +19,6 @@ from wheelfactory.sources.versions import with_nearest_tag
 from wheelfactory.spec.documents import suggestion
 from wheelfactory.spec.provenance import SourceRecord
 
-__all__ = ["latest_release_tag", "locate", "read_file", "resolve_git", "resolve_sdist"]
-
 
 def resolve_sdist(
     project: str,

@@ -96,11 +96,6 @@ class Build:
             changes["conda_packages"] = config.conda_packages + provenance.added.conda
         return config.model_copy(update=changes)
 
-    @property
-    def steps(self) -> BuildConfig:
-        """The released name of `config`."""
-        return self.config
-
     @functools.cached_property
     def label(self) -> Label:
         provenance, source = self.provenance, self.provenance.source

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from packaging.utils import canonicalize_name
+from packaging.requirements import Requirement
 
 from wheelfactory import files
 from wheelfactory.compiler import cpu_stand_in, crates, gpu_stand_in, inside
@@ -81,7 +81,7 @@ def prepare(
         tools = _toolchain(build, sandbox, has_rust)
         steps = StepRunner.of(sandbox, tools)
         installer = Installer(build.target, cache, executor.torch_index, build.find_links)
-        locked = _lock(build, installer, executor, _declared_requires(build, project))
+        locked = _lock(build, installer, executor, project)
         stack.enter_context(sites.borrowed(sandbox, installer, locked))
         python = venv.create(sandbox, build.target, _interpreter(build, sandbox))
         sandbox.mount("inside", Path(inside.__file__).parent)
@@ -151,25 +151,14 @@ def _dated(specs: Sequence[str], build: Build, sandbox: Sandbox) -> Sequence[str
     return conda.as_of(build.conda_date, specs, build.target.machine, sandbox.cache)
 
 
-def _declared_requires(build: Build, project: Path) -> list[str]:
-    """pyproject.toml's build requirements, but the framework, which the target has chosen."""
-    if not build.config.project_requires:
-        return []
-    path = project / "pyproject.toml"
-    chosen = {name for each in build.target.frameworks for name in (each.name, each.package)}
-    requires = parse_pyproject(files.read_text(path) if path.is_file() else "").requires
-    return [str(each) for each in requires if canonicalize_name(each.name) not in chosen]
-
-
-def _lock(
-    build: Build, installer: Installer, executor: Executor, declared: Sequence[str]
-) -> tuple[str, ...]:
+def _lock(build: Build, installer: Installer, executor: Executor, project: Path) -> tuple[str, ...]:
     if recorded := build.provenance.builder.requirements:
         return recorded
-    wanted = ["build"]
-    if build.provenance.builder.toolchain == "system":
-        wanted.append("ninja")  # conda-forge's toolchain has its own.
-    wanted += [*build.requires(), *declared, *build.supplied.requires]
+    declared: Sequence[Requirement] = ()
+    if build.config.project_requires:
+        path = project / "pyproject.toml"
+        declared = parse_pyproject(files.read_text(path) if path.is_file() else "").requires
+    wanted = build.requirements_to_install(declared)
     locked = venv.lock(installer, executor, wanted, build.constraints)
     if build.pinned:
         # One lock cannot hold several frameworks. Each is exact, and brings its own packages.

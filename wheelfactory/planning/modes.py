@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 from wheelfactory.cache import Cache
 from wheelfactory.environments.packages import Installer, framework_requirement
 from wheelfactory.errors import InputError
-from wheelfactory.planning.requirements import build_requirements
+from wheelfactory.planning.requirements import declared_requirements
 from wheelfactory.sources.patches import resolve_patches
 from wheelfactory.sources.resolve import latest_release_tag, read_file, resolve_git, resolve_sdist
 from wheelfactory.sources.tree import source_tree
@@ -82,16 +82,11 @@ def require_pinned_requirements(
     exact |= set(map(_name, installer.lock(frameworks, build.constraints)))
     if used and used <= exact:
         return
-    chosen = {name for each in target.frameworks for name in (each.name, each.package)}
-    declared = build_requirements(build, run_options.cache)
-    wanted = [
-        "build",
-        *(str(each) for each in declared if canonicalize_name(each.name) not in chosen),
-    ]
-    if build.provenance.builder.toolchain == "system":
-        wanted.append("ninja")
-    not_on_index = sorted({*build.provenance.built_against, *(chosen if is_supplied else ())})
-    locked = installer.lock([*frameworks, *wanted], build.constraints, exclude=not_on_index)
+    wanted = build.requirements_to_install(declared_requirements(build, run_options.cache))
+    not_on_index = set(build.provenance.built_against)
+    if is_supplied:
+        not_on_index |= target.framework_names
+    locked = installer.lock([*frameworks, *wanted], build.constraints, exclude=sorted(not_on_index))
     if is_supplied and recorded:  # The base image had the others.
         locked = tuple(line for line in locked if _name(line) in used)
     require_pins(locked, exact)

@@ -20,13 +20,17 @@ def stated_metadata(source: SourceRecord, subdirectory: str, cache: Cache) -> Me
     return metadata_of_pyproject(_read(source, subdirectory, "pyproject.toml", cache))
 
 
+def declared_requirements(build: Build, cache: Cache) -> list[Requirement]:
+    """Return pyproject.toml's build requirements, unless the recipe sets them aside."""
+    if not build.config.project_requires:
+        return []
+    text = _read(build.provenance.source, build.config.subdirectory, "pyproject.toml", cache)
+    return list(parse_pyproject(text).requires)
+
+
 def build_requirements(build: Build, cache: Cache) -> list[Requirement]:
-    """Those of the recipe, of --with and of pyproject.toml. A backend may ask for more later."""
-    config = build.config
-    found = list(map(Requirement, build.requires()))
-    if config.project_requires:
-        text = _read(build.provenance.source, config.subdirectory, "pyproject.toml", cache)
-        found += parse_pyproject(text).requires
+    """Return those of the recipe, of --with and of pyproject.toml. A backend may ask for more."""
+    found = [*map(Requirement, build.requires()), *declared_requirements(build, cache)]
     environment = marker_environment(build)
     return [each for each in found if not each.marker or each.marker.evaluate(environment)]
 

@@ -2,11 +2,12 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion
@@ -162,6 +163,18 @@ class Build:
     def requires(self) -> list[str]:
         """The build requirements of the recipe and of --with."""
         return [held_to_cuda(self.fill(line), self.target.cuda) for line in self.config.requires]
+
+    def requirements_to_install(self, declared: Iterable[Requirement]) -> list[str]:
+        """Return all that the build environment needs beside the target's frameworks.
+
+        `declared` are pyproject.toml's build requirements. They cannot choose another framework.
+        """
+        wanted = ["build"]
+        if self.provenance.builder.toolchain == "system":
+            wanted.append("ninja")  # conda-forge's toolchain has its own.
+        chosen = self.target.framework_names
+        others = [str(each) for each in declared if canonicalize_name(each.name) not in chosen]
+        return [*wanted, *self.requires(), *others, *self.supplied.requires]
 
     def omitted(self) -> Iterator[tuple[Option, str]]:
         """Each value of an option that was not chosen."""

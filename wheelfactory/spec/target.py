@@ -180,6 +180,11 @@ class Target(Model):
         cuda = cuda_tag(self.cuda) if self.cuda else "cpu"
         return "-".join([cuda, *(framework.tag for framework in self.frameworks)])
 
+    @property
+    def framework_names(self) -> set[str]:
+        """The distribution names of its frameworks, such as jax and jaxlib."""
+        return {name for each in self.frameworks for name in (each.name, each.package)}
+
     def framework(self, name: str) -> Framework | None:
         return next((each for each in self.frameworks if each.name == name), None)
 

@@ -44,11 +44,11 @@ class Pipeline:
         build: Build,
         task: Task,
         requirements: Callable[[], Sequence[Path]] = tuple,
-        namesake: Callable[[str], Path | None] = lambda _: None,
+        same_name: Callable[[str], Path | None] = lambda _: None,
     ) -> Path:
         """`requirements` waits for the wheels that this one needs, and returns their folders.
 
-        `namesake` gives another build's wheel of a name, which then takes the place of this one.
+        `same_name` gives another build's wheel of a name, which then takes the place of this one.
         """
         cache, out = self.run_options.cache, self.run_options.out
         task.step("source")
@@ -57,7 +57,7 @@ class Pipeline:
             build = replace(build, find_links=tuple(requirements()))
         with cache.scratch() as folder:
             wheel = self.make(build, tree, source, folder, task)
-            if other := namesake(wheel.name):
+            if other := same_name(wheel.name):
                 self.reuse(build, other, task, requirements)
                 return other
             with failures.keeping(build, out, wheel=wheel):

@@ -9,18 +9,18 @@ from pathlib import Path
 from packaging.utils import parse_wheel_filename
 
 from wheelfactory import files
-from wheelfactory.compiler import failures
 from wheelfactory.compiler.compile import Compiler
 from wheelfactory.compiler.diagnosis import Misjudged
 from wheelfactory.compiler.scheduler import Scheduler
 from wheelfactory.compiler.store import Store
 from wheelfactory.environments import machine
 from wheelfactory.errors import BuildError, WheelfactoryError
-from wheelfactory.indexes import open_index
 from wheelfactory.pipeline import Pipeline
 from wheelfactory.planning import guesses, sharing
+from wheelfactory.planning.corrections import corrected_build
 from wheelfactory.planning.existing import Finder, in_wheelhouse
-from wheelfactory.planning.plan import Item, in_order, plan_again
+from wheelfactory.planning.plan import in_order, with_existing_wheel
+from wheelfactory.planning.rows import PlanRow
 from wheelfactory.progress import OnProgress, Progress, Task, duration
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.options import IndexOptions, RunOptions
@@ -51,13 +51,13 @@ def local_pipeline(run_options: RunOptions, builds: int = 1) -> Pipeline:
 
 
 def run(
-    items: list[Item],
+    items: list[PlanRow],
     run_options: RunOptions,
     index_options: IndexOptions,
     pipeline: Pipeline | None = None,
     at_once: int = 0,
     on_progress: OnProgress | None = None,
-) -> list[Item]:
+) -> list[PlanRow]:
     """The items again, in their order, with what became of each."""
     todo = in_order(items)
     files.output_folder(run_options.out)
@@ -78,7 +78,7 @@ def run(
 class _Runner:
     def __init__(
         self,
-        items: list[Item],
+        items: list[PlanRow],
         run_options: RunOptions,
         index_options: IndexOptions,
         pipeline: Pipeline,
@@ -86,16 +86,16 @@ class _Runner:
     ) -> None:
         self.items = {item.key: item for item in items}
         self.run_options = run_options
-        self.index_options = index_options
+        self.finder = Finder(run_options, index_options)
         self.pipeline = pipeline
         self.progress = Progress(on_progress)
-        self.futures: dict[str, Future[Item]] = {}
+        self.futures: dict[str, Future[PlanRow]] = {}
 
-    def result(self, item: Item) -> Item:
+    def result(self, item: PlanRow) -> PlanRow:
         """Builds start in order, so what one waits for is running or done."""
         return self.futures[item.key].result() if item.key in self.futures else item
 
-    def attempt(self, item: Item) -> Item:
+    def attempt(self, item: PlanRow) -> PlanRow:
         assert item.build
         with self.progress.task(item.title) as task:
             if item.supersedes:
@@ -113,7 +113,7 @@ class _Runner:
                 log=log_file if log_file.exists() else None,
             )
 
-    def _build(self, item: Item, task: Task) -> Item:
+    def _build(self, item: PlanRow, task: Task) -> PlanRow:
         """A guess that the build shows to be wrong is corrected, and the build starts again."""
         try:
             while (build := item.build) and item.status == "to build":
@@ -128,7 +128,7 @@ class _Runner:
             return replace(item, status="failed", reason=str(error), exit_code=code)
         return item
 
-    def _run_pipeline(self, item: Item, build: Build, task: Task) -> Item:
+    def _run_pipeline(self, item: PlanRow, build: Build, task: Task) -> PlanRow:
         shared = self._shared_wheel(item, build, task)
         with self.run_options.cache.scratch() as folder:
             if build.provenance.built_against:
@@ -143,26 +143,20 @@ class _Runner:
             if shared:
                 self.pipeline.reuse(build, shared, task, requirements)
                 return replace(item, status="in wheelhouse", wheel=shared, reason="")
-            namesake = partial(self._namesake, item, build)
-            wheel = self.pipeline.run(build, task, requirements, namesake)
-            if namesake(wheel.name):
+            same_name = partial(self._earlier_wheel_named, item, build)
+            wheel = self.pipeline.run(build, task, requirements, same_name)
+            if same_name(wheel.name):
                 return replace(item, status="in wheelhouse", wheel=wheel, reason="")
             return replace(item, status="built", wheel=wheel, reason="")
 
-    def _corrected(self, item: Item, build: Build, error: Misjudged, task: Task) -> Item:
-        if not build.drafted:
-            raise error
-        guesses.learn(build, error.uses, self.run_options.cache)
-        corrected = plan_again(item, self.run_options, self.index_options)
-        if corrected.key == item.key:
-            raise error
-        assert corrected.build
-        task.say(f"{error.cause}; now {guesses.summary(corrected.build)}")
-        failures.forget(build, self.run_options.out, self.run_options.cache)
+    def _corrected(self, item: PlanRow, build: Build, error: Misjudged, task: Task) -> PlanRow:
+        build = corrected_build(item.request, build, error, self.run_options)
+        corrected = with_existing_wheel(replace(item, build=build), self.finder)
+        task.say(f"{error.cause}; now {guesses.summary(build)}")
         task.title = corrected.title
         return corrected
 
-    def _shared_wheel(self, item: Item, build: Build, task: Task) -> Path | None:
+    def _shared_wheel(self, item: PlanRow, build: Build, task: Task) -> Path | None:
         """The wheel of an older Python or an older torch, if it serves this row too."""
         if item.key not in self.items:  # It was planned again.
             return None
@@ -174,48 +168,40 @@ class _Runner:
         wheel = in_wheelhouse(build, self.run_options.out, self.run_options.cache)
         if wheel and (is_abi3 or not self.run_options.plain):
             return wheel
-        return None if item.supersedes else self._stable_wheel(build, earlier, task)
 
-    def _namesake(self, item: Item, build: Build, name: str) -> Path | None:
-        """Nothing may have foretold an abi3 or py3 wheel, and then each Python has made its own.
+        def has_wheel(oldest: PlanRow) -> bool:
+            if not oldest.wheel and not sharing.may_be_stable(self.pipeline.source(build, task)[0]):
+                return False
+            task.step(f"waiting for {oldest.title}")
+            return bool(self.result(oldest).wheel)
 
-        They have one name but not the same bytes, so the first row's is kept.
+        existing = [row for row in self.items.values() if row.wheel]
+        found = sharing.stable_wheel(item, [*existing, *earlier], self.finder, has_wheel)
+        return sharing.in_the_wheelhouse(found, self.finder) if found else None
+
+    def _earlier_wheel_named(self, item: PlanRow, build: Build, name: str) -> Path | None:
+        """Find the wheel of that name that an earlier row has built for another Python.
+
+        If nothing foretold an abi3 or py3 wheel, each Python builds its own. They have one name
+        but not the same bytes, so the first row's is kept.
         """
         if f"-{build.target.interpreter_tag}-{build.target.python_tag}-" in name:
             return None
         wheels = (self.result(row).wheel for row in _family(build, self._earlier(item)))
         return next((wheel for wheel in wheels if wheel and wheel.name == name), None)
 
-    def _earlier(self, item: Item) -> list[Item]:
+    def _earlier(self, item: PlanRow) -> list[PlanRow]:
         """The rows that `item` may wait for. To wait for a later one could be for ever."""
         waiting = in_order(list(self.items.values()))
         keys = [row.key for row in waiting]
         return waiting[: keys.index(item.key)] if item.key in keys else []
 
-    def _stable_wheel(self, build: Build, earlier: list[Item], task: Task) -> Path | None:
-        existing = [row for row in self.items.values() if row.wheel]
-        builds = [row.build for row in (*existing, *earlier) if row.build]
-        if not (oldest := sharing.for_oldest_torch(build, builds)):
-            return None
-        row = self.items[oldest.slug]
-        if not row.wheel and not sharing.may_be_stable(self.pipeline.source(build, task)[0]):
-            return None
-        task.step(f"waiting for {row.title}")
-        if not self.result(row).wheel:
-            return None
-        found = sharing.stable_wheel(oldest, Finder(self.run_options, self.index_options))
-        return (
-            sharing.in_the_wheelhouse(found, self.run_options, self.index_options)
-            if found
-            else None
-        )
-
-    def _require_none_failed(self, item: Item) -> None:
+    def _require_none_failed(self, item: PlanRow) -> None:
         for key in item.needs:
             if key in self.items and (key not in self.futures or self.futures[key].done()):
                 _require_wheel(self.result(self.items[key]))
 
-    def _gather(self, item: Item, folder: Path) -> tuple[str, ...]:
+    def _gather(self, item: PlanRow, folder: Path) -> tuple[str, ...]:
         """Wait for the wheels that `item` needs, and link them in `folder`. Returns their pins."""
         pins = []
         for key in filter(self.items.__contains__, item.needs):
@@ -230,25 +216,26 @@ class _Runner:
         return tuple(pins)
 
     def _download(self, build: Build, name: str) -> Path:
-        index = open_index(None, self.index_options)
+        index = self.finder.index
+        assert index
         for file in index.files(build.distribution, build.target.channel):
             if file.filename == name:
                 return index.download(file, self.run_options.cache.folder("downloads"))
         raise BuildError(f"{name} has left {index} since the plan was made", "Run again.")
 
 
-def _family(build: Build, rows: list[Item]) -> list[Item]:
+def _family(build: Build, rows: list[PlanRow]) -> list[PlanRow]:
     return [row for row in rows if row.build and row.build.family == build.family]
 
 
-def _require_wheel(needed: Item) -> Path:
+def _require_wheel(needed: PlanRow) -> Path:
     if not needed.wheel:
         outcome = "failed" if needed.status == "failed" else "was not built"
         raise NeedsFailed(f"it needs {needed.title}, which {outcome}")
     return needed.wheel
 
 
-def _report(item: Item, task: Task, counts: dict[str, int] | None) -> None:
+def _report(item: PlanRow, task: Task, counts: dict[str, int] | None) -> None:
     if item.exit_code:
         log.error("[%s] %s", task.title, item.reason)
     elif item.status == "built":

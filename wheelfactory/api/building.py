@@ -11,12 +11,13 @@ from wheelfactory.errors import InputError
 from wheelfactory.indexes import IndexFile, open_index
 from wheelfactory.indexes.opening import signing_key
 from wheelfactory.planning import plan as planning
+from wheelfactory.planning.rows import PlanRow
 from wheelfactory.progress import OnProgress
 from wheelfactory.spec.settings import Settings
 
 log = logging.getLogger(__name__)
 
-BuildResult = planning.Item
+BuildResult = PlanRow
 
 
 @dataclass(frozen=True)

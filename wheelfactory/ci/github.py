@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from wheelfactory.errors import InputError
-from wheelfactory.planning.plan import Item, in_order
+from wheelfactory.planning.plan import in_order
+from wheelfactory.planning.rows import PlanRow
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.manifest import Manifest, find_manifest
 from wheelfactory.spec.matrix import Request
@@ -23,7 +24,7 @@ Flags = dict[str, object]
 """By a flag's name, its value: True for a switch, a list to repeat it, a false value to omit it."""
 
 
-def matrix(items: list[Item], settings: Settings, config: Path | None = None) -> dict[str, Any]:
+def matrix(items: list[PlanRow], settings: Settings, config: Path | None = None) -> dict[str, Any]:
     """For each job its `name`, its `runner`, and the `args` that follow `wheelfactory build`."""
     if any(item.why for item in items):
         return {"include": _project_jobs(items, settings, config)}
@@ -57,7 +58,7 @@ def matrix(items: list[Item], settings: Settings, config: Path | None = None) ->
 
 
 def _project_jobs(
-    items: list[Item], settings: Settings, config: Path | None
+    items: list[PlanRow], settings: Settings, config: Path | None
 ) -> list[dict[str, Any]]:
     """A job for each target, with all its packages: the project's versions are in their digests."""
     groups: dict[tuple[str | None, ...], list[tuple[Request, Build]]] = {}

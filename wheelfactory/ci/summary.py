@@ -14,7 +14,7 @@ from wheelfactory import __version__, files
 from wheelfactory.ci.badge import badge
 from wheelfactory.errors import WheelfactoryError
 from wheelfactory.planning.packages import find_package
-from wheelfactory.planning.plan import Item
+from wheelfactory.planning.rows import PlanRow
 from wheelfactory.urls import redact
 
 RUN_VARIABLES = ("GITHUB_RUN_ID", "CI_PIPELINE_ID", "BUILDKITE_BUILD_ID", "BUILD_ID")
@@ -32,7 +32,7 @@ class Summary:
     """Says "failed" from the start, so that it is true however the run ends."""
 
     def __init__(self, out: Path, project: Path, packages: Sequence[str]) -> None:
-        self.items: list[Item] = []
+        self.items: list[PlanRow] = []
         self.published: dict[str, Any] | None = None
         self._out = out
         self._project = project

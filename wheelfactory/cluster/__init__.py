@@ -6,18 +6,18 @@ import sys
 
 from wheelfactory.cluster.connection import connected
 from wheelfactory.errors import InputError
-from wheelfactory.planning.plan import Item
+from wheelfactory.planning.rows import PlanRow
 from wheelfactory.progress import OnProgress, Task
 from wheelfactory.spec.options import IndexOptions, RunOptions
 
 
 def run(
-    items: list[Item],
+    items: list[PlanRow],
     run_options: RunOptions,
     index_options: IndexOptions,
     *,
     on_progress: OnProgress | None = None,
-) -> list[Item]:
+) -> list[PlanRow]:
     """Build as `runner.run` does, on the cluster that `run_options.ray` names."""
     if not importlib.util.find_spec("ray"):
         raise InputError("--ray needs Ray", "Install it: pip install 'wheelfactory[ray]'.")

@@ -22,7 +22,7 @@ from wheelfactory.compiler.store import Entries
 from wheelfactory.environments import emulation
 from wheelfactory.errors import BuildError
 from wheelfactory.pipeline import Pipeline
-from wheelfactory.planning.plan import Item
+from wheelfactory.planning.rows import PlanRow
 from wheelfactory.progress import OnProgress, Task
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.options import IndexOptions, RunOptions
@@ -34,12 +34,12 @@ WIDEST = 128  # A build offers two files for each core, and every file that wait
 
 
 def drive(
-    items: list[Item],
+    items: list[PlanRow],
     run_options: RunOptions,
     index_options: IndexOptions,
     notes: Task,
     on_progress: OnProgress | None,
-) -> list[Item]:
+) -> list[PlanRow]:
     cluster = Cluster(run_options.ray_wait, notes.warn)
     builds = [item.build for item in items if item.build and item.status == "to build"]
     # Settled once, so that a node that comes or goes later does not change a run's compilers.

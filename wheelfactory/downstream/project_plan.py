@@ -11,7 +11,8 @@ from wheelfactory.downstream.project_environment import Environments, refuse_unu
 from wheelfactory.downstream.supplier import Origin, Row, Supplier, open_supplier
 from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.errors import InputError
-from wheelfactory.planning.plan import Item, Status, plan_requests
+from wheelfactory.planning.plan import plan_requests
+from wheelfactory.planning.rows import PlanRow, Status
 from wheelfactory.project import Kind, Package, Resolution
 from wheelfactory.project.resolving import with_needs
 from wheelfactory.project.sdists import request_at, request_for
@@ -22,7 +23,7 @@ from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Target
 log = logging.getLogger(__name__)
 
 
-def plan_project(settings: Settings) -> list[Item]:
+def plan_project(settings: Settings) -> list[PlanRow]:
     """A row for each package and target, also for those that need no build.
 
     A target that the project is not for is an error when asked for alone, and a row in a matrix.
@@ -30,14 +31,14 @@ def plan_project(settings: Settings) -> list[Item]:
     supplier = replace(open_supplier(settings), for_building=True)
     environments = Environments(supplier)
     cells = environments.cells()
-    items: dict[str, Item] = {}
+    items: dict[str, PlanRow] = {}
     for cell in cells:
         try:
             resolution, environment = environments.resolve_cell(cell)
         except Impossible as error:
             if len(cells) == 1:
                 raise
-            items[cell.title] = Item(cell, "skipped", reason=error.cause)
+            items[cell.title] = PlanRow(cell, "skipped", reason=error.cause)
             continue
         rows, _ = supplier.rows(resolution, environment)
         refuse_unused(supplier, rows)
@@ -49,7 +50,7 @@ def plan_project(settings: Settings) -> list[Item]:
     return list(items.values())
 
 
-def plan_rows(supplier: Supplier, resolution: Resolution, rows: Sequence[Row]) -> list[Item]:
+def plan_rows(supplier: Supplier, resolution: Resolution, rows: Sequence[Row]) -> list[PlanRow]:
     """Those that need no build first, then the builds in the order of their dependencies."""
     target, settings = resolution.target, _with_torch_index(supplier.settings, resolution)
     builds = {
@@ -68,7 +69,9 @@ def plan_rows(supplier: Supplier, resolution: Resolution, rows: Sequence[Row]) -
         request = request_for(row.package, supplier.project, target, settings)
         by_name = replace(request, package=name)
         if is_excluded(by_name):
-            items.append(Item(by_name, "skipped", reason="an [[exclude]] matches it", why=row.why))
+            items.append(
+                PlanRow(by_name, "skipped", reason="an [[exclude]] matches it", why=row.why)
+            )
             continue
         with_options = replace(request.options, option=supplier.options_of(name))
         needed = tuple(each for each in _reachable(name, needs) if each in builds)
@@ -85,21 +88,21 @@ def _has_source(package: Package) -> bool:
     return package.kind is not Kind.INDEX or package.sdist is not None
 
 
-def _unbuilt(row: Row, target: Target, settings: Settings) -> Item:
+def _unbuilt(row: Row, target: Target, settings: Settings) -> PlanRow:
     package = row.package
     title = f"{package.name}=={package.version}" if package.version else package.name
     request = request_at(title, target, settings)
     if row.origin is Origin.OURS and row.file:
-        return Item(request, "on index", wheel=Path(row.file.filename), why=row.why)
+        return PlanRow(request, "on index", wheel=Path(row.file.filename), why=row.why)
     if row.origin is Origin.BUILD:
         reason = (
             f"our index has {package.name} only for other targets, and not from a source that "
             f"can be fetched again.\nBuild it by its path, or write `{package.name} @ URL`."
         )
-        return Item(request, "failed", reason=reason, exit_code=1, why=row.why)
+        return PlanRow(request, "failed", reason=reason, exit_code=1, why=row.why)
     # Without a target in its title, one row stands for the whole matrix.
     status: Status = "local" if row.origin is Origin.LOCAL else "public"
-    return Item(Request(settings.build_options, title), status, why=row.why)
+    return PlanRow(Request(settings.build_options, title), status, why=row.why)
 
 
 def _as_constraints(rows: Sequence[Row], overridden: set[str]) -> Iterator[str]:
@@ -139,7 +142,7 @@ def _with_torch_index(settings: Settings, resolution: Resolution) -> Settings:
     return settings
 
 
-def _held_to(resolution: Resolution, item: Item) -> Item:
+def _held_to(resolution: Resolution, item: PlanRow) -> PlanRow:
     """Refuse now a wheel that would not load beside the project's own framework."""
     if not item.build or not (resolution.no_cuda and item.build.target.cuda):
         return item

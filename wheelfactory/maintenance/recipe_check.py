@@ -8,7 +8,8 @@ from typing import Any, Literal
 from wheelfactory import runner
 from wheelfactory.environments.frameworks import FrameworkFinder, Impossible
 from wheelfactory.errors import WheelfactoryError
-from wheelfactory.planning.plan import Item, plan
+from wheelfactory.planning.plan import plan
+from wheelfactory.planning.rows import PlanRow
 from wheelfactory.planning.target import active_environment
 from wheelfactory.progress import Progress
 from wheelfactory.spec.build import Build
@@ -102,7 +103,7 @@ def _newest(recipe: Recipe, variant: str, cell: Matrix, run_options: RunOptions)
     return replace(cell, options=options, **versions)
 
 
-def _own_build(recipe: Recipe, items: Sequence[Item]) -> Build:
+def _own_build(recipe: Recipe, items: Sequence[PlanRow]) -> Build:
     """Pick the recipe's build from a plan, which also has the recipes that it needs."""
     own = next(item for item in items if item.request.package == recipe.name)
     if not own.build:

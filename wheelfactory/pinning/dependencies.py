@@ -7,7 +7,8 @@ from pathlib import Path
 
 from wheelfactory import runner
 from wheelfactory.pinning.lock import Kept, ResolvedLock, resolve_locks
-from wheelfactory.planning.plan import Item, plan_requests
+from wheelfactory.planning.plan import plan_requests
+from wheelfactory.planning.rows import PlanRow
 from wheelfactory.project import Kind, Resolution
 from wheelfactory.project.sdists import request_for
 from wheelfactory.spec.locks import MAIN, read_locks
@@ -18,7 +19,7 @@ from wheelfactory.wheels.statement import statement_path
 log = logging.getLogger(__name__)
 
 
-def try_dependencies(manifest: Manifest, settings: Settings, folder: Path) -> Iterator[Item]:
+def try_dependencies(manifest: Manifest, settings: Settings, folder: Path) -> Iterator[PlanRow]:
     """The rows that failed, for every target of the locks.
 
     `settings.out` has the wheels of the manifest's sources, which a dependency may need. The
@@ -55,7 +56,7 @@ def _for_dependencies(settings: Settings, out: Path) -> Settings:
 
 def _build(
     manifest: Manifest, lock: ResolvedLock, resolution: Resolution, settings: Settings
-) -> list[Item]:
+) -> list[PlanRow]:
     packages = {each.name: each for each in resolution.packages}
     names = [name for name in map(canonical, manifest.dependencies) if name in packages]
     # A release with no wheel has to be built too, or nothing that needs it can be installed.

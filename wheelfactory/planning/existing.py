@@ -1,5 +1,6 @@
 """Whether a build's wheel exists already, in the wheelhouse or on the index, and still counts."""
 
+import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -47,9 +48,11 @@ class Finder:
     _files: dict[tuple[str, str], list[IndexFile]] = field(default_factory=dict)
     _failure: WheelfactoryError | None = None
 
-    def __post_init__(self) -> None:
+    @functools.cached_property
+    def index(self) -> Index | None:
+        """The default index. There is none if several are configured and none was chosen."""
         has_one = self.index_options.to or len(self.index_options.indexes) < 2
-        self._index: Index | None = open_index(None, self.index_options) if has_one else None
+        return open_index(None, self.index_options) if has_one else None
 
     def find(self, build: Build) -> Existing | None:
         """Under its name, or under the first release's if that wheel records the same inputs."""
@@ -77,19 +80,19 @@ class Finder:
     def statement(self, found: Existing) -> Statement | None:
         if found.path:
             return read_statement(found.path, self.run_options.cache)
-        assert self._index and found.file
-        return self._index.statement(found.file)
+        assert self.index and found.file
+        return self.index.statement(found.file)
 
     def _on_disk(self, found: Existing) -> Path:
         if found.path:
             return found.path
-        assert self._index and found.file
-        return downloaded(self._index, found.file, self.run_options.cache)
+        assert self.index and found.file
+        return downloaded(self.index, found.file, self.run_options.cache)
 
     def _named(self, build: Build) -> Existing | None:
         if path := in_wheelhouse(build, self.run_options.out, self.run_options.cache):
             return Existing(build, path=path, provenance=read_wheel(path).provenance)
-        index = self._index
+        index = self.index
         if not index:
             return None
         for file in self._listed(index, build):

@@ -5,13 +5,13 @@ from email.message import Message
 from packaging.version import InvalidVersion, Version
 
 from wheelfactory.cache import Cache
-from wheelfactory.compiler import attempts, failures
+from wheelfactory.compiler import attempts
 from wheelfactory.compiler.compile import Compiler
 from wheelfactory.compiler.diagnosis import Misjudged
 from wheelfactory.compiler.scheduler import Scheduler
 from wheelfactory.compiler.store import Store
 from wheelfactory.environments import builders, machine
-from wheelfactory.planning import guesses
+from wheelfactory.planning.corrections import corrected_build
 from wheelfactory.planning.requirements import stated_metadata
 from wheelfactory.planning.resolve import Resolver
 from wheelfactory.progress import Task
@@ -42,14 +42,7 @@ def source_metadata(request: Request, run_options: RunOptions) -> Message:
         try:
             return parse_metadata(_remembered(build, run_options))
         except Misjudged as error:
-            if not build.drafted:
-                raise
-            guesses.learn(build, error.uses, run_options.cache)
-            corrected = next(resolver.builds(request))
-            if corrected.slug == build.slug:
-                raise
-            failures.forget(build, run_options.out, run_options.cache)
-            build = corrected
+            build = corrected_build(request, build, error, run_options)
 
 
 def _is_reliable(metadata: Message) -> bool:

@@ -1,9 +1,8 @@
 """The builds of a run, what each of them needs, and what is already there."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -17,65 +16,15 @@ from wheelfactory.planning.inputs import sealed
 from wheelfactory.planning.modes import require_pinned_requirements
 from wheelfactory.planning.requirements import build_requirements, stated_metadata
 from wheelfactory.planning.resolve import Resolver
+from wheelfactory.planning.rows import PlanRow
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.core_metadata import requirements_of
 from wheelfactory.spec.for_model import require_model_options
 from wheelfactory.spec.matrix import Matrix, Request
 from wheelfactory.spec.options import IndexOptions, RunOptions
 
-Status = Literal[
-    "to build", "built", "in wheelhouse", "on index", "skipped", "failed", "public", "local"
-]
-"""The last two are a project's: a wheel on another index, and an editable folder."""
 
-
-@dataclass(frozen=True)
-class Item:
-    """One row of a plan, and later of a run's result."""
-
-    request: Request
-    status: Status
-    build: Build | None = None
-    wheel: Path | None = None  # For "on index", only the name.
-    reason: str = ""
-    exit_code: int = 0
-    seconds: float = 0
-    counts: dict[str, int] | None = None
-    log: Path | None = None
-    needs: tuple[str, ...] = ()  # The keys of the rows whose wheels it needs, directly or not.
-    why: str = ""  # For a project: why the package comes from there.
-    supersedes: str = ""  # The name of an earlier wheel that does not count. `reason` says why.
-
-    @property
-    def title(self) -> str:
-        return self.build.title if self.build else self.request.title
-
-    @property
-    def key(self) -> str:
-        """Rows with one key are one wheel."""
-        return self.build.slug if self.build else f"{self.title} {self.reason}"
-
-    def to_json(self) -> dict[str, Any]:
-        build = self.build
-        return {
-            "package": build.recipe.name if build else self.request.package,
-            "title": self.title,
-            "status": self.status,
-            "wheel": self.wheel and str(self.wheel),
-            "expected": build and build.expected_name,
-            "digest": build and build.provenance.digest,
-            "commit": build and build.provenance.source.commit,
-            "target": build and build.target.model_dump(mode="json"),
-            "reason": self.reason,
-            "why": self.why,
-            "supersedes": self.supersedes or None,
-            "seconds": round(self.seconds, 1),
-            "compiler_cache": self.counts,
-            "log": self.log and str(self.log),
-        }
-
-
-def plan(matrix: Matrix, run_options: RunOptions, index_options: IndexOptions) -> list[Item]:
+def plan(matrix: Matrix, run_options: RunOptions, index_options: IndexOptions) -> list[PlanRow]:
     """Plan a matrix. What cannot be built is an error when asked for alone, and else a row."""
     requests = matrix.expand()
     resolver = Resolver(matrix.options, run_options)
@@ -92,7 +41,7 @@ def plan(matrix: Matrix, run_options: RunOptions, index_options: IndexOptions) -
 
 def plan_requests(
     requests: Sequence[Request], run_options: RunOptions, index_options: IndexOptions
-) -> list[Item]:
+) -> list[PlanRow]:
     """Plan a project's builds. A request that cannot be built is a row, and raises nothing.
 
     Where one request is a build requirement of another, the other is built against its wheel.
@@ -102,16 +51,6 @@ def plan_requests(
         return []
     resolver = Resolver(requests[0].options, run_options)
     return _Planner(requests, resolver, index_options, is_project=True).all_items()
-
-
-def plan_again(item: Item, run_options: RunOptions, index_options: IndexOptions) -> Item:
-    """After a build has corrected our guess. The source stays, even if its branch has moved."""
-    assert item.build
-    source = item.build.provenance.source
-    resolver = Resolver(item.request.options, run_options, fixed_source=source, quiet=True)
-    [build] = resolver.builds(item.request)
-    build = sealed(build.updated(built_against=item.build.provenance.built_against), run_options)
-    return _located(replace(item, build=build), Finder(run_options, index_options))
 
 
 class _Planner:
@@ -128,42 +67,41 @@ class _Planner:
         self._resolver = resolver
         self._run_options = resolver.run_options
         self._finder = Finder(resolver.run_options, index_options)
+        self._finder.index  # noqa: B018 (An index that cannot be opened stops the run at once.)
         self._is_project = is_project
         self._has_several = has_several
-        self._items: dict[str, Item] = {}  # By key, each after those that it needs.
-        self._planned: dict[int, list[Item]] = {}  # By the request's position.
+        self._items: dict[str, PlanRow] = {}  # By key, each after those that it needs.
+        self._planned: dict[int, list[PlanRow]] = {}  # By the request's position.
 
-    def all_items(self) -> list[Item]:
+    def all_items(self) -> list[PlanRow]:
         for position in range(len(self._requests)):
             self._plan(position)
         return list(map(self._with_stable_wheel, self._items.values()))
 
-    def _with_stable_wheel(self, item: Item) -> Item:
-        """An older torch's wheel is this row's too, once it has been verified beside this torch."""
-        if not item.build or item.status != "to build" or self._run_options.plain:
+    def _with_stable_wheel(self, item: PlanRow) -> PlanRow:
+        """Give a row an older torch's wheel, if that has been verified beside this torch."""
+        if not item.build or item.status != "to build":
             return item
-        if item.supersedes:  # `pin` prefers a torch's own wheel, so only such a one displaces it.
-            return item
-        existing = [row.build for row in self._items.values() if row.build and row.wheel]
-        oldest = sharing.for_oldest_torch(item.build, existing)
-        found = sharing.stable_wheel(oldest, self._finder) if oldest else None
+        existing = [row for row in self._items.values() if row.wheel]
+        found = sharing.stable_wheel(item, existing, self._finder)
         if not found:
             return item
         if not sharing.was_verified_for(item.build, found, self._finder):
-            return replace(item, reason="only to verify: an older torch's wheel serves it")
+            reason = "an older torch's wheel uses the stable ABI, so it will be tested, not rebuilt"
+            return replace(item, reason=reason)
         if found.file:
             return replace(item, status="on index", wheel=Path(found.file.filename))
         return replace(item, status="in wheelhouse", wheel=found.path)
 
-    def _plan(self, position: int) -> list[Item]:
+    def _plan(self, position: int) -> list[PlanRow]:
         if position not in self._planned:
             self._planned[position] = []  # Packages may require one another. That ends here.
             self._planned[position] = list(self._rows(self._requests[position], ()))
         return self._planned[position]
 
-    def _rows(self, request: Request, path: tuple[str, ...]) -> Iterator[Item]:
+    def _rows(self, request: Request, path: tuple[str, ...]) -> Iterator[PlanRow]:
         """`path` has the recipes whose `needs` led here."""
-        rows: list[Item] = []
+        rows: list[PlanRow] = []
         try:
             for build in self._resolver.builds(request):
                 rows.append(self._linked(request, build, path))
@@ -171,23 +109,25 @@ class _Planner:
             if not self._is_project and (len(self._requests) == 1 or self._is_typo(request, error)):
                 raise
             if isinstance(error, Impossible):
-                rows.append(Item(request, "skipped", reason=error.cause))
+                rows.append(PlanRow(request, "skipped", reason=error.cause))
             else:
-                rows.append(Item(request, "failed", reason=str(error), exit_code=error.exit_code))
+                rows.append(
+                    PlanRow(request, "failed", reason=str(error), exit_code=error.exit_code)
+                )
         for row in rows:
             if row.key not in self._items or self._is_project:
-                row = _located(row, self._finder)
+                row = with_existing_wheel(row, self._finder)
             yield self._items.setdefault(row.key, row)
 
     def _is_typo(self, request: Request, error: WheelfactoryError) -> bool:
         package = self._resolver.package(request)
         return isinstance(error, NotFound) and not package.recipe and not package.location
 
-    def _linked(self, request: Request, build: Build, path: tuple[str, ...]) -> Item:
+    def _linked(self, request: Request, build: Build, path: tuple[str, ...]) -> PlanRow:
         """Plan what a build needs first. What it is built against is one of its inputs."""
         if build.recipe.name in path:
             raise InputError(f"recipes need one another: {', '.join(path)}", "Break the circle.")
-        needed: list[Item] = []
+        needed: list[PlanRow] = []
         for name in build.config.needs:
             needed += self._rows(_sibling(name, request, build), (*path, build.recipe.name))
 
@@ -204,7 +144,7 @@ class _Planner:
         if against:
             build = sealed(build.updated(built_against=against), self._run_options)
         keys = [key for row in needed for key in (*row.needs, row.key)]
-        return Item(request, "to build", build, needs=tuple(dict.fromkeys(keys)))
+        return PlanRow(request, "to build", build, needs=tuple(dict.fromkeys(keys)))
 
     def _run_time_needs(self, request: Request, build: Build) -> Sequence[str]:
         if self._is_project:
@@ -213,7 +153,7 @@ class _Planner:
         metadata = stated_metadata(source, build.config.subdirectory, cache)
         return [each.name for each in requirements_of(metadata)]
 
-    def _providing(self, name: str, request: Request) -> Iterator[Item]:
+    def _providing(self, name: str, request: Request) -> Iterator[PlanRow]:
         """The rows of the other requests for that package, in the same cell of the matrix."""
         for position, other in enumerate(self._requests):
             if other is not request and other.cell == request.cell and self._names(other, name):
@@ -230,12 +170,12 @@ class _Planner:
         return canonicalize_name(name) in map(canonicalize_name, names)
 
 
-def _fits(row: Item, requirement: Requirement) -> bool:
+def _fits(row: PlanRow, requirement: Requirement) -> bool:
     version = row.build.version if row.build else None
     return not version or requirement.specifier.contains(version, prereleases=True)
 
 
-def _is_from_index(row: Item) -> bool:
+def _is_from_index(row: PlanRow) -> bool:
     """Named as a requirement, and so in place of the index's own wheel, if there is one."""
     return bool(row.build and row.build.wanted_name)
 
@@ -257,7 +197,7 @@ def _sibling(name: str, request: Request, build: Build) -> Request:
     )
 
 
-def _located(item: Item, finder: Finder) -> Item:
+def with_existing_wheel(item: PlanRow, finder: Finder) -> PlanRow:
     """The row, with its wheel if there is one. One that does not count gets the next revision."""
     build, reason, supersedes = item.build, "", ""
     run_options = finder.run_options
@@ -284,7 +224,7 @@ def _located(item: Item, finder: Finder) -> Item:
     return replace(item, build=build, reason=reason, supersedes=supersedes)
 
 
-def in_order(items: list[Item]) -> list[Item]:
+def in_order(items: list[PlanRow]) -> list[PlanRow]:
     """Those to build: requirements first, then the oldest torch, then the oldest Python."""
     builds = [(item, item.build) for item in items if item.build and item.status == "to build"]
     # `needs` is transitive, so a row has more of them than any row that it needs.
@@ -293,7 +233,7 @@ def in_order(items: list[Item]) -> list[Item]:
         depth[build.family] = max(depth.get(build.family, 0), len(item.needs))
     families = list(depth)
 
-    def position(pair: tuple[Item, Build]) -> tuple[int, Version, int, Version]:
+    def position(pair: tuple[PlanRow, Build]) -> tuple[int, Version, int, Version]:
         build, family = pair[1], pair[1].family
         python = Version(build.target.python_version)
         return depth[family], sharing.torch_version(build), families.index(family), python

@@ -5,16 +5,15 @@ The oldest is built. Only its finished wheel shows whether it serves the others.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from packaging.version import Version
 
-from wheelfactory.indexes import open_index
 from wheelfactory.planning.build_files import BuildFiles
 from wheelfactory.planning.existing import Existing, Finder
+from wheelfactory.planning.rows import PlanRow
 from wheelfactory.spec.build import Build
-from wheelfactory.spec.options import IndexOptions, RunOptions
 from wheelfactory.wheels import stable_abi
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.statement import read_statement
@@ -26,22 +25,35 @@ def torch_version(build: Build) -> Version:
     return Version(torch.version if torch else "0")
 
 
-def for_oldest_torch(build: Build, others: Sequence[Build]) -> Build | None:
-    """The one of `others` that is the same build but for an older torch, if there is one."""
-    older = [each for each in others if torch_version(each) < torch_version(build)]
-    alike = [each for each in older if _but_for_torch(each) == _but_for_torch(build)]
-    return min(alike, key=torch_version, default=None)
-
-
 @functools.cache
 def may_be_stable(tree: Path) -> bool:
     """Whether the oldest torch's wheel is worth waiting for. A wrong guess only costs time."""
     return BuildFiles.read(tree).mentions(stable_abi.SIGNS_IN_SOURCE)
 
 
-def stable_wheel(oldest: Build, finder: Finder) -> Existing | None:
-    """That build's wheel, if it exists and serves later torches."""
-    found = finder.find(oldest)
+def stable_wheel(
+    row: PlanRow,
+    others: Iterable[PlanRow],
+    finder: Finder,
+    has_wheel: Callable[[PlanRow], bool] = lambda other: True,
+) -> Existing | None:
+    """Find an older torch's wheel that uses the stable ABI, and so can serve `row` too.
+
+    It is that of the oldest torch among `others`. `has_wheel` may wait for that row's build.
+    """
+    # `pin` prefers a torch's own wheel, so only another such wheel can supersede one.
+    if not row.build or row.supersedes:
+        return None
+    build = row.build
+    older = [
+        (other, other.build)
+        for other in others
+        if other.build and _differs_by_older_torch(other.build, build)
+    ]
+    if not older:
+        return None
+    oldest_row, oldest = min(older, key=lambda pair: torch_version(pair[1]))
+    found = finder.find(oldest) if has_wheel(oldest_row) else None
     if found and found.file and found.file.stable_abi:
         return None if found.file.yanked or found.file.failed else found
     if found and found.path and stable_abi.is_declared(read_wheel(found.path)):
@@ -54,18 +66,22 @@ def was_verified_for(build: Build, found: Existing, finder: Finder) -> bool:
     return bool(statement and statement.covers(build.target))
 
 
-def in_the_wheelhouse(
-    found: Existing, run_options: RunOptions, index_options: IndexOptions
-) -> Path | None:
-    """A published wheel is fetched, so that it can be verified beside another torch."""
+def in_the_wheelhouse(found: Existing, finder: Finder) -> Path | None:
+    """Return the wheel's path. A published one is fetched, to be verified beside another torch."""
     if not found.file:
         return found.path
-    with run_options.cache.scratch() as folder:
-        wheel = open_index(None, index_options).download(found.file, folder)
+    assert finder.index
+    with finder.run_options.cache.scratch() as folder:
+        wheel = finder.index.download(found.file, folder)
         statement = read_statement(wheel)
         if not statement or not statement.passed:  # Some registries keep none.
             return None
-        return admit(wheel, statement, run_options.out, statement.run)
+        return admit(wheel, statement, finder.run_options.out, statement.run)
+
+
+def _differs_by_older_torch(other: Build, build: Build) -> bool:
+    is_older = torch_version(other) < torch_version(build)
+    return is_older and _but_for_torch(other) == _but_for_torch(build)
 
 
 def _but_for_torch(build: Build) -> object:

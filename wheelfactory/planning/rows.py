@@ -1,0 +1,59 @@
+"""A row of a plan: one request, and what is to be done for it or has been."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from wheelfactory.spec.build import Build
+from wheelfactory.spec.matrix import Request
+
+Status = Literal[
+    "to build", "built", "in wheelhouse", "on index", "skipped", "failed", "public", "local"
+]
+"""The last two are a project's: a wheel on another index, and an editable folder."""
+
+
+@dataclass(frozen=True)
+class PlanRow:
+    """One row of a plan, and later of a run's result."""
+
+    request: Request
+    status: Status
+    build: Build | None = None
+    wheel: Path | None = None  # For "on index", only the name.
+    reason: str = ""
+    exit_code: int = 0
+    seconds: float = 0
+    counts: dict[str, int] | None = None
+    log: Path | None = None
+    needs: tuple[str, ...] = ()  # The keys of the rows whose wheels it needs, directly or not.
+    why: str = ""  # For a project: why the package comes from there.
+    supersedes: str = ""  # The name of an earlier wheel that does not count. `reason` says why.
+
+    @property
+    def title(self) -> str:
+        return self.build.title if self.build else self.request.title
+
+    @property
+    def key(self) -> str:
+        """Rows with one key are one wheel."""
+        return self.build.slug if self.build else f"{self.title} {self.reason}"
+
+    def to_json(self) -> dict[str, Any]:
+        build = self.build
+        return {
+            "package": build.recipe.name if build else self.request.package,
+            "title": self.title,
+            "status": self.status,
+            "wheel": self.wheel and str(self.wheel),
+            "expected": build and build.expected_name,
+            "digest": build and build.provenance.digest,
+            "commit": build and build.provenance.source.commit,
+            "target": build and build.target.model_dump(mode="json"),
+            "reason": self.reason,
+            "why": self.why,
+            "supersedes": self.supersedes or None,
+            "seconds": round(self.seconds, 1),
+            "compiler_cache": self.counts,
+            "log": self.log and str(self.log),
+        }

@@ -88,7 +88,7 @@ class Pipeline:
         task.step("verify")
         report = self.check(build, wheel, [*folders, self.run_options.out], task, gpu=False)
         record_also(wheel, report, self.run_options.cache)
-        task.say(f"{wheel.name} serves it too, and was verified there")
+        task.say(f"{wheel.name} was verified for this target too, and is reused")
 
     def first_object(self, build: Build, task: Task) -> str:
         """Start a build, and stop it once a file has compiled: a kernel, if the project has any.

@@ -10,15 +10,15 @@ from packaging.utils import parse_wheel_filename
 
 from wheelfactory import files
 from wheelfactory.compiler.compile import Compiler
-from wheelfactory.compiler.diagnosis import Misjudged
+from wheelfactory.compiler.diagnosis import WrongGuess
 from wheelfactory.compiler.scheduler import Scheduler
-from wheelfactory.compiler.store import Store
+from wheelfactory.compiler.store import CompilerCache
 from wheelfactory.environments import machine
 from wheelfactory.errors import BuildError, WheelfactoryError
 from wheelfactory.pipeline import Pipeline
 from wheelfactory.planning import guesses, sharing
 from wheelfactory.planning.corrections import corrected_build
-from wheelfactory.planning.existing import Finder, in_wheelhouse
+from wheelfactory.planning.existing import WheelFinder, in_wheelhouse
 from wheelfactory.planning.plan import in_order, with_existing_wheel
 from wheelfactory.planning.rows import PlanRow
 from wheelfactory.progress import OnProgress, Progress, Task, duration
@@ -44,7 +44,7 @@ def local_pipeline(run_options: RunOptions, builds: int = 1) -> Pipeline:
     budget = run_options.memory or machine.memory()
     budget = max(budget // 2, budget - min(builds, builds_at_once(run_options)) * BUILD_OVERHEAD)
     scheduler = Scheduler(run_options.jobs or machine.cores(), budget)
-    store = Store(
+    store = CompilerCache(
         run_options.cache, run_options.cache_size, run_options.cache_remote, plain=run_options.plain
     )
     return Pipeline(run_options, Compiler(scheduler, store))
@@ -86,7 +86,7 @@ class _Runner:
     ) -> None:
         self.items = {item.key: item for item in items}
         self.run_options = run_options
-        self.finder = Finder(run_options, index_options)
+        self.finder = WheelFinder(run_options, index_options)
         self.pipeline = pipeline
         self.progress = Progress(on_progress)
         self.futures: dict[str, Future[PlanRow]] = {}
@@ -119,7 +119,7 @@ class _Runner:
             while (build := item.build) and item.status == "to build":
                 try:
                     item = self._run_pipeline(item, build, task)
-                except Misjudged as error:
+                except WrongGuess as error:
                     item = self._corrected(item, build, error, task)
         except NeedsFailed as error:
             return replace(item, status="skipped", reason=error.cause, exit_code=error.exit_code)
@@ -149,7 +149,7 @@ class _Runner:
                 return replace(item, status="in wheelhouse", wheel=wheel, reason="")
             return replace(item, status="built", wheel=wheel, reason="")
 
-    def _corrected(self, item: PlanRow, build: Build, error: Misjudged, task: Task) -> PlanRow:
+    def _corrected(self, item: PlanRow, build: Build, error: WrongGuess, task: Task) -> PlanRow:
         build = corrected_build(item.request, build, error, self.run_options)
         corrected = with_existing_wheel(replace(item, build=build), self.finder)
         task.say(f"{error.cause}; now {guesses.summary(build)}")

@@ -13,7 +13,7 @@ from tests.support.sources import PASSWORD, Files, make_sdist, serve, with_login
 from tests.support.wheels import make_wheel
 from wheelfactory import api, network
 from wheelfactory.errors import InputError
-from wheelfactory.planning.drafts import Knowledge, draft
+from wheelfactory.planning.drafts import ProjectHints, draft
 from wheelfactory.planning.packages import find_package
 from wheelfactory.planning.plan import in_order, plan_requests
 from wheelfactory.spec.matrix import Request
@@ -209,7 +209,7 @@ def drafted(folder, files, **known):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
-    return draft(folder, "toy", Knowledge(**known))
+    return draft(folder, "toy", ProjectHints(**known))
 
 
 def test_the_modules_that_setup_py_imports_count(tmp_path):

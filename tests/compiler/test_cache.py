@@ -26,7 +26,7 @@ from tests.support.projects import (
 )
 from wheelfactory import files
 from wheelfactory.cache import Cache
-from wheelfactory.compiler.store import Store, TeamServer
+from wheelfactory.compiler.store import CompilerCache, TeamServer
 from wheelfactory.environments import conda
 from wheelfactory.maintenance import cache_upkeep
 
@@ -224,7 +224,7 @@ def test_a_warm_cache_builds_with_no_network_and_can_be_pruned(cli, cache, tmp_p
 
 def test_a_damaged_or_misfiled_entry_is_absent_and_the_oldest_go_first(cache):
     keys = [letter * 64 for letter in "abcd"]
-    with Store(cache, size=2500).opened(print) as entries:
+    with CompilerCache(cache, size=2500).opened(print) as entries:
         for key in keys:
             entries.put(key, key.encode() * 15)
         paths = sorted(cache.root.glob("steps/*/*"))

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from tests.support.git import write_files
-from wheelfactory.compiler.history import Cost, History
+from wheelfactory.compiler.history import CompileHistory, Cost
 from wheelfactory.compiler.inside import channel
 from wheelfactory.compiler.scheduler import Scheduler, Ticket
 from wheelfactory.compiler.session import Session
-from wheelfactory.compiler.stats import CompileStats, File
+from wheelfactory.compiler.stats import CompileStats, SourceFile
 from wheelfactory.environments import machine
 
 GB = 2**30
@@ -83,32 +83,32 @@ def test_a_finished_compile_makes_room():
 
 
 def test_costs_are_learned_and_kept(tmp_path):
-    History(tmp_path / "costs.json").learn("a.cu", Cost(200, 5 * GB))
-    later = History(tmp_path / "costs.json")
+    CompileHistory(tmp_path / "costs.json").learn("a.cu", Cost(200, 5 * GB))
+    later = CompileHistory(tmp_path / "costs.json")
     assert later.estimate("a.cu", cuda=True).seconds == 200
     assert later.estimate("new.cu", cuda=True).peak > 5 * GB > later.estimate("b.cpp", False).peak
 
 
 def test_the_time_left_counts_files_that_the_build_has_yet_to_start(tmp_path):
-    history = History(tmp_path / "costs.json")
+    history = CompileHistory(tmp_path / "costs.json")
     for name in ("k/started.cu", "k/later.cu", "k/later.cpp", "k/left_out.cu", "k/removed.cu"):
         history.learn(name, Cost(100, GB))
         write_files(tmp_path, {name: ""})
     (tmp_path / "k/removed.cu").unlink()
-    started = {"key": File("k/started.cu", cuda=True, expected=200)}
+    started = {"key": SourceFile("k/started.cu", cuda=True, expected=200)}
     stats = CompileStats(started, history.foresee(tmp_path, ["left_*.cu"], archs=2))
     assert stats.progress(cores=1) == (0, 3, 200 + 200 + 100)
 
 
 def test_the_time_left_follows_the_pace_of_the_finished_files():
-    files = {name: File(name, cuda=True, expected=60) for name in "abcde"}
+    files = {name: SourceFile(name, cuda=True, expected=60) for name in "abcde"}
     assert CompileStats(files).progress(cores=2) == (0, 5, 150)
     files["a"].took, files["a"].outcome, files["a"].steps = 6, "miss", ["cicc"]
     assert CompileStats(files).progress(cores=2) == (1, 5, 12)
 
 
 def test_the_time_left_allows_for_what_is_cached():
-    files = {name: File(name, cuda=True, expected=400, archs=4) for name in "abcd"}
+    files = {name: SourceFile(name, cuda=True, expected=400, archs=4) for name in "abcd"}
     files["a"].steps = ["cicc"]  # One architecture of four is new.
     assert CompileStats(files).progress(cores=1) == (0, 4, 4 * 100)
     files["b"].outcome = "hit"
@@ -116,17 +116,17 @@ def test_the_time_left_allows_for_what_is_cached():
 
 
 def test_no_work_is_sought_ahead_once_the_known_files_have_begun():
-    stats = CompileStats(foreseen=[File("a.c", False, 30), File("b.c", False, 20)])
+    stats = CompileStats(foreseen=[SourceFile("a.c", False, 30), SourceFile("b.c", False, 20)])
     left = []
     for name in ("a.c", "b.c", "new.c"):
-        stats.files[name] = File(name, False, 1)
+        stats.files[name] = SourceFile(name, False, 1)
         left.append(stats.seconds_to_come())
     assert left == [20, 0, math.inf]
 
 
 def test_no_core_is_kept_for_a_file_that_is_being_compiled_ahead(tmp_path, monkeypatch):
     monkeypatch.setattr("wheelfactory.compiler.session.YIELD_SECONDS", 1000)
-    history = History(tmp_path / "costs.json")
+    history = CompileHistory(tmp_path / "costs.json")
     history.learn("long.c", Cost(5000, GB))
     session = Session(Scheduler(2, 8 * GB), history, lambda *_: None)
     session.confirmed.set()
@@ -146,7 +146,7 @@ def test_an_error_while_answering_stops_the_build(tmp_path, error):
     def confirm(*_):
         raise error
 
-    session = Session(Scheduler(1, GB), History(tmp_path / "costs.json"), confirm)
+    session = Session(Scheduler(1, GB), CompileHistory(tmp_path / "costs.json"), confirm)
     with (
         tempfile.TemporaryDirectory(dir="/tmp") as root,
         session.listening([Path(root, "scheduler")]),

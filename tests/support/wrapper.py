@@ -10,15 +10,15 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from wheelfactory.compiler.history import History
+from wheelfactory.compiler.history import CompileHistory
 from wheelfactory.compiler.inside import launcher
 from wheelfactory.compiler.inside.job import Call
 from wheelfactory.compiler.precompiled import PrecompiledHeaders
 from wheelfactory.compiler.scheduler import Scheduler
-from wheelfactory.compiler.session import Session, Steps
+from wheelfactory.compiler.session import Session, StepContext
 from wheelfactory.compiler.stats import CompileStats
 from wheelfactory.compiler.steps import StepRunner
-from wheelfactory.compiler.store import Store
+from wheelfactory.compiler.store import CompilerCache
 from wheelfactory.environments import conda
 from wheelfactory.environments.sandbox import ROOT, Executor, Sandbox
 from wheelfactory.environments.toolchain import Toolchain
@@ -79,7 +79,7 @@ def compiler_wrapper(folder, cache, cuda="13.0", precompile=("shared.h",)):
     scheduler = Scheduler(2, 2**34)
     with (
         tempfile.TemporaryDirectory(dir="/tmp") as sockets,
-        Store(cache, 2**30).opened(print) as entries,
+        CompilerCache(cache, 2**30).opened(print) as entries,
     ):
         config = {
             "root": str(root),
@@ -100,10 +100,10 @@ def compiler_wrapper(folder, cache, cuda="13.0", precompile=("shared.h",)):
             "leave_out": (),
         }
         precompiled = PrecompiledHeaders(precompile, folder / "precompiled")
-        steps = Steps(runner, entries, folder / "steps", precompiled)
+        steps = StepContext(runner, entries, folder / "steps", precompiled)
         session = Session(
             scheduler,
-            History(folder / "costs.json"),
+            CompileHistory(folder / "costs.json"),
             confirm=lambda *_: None,
             steps=steps,
             warn=lambda text: wrapper.warnings.append(text),

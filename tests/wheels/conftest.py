@@ -10,7 +10,7 @@ from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.infer import Hints
 from wheelfactory.wheels.report import Report
 from wheelfactory.wheels.subject import examine
-from wheelfactory.wheels.verify import Environments, load_checks
+from wheelfactory.wheels.verify import CleanEnvironments, load_checks
 
 
 @pytest.fixture(scope="session")
@@ -50,7 +50,7 @@ def load(subject, cache):
     """The symbols and import checks alone, which is a second quicker than all of them."""
 
     def run(path, sandbox=True, **target):
-        environments = Environments(cache, Executor(sandbox=sandbox))
+        environments = CleanEnvironments(cache, Executor(sandbox=sandbox))
         checks = load_checks(subject(path, **target), environments)
         return Report(wheel=path.name, sha256="", checks=checks)
 

@@ -19,9 +19,9 @@ from wheelfactory.compiler.build_environment import BuildEnvironment
 from wheelfactory.compiler.compile import Compiler
 from wheelfactory.compiler.scheduler import Scheduler
 from wheelfactory.compiler.session import Elsewhere
-from wheelfactory.compiler.stats import CompileStats, File
-from wheelfactory.compiler.steps import Result, Step
-from wheelfactory.compiler.store import Entries, Store
+from wheelfactory.compiler.stats import CompileStats, SourceFile
+from wheelfactory.compiler.steps import Step, StepOutcome
+from wheelfactory.compiler.store import CompilerCache, Entries
 from wheelfactory.environments import machine
 from wheelfactory.errors import WheelfactoryError
 from wheelfactory.pipeline import Pipeline
@@ -36,7 +36,7 @@ LEND_SECONDS = 1
 
 
 @dataclass(frozen=True)
-class BuildResult:
+class NodeResult:
     """A wheel; or an error, with the evidence that belongs in the wheelhouse."""
 
     files: dict[str, bytes]
@@ -45,7 +45,7 @@ class BuildResult:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DriverStore(Store):
+class DriverStore(CompilerCache):
     """The driver's cache. A node keeps no object, so one that dies takes none with it.
 
     The team's cache, and the login for it, are reached only from the driver.
@@ -108,7 +108,7 @@ class _Reporter(Task):
 
 def make(
     payload: BuildPayload, tree: SourceArchive, source: SourceRecord, driver: RpcClient, cores: int
-) -> BuildResult:
+) -> NodeResult:
     """The Ray task that makes one wheel. `cores` is how many the whole cluster has for it."""
     with payload.on_node() as run_options, run_options.cache.scratch() as folder:
         build = payload.with_wheels(run_options.project)
@@ -132,12 +132,12 @@ def make(
                 compiler.cancelled.set()
                 task.finished.set()
         try:
-            return BuildResult({made.result().name: made.result().read_bytes()})
+            return NodeResult({made.result().name: made.result().read_bytes()})
         except WheelfactoryError as error:
             files.remove(failures.tree_path(build, run_options.cache))
             kept = run_options.out.glob("failed/*/*")
             evidence = {str(path.relative_to(run_options.out)): path.read_bytes() for path in kept}
-            return BuildResult(evidence, error, str(run_options.out))
+            return NodeResult(evidence, error, str(run_options.out))
 
 
 def check(payload: BuildPayload, name: str, wheels: dict[str, bytes], gpu: bool) -> Report:
@@ -160,7 +160,9 @@ class _Farm:
     def __call__(self, build: Build, environment: BuildEnvironment) -> Iterator[Elsewhere]:
         runner = environment.steps
 
-        def elsewhere(step: Step, inputs: Path, file_key: str, file: File) -> Result | None:
+        def elsewhere(
+            step: Step, inputs: Path, file_key: str, file: SourceFile
+        ) -> StepOutcome | None:
             request = StepRequest(
                 step=step,
                 step_key=runner.key(step),
@@ -173,6 +175,6 @@ class _Farm:
             done: StepResult | None = self.driver.call("run_step", request)
             if not done or done.measured["code"]:  # That node may be at fault: try it here.
                 return None
-            return Result(done.measured, done.entry)
+            return StepOutcome(done.measured, done.entry)
 
         yield elsewhere

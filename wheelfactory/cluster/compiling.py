@@ -14,7 +14,7 @@ import ray
 
 from wheelfactory import files
 from wheelfactory.cluster.payload import BuildPayload
-from wheelfactory.compiler.stats import File
+from wheelfactory.compiler.stats import SourceFile
 from wheelfactory.compiler.steps import WORK, Step, StepRunner, with_outputs
 from wheelfactory.environments import builders, toolchain
 from wheelfactory.environments.sandbox import Sandbox
@@ -31,7 +31,7 @@ class StepRequest:
     step_key: str  # Its key in the cache.
     inputs: Packed
     file_key: str
-    file: File
+    file: SourceFile
     record: BuilderRecord  # Which compilers the build has.
     identity: str  # Theirs, which the node's own must match.
 

@@ -13,9 +13,9 @@ from wheelfactory.cluster.compiling import Refusal, StepRequest, StepResult
 from wheelfactory.cluster.nodes import Killed, NoRoom, Resources
 from wheelfactory.cluster.payload import BuildPayload
 from wheelfactory.cluster.pool import Pool
-from wheelfactory.compiler.history import Cost, History
+from wheelfactory.compiler.history import CompileHistory, Cost
 from wheelfactory.compiler.scheduler import more_room
-from wheelfactory.compiler.stats import CompileStats, File
+from wheelfactory.compiler.stats import CompileStats, SourceFile
 from wheelfactory.compiler.store import Entries
 from wheelfactory.progress import Task
 
@@ -32,7 +32,7 @@ class BuildCoordinator:
         payload: BuildPayload,
         pool: Pool,
         cache: Entries,
-        history: History,
+        history: CompileHistory,
         task: Task,
         log: Path,
     ) -> None:
@@ -52,7 +52,7 @@ class BuildCoordinator:
         self._refused: set[str] = set()
         self._ran_on: list[str] = []
 
-    def report(self, known: dict[str, File], offset: int, text: bytes | None) -> None:
+    def report(self, known: dict[str, SourceFile], offset: int, text: bytes | None) -> None:
         """Take the state of the build's files, and what its log has gained from `offset` on."""
         for key, file in known.items():
             # A node's clock and estimates are replaced by the driver's.
@@ -105,7 +105,7 @@ class BuildCoordinator:
                 if key[0] in finished and future.done():
                     del self._steps[key]
 
-    def _estimate(self, file: File) -> Cost:
+    def _estimate(self, file: SourceFile) -> Cost:
         return self._history.estimate(file.name, file.cuda, file.size)
 
     def _run_with_retries(self, request: StepRequest) -> StepResult | None:

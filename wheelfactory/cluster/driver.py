@@ -17,7 +17,7 @@ from wheelfactory.cluster.nodes import Cluster, Resources
 from wheelfactory.cluster.payload import BuildPayload, SourceArchive
 from wheelfactory.cluster.pool import BUILD_MEMORY, Pool
 from wheelfactory.cluster.rpc import RpcServer
-from wheelfactory.compiler.history import History
+from wheelfactory.compiler.history import CompileHistory
 from wheelfactory.compiler.store import Entries
 from wheelfactory.environments import emulation
 from wheelfactory.errors import BuildError
@@ -96,7 +96,7 @@ class ClusterPipeline(Pipeline):
         pool = self.pools[node_machine(build, self.present)]
         sent, need = self._sent(tree), Resources(pool.machine, 1, BUILD_MEMORY)
         with self._after_the_first(build, task):
-            history = History.of(build, self.run_options.cache)
+            history = CompileHistory.of(build, self.run_options.cache)
             coordinator = BuildCoordinator(
                 payload, pool, self.driver_cache, history, task, self.log(build)
             )

@@ -94,7 +94,7 @@ def _remedy(
         raise error
 
     log = Log.read(log_path)
-    if wrong_guess := diagnosis.find_misjudged(log, build):
+    if wrong_guess := diagnosis.find_wrong_guess(log, build):
         raise wrong_guess
     lacking = diagnosis.what_to_supply(log, build, project)
     if not lacking:

@@ -16,7 +16,7 @@ from wheelfactory import files
 from wheelfactory.compiler import cpu_stand_in, crates, gpu_stand_in, inside
 from wheelfactory.compiler.launcher_config import launcher_config
 from wheelfactory.compiler.steps import StepRunner
-from wheelfactory.compiler.store import Store
+from wheelfactory.compiler.store import CompilerCache
 from wheelfactory.compiler.variables import variables
 from wheelfactory.environments import bytecode, conda, sites, toolchain, venv
 from wheelfactory.environments.packages import Installer
@@ -69,7 +69,7 @@ class BuildEnvironment:
 
 @contextlib.contextmanager
 def prepare(
-    build: Build, tree: Path, executor: Executor, store: Store, jobs: int
+    build: Build, tree: Path, executor: Executor, store: CompilerCache, jobs: int
 ) -> Iterator[BuildEnvironment]:
     """The folder is removed afterwards."""
     cache = store.cache

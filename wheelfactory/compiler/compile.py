@@ -12,13 +12,13 @@ from wheelfactory.compiler import cpu_stand_in, notices, omissions
 from wheelfactory.compiler.build_environment import BuildEnvironment
 from wheelfactory.compiler.confirm import confirm_metadata
 from wheelfactory.compiler.diagnosis import SkipsKernels
-from wheelfactory.compiler.history import History
+from wheelfactory.compiler.history import CompileHistory
 from wheelfactory.compiler.logs import Log
 from wheelfactory.compiler.precompiled import PrecompiledHeaders
 from wheelfactory.compiler.scheduler import Scheduler
-from wheelfactory.compiler.session import POLL_SECONDS, Elsewhere, Session, Steps
+from wheelfactory.compiler.session import POLL_SECONDS, Elsewhere, Session, StepContext
 from wheelfactory.compiler.stats import CompileStats
-from wheelfactory.compiler.store import Store
+from wheelfactory.compiler.store import CompilerCache
 from wheelfactory.errors import BuildError
 from wheelfactory.process import ends_within
 from wheelfactory.progress import Task
@@ -51,7 +51,7 @@ class Compiler:
     """What the builds of a run share."""
 
     scheduler: Scheduler
-    store: Store
+    store: CompilerCache
     farm: Farm | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)
     farm_cores: int = 0
@@ -105,7 +105,7 @@ class Compiler:
         def confirm(text: str, unmet: list[str]) -> None:
             _confirm(build, text, unmet, metadata)
 
-        history = History.of(build, self.store.cache)
+        history = CompileHistory.of(build, self.store.cache)
         with contextlib.ExitStack() as stack:
             steps = None
             if not self.store.plain:
@@ -117,7 +117,9 @@ class Compiler:
             yield session
 
     @contextlib.contextmanager
-    def _steps(self, build: Build, environment: BuildEnvironment, task: Task) -> Iterator[Steps]:
+    def _steps(
+        self, build: Build, environment: BuildEnvironment, task: Task
+    ) -> Iterator[StepContext]:
         farm = self.farm(build, environment) if self.farm else contextlib.nullcontext()
         with (
             self.store.opened(task.warn) as entries,
@@ -125,7 +127,7 @@ class Compiler:
             farm as elsewhere,
         ):
             precompiled = PrecompiledHeaders(build.config.precompile, folder / "precompiled")
-            yield Steps(environment.steps, entries, folder, precompiled, elsewhere)
+            yield StepContext(environment.steps, entries, folder, precompiled, elsewhere)
 
     def _run(
         self, build: Build, environment: BuildEnvironment, log: int, session: Session, goal: Goal

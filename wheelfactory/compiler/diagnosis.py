@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelfactory.compiler.logs import Lack, Log
+from wheelfactory.compiler.logs import Log, MissingDependency
 from wheelfactory.environments import cross
 from wheelfactory.errors import BuildError
 from wheelfactory.spec.build import Build
@@ -23,7 +23,7 @@ CUDA_LIBRARIES = ("cuda", "cudart", "cudart_static", "CUDA", "CUDAToolkit")
 GONE_IN_CUDA_13 = re.compile(r'namespace "(cub|thrust)" has no member')
 
 
-class Misjudged(BuildError):
+class WrongGuess(BuildError):
     """The build uses something that its plan, and so its label, lacks.
 
     A recipe that we guessed is corrected and planned again. A written one is for its author.
@@ -32,25 +32,25 @@ class Misjudged(BuildError):
     uses = ""  # What the guess lacks. A class attribute, so that it survives the trip from a node.
 
 
-class UsesTorch(Misjudged):
+class UsesTorch(WrongGuess):
     uses = "torch"
 
 
-class UsesJax(Misjudged):
+class UsesJax(WrongGuess):
     uses = "jax"
 
 
-class UsesCuda(Misjudged):
+class UsesCuda(WrongGuess):
     uses = "cuda"
 
 
-class SkipsKernels(Misjudged):
+class SkipsKernels(WrongGuess):
     """A switch of the project's may be off."""
 
     uses = "switches"
 
 
-def misjudged(uses: str, evidence: str) -> Misjudged:
+def wrong_guess(uses: str, evidence: str) -> WrongGuess:
     if uses == "cuda":
         fix = "Remove `uses-cuda = false` from the recipe."
         return UsesCuda(f"the build uses CUDA: {evidence}", fix)
@@ -58,65 +58,67 @@ def misjudged(uses: str, evidence: str) -> Misjudged:
     return kind(f"the build uses {uses}: {evidence}", f"Add {uses} to the recipe's `frameworks`.")
 
 
-def find_misjudged(log: Log, build: Build) -> Misjudged | None:
-    for lack in log.lacks():
-        framework = _framework_of(lack)
+def find_wrong_guess(log: Log, build: Build) -> WrongGuess | None:
+    for missing in log.missing_dependencies():
+        framework = _framework_of(missing)
         if framework and not build.target.framework(framework):
-            return misjudged(framework, f"it looked for {lack.name}")
-        if _is_cuda(lack) and not build.target.cuda:
-            return misjudged("cuda", f"it looked for {lack.name}")
+            return wrong_guess(framework, f"it looked for {missing.name}")
+        if _is_cuda(missing) and not build.target.cuda:
+            return wrong_guess("cuda", f"it looked for {missing.name}")
     if log.lacks_nvcc() and not build.target.cuda:
-        return misjudged("cuda", "it looked for nvcc")
+        return wrong_guess("cuda", "it looked for nvcc")
     return None
 
 
-def _framework_of(lack: Lack) -> str | None:
-    if lack.kind == "modules":
-        return FRAMEWORK_MODULES.get(lack.name)
-    if lack.kind == "headers" and lack.name.startswith(TORCH_HEADERS):
+def _framework_of(missing: MissingDependency) -> str | None:
+    if missing.kind == "modules":
+        return FRAMEWORK_MODULES.get(missing.name)
+    if missing.kind == "headers" and missing.name.startswith(TORCH_HEADERS):
         return "torch"
-    if lack.kind == "libraries" and lack.name in TORCH_LIBRARIES:
+    if missing.kind == "libraries" and missing.name in TORCH_LIBRARIES:
         return "torch"
     return None
 
 
-def _is_cuda(lack: Lack) -> bool:
-    if lack.kind == "headers" and lack.name.startswith(CUDA_HEADERS):
+def _is_cuda(missing: MissingDependency) -> bool:
+    if missing.kind == "headers" and missing.name.startswith(CUDA_HEADERS):
         return True
-    if lack.kind == "libraries" and lack.name in CUDA_LIBRARIES:
+    if missing.kind == "libraries" and missing.name in CUDA_LIBRARIES:
         return True
-    provider = _provider(lack)
-    return lack == Lack("programs", "nvcc") or bool(provider and provider.is_cuda)
+    provider = _provider(missing)
+    return missing == MissingDependency("programs", "nvcc") or bool(provider and provider.is_cuda)
 
 
-def _provider(lack: Lack) -> Provider | None:
+def _provider(missing: MissingDependency) -> Provider | None:
     # CMake spells its packages as MPI and ZLIB, and programs as CMake.
-    return find_provider(lack.kind, lack.name) or find_provider(lack.kind, lack.name.lower())
+    return find_provider(missing.kind, missing.name) or find_provider(
+        missing.kind, missing.name.lower()
+    )
 
 
 def what_to_supply(log: Log, build: Build, project: Path) -> dict[str, Additions]:
     """The packages that the build lacks and has not been given, by the name that it looked for."""
     found = {}
-    for lack in log.lacks():
-        wanted = _supply(lack, build, project)
+    for missing in log.missing_dependencies():
+        wanted = _supply(missing, build, project)
         if build.provenance.builder.toolchain == "system" and wanted.conda:
             continue
         if build.supplied.plus(wanted) != build.supplied:
-            found[lack.name] = wanted
+            found[missing.name] = wanted
     return found
 
 
-def _supply(lack: Lack, build: Build, project: Path) -> Additions:
-    provider = _provider(lack)
+def _supply(missing: MissingDependency, build: Build, project: Path) -> Additions:
+    provider = _provider(missing)
     if provider and provider.supplied:
         return provider.additions(build.target.cuda)
-    if lack.kind != "modules":
+    if missing.kind != "modules":
         return Additions()
     # A project that is built without isolation, as torch extensions are, takes for granted the
     # usual packages and its own requirements. A name that is only a guess is never installed.
     if provider and build.target.frameworks:
         return provider.additions(build.target.cuda)
-    name = canonicalize_name(provider.pip if provider else lack.name)
+    name = canonicalize_name(provider.pip if provider else missing.name)
     info = project / "PKG-INFO"
     stated = parse_metadata(info.read_text(errors="replace") if info.is_file() else "")
     if any(canonicalize_name(each.name) == name for each in requirements_of(stated)):
@@ -132,7 +134,7 @@ def explain(log: Log, build: Build, project: Path) -> BuildError:
     absent = log.absent_source()
     if absent and not any(project.rglob(Path(absent).name)):
         return BuildError(cause, _incomplete(Path(absent).name, build))
-    if fix := _flag_to_add(log.lacks(), log.first_error(), build, project):
+    if fix := _flag_to_add(log.missing_dependencies(), log.first_error(), build, project):
         return BuildError(cause, fix)
     if GONE_IN_CUDA_13.search(cause) and Version(build.target.cuda or "0").major >= 13:
         fix = "CUDA 13 removed parts of CUB and Thrust. Try --cuda 12.8, or give a --patch."
@@ -159,22 +161,24 @@ def _incomplete(name: str, build: Build) -> str:
     return f"The source lacks {name}. Is it generated, or in a submodule that is skipped?"
 
 
-def _flag_to_add(lacks: Sequence[Lack], error: str, build: Build, project: Path) -> str | None:
+def _flag_to_add(
+    all_missing: Sequence[MissingDependency], error: str, build: Build, project: Path
+) -> str | None:
     """For what the error itself is about; failing that, for anything that the table knows."""
-    fatal = [lack for lack in lacks if lack.name in error]
-    for lack in (*fatal, *lacks):
-        provider = _provider(lack)
+    fatal = [missing for missing in all_missing if missing.name in error]
+    for missing in (*fatal, *all_missing):
+        provider = _provider(missing)
         if provider and not provider.supplied:
-            return f"For {lack.name}, add: {provider.flag(build.target.cuda)}"
-        if lack not in fatal or provider:
+            return f"For {missing.name}, add: {provider.flag(build.target.cuda)}"
+        if missing not in fatal or provider:
             continue
-        if lack.kind == "modules" and not any(project.rglob(f"{lack.name}.py")):
-            return f"If its package has that name, add: --with {canonicalize_name(lack.name)}"
-        if lack.kind == "headers" and any(project.rglob(Path(lack.name).name)):
-            return f"The source has {lack.name}, but not in a folder that the build searches."
-        if lack.kind != "modules":
-            fix = f"Add the conda-forge package that has {lack.name} with --conda PACKAGE."
-            if lack.kind == "headers" and build.provenance.source.kind == "sdist":
+        if missing.kind == "modules" and not any(project.rglob(f"{missing.name}.py")):
+            return f"If its package has that name, add: --with {canonicalize_name(missing.name)}"
+        if missing.kind == "headers" and any(project.rglob(Path(missing.name).name)):
+            return f"The source has {missing.name}, but not in a folder that the build searches."
+        if missing.kind != "modules":
+            fix = f"Add the conda-forge package that has {missing.name} with --conda PACKAGE."
+            if missing.kind == "headers" and build.provenance.source.kind == "sdist":
                 fix += " If it is the project's own file, the sdist is incomplete: build from git."
             return fix
     return None

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from wheelfactory import files
 from wheelfactory.cache import Cache
 from wheelfactory.compiler.inside.arguments import is_left_out
-from wheelfactory.compiler.stats import File
+from wheelfactory.compiler.stats import SourceFile
 from wheelfactory.spec.build import Build
 
 MB = 2**20
@@ -27,7 +27,7 @@ UNKNOWN_CUDA = Cost(60, 3000 * MB)
 UNKNOWN_HOST = Cost(20, 1500 * MB)
 
 
-class History:
+class CompileHistory:
     def __init__(self, path: Path, shipped: Path | None = None) -> None:
         self._path = path
         self._lock = threading.Lock()
@@ -40,7 +40,7 @@ class History:
             self._note_worst(file, cost)
 
     @classmethod
-    def of(cls, build: Build, cache: Cache) -> "History":
+    def of(cls, build: Build, cache: Cache) -> "CompileHistory":
         """A recipe's variants are kept apart, since their files may share names."""
         name = "-".join([*build.variants, "costs.json"])
         shipped = build.recipe.folder / name if build.recipe.folder else None
@@ -57,7 +57,7 @@ class History:
             cost = Cost(worst.seconds + size / 1e4, worst.peak)
         return Cost(cost.seconds, int(cost.peak * HEADROOM))
 
-    def foresee(self, source: Path, left_out: Sequence[str], archs: int) -> list[File]:
+    def foresee(self, source: Path, left_out: Sequence[str], archs: int) -> list[SourceFile]:
         """The files that were compiled before, and that this source has too."""
         with self._lock:
             costs = dict(self._costs)
@@ -65,7 +65,9 @@ class History:
         for name, cost in costs.items():
             if (source / name).is_file() and not is_left_out(name, left_out):
                 cuda = name.endswith(".cu")
-                foreseen.append(File(name, cuda, cost.seconds * archs if cuda else cost.seconds))
+                foreseen.append(
+                    SourceFile(name, cuda, cost.seconds * archs if cuda else cost.seconds)
+                )
         return foreseen
 
     def learn(self, file: str, cost: Cost) -> None:

@@ -16,7 +16,7 @@ PYTHON = re.compile(r"^([\w.]+(Error|Exception)\b|[Ee]rror: )")
 CONTEXT = 4
 LONGEST_LINE = 300
 
-LACKS: tuple[tuple[Kind, str], ...] = (
+MISSING_PATTERNS: tuple[tuple[Kind, str], ...] = (
     ("headers", r"fatal error: (\S+): No such file"),
     ("headers", r'cannot open source file "([^"]+)"'),
     ("libraries", r"cannot find -l:?(?:lib)?([\w+-]+)"),
@@ -57,7 +57,7 @@ SKIPPED_EXTENSION = re.compile(r"""building extension ["'](\S+)["'] failed""")
 
 
 @dataclass(frozen=True)
-class Lack:
+class MissingDependency:
     kind: Kind
     name: str
 
@@ -83,14 +83,14 @@ class Log:
         raised = [line for line in raised if "CalledProcessError" not in line]
         return raised[-1] if raised else "\n".join(lines[-CONTEXT * 2 :])
 
-    def lacks(self) -> list[Lack]:
+    def missing_dependencies(self) -> list[MissingDependency]:
         """What a tool looked for and did not find, in the log's order. Some may be optional."""
         found = []
-        for kind, pattern in LACKS:
+        for kind, pattern in MISSING_PATTERNS:
             for match in re.finditer(pattern, self.text, re.MULTILINE):
-                found.append((match.start(), Lack(kind, match[1])))
+                found.append((match.start(), MissingDependency(kind, match[1])))
         found.sort(key=lambda pair: pair[0])
-        return list(dict.fromkeys(lack for _, lack in found))
+        return list(dict.fromkeys(missing for _, missing in found))
 
     def lacks_nvcc(self) -> bool:
         return bool(NO_CUDA_COMPILER.search(self.text))

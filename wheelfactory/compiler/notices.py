@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from wheelfactory.compiler.gpu_stand_in import QUESTIONS
-from wheelfactory.compiler.stats import File
+from wheelfactory.compiler.stats import SourceFile
 
 NOTICES = {
     "native_cpu": "the project's -march=native was left out, so that the wheel runs on any CPU. "
@@ -18,7 +18,7 @@ NOTICES = {
 """By the name under which a build reports each."""
 
 
-def cpu_flags(files: Iterable[File], asked_for: str) -> str | None:
+def cpu_flags(files: Iterable[SourceFile], asked_for: str) -> str | None:
     """A project can find this CPU's features by running a program, which we cannot disguise."""
     flags = {
         file.name: [flag for flag in file.cpu_flags if flag not in asked_for] for file in files

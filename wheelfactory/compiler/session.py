@@ -25,19 +25,19 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from wheelfactory import files
-from wheelfactory.compiler.history import Cost, History
+from wheelfactory.compiler.history import CompileHistory, Cost
 from wheelfactory.compiler.notices import NOTICES
 from wheelfactory.compiler.precompiled import PrecompiledHeaders
 from wheelfactory.compiler.scheduler import Scheduler, Ticket, more_room
 from wheelfactory.compiler.sockets import Closed, Connection, Message, serving
-from wheelfactory.compiler.stats import CompileStats, File
-from wheelfactory.compiler.steps import WORK, Result, Step, StepRunner, Stopped, with_outputs
+from wheelfactory.compiler.stats import CompileStats, SourceFile
+from wheelfactory.compiler.steps import WORK, Step, StepOutcome, StepRunner, Stopped, with_outputs
 from wheelfactory.compiler.store import Entries, only_one_build
 from wheelfactory.errors import BuildError, WheelfactoryError
 
 log = logging.getLogger(__name__)
 
-Elsewhere = Callable[[Step, Path, str, File], Result | None]
+Elsewhere = Callable[[Step, Path, str, SourceFile], StepOutcome | None]
 """Runs a step on another machine, or declines. It gets the inputs' folder and the file's key."""
 
 POLL_SECONDS = 0.2
@@ -54,7 +54,7 @@ DEVICE_STEPS = ("cicc", "ptxas")
 
 
 @dataclass(frozen=True)
-class Steps:
+class StepContext:
     """Where a build's steps run, and where their outputs are kept."""
 
     runner: StepRunner
@@ -68,9 +68,9 @@ class Session:
     def __init__(
         self,
         scheduler: Scheduler,
-        history: History,
+        history: CompileHistory,
         confirm: Callable[[str, list[str]], None],
-        steps: Steps | None = None,
+        steps: StepContext | None = None,
         warn: Callable[[str], None] = log.warning,
     ) -> None:
         """`confirm` gets the wheel's METADATA and unmet requirements, and may raise to stop.
@@ -181,7 +181,7 @@ class Session:
         # One that was begun ahead only waits for that work, so no core is to be kept for it.
         if is_new and not skip:
             cost = self._history.estimate(name, cuda, message["size"])
-            file = File(name, cuda, cost.seconds * message["archs"], message["archs"])
+            file = SourceFile(name, cuda, cost.seconds * message["archs"], message["archs"])
             file.size = message["size"]
             self.stats.files.setdefault(key, file)
             self._on_its_way[key] = cost.seconds, time.monotonic()
@@ -243,7 +243,7 @@ class Session:
         return result
 
     @contextlib.contextmanager
-    def _folder_for_a_step(self, steps: Steps) -> Iterator[Path]:
+    def _folder_for_a_step(self, steps: StepContext) -> Iterator[Path]:
         folder = steps.folder / os.urandom(6).hex()
         self._at_work.add(threading.current_thread())
         try:
@@ -255,7 +255,7 @@ class Session:
             files.remove(folder)
             self._at_work.discard(threading.current_thread())
 
-    def _make(self, step: Step, folder: Path, file_key: str, steps: Steps) -> Result:
+    def _make(self, step: Step, folder: Path, file_key: str, steps: StepContext) -> StepOutcome:
         """Run a step that the cache lacks: on another node if there is one, and else here."""
         if self.stopped.is_set():  # It may have waited long for another build.
             raise Closed
@@ -282,7 +282,7 @@ class Session:
         width = request["threads"] if self._steps else 1
         return self._scheduled(request["key"], request["kind"], width, attempt)
 
-    def _note_miss(self, file_key: str, kind: str) -> File:
+    def _note_miss(self, file_key: str, kind: str) -> SourceFile:
         file = self.stats.files[file_key]
         file.steps.append(kind)
         self._on_its_way.pop(file_key, None)
@@ -329,7 +329,7 @@ class Session:
         )
 
 
-def _cost_of(file: File, ran: list[tuple[str, float, int]]) -> Cost | None:
+def _cost_of(file: SourceFile, ran: list[tuple[str, float, int]]) -> Cost | None:
     """For one architecture. None if the cache held the steps that would tell."""
     kinds = [kind for kind, _, _ in ran]
     if file.cuda and "cicc" not in kinds and "nvcc" not in kinds:

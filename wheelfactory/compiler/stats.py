@@ -10,7 +10,7 @@ Outcome = Literal["hit", "miss", "uncacheable"]
 
 
 @dataclass
-class File:
+class SourceFile:
     name: str
     cuda: bool
     expected: float  # Seconds for all its architectures, if none is cached.
@@ -38,8 +38,10 @@ class File:
 
 @dataclass
 class CompileStats:
-    files: dict[str, File] = field(default_factory=dict)  # By the key of its command line.
-    foreseen: list[File] = field(default_factory=list)  # A build tool starts only so many at once.
+    files: dict[str, SourceFile] = field(default_factory=dict)  # By the key of its command line.
+    foreseen: list[SourceFile] = field(
+        default_factory=list
+    )  # A build tool starts only so many at once.
     plain: bool = False  # Nothing was meant to be cached.
     headers: set[str] | None = field(default_factory=set)  # See `attempts.Compiled`.
     defines: set[str] = field(default_factory=set)
@@ -98,20 +100,20 @@ class CompileStats:
         return done, len(known), max(total / cores, longest)
 
 
-def _seconds_left(file: File, pace: float, usual_share: float) -> float:
+def _seconds_left(file: SourceFile, pace: float, usual_share: float) -> float:
     share = usual_share if file.share is None else file.share
     elapsed = time.monotonic() - file.started if file.started else 0
     # A file that is overdue is given as long again as it has overrun.
     return max(1, abs(file.expected * share * pace - elapsed))
 
 
-def _usual_share(files: list[File]) -> float:
+def _usual_share(files: list[SourceFile]) -> float:
     """Files that are yet to be looked up are taken to be cached as the others were."""
     shares = [file.share for file in files if file.share is not None]
     return sum(shares) / len(shares) if shares else 1
 
 
-def _pace(files: list[File]) -> float:
+def _pace(files: list[SourceFile]) -> float:
     """How long the finished files took, against what was expected of them."""
     timed = [file for file in files if file.took and file.share]
     expected = sum(file.expected * (file.share or 0) for file in timed)

@@ -49,7 +49,7 @@ class Step(BaseModel, frozen=True):
     system_headers: str = ""  # A hash of those that it reads, since a machine's own can change.
 
 
-class Result(NamedTuple):
+class StepOutcome(NamedTuple):
     measured: dict[str, Any]  # As `execution.measure` returns it.
     entry: bytes | None = None  # A zip of the outputs. None if the step cannot be cached.
 
@@ -157,15 +157,15 @@ def _output_of(process: subprocess.Popen[bytes], stopped: threading.Event) -> tu
     raise Stopped
 
 
-def with_outputs(step: Step, folder: Path, measured: dict[str, Any]) -> Result:
+def with_outputs(step: Step, folder: Path, measured: dict[str, Any]) -> StepOutcome:
     """The result of a step that has run in `folder`."""
     if measured["code"]:
-        return Result(measured)
+        return StepOutcome(measured)
     try:
-        return Result(measured, _pack(step, folder / WORK, measured["output"]))
+        return StepOutcome(measured, _pack(step, folder / WORK, measured["output"]))
     except OSError as error:
         log.debug("a step of %s is not cached: %s", step.kind, error)
-        return Result(measured)
+        return StepOutcome(measured)
 
 
 def _pack(step: Step, work: Path, messages: str) -> bytes | None:

@@ -28,7 +28,7 @@ class Entries(Protocol):
 
 
 @dataclass(frozen=True)
-class Store:
+class CompilerCache:
     cache: Cache
     size: int
     remote: str | None = None  # A folder, or an HTTP(S) URL that takes GET and PUT.
@@ -51,17 +51,17 @@ class Store:
         """This machine's entries, backed by the team's. Afterwards they are held to `size`."""
         with contextlib.ExitStack() as stack:
             if self.recompile:  # An empty cache, which the work ahead of the build still needs.
-                yield Folder(stack.enter_context(self.cache.scratch()))
+                yield FolderEntries(stack.enter_context(self.cache.scratch()))
                 return
-            own = Folder(self.cache.folder(KIND))
+            own = FolderEntries(self.cache.folder(KIND))
             places: list[Entries] = [own]
             if self.shared_folder:
-                places.append(Folder(self.shared_folder, for_group=True))
+                places.append(FolderEntries(self.shared_folder, for_group=True))
             elif self.remote and not self.cache.offline:
                 server = TeamServer(self.remote, warn)
                 places.append(stack.enter_context(contextlib.closing(server)))
             try:
-                yield Checked(places)
+                yield CheckedEntries(places)
             finally:
                 if own.has_grown:
                     own.trim(self.size)
@@ -81,7 +81,7 @@ def only_one_build(cache: Cache, key: str) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Checked:
+class CheckedEntries:
     """Several places, nearest first. An entry that is damaged or misfiled counts as absent."""
 
     places: Sequence[Entries]
@@ -111,7 +111,7 @@ def _entry_name(key: str) -> str:
 
 
 @dataclass
-class Folder:
+class FolderEntries:
     path: Path
     for_group: bool = False  # Whether colleagues must be able to add to it.
     has_grown: bool = False

@@ -143,5 +143,7 @@ def _origin(url: str) -> tuple[str, str, int | None]:
     try:
         parts = httpx.URL(url)
     except httpx.InvalidURL as error:
-        raise InputError(f"{redact(url)} is not a URL: {error}", "Correct it.") from None
+        raise InputError(
+            f"{redact(url)} is not a URL: {error}", "Write it like https://HOST/PATH."
+        ) from None
     return parts.scheme, parts.host, parts.port

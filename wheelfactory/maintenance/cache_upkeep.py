@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wheelfactory.cache import DAY, Cache
-from wheelfactory.compiler.store import KIND, Folder, Store
+from wheelfactory.compiler.store import KIND, CompilerCache, FolderEntries
 
 KINDS = {
     KIND: "compiled files, held to cache-size",
@@ -37,7 +37,7 @@ def sizes(cache: Cache) -> dict[str, int]:
     return {kind: sum(size for each, size in found.values() if each == kind) for kind in KINDS}
 
 
-def prune(store: Store, days: float, shared: Path | None = None) -> None:
+def prune(store: CompilerCache, days: float, shared: Path | None = None) -> None:
     """Remove what has not been used for `days`, then the oldest objects until they fit.
 
     What a running build uses stays. Nothing is written until space has been freed.
@@ -50,7 +50,7 @@ def prune(store: Store, days: float, shared: Path | None = None) -> None:
     for kind in KINDS.keys() - {KIND, "uv", "work"}:
         _prune_folder(cache, kind, limit)
     for folder in filter(None, [cache.root / KIND, shared]):
-        Folder(folder).trim(store.size, days * DAY)
+        FolderEntries(folder).trim(store.size, days * DAY)
 
 
 def _prune_folder(cache: Cache, kind: str, limit: float) -> None:

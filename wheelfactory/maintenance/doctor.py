@@ -34,7 +34,7 @@ Verdict = tuple[Status, str]
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     check: str
     status: Status
     detail: str  # With the fix, unless all is well.
@@ -42,7 +42,7 @@ class Finding:
 
 def examine(
     matrix: Matrix, run_options: RunOptions, index_options: IndexOptions, round_trip: bool = False
-) -> Iterator[Finding]:
+) -> Iterator[Diagnosis]:
     """Run every check, and yield its finding as it ends. One that fails does not stop the rest."""
     checks: dict[str, Callable[[], Verdict]] = {
         "git": _git,
@@ -61,11 +61,11 @@ def examine(
         yield from _examine_index(name, index_options, run_options, round_trip)
 
 
-def _finding(name: str, check: Callable[[], Verdict]) -> Finding:
+def _finding(name: str, check: Callable[[], Verdict]) -> Diagnosis:
     try:
-        return Finding(name, *check())
+        return Diagnosis(name, *check())
     except (WheelfactoryError, OSError) as error:
-        return Finding(name, "failed", redact(str(error)))
+        return Diagnosis(name, "failed", redact(str(error)))
 
 
 def _git() -> Verdict:
@@ -162,7 +162,7 @@ def _packages(project: Path) -> Verdict:
 
 def _examine_index(
     name: str, index_options: IndexOptions, run_options: RunOptions, round_trip: bool
-) -> Iterator[Finding]:
+) -> Iterator[Diagnosis]:
     opened = cache(partial(open_index, None if index_options.to else name, index_options))
 
     def read() -> Verdict:

@@ -18,8 +18,8 @@ from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.errors import InputError
 from wheelfactory.planning.inputs import additions
 from wheelfactory.planning.modes import is_python_project
-from wheelfactory.planning.packages import Package, find_package
-from wheelfactory.planning.resolve import ResolvedSource, Resolver
+from wheelfactory.planning.packages import NamedPackage, find_package
+from wheelfactory.planning.resolve import BuildResolver, ResolvedSource
 from wheelfactory.planning.target import active_environment, asked_target
 from wheelfactory.project import Kind, read_project, resolve
 from wheelfactory.project.sdists import request_for
@@ -55,7 +55,7 @@ class Need:
 def find_needs(manifest: Manifest, settings: Settings) -> list[Need]:
     """`settings` are in pinned mode, and name this manifest."""
     matrix = settings.matrix
-    resolver = Resolver(matrix.options, settings.run_options, quiet=True)
+    resolver = BuildResolver(matrix.options, settings.run_options, quiet=True)
     unlisted = unlisted_sources(manifest, matrix, settings.project)
     requests = [*_listed(matrix), *_requests_for(unlisted, matrix)]
     needs = [need for request in requests for need in _needs_of(request, resolver)]
@@ -88,7 +88,7 @@ def _requests_for(packages: Sequence[str], matrix: Matrix) -> list[Request]:
     return []
 
 
-def _names(package: Package) -> set[str]:
+def _names(package: NamedPackage) -> set[str]:
     return package.recipe.names() if package.recipe else {canonical(package.name)}
 
 
@@ -103,7 +103,7 @@ def _target(request: Request, config: BuildConfig) -> Target:
     return asked_target(request, config)
 
 
-def _needs_of(request: Request, resolver: Resolver) -> list[Need]:
+def _needs_of(request: Request, resolver: BuildResolver) -> list[Need]:
     """Nothing for a source that is not pinned, that is no Python project, or that is refused."""
     package, cache = resolver.package(request), resolver.run_options.cache
     entry = resolver.manifest and resolver.manifest.source(*_names(package))
@@ -148,7 +148,7 @@ def _declared(source: SourceRecord, subdirectory: str, cache: Cache) -> list[str
     return []
 
 
-def _project_needs(settings: Settings, resolver: Resolver) -> Iterator[Need]:
+def _project_needs(settings: Settings, resolver: BuildResolver) -> Iterator[Need]:
     """Of what `build -r` compiles: each package of the project that has no wheel."""
     project = read_project(settings.requirements, settings.extra, settings.group)
     for cell in _requests_for(["project"], settings.matrix):

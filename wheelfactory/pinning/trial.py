@@ -29,7 +29,7 @@ IMAGE_TAG = "localhost/wheelfactory-trial"  # It is kept: its layers serve the n
 
 
 @dataclass(frozen=True)
-class Trial:
+class BumpTrial:
     root: Path  # Of the user's repository.
     start: str  # Its commit.
     manifest: Path
@@ -156,7 +156,7 @@ class Trial:
         return clone / path.relative_to(self.root)
 
 
-def prepare_trial(manifest: Path, config: Path | None, settings: Settings) -> Trial:
+def prepare_trial(manifest: Path, config: Path | None, settings: Settings) -> BumpTrial:
     """Check, before any look-up, that the last commit holds all that a trial reads."""
     manifest, config = manifest.resolve(), config and config.resolve()
     loaded = load_manifest(manifest)
@@ -180,7 +180,7 @@ def prepare_trial(manifest: Path, config: Path | None, settings: Settings) -> Tr
             f"a trial builds the last commit of {root}, which does not have: {', '.join(loose)}",
             "Commit these as they are now.",
         )
-    return Trial(root, start, manifest, config, settings)
+    return BumpTrial(root, start, manifest, config, settings)
 
 
 def _uncommitted(root: Path, paths: Sequence[Path], *flags: str) -> list[str]:

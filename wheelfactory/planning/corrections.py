@@ -1,17 +1,17 @@
 """Correct a guessed recipe after a build has shown it to be wrong."""
 
 from wheelfactory.compiler import failures
-from wheelfactory.compiler.diagnosis import Misjudged
+from wheelfactory.compiler.diagnosis import WrongGuess
 from wheelfactory.planning import guesses
 from wheelfactory.planning.inputs import sealed
-from wheelfactory.planning.resolve import Resolver
+from wheelfactory.planning.resolve import BuildResolver
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.options import RunOptions
 
 
 def corrected_build(
-    request: Request, build: Build, error: Misjudged, run_options: RunOptions
+    request: Request, build: Build, error: WrongGuess, run_options: RunOptions
 ) -> Build:
     """Return the build to try next. Its source is the same, even if the branch has moved.
 
@@ -21,7 +21,7 @@ def corrected_build(
         raise error
     guesses.learn(build, error.uses, run_options.cache)
     source = build.provenance.source
-    resolver = Resolver(request.options, run_options, fixed_source=source, quiet=True)
+    resolver = BuildResolver(request.options, run_options, fixed_source=source, quiet=True)
     [corrected] = resolver.builds(request)
     if corrected.config == build.config:
         raise error

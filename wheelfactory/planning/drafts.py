@@ -44,7 +44,7 @@ VERSION_KEY = r"""(?m)(?:^|[(,])\s*version\s*=\s*["'](\d[\w.]*)["']\s*(?:[,)]|$)
 
 
 @dataclass(frozen=True)
-class Knowledge:
+class ProjectHints:
     """What is known of a project beside its files. `asked` and `seen` hold torch, jax or cuda.
 
     `seen` also holds `switches` once a build has skipped its kernels.
@@ -61,7 +61,7 @@ def name_from(location: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-") or "project"
 
 
-def draft(tree: Path, location: str, known: Knowledge = Knowledge()) -> dict[str, Any]:
+def draft(tree: Path, location: str, known: ProjectHints = ProjectHints()) -> dict[str, Any]:
     """The keys of a recipe.toml. Build requirements are left to the project's own backend."""
     files = BuildFiles.read(tree)
     if not files.setup and not files.top["pyproject.toml"]:
@@ -128,7 +128,7 @@ def _has_native_build(files: BuildFiles) -> bool:
     return bool(re.search(NATIVE_BUILD_SIGNS, files.text))
 
 
-def _cuda_switches(files: BuildFiles, known: Knowledge) -> dict[str, str]:
+def _cuda_switches(files: BuildFiles, known: ProjectHints) -> dict[str, str]:
     """The project's own switches for its kernels that are off unless they are set."""
     env = {}
     names = SURE_SWITCH
@@ -163,7 +163,7 @@ def draft_to_keep(
     tree: Path,
     location: str,
     git: str | None,
-    known: Knowledge = Knowledge(),
+    known: ProjectHints = ProjectHints(),
 ) -> dict[str, Any]:
     """A draft with guesses too, which its author can correct: the version's place, the binary."""
     keys = draft(tree, location, known)

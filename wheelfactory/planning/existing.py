@@ -22,7 +22,7 @@ from wheelfactory.wheels.statement import Statement, is_verified, read_statement
 
 
 @dataclass(frozen=True)
-class Existing:
+class ExistingWheel:
     build: Build  # With the name that the wheel has.
     path: Path | None = None  # In the wheelhouse; or else
     file: IndexFile | None = None  # on the index.
@@ -40,7 +40,7 @@ def in_wheelhouse(build: Build, folder: Path, cache: Cache) -> Path | None:
 
 
 @dataclass
-class Finder:
+class WheelFinder:
     """Asks the index once for each project, and not again after it has failed to answer."""
 
     run_options: RunOptions
@@ -54,7 +54,7 @@ class Finder:
         has_one = self.index_options.to or len(self.index_options.indexes) < 2
         return open_index(None, self.index_options) if has_one else None
 
-    def find(self, build: Build) -> Existing | None:
+    def find(self, build: Build) -> ExistingWheel | None:
         """Under its name, or under the first release's if that wheel records the same inputs."""
         if found := self._named(build):
             return found
@@ -66,7 +66,7 @@ class Finder:
             return found
         return None
 
-    def why_superseded(self, build: Build, found: Existing) -> str | None:
+    def why_superseded(self, build: Build, found: ExistingWheel) -> str | None:
         """Why a wheel of this build does not count, as the end of a sentence about that wheel."""
         if broken := broken_constraint(build, found.provenance):
             return f"was built with {broken}"
@@ -77,27 +77,27 @@ class Finder:
             lambda: self._on_disk(found),
         )
 
-    def statement(self, found: Existing) -> Statement | None:
+    def statement(self, found: ExistingWheel) -> Statement | None:
         if found.path:
             return read_statement(found.path, self.run_options.cache)
         assert self.index and found.file
         return self.index.statement(found.file)
 
-    def _on_disk(self, found: Existing) -> Path:
+    def _on_disk(self, found: ExistingWheel) -> Path:
         if found.path:
             return found.path
         assert self.index and found.file
         return downloaded(self.index, found.file, self.run_options.cache)
 
-    def _named(self, build: Build) -> Existing | None:
+    def _named(self, build: Build) -> ExistingWheel | None:
         if path := in_wheelhouse(build, self.run_options.out, self.run_options.cache):
-            return Existing(build, path=path, provenance=read_wheel(path).provenance)
+            return ExistingWheel(build, path=path, provenance=read_wheel(path).provenance)
         index = self.index
         if not index:
             return None
         for file in self._listed(index, build):
             if build.is_made_by(file.filename) and not index.refusal(file):
-                return Existing(build, file=file, provenance=self._provenance(index, file))
+                return ExistingWheel(build, file=file, provenance=self._provenance(index, file))
         return None
 
     def _provenance(self, index: Index, file: IndexFile) -> Provenance | None:

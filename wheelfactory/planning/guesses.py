@@ -10,7 +10,7 @@ from wheelfactory import files
 from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError
 from wheelfactory.planning import drafts
-from wheelfactory.planning.drafts import Knowledge
+from wheelfactory.planning.drafts import ProjectHints
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.provenance import SourceRecord
@@ -22,10 +22,10 @@ def drafted_recipe(
     source: SourceRecord,
     cache: Cache,
     subdirectory: str = "",
-    known: Knowledge | None = None,
+    known: ProjectHints | None = None,
 ) -> str:
     """The text of a recipe.toml."""
-    knowledge = known or Knowledge(seen=seen_in_use(source, subdirectory, cache))
+    knowledge = known or ProjectHints(seen=seen_in_use(source, subdirectory, cache))
 
     def make() -> str:
         from wheelfactory.sources.tree import source_tree  # Only a first plan needs the tree.
@@ -50,10 +50,10 @@ def recipe_text(keys: dict[str, Any]) -> str:
     return tomlkit.dumps(keys)
 
 
-def knowledge_of(
+def hints_for(
     request: Request, source: SourceRecord, subdirectory: str, cache: Cache
-) -> Knowledge:
-    return Knowledge(
+) -> ProjectHints:
+    return ProjectHints(
         asked=expected_uses(request),
         seen=seen_in_use(source, subdirectory, cache),
         given_variables=tuple(sorted(request.options.env)),

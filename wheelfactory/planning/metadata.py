@@ -7,13 +7,13 @@ from packaging.version import InvalidVersion, Version
 from wheelfactory.cache import Cache
 from wheelfactory.compiler import attempts
 from wheelfactory.compiler.compile import Compiler
-from wheelfactory.compiler.diagnosis import Misjudged
+from wheelfactory.compiler.diagnosis import WrongGuess
 from wheelfactory.compiler.scheduler import Scheduler
-from wheelfactory.compiler.store import Store
+from wheelfactory.compiler.store import CompilerCache
 from wheelfactory.environments import builders, machine
 from wheelfactory.planning.corrections import corrected_build
 from wheelfactory.planning.requirements import stated_metadata
-from wheelfactory.planning.resolve import Resolver
+from wheelfactory.planning.resolve import BuildResolver
 from wheelfactory.progress import Task
 from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.build import Build
@@ -31,7 +31,7 @@ def source_metadata(request: Request, run_options: RunOptions) -> Message:
     None of the project's code runs outside the sandbox, and nothing is compiled unless the backend
     has no other way to tell. Raises WheelfactoryError if the metadata cannot be had.
     """
-    resolver = Resolver(request.options, run_options, quiet=True)
+    resolver = BuildResolver(request.options, run_options, quiet=True)
     build = next(resolver.builds(request))
     source = build.provenance.source
     stated = stated_metadata(source, build.config.subdirectory, run_options.cache)
@@ -41,7 +41,7 @@ def source_metadata(request: Request, run_options: RunOptions) -> Message:
     while True:
         try:
             return parse_metadata(_remembered(build, run_options))
-        except Misjudged as error:
+        except WrongGuess as error:
             build = corrected_build(request, build, error, run_options)
 
 
@@ -71,7 +71,9 @@ def _ask_backend(build: Build, run_options: RunOptions) -> str:
     scheduler = Scheduler(
         run_options.jobs or machine.cores(), run_options.memory or machine.memory()
     )
-    compiler = Compiler(scheduler, Store(cache, run_options.cache_size, run_options.cache_remote))
+    compiler = Compiler(
+        scheduler, CompilerCache(cache, run_options.cache_size, run_options.cache_remote)
+    )
     with attempts.compiled(
         compiler, build, tree, executor, task, run_options.out, goal="metadata"
     ) as made:

@@ -48,7 +48,7 @@ def write_recipe(
     tree = source_tree(source, run_options.cache)[0] / package.subdirectory
 
     request = Request(options, target, named=(target,))
-    known = guesses.knowledge_of(request, source, package.subdirectory, run_options.cache)
+    known = guesses.hints_for(request, source, package.subdirectory, run_options.cache)
     last = _last_build(source, package.subdirectory, run_options.out)
     if last:
         seen = [each.name for each in last.target.frameworks]

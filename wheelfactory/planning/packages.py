@@ -21,7 +21,7 @@ FORMS = "Write NAME, 'NAME==1.2', 'NAME @ URL', git+URL@REF, an sdist's URL, or 
 
 
 @dataclass(frozen=True)
-class Package:
+class NamedPackage:
     name: str  # The recipe's, else what the user wrote.
     recipe: Recipe | None = None
     location: str | None = None  # A repository, a folder or an sdist's file, if one was named.
@@ -37,7 +37,7 @@ class Package:
         return match[1] if match else None
 
 
-def find_package(word: str, project: Path, manifest: Manifest | None) -> Package:
+def find_package(word: str, project: Path, manifest: Manifest | None) -> NamedPackage:
     """A bare name is a recipe, else the manifest's entry, else a folder, else on the index."""
     word = urls.take_login(word.strip())
     if named := NAMED.fullmatch(word):
@@ -52,17 +52,17 @@ def find_package(word: str, project: Path, manifest: Manifest | None) -> Package
     if is_archive(word) or word.lower().endswith(".whl"):
         return _at_path(word)
     if recipe := recipe_named(word, project):
-        return Package(recipe.name, recipe, distribution=_asked_as(word, recipe))
+        return NamedPackage(recipe.name, recipe, distribution=_asked_as(word, recipe))
     if manifest and manifest.source(word):
-        return Package(word)
+        return NamedPackage(word)
     if _is_project(Path(word)):
-        return Package(word, location=word)
+        return NamedPackage(word, location=word)
     try:
         requirement = Requirement(word)
     except InvalidRequirement:
         raise InputError(f"{shorten(word)!r} names no package", FORMS) from None
     marker = str(requirement.marker or "")
-    package = Package(word, specifier=str(requirement.specifier), marker=marker)
+    package = NamedPackage(word, specifier=str(requirement.specifier), marker=marker)
     return _with_recipe(package, requirement.name, project)
 
 
@@ -85,7 +85,7 @@ def _asked_as(name: str, recipe: Recipe) -> str | None:
     return canonicalize_name(name) if canonicalize_name(name) in _builds(recipe) else None
 
 
-def _with_recipe(package: Package, name: str, project: Path) -> Package:
+def _with_recipe(package: NamedPackage, name: str, project: Path) -> NamedPackage:
     if recipe := recipe_named(name, project):
         distribution = _asked_as(name, recipe)
         return replace(package, name=recipe.name, recipe=recipe, distribution=distribution)
@@ -96,19 +96,19 @@ def _is_project(path: Path) -> bool:
     return any((path / name).exists() for name in ("pyproject.toml", "setup.py", ".git", "HEAD"))
 
 
-def _at_path(word: str) -> Package:
+def _at_path(word: str) -> NamedPackage:
     path = Path(word).expanduser()
     _refuse_a_wheel(word)
     if path.name == "pyproject.toml":
-        return Package(word, location=str(path.parent))
+        return NamedPackage(word, location=str(path.parent))
     has_build_files = any((path / name).exists() for name in ("pyproject.toml", "setup.py"))
     if word.lower().endswith(".toml") or (not has_build_files and (path / "recipe.toml").is_file()):
         recipe = load_recipe(path)
-        return Package(recipe.name, recipe)
-    return Package(word, location=word)
+        return NamedPackage(recipe.name, recipe)
+    return NamedPackage(word, location=word)
 
 
-def _at_location(text: str, is_named: bool = False) -> Package:
+def _at_location(text: str, is_named: bool = False) -> NamedPackage:
     """`URL[@REF][#subdirectory=DIR&egg=NAME&sha256=HEX][ ; MARKER]`."""
     address, *marker = re.split(r"\s+;\s*|;\s+", text, maxsplit=1)
     url, _, fragment = address.partition("#")
@@ -130,7 +130,7 @@ def _at_location(text: str, is_named: bool = False) -> Package:
     # `NAME @ file://CLONE` is the folder as it is, as for pip. The URL alone is its repository.
     is_repository = (folder / "HEAD").exists() or ((folder / ".git").exists() and not is_named)
     is_plain_folder = url.startswith("file://") and folder.is_dir() and not is_repository
-    return Package(
+    return NamedPackage(
         address,
         location=str(folder) if is_plain_folder else location,
         distribution=re.split(r"[\[=<>]", keys["egg"])[0] if "egg" in keys else None,

@@ -11,11 +11,11 @@ from packaging.version import Version
 from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.errors import InputError, NotFound, WheelfactoryError
 from wheelfactory.planning import sharing
-from wheelfactory.planning.existing import Finder
+from wheelfactory.planning.existing import WheelFinder
 from wheelfactory.planning.inputs import sealed
 from wheelfactory.planning.modes import require_pinned_requirements
 from wheelfactory.planning.requirements import build_requirements, stated_metadata
-from wheelfactory.planning.resolve import Resolver
+from wheelfactory.planning.resolve import BuildResolver
 from wheelfactory.planning.rows import PlanRow
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.core_metadata import requirements_of
@@ -27,7 +27,7 @@ from wheelfactory.spec.options import IndexOptions, RunOptions
 def plan(matrix: Matrix, run_options: RunOptions, index_options: IndexOptions) -> list[PlanRow]:
     """Plan a matrix. What cannot be built is an error when asked for alone, and else a row."""
     requests = matrix.expand()
-    resolver = Resolver(matrix.options, run_options)
+    resolver = BuildResolver(matrix.options, run_options)
     planner = _Planner(requests, resolver, index_options, has_several=len(matrix.packages) > 1)
     # A misspelt name stops the whole run, before any of it starts.
     packages = [resolver.package(request) for request in requests]
@@ -49,7 +49,7 @@ def plan_requests(
     """
     if not requests:
         return []
-    resolver = Resolver(requests[0].options, run_options)
+    resolver = BuildResolver(requests[0].options, run_options)
     return _Planner(requests, resolver, index_options, is_project=True).all_items()
 
 
@@ -57,7 +57,7 @@ class _Planner:
     def __init__(
         self,
         requests: Sequence[Request],
-        resolver: Resolver,
+        resolver: BuildResolver,
         index_options: IndexOptions,
         *,
         is_project: bool = False,
@@ -66,7 +66,7 @@ class _Planner:
         self._requests = requests
         self._resolver = resolver
         self._run_options = resolver.run_options
-        self._finder = Finder(resolver.run_options, index_options)
+        self._finder = WheelFinder(resolver.run_options, index_options)
         self._finder.index  # noqa: B018 (An index that cannot be opened stops the run at once.)
         self._is_project = is_project
         self._has_several = has_several
@@ -197,7 +197,7 @@ def _sibling(name: str, request: Request, build: Build) -> Request:
     )
 
 
-def with_existing_wheel(item: PlanRow, finder: Finder) -> PlanRow:
+def with_existing_wheel(item: PlanRow, finder: WheelFinder) -> PlanRow:
     """The row, with its wheel if there is one. One that does not count gets the next revision."""
     build, reason, supersedes = item.build, "", ""
     run_options = finder.run_options

@@ -16,7 +16,7 @@ from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.errors import InputError, NotCached, Unreachable
 from wheelfactory.planning import guesses, inputs
 from wheelfactory.planning import target as targets
-from wheelfactory.planning.packages import Package, find_package, recipe_named
+from wheelfactory.planning.packages import NamedPackage, find_package, recipe_named
 from wheelfactory.planning.requirements import (
     marker_environment,
     stated_metadata,
@@ -56,7 +56,7 @@ class ResolvedSource:
     """The part of a build that does not depend on its target."""
 
     request: Request  # With the version or the ref that its TARGET names.
-    package: Package
+    package: NamedPackage
     source: SourceRecord
     recipe: Recipe  # The package's, else a draft.
     config: BuildConfig  # With the rules that need no target.
@@ -66,14 +66,14 @@ class ResolvedSource:
 
 
 @dataclass
-class Resolver:
+class BuildResolver:
     """Remembers sources, so that a branch that moves during a run is one commit for all of it."""
 
     options: BuildOptions  # Those that all its requests share: the manifest and `env`.
     run_options: RunOptions
     fixed_source: SourceRecord | None = None  # To plan one request again.
     quiet: bool = False  # Whether guesses go unsaid, since a plan will say them.
-    _packages: dict[str, Package] = field(default_factory=dict)
+    _packages: dict[str, NamedPackage] = field(default_factory=dict)
     _sources: dict[str, SourceRecord] = field(default_factory=dict)
     _unreachable: dict[str, Unreachable] = field(default_factory=dict)  # By remote.
     _said: set[str] = field(default_factory=set)
@@ -84,7 +84,7 @@ class Resolver:
             self.options.manifest, self.run_options.project
         )
 
-    def package(self, request: Request) -> Package:
+    def package(self, request: Request) -> NamedPackage:
         if (word := request.package) not in self._packages:
             self._packages[word] = find_package(word, self.run_options.project, self.manifest)
         return self._packages[word]
@@ -100,7 +100,7 @@ class Resolver:
         for variants in self._variant_sets(request, package):
             yield self._resolve_source(request, package, variants)
 
-    def _with_recipe_of_fork(self, request: Request, package: Package) -> Package:
+    def _with_recipe_of_fork(self, request: Request, package: NamedPackage) -> NamedPackage:
         """A URL says nothing of what it holds, so the project's own name finds the recipe."""
         if package.recipe or package.distribution or not is_url(package.location or ""):
             return package
@@ -112,7 +112,7 @@ class Resolver:
         self._say_once(logging.INFO, f"{source.location} holds {name}: using its recipe")
         return replace(package, name=recipe.name, recipe=recipe)
 
-    def _variant_sets(self, request: Request, package: Package) -> list[tuple[str, ...]]:
+    def _variant_sets(self, request: Request, package: NamedPackage) -> list[tuple[str, ...]]:
         recipe, options = package.recipe, request.options
         if not recipe or not recipe.variants:
             if options.framework and len(request.named) == 1:
@@ -130,7 +130,7 @@ class Resolver:
         return [chosen]
 
     def _resolve_source(
-        self, request: Request, package: Package, variants: tuple[str, ...]
+        self, request: Request, package: NamedPackage, variants: tuple[str, ...]
     ) -> ResolvedSource:
         options, cache = request.options, self.run_options.cache
         _refuse_secrets(options.env, "`env`")  # An [[include]] table may have its own.
@@ -156,9 +156,9 @@ class Resolver:
         request, package, source = resolved.request, resolved.package, resolved.source
         options, recipe, config = request.options, resolved.recipe, resolved.config
         run_options = self.run_options
-        example = targets.find_example(request, config, self.manifest, run_options)
-        filled = targets.with_defaults(request, config, example)
-        supplied = targets.supplied_frameworks(filled, config, example)
+        matched = targets.find_matched_environment(request, config, self.manifest, run_options)
+        filled = targets.with_defaults(request, config, matched)
+        supplied = targets.supplied_frameworks(filled, config, matched)
         if not package.recipe:
             _refuse_other_python(source, package.subdirectory, filled, run_options.cache)
         own = read_constraints(options.constraints)
@@ -183,13 +183,13 @@ class Resolver:
             constraints=own,
             recipe_files={RECIPE_FILE: recipe.text},
             builder=BuilderRecord(
-                image=example.image,
+                image=matched.image,
                 supplies_framework=bool(supplied),
                 toolchain=_toolchain(options, bool(supplied)),
             ),
             subdirectory=package.subdirectory,
             added=inputs.additions(options),
-            outside_files=inputs.outside_files(options, run_options, in_image=bool(example.image)),
+            outside_files=inputs.outside_files(options, run_options, in_image=bool(matched.image)),
         )
         pinned = options.mode == "pinned"
         build = Build(
@@ -197,7 +197,7 @@ class Resolver:
             recipe,
             resolved.version,
             run_options.builder,
-            example.venv if supplied else None,
+            matched.venv if supplied else None,
             constraints=constraints,
             pinned=pinned,
             conda_date=self.manifest.conda_date if self.manifest and pinned else None,
@@ -235,7 +235,7 @@ class Resolver:
             self._said.add(text)
             log.log(level, "%s", text)
 
-    def _recipe_options(self, request: Request, package: Package) -> dict[str, str]:
+    def _recipe_options(self, request: Request, package: NamedPackage) -> dict[str, str]:
         """With several packages, an option goes to those that have it."""
         given, others = request.options.option, request.named
         mine = package.recipe.options if package.recipe else {}
@@ -247,7 +247,7 @@ class Resolver:
         known = {name for recipe in recipes if recipe for name in recipe.options}
         return {key: value for key, value in given.items() if key in mine or key not in known}
 
-    def source(self, request: Request, package: Package, config: BuildConfig) -> SourceRecord:
+    def source(self, request: Request, package: NamedPackage, config: BuildConfig) -> SourceRecord:
         """With the user's patches. Those of the recipe depend on its rules, and come later."""
         if self.fixed_source:
             return self.fixed_source
@@ -271,7 +271,7 @@ class Resolver:
         return self._sources[key]
 
     def _find_source(
-        self, request: Request, package: Package, config: BuildConfig, python: str | None
+        self, request: Request, package: NamedPackage, config: BuildConfig, python: str | None
     ) -> SourceRecord:
         """A remote that did not answer is waited for once. Later rows have only the cache."""
         options, run_options = request.options, self.run_options
@@ -291,7 +291,7 @@ class Resolver:
 
 
 def _remote(
-    package: Package, config: BuildConfig, options: BuildOptions, manifest: Manifest | None
+    package: NamedPackage, config: BuildConfig, options: BuildOptions, manifest: Manifest | None
 ) -> str:
     """A name for where a source comes from. All releases share the package index."""
     if location := options.source or package.location:
@@ -303,8 +303,8 @@ def _remote(
     return "the package index"
 
 
-def _drafted(request: Request, package: Package, source: SourceRecord, cache: Cache) -> Recipe:
-    known = guesses.knowledge_of(request, source, package.subdirectory, cache)
+def _drafted(request: Request, package: NamedPackage, source: SourceRecord, cache: Cache) -> Recipe:
+    known = guesses.hints_for(request, source, package.subdirectory, cache)
     text = guesses.drafted_recipe(source, cache, package.subdirectory, known)
     return parse_recipe(text, package.name).model_copy(update={"text": text})
 
@@ -318,8 +318,8 @@ def _default_variant(
             return (name,)
     names = [name for name in ("torch", "jax") if getattr(request, name)]
     if not names:
-        example = targets.find_example(request, BuildConfig(), None, run_options)
-        seen = example.probe or targets.active_environment()
+        matched = targets.find_matched_environment(request, BuildConfig(), None, run_options)
+        seen = matched.probe or targets.active_environment()
         names = [framework.name for framework in seen.target.frameworks][:1]
     fitting = [key for key, each in recipe.variants.items() if set(each.frameworks) & set(names)]
     return tuple(fitting or list(recipe.variants)[:1])
@@ -373,7 +373,7 @@ def _refuse_other_python(
         raise Impossible(problem, "Change --python, or choose another version.")
 
 
-def _refuse_what_was_not_asked(build: Build, package: Package) -> None:
+def _refuse_what_was_not_asked(build: Build, package: NamedPackage) -> None:
     if package.marker and not Marker(package.marker).evaluate(marker_environment(build)):
         raise Impossible(f"{package.name} is only asked for where {package.marker}")
     if build.version and (problem := build.version_problem(build.version)):

@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from wheelfactory.compiler.attempts import Compiled
 from wheelfactory.compiler.confirm import confirm_metadata
-from wheelfactory.compiler.diagnosis import misjudged
+from wheelfactory.compiler.diagnosis import wrong_guess
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.providers import find_provider, provider_of_soname
 from wheelfactory.wheels import libraries
@@ -52,11 +52,11 @@ def _confirm_label(build: Build, binaries: Sequence[Binary]) -> None:
             kind = libraries.kind_of(soname)
             evidence = f"{binary.member} links {soname}"
             if kind in ("torch", "jax") and not target.framework(kind):
-                raise misjudged(kind, evidence)
+                raise wrong_guess(kind, evidence)
             if kind == "CUDA" and not target.cuda:
-                raise misjudged("cuda", evidence)
+                raise wrong_guess("cuda", evidence)
     if gpu_code_of(binaries) and not target.cuda:
-        raise misjudged("cuda", "its binaries hold kernels")
+        raise wrong_guess("cuda", "its binaries hold kernels")
 
 
 def _cuda_libraries(build: Build, made: Compiled, binaries: Sequence[Binary]) -> Iterator[str]:

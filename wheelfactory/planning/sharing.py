@@ -11,7 +11,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from wheelfactory.planning.build_files import BuildFiles
-from wheelfactory.planning.existing import Existing, Finder
+from wheelfactory.planning.existing import ExistingWheel, WheelFinder
 from wheelfactory.planning.rows import PlanRow
 from wheelfactory.spec.build import Build
 from wheelfactory.wheels import stable_abi
@@ -34,9 +34,9 @@ def may_be_stable(tree: Path) -> bool:
 def stable_wheel(
     row: PlanRow,
     others: Iterable[PlanRow],
-    finder: Finder,
+    finder: WheelFinder,
     has_wheel: Callable[[PlanRow], bool] = lambda other: True,
-) -> Existing | None:
+) -> ExistingWheel | None:
     """Find an older torch's wheel that uses the stable ABI, and so can serve `row` too.
 
     It is that of the oldest torch among `others`. `has_wheel` may wait for that row's build.
@@ -61,12 +61,12 @@ def stable_wheel(
     return None
 
 
-def was_verified_for(build: Build, found: Existing, finder: Finder) -> bool:
+def was_verified_for(build: Build, found: ExistingWheel, finder: WheelFinder) -> bool:
     statement = finder.statement(found)
     return bool(statement and statement.covers(build.target))
 
 
-def in_the_wheelhouse(found: Existing, finder: Finder) -> Path | None:
+def in_the_wheelhouse(found: ExistingWheel, finder: WheelFinder) -> Path | None:
     """Return the wheel's path. A published one is fetched, to be verified beside another torch."""
     if not found.file:
         return found.path

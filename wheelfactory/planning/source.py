@@ -13,7 +13,7 @@ from packaging.version import InvalidVersion, Version
 from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError, NotFound
 from wheelfactory.planning.modes import resolve_entry
-from wheelfactory.planning.packages import Package
+from wheelfactory.planning.packages import NamedPackage
 from wheelfactory.sources.git import is_url
 from wheelfactory.sources.resolve import latest_release_tag, read_file, resolve_git, resolve_sdist
 from wheelfactory.sources.sdist import is_archive
@@ -25,7 +25,7 @@ from wheelfactory.spec.provenance import SourceRecord
 from wheelfactory.spec.recipe import BuildConfig, all_recipes
 
 
-def with_choices_of(package: Package, options: BuildOptions) -> BuildOptions:
+def with_choices_of(package: NamedPackage, options: BuildOptions) -> BuildOptions:
     """Add the version or the ref that the package's own requirement names, as in NAME==1.2.
 
     It beats a default. Any other choice may narrow it, to one commit or one version, and no more.
@@ -51,7 +51,7 @@ class SourceFinder:
     With none of them, that is the latest release.
     """
 
-    package: Package
+    package: NamedPackage
     options: BuildOptions
     run_options: RunOptions
     manifest: Manifest | None = None

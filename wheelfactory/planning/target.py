@@ -16,7 +16,7 @@ from wheelfactory.spec.target import Framework, Target, host_machine
 
 
 @dataclass(frozen=True)
-class Example:
+class MatchedEnvironment:
     """The environment that the user named with --match or --base-image."""
 
     probe: Probe | None = None
@@ -28,30 +28,30 @@ def active_environment() -> Probe:
     return probe.probe(str(probe.active_python()))
 
 
-def find_example(
+def find_matched_environment(
     request: Request, config: BuildConfig, manifest: Manifest | None, run_options: RunOptions
-) -> Example:
+) -> MatchedEnvironment:
     options = request.options
     if options.match and (venv := probe.local_path(options.match)):
         if options.base_image:
             raise InputError("--match and --base-image both name an environment", "Give only one.")
-        return Example(probe.probe(options.match), venv=venv)
+        return MatchedEnvironment(probe.probe(options.match), venv=venv)
     image = (
         options.base_image or options.match or _recipes_image(request, config, run_options.builder)
     )
     if not image:
-        return Example()
+        return MatchedEnvironment()
     if run_options.builder == "local":
         raise InputError(f"the image {image} needs a container", "Leave out --builder local.")
     engine = container.require_engine(run_options.builder, f"the image {image}")
     machine = request.platform or host_machine()
     fixed = container.fetch(engine, _pinned(image, options, manifest), machine, run_options.cache)
     try:
-        return Example(probe.probe(fixed, engine), image=fixed)
+        return MatchedEnvironment(probe.probe(fixed, engine), image=fixed)
     except InputError:
         if options.match:
             raise
-        return Example(image=fixed)  # A base needs no Python of its own.
+        return MatchedEnvironment(image=fixed)  # A base needs no Python of its own.
 
 
 def _recipes_image(request: Request, config: BuildConfig, builder: str) -> str | None:
@@ -70,23 +70,23 @@ def _pinned(image: str, options: BuildOptions, manifest: Manifest | None) -> str
         return pinned
     if options.mode == "pinned" and not image.startswith("localhost/"):
         fix = "List it in manifest.toml and run `wheelfactory bump`, or name it by digest."
-        raise InputError(f"--mode pinned: the image {image} floats", fix)
+        raise InputError(f"--mode pinned: the image {image} is not pinned to a digest", fix)
     return image
 
 
-def with_defaults(request: Request, config: BuildConfig, example: Example) -> Request:
-    """Fill in from the example, else the active environment, else the recipe."""
+def with_defaults(request: Request, config: BuildConfig, matched: MatchedEnvironment) -> Request:
+    """Fill in from the matched environment, else the active environment, else the recipe."""
     _refuse_two_cudas(request)
     mode = request.options.mode
     unnamed = [name for name in config.frameworks if not getattr(request, name, None)]
-    seen = example.probe.target if example.probe else None
+    seen = matched.probe.target if matched.probe else None
     if not seen and (unnamed or not request.python):
         seen = active_environment().target
 
     versions = {} if mode in ("pinned", "nightly") else dict(config.default_versions)
-    inherits_cuda = bool(example.probe)
+    inherits_cuda = bool(matched.probe)
     # A pinned build must not depend on what happens to be installed.
-    if seen and (example.probe or mode != "pinned"):
+    if seen and (matched.probe or mode != "pinned"):
         for framework in seen.frameworks:
             versions[framework.name] = framework.version.removesuffix("+cpu")
             inherits_cuda = inherits_cuda or framework.name in unnamed
@@ -101,8 +101,8 @@ def with_defaults(request: Request, config: BuildConfig, example: Example) -> Re
         python = python or seen.python
     if seen and inherits_cuda:
         cuda = cuda or seen.cuda
-    if example.probe:
-        machine = machine or example.probe.target.machine
+    if matched.probe:
+        machine = machine or matched.probe.target.machine
     return replace(
         request,
         python=python,
@@ -121,12 +121,12 @@ def _refuse_two_cudas(request: Request) -> None:
 
 
 def supplied_frameworks(
-    request: Request, config: BuildConfig, example: Example
+    request: Request, config: BuildConfig, matched: MatchedEnvironment
 ) -> tuple[Framework, ...]:
-    """The example's own frameworks, if the build is to use them and not an index's."""
-    if not example.probe or not config.frameworks:
+    """The matched environment's own frameworks, if the build is to use them and not an index's."""
+    if not matched.probe or not config.frameworks:
         return ()
-    there, where = example.probe.target, example.image or example.venv
+    there, where = matched.probe.target, matched.image or matched.venv
     have = {each.name: each for each in there.frameworks}
     if missing := [name for name in config.frameworks if name not in have]:
         if request.options.match:
@@ -146,9 +146,9 @@ def supplied_frameworks(
         if asked and found and not _starts_with(found, asked):
             raise Impossible(f"{where} has {found}, not {asked}", "Leave that choice to it.")
 
-    if not example.image and not any(each.is_vendor_build for each in frameworks):
+    if not matched.image and not any(each.is_vendor_build for each in frameworks):
         return ()  # An index has the same builds, and a wheel made from those serves everybody.
-    if config.uses_cuda and "torch" in config.frameworks and not example.probe.torch_cuda:
+    if config.uses_cuda and "torch" in config.frameworks and not matched.probe.torch_cuda:
         cause = f"the torch of {where} has no CUDA"
         raise Impossible(cause, "Name an environment that has a CUDA build of torch.")
     return frameworks

@@ -40,7 +40,9 @@ def locate(location: str, base: Path = Path()) -> str:
     try:
         urlsplit(url)
     except ValueError as error:
-        raise InputError(f"a source's URL is malformed: {error}", "Correct it.") from None
+        raise InputError(
+            f"a source's URL is malformed: {error}", "Write it like https://HOST/PATH.git."
+        ) from None
     return url
 
 

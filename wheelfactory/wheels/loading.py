@@ -20,7 +20,7 @@ TIME_LIMIT = 600
 STUBS = {"libcuda.so.1": "cuda-driver-dev", "libnvidia-ml.so.1": "cuda-nvml-dev"}
 
 
-class Trace(Model):
+class LoaderTrace(Model):
     """What the loader said of one binary and of everything that it needs."""
 
     path: str
@@ -43,7 +43,7 @@ class ImportFailure(Model):
 
 class Loading(Model):
     sites: tuple[str, ...] = ()  # The wheel's comes first.
-    traces: tuple[Trace, ...] | None = None  # None: the process did not get that far.
+    traces: tuple[LoaderTrace, ...] | None = None  # None: the process did not get that far.
     given: frozenset[str] = frozenset()  # Files that Python and the framework load themselves.
     owners: dict[str, tuple[str, str]] = {}  # File to distribution and version.
     cxx11_abi: bool | None = None  # torch's.

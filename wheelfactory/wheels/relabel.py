@@ -15,7 +15,14 @@ from wheelfactory import files
 from wheelfactory.errors import InputError
 from wheelfactory.spec.label import Label
 from wheelfactory.wheels.archive import Wheel, open_zip
-from wheelfactory.wheels.record import ABSENT, UNLISTED, Line, format_record, measure, read_record
+from wheelfactory.wheels.record import (
+    ABSENT,
+    UNLISTED,
+    RecordLine,
+    format_record,
+    measure,
+    read_record,
+)
 from wheelfactory.wheels.zipwriter import ZipWriter, is_executable
 
 Content = bytes | Path
@@ -141,13 +148,13 @@ def _write(
                 writer.copy(new, source, info)
             # A hash that was wrong stays wrong, for verification to find.
             stated = recorded.get(old, ABSENT).hash or measure(archive, old).hash
-            lines[new] = Line(stated, str(info.file_size))
+            lines[new] = RecordLine(stated, str(info.file_size))
     record = f"{stem}.dist-info/RECORD"
     _add(writer, record, format_record({**lines, record: ABSENT}), executable=False)
     writer.close()
 
 
-def _add(writer: ZipWriter, name: str, content: Content, executable: bool) -> Line:
+def _add(writer: ZipWriter, name: str, content: Content, executable: bool) -> RecordLine:
     size = len(content) if isinstance(content, bytes) else content.stat().st_size
     with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as source:
-        return Line(writer.add(name, source, size, executable), str(size))
+        return RecordLine(writer.add(name, source, size, executable), str(size))

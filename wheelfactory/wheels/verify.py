@@ -37,7 +37,7 @@ from wheelfactory.wheels.subject import Subject, examine, with_exact_frameworks
 
 
 @dataclass(frozen=True)
-class Environments:
+class CleanEnvironments:
     """Makes the clean environments that a wheel's code is run in."""
 
     cache: Cache
@@ -88,7 +88,7 @@ def verify(
         if on:
             subject = replace(subject, target=on)
         sound = pool.submit(structure.check, subject, _made(folder / "tools"))
-        environments = Environments(cache, executor, find_links)
+        environments = CleanEnvironments(cache, executor, find_links)
         static = [contents.check(subject), platform.check(subject), gpu_code.check(subject)]
         checks = [*static, *load_checks(subject, environments), sound.result()]
         checks.append(_smoke(subject, environments, checks, probe.gpus() if gpu else ()))
@@ -195,7 +195,7 @@ def default_executor(wheel: Wheel, run_options: RunOptions) -> Executor:
     return Executor(sandbox=run_options.sandbox, torch_index=run_options.torch_index)
 
 
-def load_checks(subject: Subject, environments: Environments) -> list[Check]:
+def load_checks(subject: Subject, environments: CleanEnvironments) -> list[Check]:
     """The two checks that share one process, and one import of the framework."""
     if any(structure.unreadable_requirements(subject.wheel)):
         return _not_run("its requirements cannot be read")
@@ -225,7 +225,7 @@ def _can_run(target: Target, executor: Executor) -> bool:
 
 
 def _smoke(
-    subject: Subject, environments: Environments, earlier: Sequence[Check], gpus: Sequence[int]
+    subject: Subject, environments: CleanEnvironments, earlier: Sequence[Check], gpus: Sequence[int]
 ) -> Check:
     if obstacle := smoke.obstacle(subject, gpus):
         return obstacle

@@ -26,7 +26,7 @@ LAST_BLOCK = b"\3\0"
 
 
 @dataclass(frozen=True)
-class Entry:
+class ZipEntry:
     name: str
     offset: int
     size: int
@@ -58,12 +58,12 @@ class Entry:
 class ZipWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._entries: list[Entry] = []
+        self._entries: list[ZipEntry] = []
 
     def copy(self, name: str, source: BinaryIO, info: zipfile.ZipInfo) -> None:
         """Copy the compressed bytes of a member of the zip file `source`."""
         offset, method, size = self._file.tell(), info.compress_type, info.compress_size
-        entry = Entry(name, offset, info.file_size, is_executable(info), method, info.CRC, size)
+        entry = ZipEntry(name, offset, info.file_size, is_executable(info), method, info.CRC, size)
         self._file.write(entry.local_header())
         _seek_to_data(source, info)
         while size:
@@ -74,7 +74,7 @@ class ZipWriter:
 
     def add(self, name: str, source: BinaryIO, size: int, executable: bool = False) -> str:
         """Compress `size` bytes as a new member, and return their hash as RECORD spells it."""
-        entry = Entry(name, self._file.tell(), size, executable)
+        entry = ZipEntry(name, self._file.tell(), size, executable)
         self._file.write(entry.local_header())
         start, crc, sha256 = self._file.tell(), 0, hashlib.sha256()
         blocks = iter(lambda: source.read(BLOCK), b"")
@@ -100,7 +100,7 @@ class ZipWriter:
             count, size, start = 0xFFFF, UNKNOWN, UNKNOWN
         self._file.write(struct.pack("<4s4H2IH", b"PK\5\6", 0, 0, count, count, size, start, 0))
 
-    def _complete(self, entry: Entry) -> None:
+    def _complete(self, entry: ZipEntry) -> None:
         end = self._file.tell()
         self._file.seek(entry.offset)
         self._file.write(entry.local_header())

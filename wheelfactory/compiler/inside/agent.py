@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
 
     from .channel import Config
-    from .options import Option
+    from .options import CompilerOption
 
 DRY_PASS = "WHEELFACTORY_DRY_PASS"  # The socket to which the trial's compiler calls go.
 
@@ -107,7 +107,7 @@ class Trial:
     def answer(self, call: Call) -> launcher.Reply:
         return launcher.handle(call, self.config, pretend=self.pretend)
 
-    def pretend(self, call: Call, options: list[Option]) -> launcher.Reply:
+    def pretend(self, call: Call, options: list[CompilerOption]) -> launcher.Reply:
         """Record a compile for the real tree, and leave an empty output."""
 
         def real(text: str) -> str:

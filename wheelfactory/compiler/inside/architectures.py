@@ -6,7 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 from . import arguments
-from .options import Option, has, parse, values_of, without
+from .options import CompilerOption, has, parse, values_of, without
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -18,8 +18,8 @@ PTX = "+PTX"
 
 
 def retarget(
-    options: list[Option], wanted: Sequence[str], mode: str, nvvm: str = ""
-) -> list[Option]:
+    options: list[CompilerOption], wanted: Sequence[str], mode: str, nvvm: str = ""
+) -> list[CompilerOption]:
     """`wanted` is like ["80", "90+PTX"], and `mode` is the recipe's `arch-mode`.
 
     `nvvm` is the toolkit's folder of that name.
@@ -65,7 +65,7 @@ def _choose(wanted: Sequence[str], theirs: set[str], only_theirs: bool) -> dict[
     return chosen
 
 
-def _gencode(chosen: dict[str, bool], kinds: Sequence[str]) -> list[Option]:
+def _gencode(chosen: dict[str, bool], kinds: Sequence[str]) -> list[CompilerOption]:
     flags = []
     for name, with_ptx in chosen.items():
         codes = list(kinds)
@@ -76,8 +76,8 @@ def _gencode(chosen: dict[str, bool], kinds: Sequence[str]) -> list[Option]:
 
 
 def _with_link_time_optimization(
-    rest: list[Option], chosen: dict[str, bool], nvvm: str
-) -> list[Option]:
+    rest: list[CompilerOption], chosen: dict[str, bool], nvvm: str
+) -> list[CompilerOption]:
     """nvcc refuses -dlto beside -gencode in a compile, so for a list we say what -dlto implies."""
     if len(chosen) == 1:
         return rest + parse("nvcc", [f"-arch=sm_{next(iter(chosen))}"])
@@ -91,7 +91,9 @@ def _with_link_time_optimization(
     )
 
 
-def _completed(options: list[Option], wanted: Sequence[str], theirs: set[str]) -> list[Option]:
+def _completed(
+    options: list[CompilerOption], wanted: Sequence[str], theirs: set[str]
+) -> list[CompilerOption]:
     """The project chooses. But its own variable may have no way to ask for PTX, or for 100f."""
     result = list(options)
     for each in wanted:
@@ -105,13 +107,13 @@ def _completed(options: list[Option], wanted: Sequence[str], theirs: set[str]) -
     return result
 
 
-def _renamed(option: Option, old: str, new: str) -> Option:
+def _renamed(option: CompilerOption, old: str, new: str) -> CompilerOption:
     if option.name not in TARGETS:
         return option
     return parse("nvcc", [re.sub(rf"_{old}\b", f"_{new}", word) for word in option.words])[0]
 
 
-def count(options: Sequence[Option]) -> int:
+def count(options: Sequence[CompilerOption]) -> int:
     """How many times nvcc compiles the device code."""
     given = " ".join(values_of(options, "-gencode"))
     return len(set(re.findall(r"arch=compute_\w+", given))) or 1

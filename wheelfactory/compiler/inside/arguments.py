@@ -8,7 +8,7 @@ import shlex
 from fnmatch import fnmatch
 from typing import TYPE_CHECKING, NamedTuple
 
-from .options import Option, has, parse, values_of, without
+from .options import CompilerOption, has, parse, values_of, without
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
@@ -29,7 +29,7 @@ NEWER_CPU = re.compile(
 )
 
 
-def normalise(tool: str, args: Sequence[str], config: Config) -> list[Option]:
+def normalise(tool: str, args: Sequence[str], config: Config) -> list[CompilerOption]:
     """Paths that name no Python version, the recipe's replacements, and no debug information."""
     for old, new in config["paths"]:
         args = [word.replace(old, new) for word in args]
@@ -48,7 +48,7 @@ def normalise(tool: str, args: Sequence[str], config: Config) -> list[Option]:
     return options
 
 
-def _is_dropped(option: Option, config: Config) -> bool:
+def _is_dropped(option: CompilerOption, config: Config) -> bool:
     if option.words[-1] in config["drop_flags"]:
         return True
     if config["debug_info"]:
@@ -58,7 +58,7 @@ def _is_dropped(option: Option, config: Config) -> bool:
     return bool(HOST_DEBUG.fullmatch(flag)) and option.name in (flag, "-Xcompiler")
 
 
-def _replaced(option: Option, replacements: dict[str, str]) -> list[str]:
+def _replaced(option: CompilerOption, replacements: dict[str, str]) -> list[str]:
     *first, last = option.words
     if last not in replacements:
         return list(option.words)
@@ -66,7 +66,7 @@ def _replaced(option: Option, replacements: dict[str, str]) -> list[str]:
     return [word for new in shlex.split(replacements[last]) for word in (*first, new)]
 
 
-def for_any_cpu(tool: str, options: Sequence[Option]) -> list[Option]:
+def for_any_cpu(tool: str, options: Sequence[CompilerOption]) -> list[CompilerOption]:
     """Without -march=native and its like, which tie a wheel to the machine that built it."""
     result = []
     for option in options:
@@ -81,7 +81,7 @@ def for_any_cpu(tool: str, options: Sequence[Option]) -> list[Option]:
     return result
 
 
-def cpu_flags(options: Sequence[Option]) -> list[str]:
+def cpu_flags(options: Sequence[CompilerOption]) -> list[str]:
     """Those that allow instructions which the oldest CPU of its kind lacks."""
     words = [option.words[0] for option in options if option.name.startswith("-m")]
     return NEWER_CPU.findall(" ".join([*words, *values_of(options, "-Xcompiler")]))
@@ -99,17 +99,17 @@ def fixed_path_flags(config: Config) -> list[str]:
     return [f"-ffile-prefix-map={real}={fixed}" for real, fixed in reversed(config["real_paths"])]
 
 
-def output(options: Sequence[Option]) -> str:
+def output(options: Sequence[CompilerOption]) -> str:
     """The file that a command makes. Empty if it names none, and is no compile."""
     compile = as_compile(options)
     return compile.output if compile else ["", *values_of(options, "-o")][-1]
 
 
-def sources(options: Sequence[Option]) -> list[str]:
+def sources(options: Sequence[CompilerOption]) -> list[str]:
     return [path for path in values_of(options, "") if path.endswith(SOURCES)]
 
 
-def is_link(options: Sequence[Option]) -> bool:
+def is_link(options: Sequence[CompilerOption]) -> bool:
     """A linker's flag would turn some other calls into one: gcc precompiles a header with no -c."""
     if has(options, *COMPILE, *PREPROCESS, "-S", "-fsyntax-only") or not has(options, "-o"):
         return False
@@ -122,12 +122,12 @@ class Compile(NamedTuple):
 
     source: str
     output: str
-    flags: list[Option]  # With the source, which stays where it was among them.
+    flags: list[CompilerOption]  # With the source, which stays where it was among them.
     depfile: str  # Empty if none was asked for.
     targets: list[str]  # Of the depfile's rule, as make reads them.
 
 
-def as_compile(options: Sequence[Option]) -> Compile | None:
+def as_compile(options: Sequence[CompilerOption]) -> Compile | None:
     """None for any other call: a link, a query, several files, or another kind of output."""
     found = sources(options)
     if len(found) != 1 or values_of(options, "") != found or not has(options, *COMPILE):

@@ -9,13 +9,13 @@ from . import architectures, arguments, execution
 from .options import values_of, without, words_of
 
 if TYPE_CHECKING:
-    from .job import Job
-    from .options import Option
+    from .job import CompileJob
+    from .options import CompilerOption
 
 SEARCH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
-def in_depfiles(job: Job) -> list[str]:
+def in_depfiles(job: CompileJob) -> list[str]:
     """Every file that the job's preprocessing read, once."""
     paths: list[str] = []
     for depfile in job.depfiles:
@@ -24,7 +24,7 @@ def in_depfiles(job: Job) -> list[str]:
     return list(dict.fromkeys(paths))
 
 
-def of_whole_command(job: Job, options: list[Option]) -> list[str] | None:
+def of_whole_command(job: CompileJob, options: list[CompilerOption]) -> list[str] | None:
     """Ask the compiler, for a command that was not preprocessed apart. None if it cannot say."""
     words = [word for word in words_of(options) if word not in job.config["include"]]
     words += [job.call.env.get(name, "") for name in SEARCH_VARIABLES]
@@ -38,7 +38,7 @@ def of_whole_command(job: Job, options: list[Option]) -> list[str] | None:
     return None if listed["code"] else arguments.dependencies(listed["printed"])
 
 
-def report(job: Job, options: list[Option]) -> dict[str, list[str] | None]:
+def report(job: CompileJob, options: list[CompilerOption]) -> dict[str, list[str] | None]:
     """The fields of the `end` message: headers by their path in site-packages, and the macros."""
     installed = None
     if job.headers is not None:

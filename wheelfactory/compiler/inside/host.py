@@ -11,12 +11,12 @@ import shutil
 from typing import TYPE_CHECKING
 
 from .execution import ASSEMBLER_INPUTS
-from .job import Job, NotSplittable, Step
+from .job import CompileJob, JobStep, NotSplittable
 from .options import values_of, without, words_of
 
 if TYPE_CHECKING:
     from .arguments import Compile
-    from .options import Option
+    from .options import CompilerOption
 
 # All that these do is in the text.
 FOR_PREPROCESSOR = ("-I", "-isystem", "-iquote", "-idirafter", "-include", "-imacros", "-D", "-U")
@@ -34,7 +34,7 @@ COMPILERS_OWN_HEADER = re.compile(rb'/lib(64)?/gcc/.*" [\d ]*3')
 OBJECT = "object.o"
 
 
-def compile_in_steps(job: Job, tool: str, compile: Compile, env: dict[str, str]) -> str:
+def compile_in_steps(job: CompileJob, tool: str, compile: Compile, env: dict[str, str]) -> str:
     """Returns the object's path."""
     compiler = job.config["tools"][tool]
     flags = [flag for flag in compile.flags if not MACRO_FOR_PREPROCESSOR.fullmatch(flag.words[0])]
@@ -51,7 +51,7 @@ def compile_in_steps(job: Job, tool: str, compile: Compile, env: dict[str, str])
     return made
 
 
-def check_cacheable(job: Job, flags: list[Option], env: dict[str, str]) -> None:
+def check_cacheable(job: CompileJob, flags: list[CompilerOption], env: dict[str, str]) -> None:
     if any(UNCACHEABLE.match(flag.words[0]) for flag in flags):
         raise NotSplittable
     if any(name in env for name in OTHER_PROGRAMS):
@@ -61,10 +61,10 @@ def check_cacheable(job: Job, flags: list[Option], env: dict[str, str]) -> None:
         raise NotSplittable
 
 
-def step_of(compiler: list[str], inputs: dict[str, str], made: str) -> Step:
+def step_of(compiler: list[str], inputs: dict[str, str], made: str) -> JobStep:
     """Compile the first input. In the step's own folder, a path to anything else fails."""
     command = [*compiler, "-c", f"-Wa,--MD,{ASSEMBLER_INPUTS}", "-o", OBJECT, next(iter(inputs))]
-    return Step("host", command, {}, inputs, {OBJECT: made})
+    return JobStep("host", command, {}, inputs, {OBJECT: made})
 
 
 def _is_cxx(tool: str, compile: Compile) -> bool:

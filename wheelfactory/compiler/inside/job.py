@@ -31,7 +31,7 @@ class Call(NamedTuple):
     env: dict[str, str]
 
 
-class Step(NamedTuple):
+class JobStep(NamedTuple):
     """A program that reads only the toolchain and `inputs`, and writes only `outputs`.
 
     That is why it can be cached, and run outside the build or on another machine. Both map the
@@ -56,7 +56,7 @@ class Failed(Exception):
         self.result = result
 
 
-class Job:
+class CompileJob:
     """Threads may share one: the architectures of a file are compiled side by side."""
 
     def __init__(self, call: Call, key: str, folder: str, config: Config) -> None:
@@ -113,7 +113,7 @@ class Job:
             raise Failed(reply)
         self.messages.append(reply["output"])
 
-    def run_step(self, step: Step) -> None:
+    def run_step(self, step: JobStep) -> None:
         """Have the step's outputs made, or taken from the cache, and put them in their places."""
         with Channel(self.config) as channel:
             reply = channel.ask("step", key=self.key, step=self._request(step))
@@ -131,7 +131,7 @@ class Job:
                 with open(path, "wb") as file:
                     file.write(entry.read(name))
 
-    def _request(self, step: Step) -> dict[str, object]:
+    def _request(self, step: JobStep) -> dict[str, object]:
         """The step as every build would ask for it: with hashes, and with no path of this one."""
 
         def fixed(text: str) -> str:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from . import architectures, arguments, headers, host, linking, nvcc
 from .channel import Channel, tell
-from .job import Call, Failed, Job, NotSplittable
+from .job import Call, CompileJob, Failed, NotSplittable
 from .options import expand_files, has, parse, values_of, without, words_of
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from .arguments import Compile
     from .channel import Config
-    from .options import Option
+    from .options import CompilerOption
 
 NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 CMAKE_PROBE = re.compile(r"/CMakeFiles/(CMakeScratch|CMakeTmp|\d)|/share/cmake")
@@ -40,7 +40,7 @@ def handle(
     call: Call,
     config: Config,
     ahead: bool = False,
-    pretend: Callable[[Call, list[Option]], Reply] | None = None,
+    pretend: Callable[[Call, list[CompilerOption]], Reply] | None = None,
 ) -> Reply:
     """With `ahead`, the project has not asked yet: fill the cache, and write nothing else.
 
@@ -84,7 +84,9 @@ def _all_arguments(call: Call) -> list[str]:
     return expand_files(call.tool, args, call.cwd)
 
 
-def _for_the_target(tool: str, options: list[Option], config: Config, warn: bool) -> list[Option]:
+def _for_the_target(
+    tool: str, options: list[CompilerOption], config: Config, warn: bool
+) -> list[CompilerOption]:
     sources = arguments.sources(options)
     if not config["native_cpu"]:
         portable = arguments.for_any_cpu(tool, options)
@@ -110,7 +112,7 @@ def _for_the_target(tool: str, options: list[Option], config: Config, warn: bool
     return options + parse(tool, added)
 
 
-def _reproducible(compile: Compile, cwd: str, config: Config) -> list[Option]:
+def _reproducible(compile: Compile, cwd: str, config: Config) -> list[CompilerOption]:
     """Without these, nvcc's generated names hold its process id."""
     flags = ["--objdir-as-tempdir"]
     if config["seeded"] and not has(compile.flags, "-frandom-seed"):
@@ -132,7 +134,7 @@ def _hash_of(facts: object, config: Config) -> str:
     return hashlib.sha256(hashlib.sha256(text.encode()).digest()).hexdigest()[:24]
 
 
-def _uses_standard_streams(options: list[Option]) -> bool:
+def _uses_standard_streams(options: list[CompilerOption]) -> bool:
     paths = values_of(options, "", "-o", "-MF")
     return has(options, *arguments.PREPROCESS) or any(
         path == "-" or path.startswith("/dev/") for path in paths
@@ -160,7 +162,7 @@ def _compile(
         )
         if advice["skip"]:
             return Reply()
-        job = Job(call, key, "", config)
+        job = CompileJob(call, key, "", config)
         reply = Reply()
         try:
             if config["plain"] or advice["trivial"]:
@@ -184,7 +186,7 @@ def _compile(
     return reply._replace(printed=job.printed)
 
 
-def _compile_in_steps(job: Job, compile: Compile, ahead: bool) -> bool:
+def _compile_in_steps(job: CompileJob, compile: Compile, ahead: bool) -> bool:
     """False leaves the file to the project's own command, which also reports any error."""
     tool = job.call.tool
     with tempfile.TemporaryDirectory(dir=job.config["scratch"]) as job.folder:
@@ -202,7 +204,7 @@ def _compile_in_steps(job: Job, compile: Compile, ahead: bool) -> bool:
         return ahead or _deliver(job, compile, made)
 
 
-def _deliver(job: Job, compile: Compile, made: str) -> bool:
+def _deliver(job: CompileJob, compile: Compile, made: str) -> bool:
     job.headers = headers.in_depfiles(job)
     try:
         shutil.move(made, os.path.join(job.call.cwd, compile.output))

@@ -17,7 +17,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple
 
 from . import arguments, execution, host
-from .job import Failed, Job, NotSplittable, Step
+from .job import CompileJob, Failed, JobStep, NotSplittable
 from .options import has, parse, without, words_of
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Listed(NamedTuple):
     outputs: list[str]
 
 
-def compile_in_steps(job: Job, compile: Compile) -> str:
+def compile_in_steps(job: CompileJob, compile: Compile) -> str:
     """Returns the object's path."""
     if has(compile.flags, *UNCACHEABLE):
         raise NotSplittable
@@ -134,7 +134,7 @@ def _program(words: list[str], cxx: str) -> str:
 
 
 def _run_after(
-    needs: list[Future[None]], job: Job, step: Listed, folder: str, env: dict[str, str]
+    needs: list[Future[None]], job: CompileJob, step: Listed, folder: str, env: dict[str, str]
 ) -> None:
     for future in needs:
         future.result()
@@ -148,7 +148,7 @@ def _run_after(
         _run_cached(job, step, folder, env)
 
 
-def _run_cached(job: Job, listed: Listed, shared: str, env: dict[str, str]) -> None:
+def _run_cached(job: CompileJob, listed: Listed, shared: str, env: dict[str, str]) -> None:
     _check_for_other_inputs(job, listed, shared)
     names = {name: name for name in (*listed.inputs, *listed.outputs)}
     if listed.program != "cudafe++":
@@ -160,7 +160,7 @@ def _run_cached(job: Job, listed: Listed, shared: str, env: dict[str, str]) -> N
     # nvcc reaches it by way of the platform's folder, which must not keep the platforms apart.
     program = os.path.realpath(shutil.which(listed.words[0], path=env["PATH"]) or listed.words[0])
     outputs = [name for name in listed.outputs if not name.endswith(UNUSED_OUTPUTS)]
-    step = Step(
+    step = JobStep(
         listed.program,
         [program, *(paths.get(word, word) for word in listed.words[1:])],
         {LIBDEVICE: env[LIBDEVICE]} if LIBDEVICE in env and listed.program == "cicc" else {},
@@ -172,7 +172,7 @@ def _run_cached(job: Job, listed: Listed, shared: str, env: dict[str, str]) -> N
     job.run_step(step)
 
 
-def _check_for_other_inputs(job: Job, step: Listed, shared: str) -> None:
+def _check_for_other_inputs(job: CompileJob, step: Listed, shared: str) -> None:
     """Such as `-Xptxas --options-file=F`. Only the toolkit's own files are in the key."""
     for before, word in zip(step.words, step.words[1:]):
         if before in NAMES_ONLY or word.startswith(shared + "/"):
@@ -197,19 +197,19 @@ def _records_its_folder(step: Listed, shared: str) -> bool:
     return False
 
 
-def _compile_passed_on(job: Job, words: list[str], env: dict[str, str]) -> str:
+def _compile_passed_on(job: CompileJob, words: list[str], env: dict[str, str]) -> str:
     compile = arguments.as_compile(parse("c++", words[1:]))
     if not compile:
         raise NotSplittable
     return host.compile_in_steps(job, "c++", compile, env)
 
 
-def _is_in_toolkit(path: str, job: Job, folder: str) -> bool:
+def _is_in_toolkit(path: str, job: CompileJob, folder: str) -> bool:
     top = os.path.realpath(f"{os.path.dirname(job.config['tools']['nvcc'])}/../{folder}")
     return os.path.realpath(os.path.join(job.call.cwd, path)).startswith(top + "/")
 
 
-def _compile_host_code(job: Job, words: list[str], shared: str, env: dict[str, str]) -> str:
+def _compile_host_code(job: CompileJob, words: list[str], shared: str, env: dict[str, str]) -> str:
     """The last step reads generated files, and a few headers of the toolkit and the C library."""
     compile = arguments.as_compile(parse("c++", words[1:]))
     if not compile or has(compile.flags, "-include", "-imacros", "-iquote", "-idirafter"):
@@ -242,7 +242,7 @@ def _compile_host_code(job: Job, words: list[str], shared: str, env: dict[str, s
     return made
 
 
-def _files_read(job: Job, command: list[str], env: dict[str, str]) -> list[str]:
+def _files_read(job: CompileJob, command: list[str], env: dict[str, str]) -> list[str]:
     """The source, and then its headers."""
     depfile = f"{job.new_folder()}/headers.d"
     job.run_briefly([*command, "-M", "-fdirectives-only", "-MF", depfile, "-MT", "text"], env)

@@ -53,7 +53,7 @@ NVCC_SHORT_NAMES = dict(
 DEEPEST_RESPONSE_FILE = 20
 
 
-class Option(NamedTuple):
+class CompilerOption(NamedTuple):
     """One option with its value, or one input file, which has no name."""
 
     name: str  # nvcc's long names are given in their short form.
@@ -61,7 +61,7 @@ class Option(NamedTuple):
     words: tuple[str, ...]  # As written.
 
 
-def parse(tool: str, args: Sequence[str]) -> list[Option]:
+def parse(tool: str, args: Sequence[str]) -> list[CompilerOption]:
     """Every word lands in one option, in order. An unknown option is taken to have no value."""
     valued = NVCC_VALUED if tool == "nvcc" else GCC_VALUED
     joined = NVCC_JOINED if tool == "nvcc" else GCC_JOINED
@@ -73,33 +73,33 @@ def parse(tool: str, args: Sequence[str]) -> list[Option]:
             name = NVCC_SHORT_NAMES.get(name, name[1:])
         glued = joined.fullmatch(word)
         if word == "-" or not word.startswith("-"):
-            options.append(Option("", word, (word,)))
+            options.append(CompilerOption("", word, (word,)))
         elif name in valued and not equals:
             following = next(words, None)
             if following is None:  # The compiler will say that the value is missing.
-                options.append(Option(name, "", (word,)))
+                options.append(CompilerOption(name, "", (word,)))
             else:
-                options.append(Option(name, following, (word, following)))
+                options.append(CompilerOption(name, following, (word, following)))
         elif glued:
-            options.append(Option(glued[1], glued[2], (word,)))
+            options.append(CompilerOption(glued[1], glued[2], (word,)))
         else:
-            options.append(Option(name, value, (word,)))
+            options.append(CompilerOption(name, value, (word,)))
     return options
 
 
-def words_of(options: Iterable[Option]) -> list[str]:
+def words_of(options: Iterable[CompilerOption]) -> list[str]:
     return [word for option in options for word in option.words]
 
 
-def values_of(options: Iterable[Option], *names: str) -> list[str]:
+def values_of(options: Iterable[CompilerOption], *names: str) -> list[str]:
     return [option.value for option in options if option.name in names]
 
 
-def without(options: Iterable[Option], *names: str) -> list[Option]:
+def without(options: Iterable[CompilerOption], *names: str) -> list[CompilerOption]:
     return [option for option in options if option.name not in names]
 
 
-def has(options: Iterable[Option], *names: str) -> bool:
+def has(options: Iterable[CompilerOption], *names: str) -> bool:
     return any(option.name in names for option in options)
 
 

@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name, canonicalize_version
 from wheelfactory import process
 from wheelfactory.wheels.archive import Wheel
 from wheelfactory.wheels.infer import accepts_python
-from wheelfactory.wheels.record import UNLISTED, Line, read_record
+from wheelfactory.wheels.record import UNLISTED, RecordLine, read_record
 from wheelfactory.wheels.report import Check, Finding, fault, judged, listing
 from wheelfactory.wheels.subject import Subject
 
@@ -108,7 +108,7 @@ def _record(wheel: Wheel) -> Iterator[Finding]:
             yield fault(f"RECORD {what} {listing(sorted(names))}", *edited)
 
 
-def _is_intact(archive: "WheelFile", name: str, line: Line) -> bool:
+def _is_intact(archive: "WheelFile", name: str, line: RecordLine) -> bool:
     """WheelFile compares the hash when a member has been read to its end."""
     from wheel.wheelfile import WheelError
 

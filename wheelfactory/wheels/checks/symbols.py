@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from wheelfactory.spec.providers import flag_for_library
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Target
 from wheelfactory.wheels import libraries, manylinux
-from wheelfactory.wheels.loading import Loading, Trace
+from wheelfactory.wheels.loading import LoaderTrace, Loading
 from wheelfactory.wheels.report import Check, Finding, fault, judged, listing
 from wheelfactory.wheels.subject import Subject
 
@@ -49,7 +49,7 @@ def unresolved(loading: Loading, target: Target) -> Iterator[Finding]:
             yield from _unexplained(loading, trace, target)
 
 
-def too_old(loading: Loading, trace: Trace, target: Target) -> Iterator[Finding]:
+def too_old(loading: Loading, trace: LoaderTrace, target: Target) -> Iterator[Finding]:
     """Symbols and versions that a library which was found should have had."""
     lacks = {(asker, library, version) for asker, version, library in trace.versions}
     for asker, symbol, version in trace.undefined:
@@ -122,7 +122,7 @@ def _unreachable(subject: Subject, loading: Loading, portable: bool) -> Iterator
                 )
 
 
-def _provider(trace: Trace, asker: str, symbol: str, version: str) -> str | None:
+def _provider(trace: LoaderTrace, asker: str, symbol: str, version: str) -> str | None:
     """The library that a symbol belongs to: NVIDIA's version by soname, and all prefix by name."""
     if version in trace.libraries:
         return trace.libraries[version]
@@ -148,7 +148,7 @@ def _age(loading: Loading, library: str, target: Target) -> tuple[str, str]:
     return cause, f"Choose a target that allows a newer {name}, or a build made for {version}."
 
 
-def _unexplained(loading: Loading, trace: Trace, target: Target) -> Iterator[Finding]:
+def _unexplained(loading: Loading, trace: LoaderTrace, target: Target) -> Iterator[Finding]:
     groups: dict[tuple[str, tuple[str, str] | None], list[str]] = {}
     for asker, symbol, version in trace.undefined:
         if asker not in loading.given and not _provider(trace, asker, symbol, version):

@@ -46,7 +46,9 @@ class Pipeline:
         requirements: Callable[[], Sequence[Path]] = tuple,
         same_name: Callable[[str], Path | None] = lambda _: None,
     ) -> Path:
-        """`requirements` waits for the wheels that this one needs, and returns their folders.
+        """Build, verify and store a wheel.
+
+        `requirements` waits for the wheels that this one needs, and returns their folders.
 
         `same_name` gives another build's wheel of a name, which then takes the place of this one.
         """
@@ -159,7 +161,7 @@ class Pipeline:
         return verify(wheel, cache, executor=executor, find_links=links, gpu=gpu, on=target)
 
     def _executors(self, build: Build, task: Task) -> tuple[Executor, Executor]:
-        """To build in, and to verify in. The choice is said once, not for each row of a matrix."""
+        """Choose the executors to build and to verify in, and say so once for a run."""
 
         def say_once(text: str) -> None:
             if text not in self._said:

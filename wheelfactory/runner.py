@@ -35,7 +35,10 @@ class NeedsFailed(BuildError):
 
 
 def builds_at_once(run_options: RunOptions) -> int:
-    """Several even on few cores: while one file holds a core, other builds have work to offer."""
+    """Return how many builds to run side by side.
+
+    Several even on few cores: while one file holds a core, other builds have work to offer.
+    """
     by_memory = (run_options.memory or machine.memory()) // (8 * BUILD_OVERHEAD)
     return max(1, min(by_memory, max(4, (run_options.jobs or machine.cores()) // 2)))
 
@@ -58,7 +61,7 @@ def run(
     at_once: int = 0,
     on_progress: OnProgress | None = None,
 ) -> list[PlanRow]:
-    """The items again, in their order, with what became of each."""
+    """Build the rows that need it, and return all rows, in order, with their outcomes."""
     todo = in_order(items)
     files.output_folder(run_options.out)
     pipeline = pipeline or local_pipeline(run_options, len(todo))
@@ -92,7 +95,7 @@ class _Runner:
         self.futures: dict[str, Future[PlanRow]] = {}
 
     def result(self, item: PlanRow) -> PlanRow:
-        """Builds start in order, so what one waits for is running or done."""
+        """Wait for a row. Builds start in order, so it is running or done."""
         return self.futures[item.key].result() if item.key in self.futures else item
 
     def attempt(self, item: PlanRow) -> PlanRow:
@@ -114,7 +117,7 @@ class _Runner:
             )
 
     def _build(self, item: PlanRow, task: Task) -> PlanRow:
-        """A guess that the build shows to be wrong is corrected, and the build starts again."""
+        """Build a row, again and again while that corrects a guessed recipe."""
         try:
             while (build := item.build) and item.status == "to build":
                 try:

@@ -25,7 +25,7 @@ Flags = dict[str, object]
 
 
 def matrix(items: list[PlanRow], settings: Settings, config: Path | None = None) -> dict[str, Any]:
-    """For each job its `name`, its `runner`, and the `args` that follow `wheelfactory build`."""
+    """List the jobs, each with `name`, `runner` and the `args` of `wheelfactory build`."""
     if any(item.why for item in items):
         return {"include": _project_jobs(items, settings, config)}
     families: dict[tuple[str, str], list[tuple[Request, Build]]] = {}
@@ -93,7 +93,7 @@ def _project_jobs(
 
 
 def _name(build: Build) -> str:
-    """The workflow names a job's cache after it, so it holds neither commit nor Pythons."""
+    """Name a job. Its cache has the same name, so that holds neither commit nor Pythons."""
     target = build.target
     options = [f"{key}={value}" for key, value in build.provenance.options.items()]
     words = [build.recipe.name, *build.variants, target.channel, target.machine, *options]
@@ -142,7 +142,7 @@ def _flags_of_the_run(options: BuildOptions, settings: Settings) -> Flags:
 
 
 def _source_flags(options: BuildOptions, build: Build, manifest: Manifest | None) -> Flags:
-    """Fix what floats, except where a flag would set aside a manifest's entry and its patches."""
+    """Pin the source, unless a flag would set aside a manifest's entry and its patches."""
     source, recipe = build.provenance.source, build.recipe
     chosen_by_flag = options.githash or options.ref or options.version or options.source
     if manifest and not chosen_by_flag:
@@ -159,7 +159,7 @@ def _source_flags(options: BuildOptions, build: Build, manifest: Manifest | None
 
 
 def _target_flags(request: Request, build: Build) -> Flags:
-    """As resolved, since a runner has another active environment. An image speaks for itself."""
+    """Spell out the resolved target, since a runner has another active environment."""
     options, target = request.options, build.target
     versions: dict[str, str | None] = {each.name: each.version for each in target.frameworks}
     if build.provenance.builder.supplies_framework:

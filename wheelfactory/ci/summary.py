@@ -29,7 +29,7 @@ def ci_run_id() -> str | None:
 
 
 class Summary:
-    """Says "failed" from the start, so that it is true however the run ends."""
+    """A run's summary files. They say "failed" until the run has ended well."""
 
     def __init__(self, out: Path, project: Path, packages: Sequence[str]) -> None:
         self.items: list[PlanRow] = []
@@ -102,12 +102,12 @@ class Summary:
 
 
 def _without_logins(row: dict[str, Any]) -> Any:
-    """With a line for each value, so that no match runs from one value into the next."""
+    """Redact a row, with a line for each value so that no match spans two."""
     return json.loads(redact(json.dumps(row, indent=0)))
 
 
 def _badge_name(word: str, project: Path) -> str:
-    """Known without the source, so that a failed fetch turns the same badge red."""
+    """Name a badge without the source, so that a failed fetch turns the same badge red."""
     try:
         package = find_package(word, project, None)
     except WheelfactoryError:
@@ -153,6 +153,6 @@ def _cells(values: Sequence[object]) -> str:
 
 
 def _text(value: object) -> str:
-    """On one line, with Markdown's signs escaped. An underscore inside a word means nothing."""
+    """Put a value on one line, and escape Markdown's signs but underscores inside words."""
     plain = " ".join(str(value).split())
     return re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", plain)

@@ -67,7 +67,7 @@ class DriverStore(CompilerCache):
 
 @dataclass(kw_only=True)
 class _Reporter(Task):
-    """Whatever the pipeline says, its counts and its log appear on the driver."""
+    """A task whose messages, counts and log appear on the driver."""
 
     driver: RpcClient
     log: Path
@@ -141,7 +141,7 @@ def make(
 
 
 def check(payload: BuildPayload, name: str, wheels: dict[str, bytes], gpu: bool) -> Report:
-    """`wheels` has the one to check, and those of ours that it requires."""
+    """Verify a wheel on a node. `wheels` has it, and those of ours that it requires."""
     with payload.on_node() as run_options, interruptible():
         for filename, content in wheels.items():
             files.write(run_options.out / filename, content)

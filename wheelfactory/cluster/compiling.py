@@ -59,7 +59,7 @@ def pack(step: Step, folder: Path) -> Packed:
 
 
 def run_step(payload: BuildPayload, request: StepRequest) -> StepResult | Refusal:
-    """The Ray task."""
+    """Run one compile step on a node, as a Ray task."""
     try:
         key = payload.build.slug, request.identity
         if key not in _runners:
@@ -76,7 +76,7 @@ def run_step(payload: BuildPayload, request: StepRequest) -> StepResult | Refusa
 
 
 def _runner(payload: BuildPayload, request: StepRequest) -> StepRunner:
-    """The toolchain that this node has is most likely the same. If not, install the exact one."""
+    """Set up the build's toolchain: the node's own if it is the same, else the exact one."""
     problem: WheelfactoryError = BuildError("its compilers are not those of the build's node")
     with payload.on_node() as run_options:
         executor, _ = builders.choose(payload.build, run_options, lambda _: None)

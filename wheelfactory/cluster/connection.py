@@ -22,7 +22,7 @@ JOIN = (
 
 @contextlib.contextmanager
 def connected(run_options: RunOptions) -> Iterator[None]:
-    """Ray reads its variables when it is imported, so nothing may import it before this."""
+    """Connect to Ray. It reads its variables on import, so nothing may import it earlier."""
     address = run_options.ray or "auto"
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="0")
     options = _local(run_options) if address == "local" else _existing(address)
@@ -56,7 +56,7 @@ def _local(run_options: RunOptions) -> dict[str, Any]:
 
 
 def _existing(address: str) -> dict[str, Any]:
-    """Ray would try a wrong address for many minutes."""
+    """Check that a cluster answers, since Ray would try a wrong address for minutes."""
     if address == "auto":
         return {}
     if "://" in address:

@@ -21,7 +21,7 @@ from wheelfactory.progress import Task
 
 
 class BuildCoordinator:
-    """The build's node calls this object's methods, through an `RpcClient`.
+    """The driver's side of one build. The node calls it through an `RpcClient`.
 
     The driver owns the steps, so they go on if the build's own node dies. Ray then starts the
     build again, and it finds each step in the cache, or still under way here.
@@ -72,7 +72,7 @@ class BuildCoordinator:
                 log.write(text)
 
     def run_step(self, request: StepRequest) -> StepResult | None:
-        """None leaves the step to the build's own node."""
+        """Run a step on some node. None leaves it to the build's own."""
         key = request.file_key, request.step_key
         with self._lock:
             if self._closed.is_set():
@@ -99,7 +99,7 @@ class BuildCoordinator:
             self.say(f"compile steps: {where}")
 
     def _forget_steps_of(self, finished: set[str]) -> None:
-        """Their outputs are in the cache now, so the driver's memory need not hold them."""
+        """Free the memory of a file's steps, whose outputs are in the cache now."""
         with self._lock:
             for key, future in list(self._steps.items()):
                 if key[0] in finished and future.done():

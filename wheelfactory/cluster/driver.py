@@ -71,7 +71,7 @@ def node_machine(build: Build, present: Collection[str]) -> str:
 
 
 def _builds_at_once(cluster: Cluster, machine: str) -> int:
-    """Enough to keep the cores supplied with files, in at most an eighth of the memory."""
+    """Count the builds that keep the cores busy, in at most an eighth of the memory."""
     memory = sum(node.memory for node in cluster.fitting(Resources(machine)))
     by_cores = max(4, cluster.cores(machine) // 2)
     return max(1, min(by_cores, memory // (8 * BUILD_MEMORY))) if memory else by_cores
@@ -116,7 +116,7 @@ class ClusterPipeline(Pipeline):
     def check(
         self, build: Build, wheel: Path, links: Sequence[Path], task: Task, gpu: bool = True
     ) -> Report:
-        """With a smoke test, on a GPU node if the cluster has one that the wheel has code for."""
+        """Verify on a node: for a smoke test, one with a GPU that the wheel has code for."""
         need = Resources(node_machine(build, self.present), 1, BUILD_MEMORY)
         # An emulated Python cannot use a GPU.
         with_gpu = replace(need, machine=build.target.machine, gpu=build.target.gpu_archs)
@@ -134,7 +134,7 @@ class ClusterPipeline(Pipeline):
 
     @contextlib.contextmanager
     def _after_the_first(self, build: Build, task: Task) -> Iterator[None]:
-        """One build of a family compiles its kernels. The others then find them in the cache."""
+        """Wait until one build of the family has compiled its kernels into the cache."""
         family = build.family
         lock = self._families.setdefault(family, threading.Lock())
         if lock.locked():

@@ -75,7 +75,7 @@ def on_node(node_id: str) -> dict[str, Any]:
 
 
 class Cluster:
-    """Ray knows no node's CPU architecture or packages, so each node is asked once."""
+    """A cluster's nodes. Each is asked once for its CPU and packages, which Ray lacks."""
 
     def __init__(self, patience: float, warn: Callable[[str], None]) -> None:
         """`patience` is how many seconds a task may wait for a node that could take it."""
@@ -170,7 +170,7 @@ class Cluster:
 
 def _describer() -> Any:
     def describe() -> dict[str, Any]:
-        """Nested, so that Ray sends its code: it must run where wheelfactory is missing."""
+        """Describe a node. Nested, so that Ray sends it to nodes without wheelfactory."""
         try:
             import wheelfactory
             from wheelfactory.environments import probe
@@ -210,7 +210,7 @@ def _task(version: str, machine: str, function: Callable[..., Any], *args: Any) 
 
 @contextlib.contextmanager
 def interruptible() -> Iterator[None]:
-    """In a task. Ray's cancel is no real signal, so it would not end a wait for a process."""
+    """Let Ray's cancel, which is no real signal, end a task's wait for a process."""
     done, main = threading.Event(), threading.get_ident()
     signal.signal(signal.SIGURG, lambda *_: None)
 

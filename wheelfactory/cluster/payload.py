@@ -67,7 +67,7 @@ class BuildPayload:
         )
 
     def with_wheels(self, project: Path) -> Build:
-        """On a node: the build, with those wheels in a folder of `project`."""
+        """On a node, save the wheels under `project`, and return a build that finds them."""
         if not self.wheels:
             return self.build
         folder = project / "built-against"

@@ -57,7 +57,7 @@ class RpcClient:
         return value
 
     def lend_core(self, seconds: float) -> None:
-        """While a task's main thread waits in `ray.get`, Ray gives its core to other tasks."""
+        """Wait in `ray.get`, so that Ray gives this task's core to others meanwhile."""
         ray.get(self.relay.sleep.remote(seconds))
 
 

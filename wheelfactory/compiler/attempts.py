@@ -40,7 +40,7 @@ def compiled(
     *,
     goal: Goal = "wheel",
 ) -> Iterator[Compiled]:
-    """What was supplied is remembered, so that the next build of these inputs starts with it.
+    """Compile, adding what the build lacks. That is remembered for the next such build.
 
     It is not an input of the digest: without it there would be no wheel at all.
     """

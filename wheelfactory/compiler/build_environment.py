@@ -71,7 +71,7 @@ class BuildEnvironment:
 def prepare(
     build: Build, tree: Path, executor: Executor, store: CompilerCache, jobs: int
 ) -> Iterator[BuildEnvironment]:
-    """The folder is removed afterwards."""
+    """Set up a build's sandbox, toolchain and packages, for the length of the block."""
     cache = store.cache
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(cache.scratch())
@@ -184,7 +184,7 @@ def _stand_in_gpu(build: Build, sandbox: Sandbox, python: Venv, sockets: str) ->
 
 
 def _stand_in(sandbox: Sandbox, tools: Toolchain, client: Path, sockets: str) -> None:
-    """Our client under each compiler's name, and a CUDA_HOME whose nvcc is ours too."""
+    """Install our client under each compiler's name, and a CUDA_HOME with our nvcc."""
     program = _filled_in(client.read_bytes(), b"@SOCKET@", f"{sockets}/compilers")
     for tool in tools.tools:
         for name in ALIASES[tool]:

@@ -36,7 +36,10 @@ LIBRARIES = (
 
 
 def write_headers(folder: Path, package: object) -> None:
-    """`folder` goes first on nvcc's include path. `package` is whatever tells it from others."""
+    """Write the headers that keep one package's CUB and Thrust symbols apart.
+
+    `folder` goes first on nvcc's include path. `package` is whatever tells it from others.
+    """
     suffix = f"W{files.digest(package)[:12]}"
     for library in LIBRARIES:
         files.write(folder / library["path"], HEADER.format(**library, suffix=suffix))

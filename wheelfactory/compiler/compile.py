@@ -163,7 +163,7 @@ class Compiler:
 
 
 def _confirm(build: Build, text: str, unmet: list[str], keep_in: Path | None) -> None:
-    """Nothing is compiled until this returns. `text` is empty if the backend could not tell."""
+    """Check the metadata before anything compiles. `text` is empty if it is unknown."""
     if unmet:
         error = UnmetRequirements(f"the build also requires {', '.join(unmet)}")
         error.requirements = unmet
@@ -185,7 +185,7 @@ def _first_compiled(build: Build, session: Session) -> str | None:
 
 
 def _skips_its_kernels(session: Session) -> int | None:
-    """If the rehearsal shows that nvcc will never be called, how many files it saw."""
+    """Count the files that the trial saw, if it shows that nvcc will never be called."""
     if not session.rehearsal:
         return None
     completed, compiles = session.rehearsal
@@ -204,7 +204,7 @@ def _skipped_kernels(project: Path, host_files: int) -> SkipsKernels:
 def _check_omissions(
     build: Build, source: Path, wheel: Path, session: Session, log: Path, task: Task
 ) -> None:
-    """A build can succeed though part of it did not compile, or was never tried."""
+    """Check for parts that did not compile, or were never tried, in a build that passed."""
     with zipfile.ZipFile(wheel) as archive:
         members = archive.namelist()
     seen = list(session.stats.files.values())
@@ -229,7 +229,7 @@ def _check_omissions(
 
 
 def _check_that_it_compiled(build: Build, wheel: Path, session: Session) -> None:
-    """Where the network could not be cut, a setup.py may have fetched a wheel in place of ours."""
+    """Refuse a wheel that setup.py fetched, as it can where the network is not cut."""
     with zipfile.ZipFile(wheel) as archive:
         has_binaries = any(".so" in Path(name).suffixes for name in archive.namelist())
     seen = [file for file in session.stats.files.values() if file.outcome]

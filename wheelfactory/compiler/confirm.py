@@ -10,7 +10,7 @@ from wheelfactory.spec.core_metadata import python_problem
 
 
 def confirm_metadata(build: Build, metadata: Message) -> None:
-    """Before anything is compiled, where the backend can tell by then; and again on the wheel."""
+    """Check metadata against the plan: before the compile if possible, and on the wheel."""
     if problem := build.name_problem(str(metadata["Name"])):
         raise InputError(problem, "Check the source, or the recipe's `distribution`.")
     try:

@@ -46,19 +46,19 @@ def provide(tree: Path, sandbox: Sandbox) -> dict[str, str]:
 
 
 def _locks(tree: Path) -> list[Path]:
-    """The outermost ones. Those below them belong to examples and to vendored crates."""
+    """Find the outermost Cargo.lock files. Inner ones are for examples and vendored crates."""
     found = [path for path in tree.rglob("Cargo.lock") if path.with_name("Cargo.toml").is_file()]
     depth = min((len(path.parts) for path in found), default=0)
     return sorted(path for path in found if len(path.parts) == depth)
 
 
 def _has_crates(lock: Path) -> bool:
-    """The project's own packages have no `source`."""
+    """Whether a lock has crates to fetch. The project's own have no `source`."""
     return "\nsource = " in files.read_text(lock)
 
 
 def _fetch(tree: Path, locks: list[Path], folder: Path, cache: Cache) -> None:
-    """`cargo vendor` checks each crate against the lock's hash, and runs none of their code.
+    """Fetch crates with `cargo vendor`, which checks their hashes and runs no code.
 
     It runs in an empty folder, where it reads the user's own cargo settings (mirrors and logins)
     and not the project's, which could name a program to run.

@@ -45,7 +45,7 @@ class UsesCuda(WrongGuess):
 
 
 class SkipsKernels(WrongGuess):
-    """A switch of the project's may be off."""
+    """The build compiles no kernel, perhaps because a switch of the project's is off."""
 
     uses = "switches"
 
@@ -164,7 +164,7 @@ def _incomplete(name: str, build: Build) -> str:
 def _flag_to_add(
     all_missing: Sequence[MissingDependency], error: str, build: Build, project: Path
 ) -> str | None:
-    """For what the error itself is about; failing that, for anything that the table knows."""
+    """Suggest a flag for what the error is about, else for anything the table knows."""
     fatal = [missing for missing in all_missing if missing.name in error]
     for missing in (*fatal, *all_missing):
         provider = _provider(missing)

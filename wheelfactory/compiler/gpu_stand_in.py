@@ -101,7 +101,7 @@ def _torch_answers() -> dict[str, Callable[..., object]]:
     _, gpus = _machine()
 
     def capability(device: Any = None) -> tuple[int, int]:
-        """`device` is a number, `cuda:1` or a torch.device."""
+        """Return the compute capability of a number, `cuda:1` or a torch.device."""
         index = str(device).rpartition(":")[2]
         return gpus[int(index) if index.isdigit() else 0]
 
@@ -117,7 +117,7 @@ def _torch_answers() -> dict[str, Callable[..., object]]:
 
 
 def _for_the_project(real: Callable[..., object], answer: Callable[..., object]) -> object:
-    """torch itself gets the true answer, or it would go on to load the driver."""
+    """Answer only the project. torch gets the truth, or it would load the driver."""
     import functools
 
     @functools.wraps(real)
@@ -172,7 +172,7 @@ def _queried(field: str, index: int, units: bool) -> str:
 
 
 def nvidia_smi(words: list[str]) -> int:
-    """The forms that builds use: the bare command, `-L`, and `--query-gpu` as CSV."""
+    """Imitate nvidia-smi as builds use it: bare, `-L`, and `--query-gpu` as CSV."""
     import argparse
 
     parser = argparse.ArgumentParser(prog="nvidia-smi")

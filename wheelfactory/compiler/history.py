@@ -41,7 +41,7 @@ class CompileHistory:
 
     @classmethod
     def of(cls, build: Build, cache: Cache) -> "CompileHistory":
-        """A recipe's variants are kept apart, since their files may share names."""
+        """Open a build's history. Variants are kept apart, since file names may repeat."""
         name = "-".join([*build.variants, "costs.json"])
         shipped = build.recipe.folder / name if build.recipe.folder else None
         return cls(cache.folder("costs") / f"{build.recipe.name}-{name}", shipped)
@@ -50,7 +50,7 @@ class CompileHistory:
         return self._costs.get(file)
 
     def estimate(self, file: str, cuda: bool, size: int = 0) -> Cost:
-        """A new file is taken to be like the worst of its kind, and longer the larger it is."""
+        """Estimate a file's cost. A new one is like the worst of its kind, scaled by size."""
         cost = self.known(file)
         if not cost:
             worst = self._worst.get(cuda, UNKNOWN_CUDA if cuda else UNKNOWN_HOST)
@@ -97,7 +97,7 @@ class CompileHistory:
 
 
 def _read(path: Path) -> Mapping[str, Cost]:
-    """Estimates only order the work, so a file that cannot be read is as good as none."""
+    """Read the estimates, or none if the file is damaged: they only order the work."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         rows = json.loads(path.read_text())["seconds-and-megabytes"]
         return {

@@ -85,7 +85,7 @@ def launcher_config(
 
 
 def _real_paths(sandbox: Sandbox) -> list[tuple[str, str]]:
-    """Where nothing can be mounted: each folder that a compiler may name, and its fixed path."""
+    """Pair each folder that a compiler may name with its fixed path, if nothing is mounted."""
     if sandbox.can_mount:
         return []
     paths = []
@@ -96,7 +96,7 @@ def _real_paths(sandbox: Sandbox) -> list[tuple[str, str]]:
 
 
 def _torch_replacements(target: Target) -> dict[str, str]:
-    """Most projects ask for C++17, which torch's headers refuse from 2.14 on."""
+    """Replace C++17, which most projects ask for and torch refuses from 2.14 on."""
     torch = target.framework("torch")
     if torch and Version(torch.version).release >= (2, 14):
         return {"-std=c++17": "-std=c++20"}

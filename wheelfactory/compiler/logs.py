@@ -99,7 +99,7 @@ class Log:
         return bool(NETWORK.search(self.text))
 
     def wrote_to_tmp(self) -> bool:
-        """Which fails only where the sandbox cannot mount a /tmp of its own."""
+        """Whether a write to /tmp failed, as it does where the sandbox cannot mount one."""
         return bool(FORBIDDEN_TMP.search(self.text))
 
     def absent_source(self) -> str | None:
@@ -108,5 +108,5 @@ class Log:
         return next(filter(None, match.groups())) if match else None
 
     def skipped_extensions(self) -> list[str]:
-        """Those that did not compile, and that setuptools left out for being `optional`."""
+        """List the `optional` extensions that did not compile, and were left out."""
         return list(dict.fromkeys(SKIPPED_EXTENSION.findall(self.text)))

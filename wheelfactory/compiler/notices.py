@@ -19,7 +19,7 @@ NOTICES = {
 
 
 def cpu_flags(files: Iterable[SourceFile], asked_for: str) -> str | None:
-    """A project can find this CPU's features by running a program, which we cannot disguise."""
+    """Warn of CPU-specific flags. A project can find them by running a program."""
     flags = {
         file.name: [flag for flag in file.cpu_flags if flag not in asked_for] for file in files
     }

@@ -18,7 +18,7 @@ SHOWN = 5
 
 
 def read_source(path: Path) -> str:
-    """A file of a project, which may be absent or in any encoding. It is only searched."""
+    """Read a project's file for searching. It may be absent, or in any encoding."""
     return path.read_text(errors="replace") if path.is_file() else ""
 
 
@@ -43,7 +43,7 @@ def nvcc_not_called(project: Path, host_files: int) -> BuildError:
 
 
 def warnings(project: Path, compiled: Collection[str], members: Collection[str]) -> Iterator[str]:
-    """For a project with no recipe. `compiled` are source files, and `members` the wheel's."""
+    """Warn of what a project without a recipe left out of `compiled` or of `members`."""
     # By name, since builds copy files about. One that is in the wheel is compiled at run time.
     used = {os.path.basename(path) for path in (*compiled, *members)}
     unused = [path for path in kernel_files(project) if os.path.basename(path) not in used]

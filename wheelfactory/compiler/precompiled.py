@@ -32,7 +32,7 @@ RECORDS_POSITIONS = ("-g", "-flto")
 
 
 class PrecompiledHeaders:
-    """Those of one build. They are too large for the cache, and a hit never needs them."""
+    """One build's precompiled headers. They are too large to cache, and no hit needs them."""
 
     def __init__(self, headers: Sequence[str], folder: Path) -> None:
         self._names = {os.fsencode(os.path.basename(path)) for path in headers}
@@ -112,7 +112,7 @@ def split(text: bytes, names: set[bytes]) -> tuple[bytes, bytes, bytes] | None:
 
 
 def _leaves_no_pragma_in_force(start: bytes) -> bool:
-    """gcc keeps no packing, visibility or options in a precompiled header."""
+    """Whether no packing, visibility or option is in force, which gcc would not keep."""
     depth: Counter[bytes] = Counter()
     for pragma in PRAGMA.findall(start):
         if found := OPENS.match(pragma):

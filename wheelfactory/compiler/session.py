@@ -112,7 +112,7 @@ class Session:
         self.stopped.set()
 
     def _converse(self, connection: Connection) -> None:
-        """The build waits for each reply. So whatever goes wrong here must stop it."""
+        """Answer a wrapper's messages. It waits for each reply, so any error stops the build."""
         message = connection.receive()
         try:
             while True:
@@ -321,7 +321,7 @@ class Session:
                 return result
 
     def _may_start(self, seconds: float) -> bool:
-        """A much longer file may be only moments away: preprocessed, or between two steps."""
+        """Whether a step may start, or should wait for a much longer one that is nearly ready."""
         recently = time.monotonic() - YIELD_SECONDS
         return self.confirmed.is_set() and not any(
             since > recently and longer > seconds + YIELD_SECONDS
@@ -330,7 +330,7 @@ class Session:
 
 
 def _cost_of(file: SourceFile, ran: list[tuple[str, float, int]]) -> Cost | None:
-    """For one architecture. None if the cache held the steps that would tell."""
+    """Return a file's cost for one architecture. None if cached steps hide it."""
     kinds = [kind for kind, _, _ in ran]
     if file.cuda and "cicc" not in kinds and "nvcc" not in kinds:
         return None

@@ -55,7 +55,7 @@ class CompileStats:
             known.update(headers)
 
     def counts(self) -> dict[str, int]:
-        """A file is a hit if all its steps were. `device_steps` counts runs of cicc and ptxas."""
+        """Count files, as hits if all their steps were, and runs of cicc and ptxas."""
         done = [file for file in list(self.files.values()) if file.outcome]
         outcomes = Counter(file.outcome for file in done)
         steps = Counter(kind for file in done for kind in file.steps)
@@ -76,7 +76,7 @@ class CompileStats:
         return bool(kernels) and all("nvcc" in file.steps for file in kernels)
 
     def seconds_to_come(self) -> float:
-        """In the files that have not begun. Without limit, if earlier builds are no guide."""
+        """Estimate the work in files that have not begun: infinite, without a history."""
         begun = {file.name for file in list(self.files.values())}
         if not begun <= {file.name for file in self.foreseen}:
             return math.inf
@@ -108,7 +108,7 @@ def _seconds_left(file: SourceFile, pace: float, usual_share: float) -> float:
 
 
 def _usual_share(files: list[SourceFile]) -> float:
-    """Files that are yet to be looked up are taken to be cached as the others were."""
+    """Return the share of work that was not cached, as a guess for the other files."""
     shares = [file.share for file in files if file.share is not None]
     return sum(shares) / len(shares) if shares else 1
 

@@ -67,7 +67,7 @@ class StepRunner:
 
     @classmethod
     def of(cls, build_sandbox: Sandbox, tools: Toolchain) -> "StepRunner":
-        """For the toolchain that a build's sandbox has."""
+        """Make a runner for the toolchain that a build's sandbox has."""
         cache = build_sandbox.cache
         executor = _quickest(build_sandbox.executor, tools, cache)
         with cache.scratch() as folder:
@@ -126,7 +126,7 @@ class StepRunner:
 
 
 def _quickest(executor: Executor, tools: Toolchain, cache: Cache) -> Executor:
-    """conda-forge's compilers need nothing of an image, and a container is slow to start."""
+    """Choose an executor. conda-forge's compilers need no container, which starts slowly."""
     if executor.engine and tools.prefix and executor.machine == host_machine():
         with contextlib.suppress(CannotConfine):
             Executor().confinement(cache)
@@ -144,7 +144,7 @@ def _with_toolchain(sandbox: Sandbox, tools: Toolchain) -> Sandbox:
 
 @contextlib.contextmanager
 def _held(path: Path) -> Iterator[None]:
-    """The step ends when this lock is let go: see programs/measure.c."""
+    """Hold the lock whose release ends the step: see programs/measure.c."""
     with path.open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
@@ -180,7 +180,7 @@ def _pack(step: Step, work: Path, messages: str) -> bytes | None:
 
 
 def _read_output(path: Path) -> bytes:
-    """A link could lead to any file of the user's, which we would then hand to the build."""
+    """Read a step's output, but no link, which could lead to any file of the user's."""
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise FileNotFoundError(path)
@@ -188,7 +188,7 @@ def _read_output(path: Path) -> bytes:
 
 
 def _was_hermetic(step: Step, work: Path) -> bool:
-    """An `.include` or `.incbin` is in no text, so ask the assembler what it read."""
+    """Whether the assembler read only its input. `.include` and `.incbin` read more."""
     listing = _read_output(work / execution.ASSEMBLER_INPUTS)
     for path in arguments.dependencies(os.fsdecode(listing)):
         # It lists gcc's temporary file too, and the bare name in the `.file` line.

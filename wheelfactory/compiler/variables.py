@@ -10,7 +10,7 @@ EARLIEST_ZIP_TIME = 315532800
 
 
 def variables(build: Build, sandbox: Sandbox, python: Venv, jobs: int) -> dict[str, str]:
-    """Ours, then the recipe's, then the user's."""
+    """Return a build's variables: ours, overridden by the recipe's, then by the user's."""
     root = sandbox.root
     # The scheduler decides what runs. The more files it is shown, the better it can order them.
     width = str(max(32, 2 * jobs))

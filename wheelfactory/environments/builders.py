@@ -57,7 +57,7 @@ def choose(
 
 
 def _needs_own_machine(build: Build) -> bool:
-    """A system's compilers and its framework serve only the machine that they are for."""
+    """Whether it uses a system's compilers or framework, which cannot cross-compile."""
     record = build.provenance.builder
     return record.toolchain == "system" or record.supplies_framework
 

@@ -95,12 +95,12 @@ def python_specs(target: Target) -> list[str]:
 
 
 def python(specs: Sequence[str], machine: str, cache: Cache, mounted: bool = True) -> Prefix:
-    """Its build settings name where it is: its mount point if `mounted`, else its real path."""
+    """Install a Python whose build settings name its mount point, or else its real path."""
     return prefix(specs, machine, cache, seen_at=PYTHON_SEEN_AT if mounted else None)
 
 
 def major_versions(name: str, machine: str, cache: Cache) -> list[int]:
-    """Those that conda-forge has of a package, oldest first."""
+    """List the major versions that conda-forge has of a package, oldest first."""
 
     def look_up() -> list[int]:
         gateway = _gateway(cache)
@@ -145,7 +145,7 @@ def runs_on(pins: Sequence[str]) -> str | None:
 
 
 def _with_same_pins(specs: Sequence[str], cache: Cache, in_place: bool) -> Prefix | None:
-    """Exact specs come from a provenance, and the prefix that made it may still be here."""
+    """Find a cached prefix with exactly these packages, as a provenance lists them."""
     if not all(map(PIN.fullmatch, specs)):
         return None
     for lock in cache.folder("toolchains").glob(f"[!.]*/{LOCK}"):

@@ -51,7 +51,7 @@ class Setup(NamedTuple):
 
 
 def parse_repository(text: str) -> Repository | None:
-    """From an upload or simple URL, a resource name, or the console's address. Else None."""
+    """Parse an upload or simple URL, a resource name, or the console's address."""
     for spelling in _SPELLINGS:
         if match := re.fullmatch(spelling, text.strip(), re.IGNORECASE):
             project, location, name = (match[key].lower() for key in Repository._fields)

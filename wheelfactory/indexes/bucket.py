@@ -72,7 +72,7 @@ class BucketStore(Store):
             list(pool.map(self.delete, keys))
 
     def check_writable(self) -> None:
-        """Also prove that a stale write is refused: some S3 look-alikes ignore the condition."""
+        """Check access, and that a stale write is refused, which some S3 clones allow."""
         from_this_run = f".access-check-{os.urandom(6).hex()}"
         self.write(from_this_run, b"first")
         try:
@@ -97,7 +97,7 @@ class BucketStore(Store):
         return new is None or self._put_if(key, new, version)
 
     def _put_if(self, key: str, content: bytes, version: object) -> bool:
-        """False if someone else wrote first, or if it is unclear: the caller then reads again."""
+        """Write on a condition. False if another wrote first or it is unclear: read again."""
         from obstore.exceptions import AlreadyExistsError, PreconditionError
 
         put = partial(self._store.put, key, content, mode=version, attributes=_attributes(key))
@@ -138,7 +138,7 @@ class BucketStore(Store):
             ) from None
 
     def _options(self) -> dict[str, Any]:
-        """The library has an HTTP client of its own. Give it our timeout and certificates."""
+        """Give the library's own HTTP client our timeout and certificates."""
         stall = timedelta(seconds=self.stall_seconds)
         client: dict[str, Any] = {"read_timeout": stall, "timeout": NO_LIMIT}
         bundles = [Path(each) for each in network.ca_bundles().values() if os.path.isfile(each)]
@@ -200,7 +200,7 @@ class BucketStore(Store):
 
 
 def _gets_through(request: Callable[[], object]) -> bool:
-    """False if the connection broke. The library repeats only what it knows is safe to repeat."""
+    """Make a call, and return False if the connection broke and it was not repeated."""
     from obstore.exceptions import GenericError
 
     try:
@@ -213,12 +213,12 @@ def _gets_through(request: Callable[[], object]) -> bool:
 
 
 def _is_stall(error: Exception) -> bool:
-    """The library has one type for every failure on the wire, and names the kind in its text."""
+    """Whether a failure is a timeout. The library names the kind only in its text."""
     return "TimedOut" in str(error) or "kind: Timeout" in str(error)
 
 
 def _attributes(key: str) -> dict[str, str]:
-    """A wheel's key holds its hash, so it never changes. Pages must not be served stale."""
+    """Choose cache headers: a wheel never changes, and a page must not be served stale."""
     suffix = Path(key).suffix
     return {
         "Content-Type": CONTENT_TYPES.get(suffix, "application/octet-stream"),

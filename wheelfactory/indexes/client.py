@@ -22,7 +22,7 @@ LOGIN_SECONDS = 60.0  # A token may expire during a build, so an older one is fe
 
 
 class Client:
-    """The login goes with the first request, and only to the index's own hosts."""
+    """An index's HTTP client. It sends the login at once, and only to the index's hosts."""
 
     def __init__(self, url: str, config: IndexSettings, base: Path, offline: bool = False) -> None:
         self.url = url

@@ -25,7 +25,7 @@ class Component(NamedTuple):
         return f"{self.name} {self.version}".strip()
 
     def matches(self, wanted: Requirement) -> bool:
-        """An unknown version matches every specifier: a search for a flaw must miss nothing."""
+        """Whether it fits. An unknown version does, so a search for a flaw misses nothing."""
         if library := _LIBRARY.fullmatch(wanted.name):  # A file's name, such as libssl.so.3.
             series = f"=={library['version']}.*" if library["version"] else ""
             wanted = Requirement(library["name"] + (str(wanted.specifier) or series))
@@ -63,7 +63,7 @@ def dump_components(components: list[Component]) -> bytes:
 
 
 def parse_components(content: bytes | None) -> list[Component] | None:
-    """None if there is no list that this release can read. The wheel itself then tells."""
+    """Parse a stored list. None if this release cannot, and the wheel must be read."""
     try:
         document = json.loads(content or b"")
         if document["format"] == 1:

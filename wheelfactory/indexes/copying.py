@@ -53,7 +53,7 @@ class Copier:
         self._chosen: Sequence[IndexFile] = ()
 
     def copy(self, chosen: Sequence[IndexFile], progress: Progress | None) -> list[Result]:
-        """A wheel that is refused is a result, and stops no other."""
+        """Copy wheels. One that is refused is a result, and stops no other."""
         self._chosen = chosen
         there: dict[str, IndexFile] = {}
         for project in dict.fromkeys(file.project for file in chosen):
@@ -92,7 +92,7 @@ class Copier:
         return Result(None, file, "left out")
 
     def _evidence(self, file: IndexFile) -> _Evidence:
-        """Raises if the trusted keys of either index rule the wheel out."""
+        """Gather a wheel's evidence. Raises if either index's trusted keys rule it out."""
         envelopes = self.source.envelopes(file)
         statement = None
         # Our own signature may be the one that the destination trusts: that is checked later.
@@ -109,7 +109,7 @@ class Copier:
     def _own_statement(
         self, file: IndexFile, unsigned: Statement, key: "SigningKey"
     ) -> Statement | None:
-        """We never sign what anyone could have written: only what we signed before, or verify."""
+        """Find a statement that we signed before. We never sign one that anyone could write."""
         if not unsigned.passed:
             raise CheckError(f"{file.filename} did not pass verification", unsigned.failures)
         envelopes = signing.envelopes_about(file, self.destination.envelopes(file))

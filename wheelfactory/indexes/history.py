@@ -44,7 +44,7 @@ def append(store: Store, project: str, event: Event) -> None:
 
 
 def read(store: Store, project: str) -> list[Event]:
-    """Oldest first."""
+    """Read the events, oldest first."""
     key = _key(project)
     return _events(store, key, store.read(key))
 

@@ -34,7 +34,7 @@ class Login:
 
 
 def find_login(url: str, username: str | None = None, key_file: Path | None = None) -> Login:
-    """The first that is found, from the most specific source to the least."""
+    """Find a login, trying the most specific source first."""
     given = urls.login_for(url) or urls.UrlLogin("")
     user = given.username or username or ""
     if given.password:
@@ -78,7 +78,7 @@ def _from_key(path: Path) -> Login:
 
 
 def _from_pypirc(url: str, user: str) -> Iterator[Login]:
-    """The sections for this repository come first, then any others on its host."""
+    """Read .pypirc: this repository's sections first, then any others on its host."""
     path = Path("~/.pypirc").expanduser()
     if not path.is_file():
         return
@@ -95,7 +95,7 @@ def _from_pypirc(url: str, user: str) -> Iterator[Login]:
 
 
 def _from_keyring(url: str, user: str) -> Login:
-    """In a thread, because a locked desktop keyring waits for a dialog that nobody may see."""
+    """Ask the keyring in a thread, since a locked one waits for a dialog nobody may see."""
     answers = [Login(user, problem=f"the keyring did not answer in {KEYRING_SECONDS:g} s")]
 
     def ask() -> None:

@@ -46,7 +46,7 @@ def write_pages(catalog: Catalog, project: str, record: Record) -> None:
 
 
 def check_no_foreign_pages(store: Store) -> None:
-    """An index that another tool keeps would lose its wheels from the pages that we write."""
+    """Refuse an index that another tool keeps, whose wheels our pages would drop."""
     content = store.read("simple/index.html")
     if content is not None and not _serial(content):
         raise InputError(
@@ -56,14 +56,14 @@ def check_no_foreign_pages(store: Store) -> None:
 
 
 def link(project: str, file: IndexFile) -> str:
-    """Relative to the index. S3 and CloudFront refuse a bare `+`."""
+    """Link to a wheel from the index's root, quoting `+` for S3 and CloudFront."""
     name = file.filename
     quoted = name.replace("+", "%2B") if _PLAIN_NAME.fullmatch(name) else quote(name, safe="")
     return folder_of(project, file.sha256) + quoted
 
 
 class _Layout(NamedTuple):
-    """A page is one line of head, a line for each item, and one line of tail."""
+    """A page's format: one line of head, a line for each item, and one line of tail."""
 
     head: str
     separator: bytes

@@ -100,7 +100,7 @@ def _groups(nightlies: Iterable[IndexFile], pins: Pins) -> Iterable[list[IndexFi
 def _superseded(
     group: list[IndexFile], keep: int, holder: StaticIndex | Wheelhouse
 ) -> Iterator[IndexFile]:
-    """Those that have `keep` later commits which were built the same way, oldest first.
+    """List the wheels that have `keep` later commits built the same way, oldest first.
 
     A commit whose wheel is yanked or has failed does not count as one that is kept.
     """

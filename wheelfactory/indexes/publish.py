@@ -100,7 +100,7 @@ def passing_statement(
 
 
 def _is_failure_to_record(wheel: Wheel, statement: Statement | None, listed: Listed) -> bool:
-    """A wheel that failed is never published. If it already is, the index must hear of it."""
+    """Whether a wheel has failed since it was published, which the index must record."""
     if not statement or not signatures.failed_checks(statement):
         return False
     same_name = (each for each in listed(wheel.name) if each.filename == wheel.path.name)
@@ -122,7 +122,7 @@ def _prepare(wheel: Wheel, statement: Statement | None, index: Index) -> Upload:
 
 
 def _with_yank(file: IndexFile, path: Path) -> IndexFile:
-    """A wheel that is taken out of another index's folder stays yanked if it is there."""
+    """Keep the yank of a wheel that is taken out of another index's folder."""
     folders = path.resolve().parents  # ROOT/files/PROJECT/HASH/WHEEL
     if len(folders) < 4 or folders[2].name != "files" or not (folders[3] / OVERVIEW).is_file():
         return file
@@ -131,7 +131,7 @@ def _with_yank(file: IndexFile, path: Path) -> IndexFile:
 
 
 def _keep_signatures(upload: Upload) -> None:
-    """Beside the wheel, for `verify --trust`. The index has them, so a read-only folder is fine."""
+    """Save signatures beside the wheel for `verify --trust`, if the folder is writable."""
     with contextlib.suppress(OSError):
         bundle = signatures.join_bundle(upload.envelopes)
         files.write(signatures.bundle_path(upload.wheel.path), bundle)

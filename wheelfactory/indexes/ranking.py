@@ -22,7 +22,7 @@ _EARLIEST_STAMP = 19700101000000  # A commit's time, as a label writes it.
 
 
 class Rank(NamedTuple):
-    """The first field that differs decides. A name and a channel are enough to tell them all."""
+    """A wheel's rank, from its name and channel. The first field that differs decides."""
 
     has_cuda: bool
     is_final: bool  # No pre-release, if releases come first.
@@ -37,7 +37,7 @@ class Rank(NamedTuple):
 def rank(
     file: IndexFile, *, releases_first: bool = False, cuda: str | None = None, mispairings: int = 0
 ) -> Rank:
-    """`cuda` is the user's. `mispairings` counts the installed packages that the wheel upsets."""
+    """Rank a wheel for the user's `cuda`. `mispairings` counts the packages that it upsets."""
     public, _, label = file.version.partition("+")
     version = _version(public)
     own_cuda = cuda_of(file)
@@ -56,7 +56,7 @@ def rank(
 def tie_break(
     file: IndexFile, frameworks: Collection[Framework] = (), is_sound: bool = True
 ) -> tuple[int, int, bool, int, int, bool, str]:
-    """Among equals in rank: one for the user's very `frameworks`, the plainest, the most GPUs.
+    """Order equal ranks: the user's very `frameworks`, the plainest, the most GPUs.
 
     The commit's time and the revision come first, since a label may have told neither.
     `is_sound` is false for a wheel that an earlier release may have compiled wrongly.

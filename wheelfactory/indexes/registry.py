@@ -49,7 +49,7 @@ def addresses(url: str, pages: str = "simple") -> Addresses:
 
 
 class Registry(Index):
-    """A wheel goes to the repository that its channel is mapped to, else to the main one."""
+    """An index that takes uploads, into a channel's own repository or else the main one."""
 
     client: Client
 
@@ -103,7 +103,7 @@ class Registry(Index):
         return signatures.latest(about) if about else None
 
     def envelopes(self, file: IndexFile) -> list[bytes]:
-        """From the registry itself, so that a reader needs no access to the companion."""
+        """Read signatures from the registry itself, so a reader needs no companion."""
         found = []
         with tempfile.TemporaryDirectory(prefix="wheelfactory-") as folder:
             for carrier in self._carriers(file):
@@ -145,7 +145,7 @@ class Registry(Index):
         return bool(lacking)
 
     def _copies(self, file: IndexFile) -> list[IndexFile]:
-        """One for each repository that is to hold the wheel. A stable-ABI wheel has several."""
+        """List a wheel once for each repository to hold it. A stable-ABI wheel has several."""
         copies = {self._repository(file.channel): file}
         for channel in file.channels:
             if channel in self.channels:
@@ -197,7 +197,7 @@ class Registry(Index):
                 raise failure
 
     def _arrived(self, file: IndexFile) -> bool:
-        """A server that has not answered yet may list the part that it has stored so far."""
+        """Whether an upload is whole. A server may list the part that it has stored so far."""
         for _ in network.attempts():
             try:
                 return self._holds(file)
@@ -226,7 +226,7 @@ class Registry(Index):
         return same is not None
 
     def _is_duplicate(self, reply: httpx.Response) -> bool:
-        """The status does not tell: CodeArtifact's 409 can also mean that it forbids the name."""
+        """Whether a reply means "already there". CodeArtifact's 409 can mean "forbidden"."""
         said = f"{reply.reason_phrase} {reply.text}".lower()
         return reply.status_code in (400, 409) and "already exist" in said
 
@@ -242,7 +242,7 @@ class Registry(Index):
         return self.client.refusal(reply, "upload to")
 
     def _check_upload_url(self, url: str) -> None:
-        """An upload with no file: servers check the login first, then answer 400."""
+        """Test the login with an empty upload, which servers then answer with 400."""
         parts = {":action": (None, "file_upload"), "protocol_version": (None, "1")}
         reply = self.client.retry(url, lambda: self.client.send("POST", url, files=parts))
         if reply.status_code in (404, 405, 501):
@@ -300,7 +300,7 @@ class Registry(Index):
         return list(dict.fromkeys([self.main, *self.channels.values()]))
 
     def _mapped(self, channel: str, value: str) -> Addresses:
-        """A bare name is a repository beside the main one."""
+        """Resolve a channel's repository. A bare name is one beside the main one."""
         check_channel(channel)
         repository = artifact_registry.parse_repository(value)
         url = repository.url if repository else urljoin(self.main.upload.rstrip("/"), value)

@@ -16,7 +16,7 @@ PROJECT = "wheelfactory-round-trip"
 
 
 def round_trip(index: Index, folder: Path) -> str:
-    """Returns what happened. A static index is left as it was; a registry keeps the wheel."""
+    """Publish and fetch a test wheel. A static index drops it again; a registry keeps it."""
     version = f"0.0.0+cpu.{time.strftime('%Y%m%d%H%M%S', time.gmtime())}.x{os.urandom(3).hex()}"
     wheel = read_wheel(tiny_wheel(folder, PROJECT, version, {}))
     index = copy.copy(index)

@@ -53,7 +53,7 @@ def check_committed(wheels: Iterable[Wheel]) -> None:
 
 
 def check_split_sets(wheels: Sequence[Wheel], listed: Callable[[str], Sequence[IndexFile]]) -> None:
-    """The wheels of a split package compare version strings on import, so `==` is not enough."""
+    """Check that a split package's versions are the same text, as its imports demand."""
     for wheel in wheels:
         for name, pinned in _exact_requirements(wheel):
             batch = {str(each.version) for each in wheels if each.name == name}

@@ -20,7 +20,7 @@ READS_AT_ONCE = 8
 
 
 def find(index: Index, word: str, project: Path) -> list[IndexFile]:
-    """`word` is a file name or a requirement, in which `==1.0` matches every label, as for pip.
+    """Find wheels by file name or requirement. As for pip, `==1.0` matches every label.
 
     A recipe's name stands for its distribution. `project` is where the user's recipes are.
     """
@@ -36,7 +36,7 @@ def find(index: Index, word: str, project: Path) -> list[IndexFile]:
 
 
 def find_exact(index: Index, word: str) -> list[IndexFile]:
-    """A file name, or `NAME==VERSION`: that label alone, in every channel and for every Python."""
+    """Find wheels by file name, or those of exactly the label in `NAME==VERSION`."""
     if word.endswith(".whl"):
         name = unquote(Path(word).name).partition("-")[0]
         found = find(index, word, Path())
@@ -62,7 +62,7 @@ def in_channel(found: Sequence[IndexFile], channel: str | None) -> list[IndexFil
 
 
 def from_commit(found: Sequence[IndexFile], commit: str | None) -> list[IndexFile]:
-    """Either hash may be the shorter: a label has only the start of one."""
+    """Select the wheels of a commit. Either hash may be only the start of the other."""
     if commit is None:
         return list(found)
     wanted = commit.strip().lower().removeprefix("g")  # As a label spells it.
@@ -90,7 +90,7 @@ def holding(
 
 
 def newest_first(found: Sequence[IndexFile]) -> list[IndexFile]:
-    """Package by package, in the order in which they first appear."""
+    """Sort each package's wheels newest first, keeping the order of the packages."""
     projects = {name: number for number, name in enumerate(dict.fromkeys(f.project for f in found))}
     ordered = sorted(found, key=lambda file: file.filename)
     ordered.sort(key=lambda file: (Version(file.version), file.build or (0, "")), reverse=True)

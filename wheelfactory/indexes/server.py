@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 class WheelResponse(web.FileResponse):
-    """Sent by the kernel, with sendfile. Through Python, fifty installs would keep a core busy."""
+    """Sends a wheel with sendfile. Through Python, fifty installs would keep a core busy."""
 
     async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
         # aiohttp refuses a request for several ranges. HTTP lets us answer with the whole file.
@@ -83,7 +83,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def serve(app: web.Application, listener: socket.socket, log_requests: bool = False) -> None:
-    """Until Ctrl-C or SIGTERM."""
+    """Serve an index until Ctrl-C or SIGTERM."""
     web.run_app(
         app,
         sock=listener,
@@ -120,7 +120,7 @@ def _respond(root: Path, key: str, accept: str) -> web.StreamResponse:
 
 
 def _page(path: Path, content_type: str) -> web.Response:
-    """Never "not modified": a file's time cannot tell two publishes in one second apart."""
+    """Send a page, never as "not modified": a file's time is too coarse for publishes."""
     headers = {**PAGE_HEADERS, "Content-Type": content_type}
     return web.Response(body=path.read_bytes(), headers=headers)
 
@@ -130,7 +130,7 @@ def _redirect(location: str) -> web.Response:
 
 
 def _inside(root: Path, parts: list[str]) -> Path:
-    """Only the index's own files: nothing hidden, nothing beside them, no link that leads out."""
+    """Resolve a path to a file of the index: nothing hidden, outside, or linked outside."""
     path = root.joinpath(*parts).resolve(strict=True)
     is_ours = not parts or parts[0] in TOP_LEVEL or CHANNEL.fullmatch(parts[0])
     if not is_ours or not path.is_relative_to(root) or any(p[:1] in ("", ".") for p in parts):

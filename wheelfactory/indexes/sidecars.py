@@ -48,7 +48,7 @@ class Sidecars:
             record.put(entry)
 
     def keys(self, wheel_key: str) -> list[str]:
-        """Those of a wheel and of all that may lie beside it."""
+        """List the keys of a wheel and of all that may lie beside it."""
         return [wheel_key + suffix for suffix in (*SUFFIXES, "")]
 
     def metadata(self, file: IndexFile) -> bytes | None:

@@ -20,7 +20,7 @@ def stamped(statement: Statement, file: IndexFile) -> Statement:
 
 
 def envelopes_about(file: IndexFile, envelopes: Sequence[bytes]) -> tuple[bytes, ...]:
-    """Without those of an earlier wheel of that name, which may still lie beside it."""
+    """Select the envelopes about these bytes, and not an earlier wheel of that name."""
     kept = []
     for envelope in envelopes:
         statement = signatures.claimed_statement(envelope)

@@ -17,7 +17,7 @@ MAX_REDIRECTS = 5
 
 
 def projects(client: Client, simple_url: str) -> list[str] | None:
-    """None if the index has no such list, as Artifact Registry has none."""
+    """List an index's projects. None if it has no list, like Artifact Registry."""
     if not (reply := _page(client, simple_url)):
         return None
     with _parsing(simple_url):
@@ -40,7 +40,7 @@ def wheels(client: Client, simple_url: str, project: str) -> list[IndexFile]:
 
 
 def _page(client: Client, url: str) -> httpx.Response | None:
-    """None for a 404, and where the index hands the project on to another, such as PyPI."""
+    """Fetch a project's page. None for a 404, or a redirect to another index such as PyPI."""
     for _ in range(MAX_REDIRECTS):
         reply = client.get(url)
         if not reply or not reply.next_request:

@@ -101,7 +101,7 @@ class StaticIndex(Index):
         return not known
 
     def yank(self, chosen: Sequence[IndexFile], reason: str = "", undo: bool = False) -> None:
-        """The history is written first, so that no yank can be missing from it."""
+        """Yank wheels. The history is written first, so that no yank is missing from it."""
         _check_reason(reason)
         marks = {"yanked": not undo, "yank_reason": "" if undo else reason}
 
@@ -167,7 +167,7 @@ class StaticIndex(Index):
 
 
 def existing_static(index: Index, action: str, otherwise: str) -> StaticIndex:
-    """For the commands that only a static index has. `otherwise` is the advice for a registry."""
+    """Require a static index that exists. `otherwise` is the advice for a registry."""
     if not isinstance(index, StaticIndex):
         raise InputError(f"cannot {action} {index}: it is not a static index", otherwise)
     check_exists(index)
@@ -175,7 +175,7 @@ def existing_static(index: Index, action: str, otherwise: str) -> StaticIndex:
 
 
 def check_exists(index: Index) -> None:
-    """A mistyped folder must not pass for an empty index."""
+    """Refuse a mistyped folder, which would pass for an empty index."""
     if isinstance(index, StaticIndex) and not index.exists():
         fix = "Check the path, or run `wheelfactory publish` first."
         raise InputError(f"there is no index at {index}", fix)

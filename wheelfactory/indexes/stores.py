@@ -31,7 +31,7 @@ CONTENT_TYPES = {
 
 
 class Store(ABC):
-    """Every write appears whole or not at all."""
+    """Where a static index keeps its files. Every write appears whole or not at all."""
 
     location: str  # For people.
     url: str  # For installers. It ends with a slash.
@@ -104,7 +104,7 @@ class FolderStore(Store):
         self.delete_all([key])
 
     def delete_all(self, keys: Sequence[str]) -> None:
-        """The file system is what takes long, and it can work on several folders at once."""
+        """Delete files, in several folders at once, since the file system is what is slow."""
         names: dict[str, list[str]] = {}
         for key in keys:
             folder, _, name = key.rpartition("/")
@@ -131,7 +131,7 @@ class FolderStore(Store):
 
     @contextmanager
     def _durable(self, key: str) -> Iterator[Path]:
-        """The bytes reach the disk before their name does, so a power cut leaves no torn file."""
+        """Write a file whose bytes reach the disk before its name, in case of a power cut."""
         partial = self.root / INCOMING / os.urandom(8).hex()
         partial.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -15,7 +15,7 @@ ENVELOPE_FILE = "envelope.json"
 
 
 def tiny_wheel(folder: Path, project: str, version: str, members: Mapping[str, bytes]) -> Path:
-    """`members` go in the .dist-info folder, so installing the wheel adds nothing to import."""
+    """Make a wheel with `members` in its .dist-info folder, and nothing to import."""
     stem = f"{project.replace('-', '_')}-{version}"
     path = folder / f"{stem}-py3-none-any.whl"
     metadata = f"Metadata-Version: 2.1\nName: {project}\nVersion: {version}\n"
@@ -46,7 +46,7 @@ def wrap_envelope(file: IndexFile, envelope: bytes, folder: Path) -> Path:
 
 
 def unwrap_envelope(path: Path) -> bytes | None:
-    """None for a wheel that carries none. Anyone who can upload may have made it."""
+    """Take the envelope, if any, from a wheel that anyone who can upload may have made."""
     try:
         with open_zip(path) as archive:
             for name in archive.namelist():

@@ -46,7 +46,7 @@ class Job(NamedTuple):
 
 
 def run(jobs: Sequence[Job], progress: Progress | None) -> list[Result]:
-    """The results are in the order of the jobs.
+    """Run the jobs, and return their results in the same order.
 
     Revisions go in turn, because an index refuses a wheel that a higher one has superseded.
     """
@@ -62,7 +62,7 @@ def run(jobs: Sequence[Job], progress: Progress | None) -> list[Result]:
 
 
 def _run_at_once(jobs: Sequence[Job], progress: Progress | None) -> list[Result]:
-    """In daemon threads, so that Ctrl-C does not wait for a server that has stalled."""
+    """Run jobs in daemon threads, so that Ctrl-C does not wait for a stalled server."""
     slots = threading.Semaphore(AT_ONCE)
     stopping = threading.Event()
     futures: list[Future[Result]] = []

@@ -65,7 +65,7 @@ def open_web_index(
     options: IndexOptions,
     companion: catalog.Catalog | None,
 ) -> Index:
-    """Asks the server what it is, unless the URL tells."""
+    """Open an index over HTTP, asking the server what it is unless the URL tells."""
     _check_url(url)
     client = Client(addresses(url).upload, config, options.project, options.offline)
     pages = "simple"

@@ -29,7 +29,7 @@ KINDS = {
 
 
 def sizes(cache: Cache) -> dict[str, int]:
-    """A file with hard links counts once, for the first kind that has it."""
+    """Measure each kind of entry. A file with hard links counts once, for the first."""
     found: dict[tuple[int, int], tuple[str, int]] = {}
     for kind in KINDS:
         for stat in _stats(cache.root / kind):

@@ -99,7 +99,7 @@ def _toolchain(matrix: Matrix, run_options: RunOptions) -> Verdict:
 
 
 def _conda_compilers(matrix: Matrix, run_options: RunOptions) -> str:
-    """Install and start those that a build would, which then finds them in the cache."""
+    """Install and start the compilers that a build would, which then finds them cached."""
     config = BuildConfig()
     cuda = matrix.cuda[0] if matrix.cuda else config.default_cuda
     target = Target(python=probe(sys.executable).target.python, machine=host_machine(), cuda=cuda)

@@ -23,7 +23,7 @@ from wheelfactory.spec.target import Framework, Target, host_machine
 
 @dataclass(frozen=True)
 class RecipeCheck:
-    """`refused` is the recipe's own answer to a combination, so only `broken` is a failure."""
+    """The outcome of one check. `refused` is the recipe's own answer, and no failure."""
 
     recipe: str
     variant: str

@@ -14,7 +14,7 @@ ENTER = 'cd "$1"; export PS1="(build) \\w \\$ "; shift; exec bash --norc "$@"'
 
 
 def shell(build: Build, run_options: RunOptions, command: str | None = None) -> int:
-    """The same compilers, packages and variables, in a copy of the tree as the build left it."""
+    """Open a shell with a build's compilers, packages and variables, in a copy of its tree."""
     pipeline = local_pipeline(run_options)
     compiler = pipeline.compiler
     with Progress().task(build.title) as task:

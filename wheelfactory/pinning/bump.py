@@ -39,7 +39,7 @@ def bump(
     relock: bool = True,
     move_all: bool = True,
 ) -> Draft:
-    """With `names` or `images`, only those move, and are added if the manifest lacks them.
+    """Draft newer pins. With `names` or `images`, move only those, adding any that are new.
 
     With neither, everything moves, unless `move_all` is false. A name may be a locked package.
     """
@@ -70,7 +70,7 @@ def bump(
 
 
 def _with_companions(packages: Sequence[str]) -> set[str]:
-    """jax's version is jaxlib's too."""
+    """Add the packages that share a version with one of these, as jaxlib does with jax."""
     names = set(map(canonical, packages))
     return names | {FRAMEWORK_PACKAGES[name] for name in names & FRAMEWORK_PACKAGES.keys()}
 

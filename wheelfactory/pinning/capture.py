@@ -74,7 +74,7 @@ def _pin_source(draft: Draft, name: str, provenance: Provenance) -> Source:
 
 
 def _own_patches(provenance: Provenance) -> list[PatchRecord]:
-    """Without those that come first and are the recipe's, which a build adds by itself."""
+    """Return a wheel's patches, less the recipe's, which a build adds by itself."""
     recipe = parse_recipe(provenance.recipe_files.get(RECIPE_FILE, ""), provenance.package)
     names = {name for layer in recipe.layers for p in layer.patches for name in (p, Path(p).name)}
     return list(dropwhile(lambda patch: patch.name in names, provenance.source.patches))
@@ -103,7 +103,7 @@ def _place(draft: Draft, name: str, old: Source, patch: PatchRecord) -> tuple[st
 
 
 def _pin_requirements(draft: Draft, provenance: Provenance, lines: Sequence[str]) -> None:
-    """They take the place of those packages' lines, in the lock that a pinned build would read."""
+    """Replace those packages' lines in the lock that a pinned build would read."""
     frameworks = () if provenance.builder.supplies_framework else provenance.target.frameworks
     series = tuple(Framework(name=each.name, version=each.compatible) for each in frameworks)
     asked = provenance.target.model_copy(update={"frameworks": series})
@@ -117,7 +117,7 @@ def _pin_requirements(draft: Draft, provenance: Provenance, lines: Sequence[str]
 
 
 def _pin_image(draft: Draft, image: str, tags: Sequence[str]) -> None:
-    """Provenance holds a repository and a digest, and the manifest goes by tag."""
+    """Pin an image under its tag. Provenance holds only a repository and a digest."""
     repository, _, digest = image.partition("@")
     tag = next((tag for tag in tags if "@" not in tag and full_name(tag) == full_name(image)), None)
     if not digest:

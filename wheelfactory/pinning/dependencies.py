@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def try_dependencies(manifest: Manifest, settings: Settings, folder: Path) -> Iterator[PlanRow]:
-    """The rows that failed, for every target of the locks.
+    """Build the dependencies for every target of the locks, and yield the rows that fail.
 
     `settings.out` has the wheels of the manifest's sources, which a dependency may need. The
     wheels that are made here go to a folder under `folder`, since nobody is to publish them.
@@ -49,7 +49,7 @@ def link_wheels(wheelhouse: Path, folder: Path) -> None:
 
 
 def _for_dependencies(settings: Settings, out: Path) -> Settings:
-    """The lock lacks their build requirements, and no index has a say."""
+    """Turn off pinned mode, as the lock lacks their build requirements, and every index."""
     alone = {"out": out, "to": str(out / "no-index"), "indexes": {}, "trust": ()}
     return settings.model_copy(update={**alone, "mode": None, "dirty": True})
 

@@ -100,7 +100,7 @@ class Draft:
             self.changes.append(Change("date", "conda-forge", before, str(day), summary))
 
     def set_locks(self, texts: Locks) -> None:
-        """These take the place of all."""
+        """Replace all the locks."""
         for name in sorted(self.locks.keys() | texts.keys()):
             self.changes += _lock_changes(name, self.locks.get(name), texts.get(name))
         self.locks = dict(texts)
@@ -190,7 +190,7 @@ def patch_table(origin: str | None, file: str | None) -> InlineTable | str:
 
 
 def _movable_copy(manifest: Manifest) -> str:
-    """With absolute paths. It is written from what was read, so its URLs hold no login."""
+    """Render the manifest with absolute paths, and with no login in its URLs."""
     data = manifest.model_dump(by_alias=True, exclude_none=True, exclude={"path"})
     data["requirement-files"] = [str(manifest.folder / p) for p in manifest.requirement_files]
     return tomlkit.dumps(data)
@@ -219,7 +219,7 @@ def _locked_versions(text: str | None) -> dict[str, str]:
 
 
 def _append(entry: Any, key: str, value: Any) -> None:
-    """tomlkit would put a new key after the comments that introduce the next table."""
+    """Add a key before the comments that introduce the next table, unlike tomlkit."""
     body = entry.value.body if isinstance(entry, Table) else []
     trailing = []
     while body and body[-1][0] is None:
@@ -234,7 +234,7 @@ def _with_line_ends_of(path: Path, text: str) -> bytes:
 
 
 def _write_all(contents: dict[Path, bytes]) -> None:
-    """All are written beside their places before any is renamed, so a full disk changes nothing."""
+    """Write every file before renaming any, so that a full disk changes nothing."""
     with contextlib.ExitStack() as renames:
         for path, data in reversed(contents.items()):
             partial = renames.enter_context(files.atomic(path.resolve()))

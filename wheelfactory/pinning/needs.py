@@ -43,7 +43,7 @@ AXES = ("torch", "jax")  # The frameworks that a matrix can list.
 
 @dataclass(frozen=True)
 class Need:
-    """Of one build. With no `config`, it only stands for a target of the matrix."""
+    """What one build installs. With no `config`, it only stands for a target."""
 
     target: Target  # Frameworks and CUDA are as the user gave them.
     requirements: tuple[str, ...] = ()
@@ -53,7 +53,7 @@ class Need:
 
 
 def find_needs(manifest: Manifest, settings: Settings) -> list[Need]:
-    """`settings` are in pinned mode, and name this manifest."""
+    """List what every build installs. `settings` are in pinned mode, for this manifest."""
     matrix = settings.matrix
     resolver = BuildResolver(matrix.options, settings.run_options, quiet=True)
     unlisted = unlisted_sources(manifest, matrix, settings.project)
@@ -104,7 +104,7 @@ def _target(request: Request, config: BuildConfig) -> Target:
 
 
 def _needs_of(request: Request, resolver: BuildResolver) -> list[Need]:
-    """Nothing for a source that is not pinned, that is no Python project, or that is refused."""
+    """List what a request installs: nothing if it is unpinned, not Python, or refused."""
     package, cache = resolver.package(request), resolver.run_options.cache
     entry = resolver.manifest and resolver.manifest.source(*_names(package))
     if entry and entry.floating:
@@ -149,7 +149,7 @@ def _declared(source: SourceRecord, subdirectory: str, cache: Cache) -> list[str
 
 
 def _project_needs(settings: Settings, resolver: BuildResolver) -> Iterator[Need]:
-    """Of what `build -r` compiles: each package of the project that has no wheel."""
+    """Yield the needs of each package that `build -r` would compile."""
     project = read_project(settings.requirements, settings.extra, settings.group)
     for cell in _requests_for(["project"], settings.matrix):
         try:
@@ -165,7 +165,7 @@ def _project_needs(settings: Settings, resolver: BuildResolver) -> Iterator[Need
 
 
 def _with_default_versions(needs: Sequence[Need]) -> list[Need]:
-    """A framework of no version gets the newest of the matrix, else of the recipes' defaults."""
+    """Give an unversioned framework the matrix's newest version, else the recipes'."""
     asked: dict[str, list[str]] = {}
     defaults: dict[str, list[str]] = {}
     for need in needs:

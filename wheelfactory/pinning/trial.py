@@ -69,7 +69,7 @@ class BumpTrial:
         log.info("next: wheelfactory build --mode pinned --publish")
 
     def _try_wheels(self, manifest: Manifest, settings: Settings) -> str | None:
-        """The part that failed, if one did."""
+        """Build the wheels and the dependencies. Returns the part that failed, if one did."""
         selections: list[list[str]] = []
         if settings.packages or settings.include or settings.requirements:
             selections.append([])
@@ -90,7 +90,7 @@ class BumpTrial:
         return None
 
     def _try_images(self, draft: Draft, clone: Path, out: Path) -> str | None:
-        """In the clone, so that the user's image folder stays as it is."""
+        """Build the images in the clone, so that the user's image folder stays as it is."""
         assert self.config and self.settings.image
         words = ["image", f"--out={out}", f"--tag={IMAGE_TAG}"]
         index = open_index(read_request(self.settings).table.index, self.settings.index_options)
@@ -192,7 +192,7 @@ def _uncommitted(root: Path, paths: Sequence[Path], *flags: str) -> list[str]:
 
 
 def _keep_wheels(out: Path, wheelhouse: Path) -> None:
-    """Links are the wheelhouse's own files. One that the trial made again was damaged there."""
+    """Move the trial's new wheels to the wheelhouse. Links are already its own files."""
     files.output_folder(wheelhouse)
     # A statement goes before its wheel, as it does in a build.
     for path in sorted(out.glob("*.whl*"), reverse=True):

@@ -40,7 +40,7 @@ class BuildFiles:
         return "\n".join([*self.top.values(), self.helpers])
 
     def cmake_lists(self) -> Iterator[str]:
-        """Vendored ones too: a wrapper's kernels are those of the library that it wraps."""
+        """The CMake files, vendored ones too, since a wrapper's kernels are in those."""
         return map(read_source, sorted(self.folder.rglob("CMakeLists.txt")))
 
     def mentions(self, pattern: str) -> bool:

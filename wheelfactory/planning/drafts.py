@@ -111,7 +111,7 @@ def draft(tree: Path, location: str, known: ProjectHints = ProjectHints()) -> di
 
 
 def _builds_with(framework: str, files: BuildFiles) -> bool:
-    """A framework that is only needed at run time does not count."""
+    """Whether the build itself uses a framework, and not only the installed package."""
     required = {each.name for each in files.pyproject.requires}
     code = files.setup + files.top["CMakeLists.txt"]
     if re.search(rf"(?m)^\s*(from |import ([\w.]+, *)*){framework}\b", code):
@@ -165,7 +165,7 @@ def draft_to_keep(
     git: str | None,
     known: ProjectHints = ProjectHints(),
 ) -> dict[str, Any]:
-    """A draft with guesses too, which its author can correct: the version's place, the binary."""
+    """Draft a recipe with guesses that its author can correct, such as the version file."""
     keys = draft(tree, location, known)
     if git:
         keys["git"] = git
@@ -177,7 +177,7 @@ def draft_to_keep(
 
 
 def _version_keys(tree: Path, name: str) -> dict[str, str]:
-    """Only a version that is written out, since a wrong guess would stop every build."""
+    """Locate the version, only if it is written out: a wrong guess stops every build."""
     module = name.replace("-", "_")
     for file in ("pyproject.toml", "setup.py"):
         if len(re.findall(VERSION_KEY, read_source(tree / file))) == 1:

@@ -34,14 +34,14 @@ class ExistingWheel:
 
 
 def in_wheelhouse(build: Build, folder: Path, cache: Cache) -> Path | None:
-    """Only a wheel that is whole and passed its checks counts."""
+    """Find the build's wheel in a folder, if it is whole and passed its checks."""
     wheels = (path for path in sorted(folder.glob("*.whl")) if build.is_made_by(path))
     return next((path for path in wheels if is_verified(path, cache)), None)
 
 
 @dataclass
 class WheelFinder:
-    """Asks the index once for each project, and not again after it has failed to answer."""
+    """Finds existing wheels. It asks the index once a project, and not after a failure."""
 
     run_options: RunOptions
     index_options: IndexOptions
@@ -55,7 +55,7 @@ class WheelFinder:
         return open_index(None, self.index_options) if has_one else None
 
     def find(self, build: Build) -> ExistingWheel | None:
-        """Under its name, or under the first release's if that wheel records the same inputs."""
+        """Find a wheel by its name, or by the first release's name for the same inputs."""
         if found := self._named(build):
             return found
         former = build.updated(digest=former_digest(build))
@@ -101,7 +101,7 @@ class WheelFinder:
         return None
 
     def _provenance(self, index: Index, file: IndexFile) -> Provenance | None:
-        """A registry without a companion holds it only inside the wheel, so that is fetched."""
+        """Read provenance from the index, or from the wheel if the index keeps none."""
         if provenance := index.provenance(file):
             return provenance
         return read_wheel(downloaded(index, file, self.run_options.cache)).provenance
@@ -129,7 +129,7 @@ def _has_inputs_of(build: Build, recorded: Provenance) -> bool:
 
 
 def broken_constraint(build: Build, recorded: Provenance | None) -> str | None:
-    """A mode's constraints are not in the digest, so an existing wheel is held against them."""
+    """Describe a constraint that an existing wheel breaks. A mode's are not in the digest."""
     if not recorded:
         return None
     used = dict(line.partition("==")[::2] for line in recorded.builder.requirements)

@@ -26,7 +26,7 @@ NEEDED_FIELDS = {"version", "requires-dist", "requires-python", "provides-extra"
 
 
 def source_metadata(request: Request, run_options: RunOptions) -> Message:
-    """Name, Version, Requires-Dist, Requires-Python and Provides-Extra, for the request's target.
+    """Return a source's name, version, requirements and extras for the request's target.
 
     None of the project's code runs outside the sandbox, and nothing is compiled unless the backend
     has no other way to tell. Raises WheelfactoryError if the metadata cannot be had.
@@ -46,7 +46,7 @@ def source_metadata(request: Request, run_options: RunOptions) -> Message:
 
 
 def _is_reliable(metadata: Message) -> bool:
-    """From version 2.2, a PKG-INFO says which of its fields a build may change."""
+    """Whether a build would give the same fields. A PKG-INFO says so from version 2.2."""
     try:
         if Version(metadata.get("Metadata-Version", "2.2")) < Version("2.2"):
             return False

@@ -24,7 +24,7 @@ PROJECT_FILES = ("pyproject.toml", "setup.py")
 def resolve_entry(
     name: str, manifest: Manifest, mode: str, cache: Cache, *, upstream: str | None = None
 ) -> SourceRecord:
-    """With the entry's patches. `upstream` is the recipe's URL, for an entry that is a fork."""
+    """Resolve a manifest's entry, with its patches. For a fork, `upstream` is its parent."""
     entry = manifest.entry(name)
     if entry is None:
         raise InputError(f"{manifest.path} has no [sources.{name}]", f"Add it. {RUN_BUMP}")

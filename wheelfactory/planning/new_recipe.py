@@ -79,7 +79,7 @@ def write_recipe(
 
 
 def _last_build(source: SourceRecord, subdirectory: str, wheelhouse: Path) -> Provenance | None:
-    """Of this very source. Its wheel records what it took."""
+    """Return the provenance of the newest wheel of this very source."""
     for path in sorted(wheelhouse.glob("*.whl"), key=os.path.getmtime, reverse=True):
         with contextlib.suppress(InputError):
             made = read_wheel(path).provenance
@@ -91,7 +91,7 @@ def _last_build(source: SourceRecord, subdirectory: str, wheelhouse: Path) -> Pr
 
 
 def _add_lessons(keys: dict[str, Any], last: Provenance, supplied: Additions) -> None:
-    """What the user's flags added to that build, and what we supplied."""
+    """Add to a draft what the user's flags added to that build, and what we supplied."""
     packages = last.added.plus(supplied)
     # NVIDIA's packages have other names and versions with another CUDA.
     of_cuda = [line for line in packages.requires if line.startswith(("nvidia-", "cuda-"))]

@@ -38,7 +38,7 @@ class NamedPackage:
 
 
 def find_package(word: str, project: Path, manifest: Manifest | None) -> NamedPackage:
-    """A bare name is a recipe, else the manifest's entry, else a folder, else on the index."""
+    """Parse a TARGET. A bare name is a recipe, a manifest's entry, a folder, or on the index."""
     word = urls.take_login(word.strip())
     if named := NAMED.fullmatch(word):
         return _with_recipe(_at_location(named[2], is_named=True), named[1], project)
@@ -67,7 +67,7 @@ def find_package(word: str, project: Path, manifest: Manifest | None) -> NamedPa
 
 
 def recipe_named(name: str, project: Path) -> Recipe | None:
-    """By its own name or an alias, else by the distribution or the sdist that it builds."""
+    """Find a recipe by its name or an alias, else by the distribution that it builds."""
     wanted = canonicalize_name(name)
     try:
         return find_recipe(name, project)
@@ -81,7 +81,7 @@ def _builds(recipe: Recipe) -> set[str]:
 
 
 def _asked_as(name: str, recipe: Recipe) -> str | None:
-    """A recipe's own name or alias need not be that of any distribution."""
+    """Return the name if it is a distribution's. A recipe's name or alias need not be."""
     return canonicalize_name(name) if canonicalize_name(name) in _builds(recipe) else None
 
 
@@ -109,7 +109,7 @@ def _at_path(word: str) -> NamedPackage:
 
 
 def _at_location(text: str, is_named: bool = False) -> NamedPackage:
-    """`URL[@REF][#subdirectory=DIR&egg=NAME&sha256=HEX][ ; MARKER]`."""
+    """Parse `URL[@REF][#subdirectory=DIR&egg=NAME&sha256=HEX][ ; MARKER]`."""
     address, *marker = re.split(r"\s+;\s*|;\s+", text, maxsplit=1)
     url, _, fragment = address.partition("#")
     keys = {key: values[0] for key, values in parse_qs(fragment).items()}
@@ -141,7 +141,7 @@ def _at_location(text: str, is_named: bool = False) -> NamedPackage:
 
 
 def _split_ref(url: str) -> tuple[str, str | None]:
-    """The @ of a ref is in the path. That of `git@host` is before it."""
+    """Split a ref from a URL. Its @ is in the path, unlike that of `git@host`."""
     match = re.fullmatch(r"(\w[\w+.-]*://[^/]*/[^@]*|[^/:]+:(?!//)[^@]*)@(.+)", url)
     return (match[1], unquote(match[2])) if match else (url, None)
 

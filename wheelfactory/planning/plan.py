@@ -100,7 +100,7 @@ class _Planner:
         return self._planned[position]
 
     def _rows(self, request: Request, path: tuple[str, ...]) -> Iterator[PlanRow]:
-        """`path` has the recipes whose `needs` led here."""
+        """Plan a request. `path` has the recipes whose `needs` led here."""
         rows: list[PlanRow] = []
         try:
             for build in self._resolver.builds(request):
@@ -176,12 +176,12 @@ def _fits(row: PlanRow, requirement: Requirement) -> bool:
 
 
 def _is_from_index(row: PlanRow) -> bool:
-    """Named as a requirement, and so in place of the index's own wheel, if there is one."""
+    """Whether it was named as a requirement, and so replaces the index's own wheel."""
     return bool(row.build and row.build.wanted_name)
 
 
 def _sibling(name: str, request: Request, build: Build) -> Request:
-    """A requirement that we build: its default source, for the same target."""
+    """Request a package that a recipe needs: its default source, for the same target."""
     options = replace(
         request.options.without_source(), revision=0, option={}, with_=(), conda=(), for_model=()
     )
@@ -198,7 +198,7 @@ def _sibling(name: str, request: Request, build: Build) -> Request:
 
 
 def with_existing_wheel(item: PlanRow, finder: WheelFinder) -> PlanRow:
-    """The row, with its wheel if there is one. One that does not count gets the next revision."""
+    """Give a row its wheel, if there is one. A superseded one means the next revision."""
     build, reason, supersedes = item.build, "", ""
     run_options = finder.run_options
     if not build or run_options.plain:
@@ -225,7 +225,7 @@ def with_existing_wheel(item: PlanRow, finder: WheelFinder) -> PlanRow:
 
 
 def in_order(items: list[PlanRow]) -> list[PlanRow]:
-    """Those to build: requirements first, then the oldest torch, then the oldest Python."""
+    """Sort the rows to build: requirements first, then oldest torch, then oldest Python."""
     builds = [(item, item.build) for item in items if item.build and item.status == "to build"]
     # `needs` is transitive, so a row has more of them than any row that it needs.
     depth: dict[tuple[str, str], int] = {}

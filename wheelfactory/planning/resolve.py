@@ -67,7 +67,7 @@ class ResolvedSource:
 
 @dataclass
 class BuildResolver:
-    """Remembers sources, so that a branch that moves during a run is one commit for all of it."""
+    """Turns requests into builds. A branch that moves meanwhile stays at one commit."""
 
     options: BuildOptions  # Those that all its requests share: the manifest and `env`.
     run_options: RunOptions
@@ -93,7 +93,7 @@ class BuildResolver:
         return map(self._build, self.sources(request))
 
     def sources(self, request: Request) -> Iterator[ResolvedSource]:
-        """Usually one. Variants that each have an sdist of their own are a build each."""
+        """Resolve a request's source, or one for each variant that has its own sdist."""
         package = self.package(request)
         request = replace(request, options=with_choices_of(package, request.options))
         package = self._with_recipe_of_fork(request, package)
@@ -101,7 +101,7 @@ class BuildResolver:
             yield self._resolve_source(request, package, variants)
 
     def _with_recipe_of_fork(self, request: Request, package: NamedPackage) -> NamedPackage:
-        """A URL says nothing of what it holds, so the project's own name finds the recipe."""
+        """Find the recipe for a bare URL, by the name of the project that it holds."""
         if package.recipe or package.distribution or not is_url(package.location or ""):
             return package
         source = self.source(request, package, BuildConfig())
@@ -218,7 +218,7 @@ class BuildResolver:
         return inputs.sealed(build, run_options)
 
     def _with_tags(self, source: SourceRecord, subdirectory: str) -> SourceRecord:
-        """For a project that takes its version from git. Finding out may fetch tags."""
+        """Add the tags that a project takes its version from, which may fetch them."""
         key = repr([source, subdirectory])
         if key not in self._sources:
             self._sources[key] = with_version_tags(source, self.run_options.cache, subdirectory)
@@ -236,7 +236,7 @@ class BuildResolver:
             log.log(level, "%s", text)
 
     def _recipe_options(self, request: Request, package: NamedPackage) -> dict[str, str]:
-        """With several packages, an option goes to those that have it."""
+        """Return the --option values for one package. Each goes to those that have it."""
         given, others = request.options.option, request.named
         mine = package.recipe.options if package.recipe else {}
         if request.package not in others:  # One of a project's many.
@@ -248,7 +248,7 @@ class BuildResolver:
         return {key: value for key, value in given.items() if key in mine or key not in known}
 
     def source(self, request: Request, package: NamedPackage, config: BuildConfig) -> SourceRecord:
-        """With the user's patches. Those of the recipe depend on its rules, and come later."""
+        """Resolve the source, with the user's patches. The recipe's are added later."""
         if self.fixed_source:
             return self.fixed_source
         options = request.options
@@ -273,7 +273,7 @@ class BuildResolver:
     def _find_source(
         self, request: Request, package: NamedPackage, config: BuildConfig, python: str | None
     ) -> SourceRecord:
-        """A remote that did not answer is waited for once. Later rows have only the cache."""
+        """Find the source. After a remote has failed to answer, use only the cache."""
         options, run_options = request.options, self.run_options
         remote = _remote(package, config, options, self.manifest)
         if failure := self._unreachable.get(remote):
@@ -312,7 +312,7 @@ def _drafted(request: Request, package: NamedPackage, source: SourceRecord, cach
 def _default_variant(
     recipe: Recipe, request: Request, distribution: str | None, run_options: RunOptions
 ) -> tuple[str, ...]:
-    """That of the named sdist, of a flag's framework, of the environment's, or the first."""
+    """Choose the variant of the named sdist, else of the framework at hand, else the first."""
     for name, variant in recipe.variants.items():
         if variant.sdist and canonicalize_name(variant.sdist) == distribution:
             return (name,)
@@ -326,7 +326,7 @@ def _default_variant(
 
 
 def _toolchain(options: BuildOptions, supplied: bool) -> Literal["conda", "system"]:
-    """A recipe's own image, if it holds the framework, holds the CUDA libraries that fit it."""
+    """Choose the toolchain. A recipe's image with a framework has the CUDA that fits it."""
     chosen = options.base_image or options.match or options.forces_toolchain
     return "system" if supplied and not chosen else options.toolchain
 
@@ -337,7 +337,7 @@ def _refuse(config: BuildConfig) -> None:
 
 
 def _refuse_secrets(variables: Mapping[str, str], place: str) -> None:
-    """The package's code can read each variable, and copy it into the wheel."""
+    """Refuse secret variables, which the package's code could copy into the wheel."""
     for name, value in variables.items():
         if urls.redact(value) != value:
             problem, remedy = "holds a URL with a login or a token", "Write the URL without it"
@@ -353,7 +353,7 @@ def _refuse_secrets(variables: Mapping[str, str], place: str) -> None:
 
 
 def _refuse_secrets_of_recipe(recipe: Recipe) -> None:
-    """The whole recipe is recorded in the wheel, with the rules that do not apply."""
+    """Refuse secrets in any rule of a recipe, since the wheel records all of it."""
     for layer in recipe.layers:
         _refuse_secrets(layer.env, f"the recipe of {recipe.name}")
         values = {key: str(value) for key, value in layer.config_settings.items()}

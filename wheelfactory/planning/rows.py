@@ -36,7 +36,7 @@ class PlanRow:
 
     @property
     def key(self) -> str:
-        """Rows with one key are one wheel."""
+        """A key that rows share if they are one wheel."""
         return self.build.slug if self.build else f"{self.title} {self.reason}"
 
     def to_json(self) -> dict[str, Any]:

@@ -120,7 +120,7 @@ class SourceFinder:
         return stated
 
     def _wants_release(self, repository: str | None) -> bool:
-        """A nightly is the default branch, if there is a repository and no version was named."""
+        """Whether to take a release. A nightly is the default branch, if there is one."""
         is_nightly = self.options.mode == "nightly" and repository and not self.package.specifier
         return bool(self.options.version) or (self._floats and not is_nightly)
 

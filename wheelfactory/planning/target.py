@@ -155,12 +155,12 @@ def supplied_frameworks(
 
 
 def _starts_with(version: str, start: str) -> bool:
-    """By whole parts: 2.11.0+cu130 starts with 2.11 and with 2.11.0, but not with 2.1."""
+    """Compare by whole parts: 2.11.0+cu130 starts with 2.11 and 2.11.0, but not 2.1."""
     return f"{version}.".replace("+", ".").startswith(f"{start}.".replace("+", "."))
 
 
 def asked_target(request: Request, config: BuildConfig) -> Target:
-    """Before any look-up: a framework's version may be a series, or empty."""
+    """Return the target before any look-up. A framework's version may be a series, or empty."""
     frameworks = tuple(
         Framework(name=name, version=getattr(request, name, None) or "")
         for name in sorted(config.frameworks, reverse=True)  # The label's order: torch, then jax.

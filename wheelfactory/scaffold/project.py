@@ -61,7 +61,7 @@ def index_setup(place: str | None, public: bool, uploader: str | None) -> tuple[
 
 
 def without_login(url: str, fix: str) -> str:
-    """The URL as it is. One with a login is refused, since these files get committed."""
+    """Refuse a URL with a login, since these files get committed. Return any other."""
     if is_url(url) and locate(url) != url.strip().removeprefix("git+"):
         raise InputError(f"the URL {locate(url)} holds a login, which would be committed", fix)
     return url

@@ -63,7 +63,7 @@ def convert(path: Path, folder: Path, say: Callable[[str], object] | None = None
 
 
 class _Loader(yaml.BaseLoader):
-    """Every value stays text, so a ref such as 1.10 keeps its zero. A key may not come twice."""
+    """Reads every value as text, so that 1.10 keeps its zero, and refuses repeated keys."""
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         mapping = super().construct_mapping(node, deep)

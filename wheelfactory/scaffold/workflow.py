@@ -38,7 +38,7 @@ CLOUDS = {
 def workflow_text(
     settings: Settings, requirement: str | None, branch: str, has_manifest: bool
 ) -> str:
-    """With no `requirement`, wheelfactory comes from where this copy did, if CI can reach that."""
+    """Render the workflow. By default, it installs wheelfactory from where this copy came."""
     if not re.fullmatch(r"\w[\w./-]*", branch):
         raise InputError(f"{branch!r} is not a branch", "Write it like main.")
     features = _features(settings, has_manifest)
@@ -63,7 +63,7 @@ def follows_pins(settings: Settings, has_manifest: bool) -> bool:
 
 
 def needed_extras(settings: Settings) -> list[str]:
-    """Those of wheelfactory that the project's buckets and signing key need."""
+    """Return the extras of wheelfactory that the project's buckets and signing key need."""
     index = _index(settings)
     return sorted(
         extra for _, extra in _clouds(index.url, index.provenance, _signing_key(settings))
@@ -160,7 +160,7 @@ def _pin_paths(settings: Settings) -> list[str]:
 
 
 def _trial_runner(settings: Settings) -> str:
-    """An expression. The trial builds every package, so it takes the runner that is for any."""
+    """Return an expression for the runner that takes any package, as a trial needs."""
     general = (rule for rule in settings.runner if not rule.packages and rule.takes([], "x86_64"))
     labels = next((rule.runs_on for rule in general), (DEFAULT_RUNNER,))
     if len(labels) == 1:
@@ -169,7 +169,7 @@ def _trial_runner(settings: Settings) -> str:
 
 
 def _quoted(text: str | None) -> str:
-    """As YAML. GitHub would evaluate an expression even inside quotes."""
+    """Quote text as YAML. Refuse an expression, which GitHub evaluates even in quotes."""
     if text and "${{" in text:
         raise InputError(f"{redact(text)!r} is not plain text to GitHub", "Remove the ${{.")
     return json.dumps(text) if text else ""

@@ -33,7 +33,7 @@ class _Repository:
 
 
 def stage(tree: Path) -> None:
-    """Patches apply to the index, so it must know of files that were copied in."""
+    """Add files that were copied in to git's index, which patches apply to."""
     git.own(tree, "add", "--all")
 
 
@@ -52,7 +52,7 @@ def patch_clone(
 
 
 def patch_folder(tree: Path, patches: Sequence[PatchRecord]) -> list[str]:
-    """Likewise for a tree without history, through a repository that lives beside it."""
+    """Patch a tree without history, through a repository that lives beside it."""
     with tempfile.TemporaryDirectory(dir=tree.parent) as scratch:
         repository = _Repository(tree, {"GIT_DIR": scratch, "GIT_WORK_TREE": str(tree)})
         repository.run("init", "--quiet", "--template=", check=True)
@@ -63,7 +63,7 @@ def patch_folder(tree: Path, patches: Sequence[PatchRecord]) -> list[str]:
 
 
 def _apply(repository: _Repository, patch: PatchRecord, fill: Callable[[], object]) -> bool:
-    """False: the tree already holds the change."""
+    """Apply a patch. False if the tree already holds the change."""
     data = patch_bytes(patch)
     if data == MERGED:
         return False
@@ -86,7 +86,7 @@ def _apply(repository: _Repository, patch: PatchRecord, fill: Callable[[], objec
 
 
 def _enters_submodule(repository: _Repository, patch: PatchRecord, words: list[str]) -> bool:
-    """A submodule's files are not in the index, so such a patch cannot be merged three-way."""
+    """Whether a patch touches a submodule, and so cannot be merged three-way."""
     listed = repository.run("apply", "--numstat", "-z", *words)
     if listed.returncode:
         raise InputError(
@@ -99,7 +99,7 @@ def _enters_submodule(repository: _Repository, patch: PatchRecord, words: list[s
 
 
 def _prefix_depth(data: bytes, tree: Path) -> int:
-    """git writes a/ and b/ before paths; `git diff --no-prefix` and `diff -u x.orig x` do not."""
+    """Return 1 if a patch's paths start with git's a/ and b/, and else 0."""
     paths = re.findall(rb"^--- .*\n\+\+\+ (?!/dev/null)([^\t\n]+)", data, re.MULTILINE)
     names = [os.fsdecode(path) for path in paths if not path.startswith((b"b/", b'"b/'))]
     return 0 if any("/" not in name or os.path.isfile(tree / name) for name in names) else 1

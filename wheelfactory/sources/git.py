@@ -47,7 +47,7 @@ def locate(location: str, base: Path = Path()) -> str:
 
 
 def public_url(url: str) -> str:
-    """Without its login, which `remote` goes on using. git takes a scheme in lower case only."""
+    """Take the login out of a URL, for `remote` to use, and put the scheme in lower case."""
     return re.sub(r"^[\w+.-]+://", lambda scheme: scheme[0].lower(), urls.take_login(url))
 
 
@@ -68,7 +68,7 @@ def own(
     stdin: str = "",
     check: bool = True,
 ) -> Done:
-    """None of the user's settings apply, so a tree has the same bytes on every machine."""
+    """Run git without the user's settings, so a tree has the same bytes on every machine."""
     bare = {k: v for k, v in environment().items() if not k.startswith("GIT_CONFIG")}
     bare |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
     settings = [("core.attributesFile", os.devnull), ("safe.directory", "*")]
@@ -87,7 +87,7 @@ def change(clone: Path, *words: Word) -> Done:
 
 
 def remote(repo: Path, url: str, *words: Word) -> Done:
-    """With the user's credential helpers, ssh agent, proxies and URL rewrites. Unchecked.
+    """Run git, unchecked, with the user's credentials, ssh agent, proxies and URL rewrites.
 
     A long command must print its progress, because silence counts as a stall.
     """

@@ -31,7 +31,7 @@ class Pointer:
 
 
 def pointers(tree: Path, skip: Sequence[str]) -> Iterator[Pointer]:
-    """Those of all files but the ones that a glob in `skip` matches, or a folder above them."""
+    """Find LFS pointers, except in files or folders that a glob in `skip` matches."""
     for parent, folders, names in os.walk(tree):
         folders[:] = sorted(set(folders) - {".git"})
         for name in sorted(names):
@@ -45,7 +45,7 @@ def pointers(tree: Path, skip: Sequence[str]) -> Iterator[Pointer]:
 
 
 def refuse_pointers(tree: Path, location: str, skip: Sequence[str]) -> None:
-    """For a source that has no repository to fetch from."""
+    """Refuse LFS pointers in a source that has no repository to fetch from."""
     if found := list(pointers(tree, skip)):
         raise InputError(
             f"{location} has Git LFS pointers in place of files: {_listed(found)}",
@@ -94,13 +94,13 @@ def _fetch(repo: Path, prefix: str, wanted: Sequence[Pointer], mirror: Mirror, p
 
 
 def _patterns(wanted: Sequence[Pointer], prefix: str) -> str:
-    """git-lfs takes one argument of globs, split by commas. If that gets long, it fetches all."""
+    """Join globs into the one argument that git-lfs takes. If that is long, fetch all."""
     globs = ",".join(re.sub(r"[^\w./-]", "*", each.path.removeprefix(prefix)) for each in wanted)
     return globs if len(globs) < 50_000 else ""
 
 
 def _copy_known(tree: Path, wanted: Sequence[Pointer], stores: Sequence[Path]) -> list[Pointer]:
-    """Returns those that no store has. The first store is ours."""
+    """Copy files from the stores, ours first, and return the pointers that none has."""
     missing = []
     for pointer in wanted:
         name = Path("lfs/objects", pointer.sha256[:2], pointer.sha256[2:4], pointer.sha256)

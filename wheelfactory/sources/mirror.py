@@ -85,7 +85,7 @@ class Mirror:
         return commit or None
 
     def fetch(self, *refspecs: str, url: str | None = None, deepen: bool = False) -> bool:
-        """False: the remote answered, and lacks what was asked for."""
+        """Fetch from the remote. False if it answered, and lacks what was asked for."""
         url = url or self.url
         if not self._reachable(url):
             self.cache.require_network(f"{refspecs[0].strip('+').partition(':')[0]} of {url}")
@@ -181,13 +181,13 @@ class Mirror:
         return self.read("merge-base", "--is-ancestor", ref, commit) is not None
 
     def _deepen(self, commit: str) -> None:
-        """The mirror of a shallow clone is shallow, and the clone may have grown since."""
+        """Fetch more history into the mirror of a shallow clone, which may have grown."""
         if (self.path / "shallow").exists() and self._reachable(self.url):
             with contextlib.suppress(Unreachable):
                 self.fetch(f"+{commit}:refs/kept/{commit}", deepen=True)
 
     def _discard_if_damaged(self) -> bool:
-        """This reads the whole history, so it is asked only after git has failed.
+        """Discard a damaged mirror. This reads all history, so call it only after a failure.
 
         Plain fsck would also fail on the odd commits that many old repositories have.
         """
@@ -229,12 +229,12 @@ def _create(path: Path) -> None:
 
 
 def _transport(url: str) -> list[str]:
-    """git drops our settings when it starts the other end of a fetch from a path."""
+    """Pass our settings to the other end of a fetch from a path, where git drops them."""
     return [] if git.is_url(url) else ["--upload-pack=git -c 'safe.directory=*' upload-pack"]
 
 
 def _clear_leftovers(path: Path) -> None:
-    """We hold the mirror's lock, so any of git's own is from a fetch that was killed."""
+    """Remove git's locks. We hold the mirror's, so they are from a fetch that was killed."""
     for pattern in ("*.lock", "refs/**/*.lock", "objects/pack/tmp_*"):
         for leftover in path.glob(pattern):
             leftover.unlink(missing_ok=True)

@@ -33,7 +33,7 @@ def resolve_patches(
     base: Path,
     upstream: str | None = None,
 ) -> tuple[PatchRecord, ...]:
-    """Each is a file under `base`, `pull/N/head`, `origin/BRANCH` or `URL#BRANCH`."""
+    """Read patches: files under `base`, `pull/N/head`, `origin/BRANCH` or `URL#BRANCH`."""
     patches = []
     for spec in map(urls.take_login, specs):
         path = base / Path(spec.replace("\\", "/")).expanduser()
@@ -45,7 +45,7 @@ def resolve_patches(
 
 
 def patch_bytes(patch: PatchRecord) -> bytes:
-    """A patch that is not UTF-8 is kept as Latin-1, which loses no byte. Its hash tells which."""
+    """Return a patch's bytes. Its hash tells whether it was kept as UTF-8 or Latin-1."""
     for encoding in ("utf-8", "latin-1"):
         data = patch.text.encode(encoding, errors="replace")
         if hashlib.sha256(data).hexdigest() == patch.sha256:

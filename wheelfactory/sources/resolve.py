@@ -30,7 +30,7 @@ def resolve_sdist(
     python: str | None = None,
     max_age: float = 600,
 ) -> SourceRecord:
-    """`project` is a name on the index, or the URL or path of an archive.
+    """Resolve an sdist from its name on the index, or from an archive's URL or path.
 
     With no `version`: the newest release that fits `specifier` and, if one does, `python`.
     The file must have one of `hashes`, if there are any.
@@ -59,7 +59,7 @@ def resolve_git(
     dirty: bool = False,
     upstream: str | None = None,
 ) -> SourceRecord:
-    """`location`: a URL, a clone, a folder or an sdist. What a fork lacks, `upstream` may have."""
+    """Resolve a URL, a clone, a folder or an sdist. What a fork lacks, `upstream` may have."""
     if githash and ref:
         raise InputError("both a commit and a ref were given", "Use --githash or --ref.")
     where, name = locate(location), (githash or ref or "").strip()
@@ -144,7 +144,7 @@ def _without_git(path: Path, name: str, cache: Cache) -> SourceRecord:
 
 
 def _find(where: str, name: str, cache: Cache, hash_first: bool) -> SourceRecord | None:
-    """A word such as `2024` or `cafe` can be a hash or a ref: the flag says which to try first."""
+    """Find a commit. `2024` or `cafe` can be a hash or a ref: the flag says which is first."""
     ways = [_by_ref]
     if re.fullmatch(r"[0-9a-fA-F]{4,40}", check_ref(name)):
         ways.insert(0 if hash_first or len(name) == 40 else 1, _by_hash)

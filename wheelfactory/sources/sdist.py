@@ -62,7 +62,7 @@ def from_index(
 def from_archive(
     location: str, cache: Cache, *, hashes: Sequence[str], max_age: float
 ) -> SourceRecord:
-    """A path, or a URL that may end in `#sha256=HASH`. The record has no version yet."""
+    """Record, without a version, an archive at a path or a URL with or without `#sha256=`."""
     stated: list[str] = []
     if "://" in location:
         location, _, fragment = urls.take_login(location).partition("#")
@@ -117,7 +117,7 @@ def _url_of(record: SourceRecord) -> str:
 
 
 def _download_to_cache(url: str, cache: Cache) -> str:
-    """For a file whose hash nobody has stated. Returns that hash."""
+    """Download a file whose hash nobody has stated, and return that hash."""
     with cache.scratch() as folder:
         download = folder / "sdist"
         _download(url, download)
@@ -151,7 +151,7 @@ def _is_hash_name(key: str) -> bool:
 
 
 def _sha256s(hashes: Sequence[str], name: str) -> list[str]:
-    """Each is written as pip's `--hash` takes it, or without `sha256:`."""
+    """Normalise hashes that are written as for pip's `--hash`, or without `sha256:`."""
     digests = {each.strip().lower().removeprefix("sha256:") for each in hashes}
     found = sorted(each for each in digests if re.fullmatch(r"[0-9a-f]{64}", each))
     if hashes and not found:

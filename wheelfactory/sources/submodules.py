@@ -25,7 +25,7 @@ class _Submodule:
 
 
 class Submodules:
-    """Those of the tree at `root`, a checkout from `mirror`. `skip` are globs over its paths."""
+    """The submodules of `root`, a checkout from `mirror`. `skip` are globs over its paths."""
 
     def __init__(self, root: Path, mirror: Mirror, skip: Sequence[str]) -> None:
         self.root, self.skip = root, skip
@@ -39,7 +39,7 @@ class Submodules:
         return dict(self._fill("", self._url))
 
     def fill_lfs_files(self) -> None:
-        """Each repository fetches its own."""
+        """Fetch the LFS files of each repository, from its own remote."""
         owned: dict[str, list[lfs.Pointer]] = {}
         for pointer in lfs.pointers(self.root, self.skip):
             prefix = max(filter(pointer.path.startswith, self._repositories), key=len)
@@ -120,7 +120,7 @@ def _origin(location: str) -> str:
 
 
 def _declared(tree: Path, parent_url: str) -> Iterator[_Submodule]:
-    """From the index and the work tree, so that a patch can add or move a submodule."""
+    """List submodules from the index and the work tree, so that a patch can add or move one."""
     if not (tree / ".gitmodules").is_file():
         return
     listed = git.fields(git.own(tree, "config", "--file", ".gitmodules", "--list", "-z"))

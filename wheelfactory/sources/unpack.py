@@ -140,7 +140,7 @@ def _zip_members(archive: Path) -> _Members:
 
 class _BoundedTarInfo(tarfile.TarInfo):
     def _proc_member(self, archive: tarfile.TarFile) -> Any:
-        """tarfile's hook for subclasses. It would read a name of any stated size into memory."""
+        """Limit the size of a long name, which tarfile would read into memory whole."""
         if self.type in _EXTENDED_HEADERS and not 0 <= self.size <= MAX_HEADER_BYTES:
             raise _Refused(f"has a name or header over the limit of {MAX_HEADER_BYTES >> 10} KiB")
         return super()._proc_member(archive)  # type: ignore[misc]

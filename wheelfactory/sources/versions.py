@@ -97,7 +97,7 @@ def with_version_tags(record: SourceRecord, cache: Cache, subdirectory: str = ""
 
 
 def with_nearest_tag(record: SourceRecord, cache: Cache) -> SourceRecord:
-    """What can be told before the recipe is known: the nearest tag, for a well-known tool."""
+    """Add the nearest tag for a well-known version tool, before the recipe is known."""
     if not _reading(record, cache, "").has_known_tool:
         return record
     repo = _repository(record, cache, refresh=True)
@@ -105,7 +105,7 @@ def with_nearest_tag(record: SourceRecord, cache: Cache) -> SourceRecord:
 
 
 def _check_without_history(record: SourceRecord, cache: Cache, subdirectory: str) -> None:
-    """With no tags to read, most tools make a version up: 0.0.0, or 0+unknown."""
+    """Check a source with no tags, for which most tools make up 0.0.0 or 0+unknown."""
     if record.kind not in ("folder", "sdist") or record.version:
         return
     top = Path(record.location) if record.kind == "folder" else source_tree(record, cache)[0]
@@ -132,7 +132,7 @@ def _text_of(path: Path) -> str:
 
 
 def _repository(record: SourceRecord, cache: Cache, refresh: bool) -> Path:
-    """A commit may be tagged at any time, so its tags are never remembered."""
+    """Return the repository that has the tags, which can change and are never remembered."""
     if not git.is_url(record.location):
         return Path(record.location)
     mirror = Mirror(record.location, cache).require(str(record.commit))
@@ -272,7 +272,7 @@ def _build_scripts(source: _Files, folder: str) -> Iterator[tuple[str, str]]:
 
 
 def _named_scripts(text: str, names: set[str]) -> set[str]:
-    """By file name alone, since a script may join the folders in any way."""
+    """Find the scripts that a text names, by file name, since it may join folders any way."""
     words = set(re.findall(r"[\w.-]+", text)) - {"setup.py", "__init__.py"}
     words |= {f"{each}.cmake" for each in re.findall(r"(?i)\binclude\(\s*(\w+)", text)}
     wanted = {word for word in words if word.endswith(_SCRIPT_SUFFIXES)}

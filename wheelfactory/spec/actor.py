@@ -12,7 +12,7 @@ RUN_ID_VARIABLES = ("GITHUB_RUN_ID", "CI_PIPELINE_ID", "BUILDKITE_BUILD_ID", "BU
 
 
 def current_actor() -> dict[str, str]:
-    """`by`, `at` and, in CI, `ci-run`. They are this machine's word; only a signature is proof."""
+    """Return `by`, `at` and, in CI, `ci-run`. Only a signature makes them proof."""
     actor = {
         "by": _first_set(USER_VARIABLES) or _local_user(),
         "at": datetime.now(UTC).isoformat(timespec="seconds"),

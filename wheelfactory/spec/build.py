@@ -112,7 +112,7 @@ class Build:
 
     @property
     def distribution(self) -> str:
-        """Without the recipe's word for it, a guess that only look-ups on an index rely on."""
+        """The distribution's name. If the recipe gives none, a guess for index look-ups."""
         return canonicalize_name(self.config.distribution or self.recipe.name)
 
     @property
@@ -129,7 +129,7 @@ class Build:
 
     @property
     def family(self) -> tuple[str, str]:
-        """Builds of one family differ only in Python, and so share their kernels."""
+        """A key shared by builds that differ only in Python, and so share their kernels."""
         return self.provenance.digest, self.target.machine
 
     @property

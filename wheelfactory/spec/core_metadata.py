@@ -40,7 +40,7 @@ def _with_extra(line: str, extra: str) -> str:
 
 
 def requirements_of(metadata: Message) -> list[Requirement]:
-    """Those that can be parsed, and that belong to no extra."""
+    """Return the requirements that can be parsed, and that belong to no extra."""
     found = []
     for line in metadata.get_all("Requires-Dist", []):
         with contextlib.suppress(InvalidRequirement):

@@ -66,7 +66,7 @@ were. Nothing is ever added here.
 
 
 def input_digest(build: "Build") -> str:
-    """Of all that a consumer could notice, but Python and platform: one pin serves them all."""
+    """Hash all that a consumer could notice but Python and platform, which share a pin."""
     provenance = build.provenance
     document = _settings(provenance)
     document["recipe"] = _recipe_keys(build)
@@ -113,7 +113,10 @@ def _settings(provenance: Provenance) -> dict[str, Any]:
 
 
 def _recipe_keys(build: "Build") -> dict[str, object]:
-    """A default that is only spelled out is no input. One that a rule goes back to is."""
+    """Return the recipe's keys that are inputs.
+
+    A default that is only spelled out is no input. One that a rule goes back to is.
+    """
     keys = {}
     for key, default in RECIPE_KEYS.items():
         value = getattr(build.config, key)

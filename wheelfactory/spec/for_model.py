@@ -20,7 +20,7 @@ def has_model_options(recipe: Recipe | None) -> bool:
 
 
 def require_model_options(recipes: Sequence[Recipe | None], models: Sequence[Path]) -> None:
-    """The flag would be dropped in silence if none of a run's packages could use it."""
+    """Refuse --for-model if none of a run's packages can use it."""
     if models and not any(map(has_model_options, recipes)):
         fix = "Leave it out, or add `for-model` to an option of the recipe."
         raise InputError("--for-model: no recipe here has options that follow a model", fix)
@@ -29,7 +29,7 @@ def require_model_options(recipes: Sequence[Recipe | None], models: Sequence[Pat
 def options_for(
     recipe: Recipe | None, models: Sequence[Path], given: Mapping[str, str]
 ) -> dict[str, str]:
-    """`given`, and for each option that it leaves open, the values that any of `models` needs."""
+    """Add to `given`, for each option it leaves open, the values that `models` need."""
     if not recipe or not models or not has_model_options(recipe):
         return dict(given)
     parts = [part for model in models for part in read_parts(model)]
@@ -79,5 +79,5 @@ def _meets(trait: int, condition: Requirement) -> bool:
 
 @functools.cache
 def _announce(text: str, level: int = logging.INFO) -> None:
-    """Once, though each row of a matrix chooses for itself."""
+    """Log a message once, though each row of a matrix chooses for itself."""
     log.log(level, "%s", text)

@@ -48,7 +48,7 @@ def _matching(pattern: str, fix: str) -> AfterValidator:
 
 
 def _without_login(text: str) -> str:
-    """A requirement's `${VARIABLE}` is no secret, and is filled in when it is resolved."""
+    """Take the login out of a requirement. A `${VARIABLE}` is no secret, and stays."""
     return text if re.search(r"\$\{\w+\}@", text) else urls.take_login(text)
 
 
@@ -118,7 +118,7 @@ class Entry(Model):
 
     @property
     def live_patches(self) -> tuple[str, ...]:
-        """Likewise, but branches and pull requests as they are now."""
+        """The patches, with branches and pull requests as they are now."""
         return tuple(self._live(patch) for patch in self.listed)
 
     @property
@@ -198,7 +198,7 @@ class Manifest(Model):
 
     @property
     def patch_files(self) -> list[Path]:
-        """As the entries spell them: a relative one starts at `folder`."""
+        """The entries' patch files, as spelled. A relative one starts at `folder`."""
         named = (patch.file for entry in self.entries.values() for patch in entry.listed)
         return [Path(file.replace("\\", "/")).expanduser() for file in named if file]
 

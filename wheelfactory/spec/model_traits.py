@@ -107,7 +107,7 @@ def _doubt(config: Config) -> str:
 
 
 def _traits(config: Config, kind: ModelType, nested: bool) -> Traits:
-    """Those of a model of a known type."""
+    """Return the traits of a model of a known type."""
     whole = {**kind.defaults, **config}
     # A nested table is saved without the keys that are at their defaults, and ours are only a few.
     traits = _stated(config) if nested else {**_implied(whole), **_stated(whole)}
@@ -118,7 +118,7 @@ def _traits(config: Config, kind: ModelType, nested: bool) -> Traits:
 
 
 def _stated(config: Config) -> Traits:
-    """What keys that are there say."""
+    """Return the traits that a config's keys state."""
     traits: Traits = {}
     # Latent attention's queries and keys have two parts, and its values are padded to match.
     latent = _number(config, ("qk_nope_head_dim",)) + _number(config, ("qk_rope_head_dim",))
@@ -159,7 +159,7 @@ def _implied(config: Config) -> Traits:
 
 
 def _dtypes(config: Config) -> Traits:
-    """A model that is stored in another type may be run in either of these."""
+    """Return the dtype traits. A model stored in another type may be run in either."""
     dtype = str(config.get("dtype") or config.get("torch_dtype")).removeprefix("torch.")
     if dtype not in DTYPES:
         return {}

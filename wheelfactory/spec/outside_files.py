@@ -32,7 +32,7 @@ def hash_named_files(env: Mapping[str, str], cache: Cache) -> dict[str, str]:
 
 
 def _files_under(path: Path) -> Iterator[Path]:
-    """Links are followed, as a compiler follows them."""
+    """List the files under a path, following links as a compiler does."""
     if path.is_file():
         yield path
     seen = set()
@@ -48,7 +48,7 @@ def _files_under(path: Path) -> Iterator[Path]:
 
 
 def _content_hash(paths: list[Path], cache: Cache) -> str:
-    """An SDK has gigabytes, so it is read again only when a file's change time has moved."""
+    """Hash a path's files. An SDK is large, so only a new change time rereads it."""
 
     def read() -> str:
         return files.digest([[str(path), files.sha256(path)] for path in paths])

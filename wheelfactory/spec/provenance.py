@@ -103,7 +103,7 @@ class Provenance(Model):
         return self.source.kind == "wheel"
 
     def for_wheel(self) -> "Provenance":
-        """Without the ref: a commit gives the same bytes however it was named.
+        """Drop the ref, so that a commit gives the same bytes however it was named.
 
         The ref is a fact about the run, and is in the statement beside the wheel.
         """

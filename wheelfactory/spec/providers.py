@@ -52,7 +52,7 @@ class Provider:
 
 
 def held_to_cuda(line: str, cuda: str | None) -> str:
-    """A requirement as it is, but that a `cuda-toolkit` with no version gets this CUDA's."""
+    """Give an unversioned `cuda-toolkit` requirement this CUDA's version."""
     requirement = Requirement(line)
     is_open = not (requirement.specifier or requirement.url)
     if not (cuda and is_open and canonicalize_name(requirement.name) == "cuda-toolkit"):
@@ -62,7 +62,7 @@ def held_to_cuda(line: str, cuda: str | None) -> str:
 
 
 def find_provider(kind: Kind, name: str) -> Provider | None:
-    """A library is named as the linker's -l has it."""
+    """Find what provides a name. A library is named as the linker's -l has it."""
     for row in _table():
         if any(fnmatchcase(name, pattern) for pattern in row.get(kind, ())):
             keys = row.keys() & Provider.__dataclass_fields__.keys()
@@ -71,7 +71,7 @@ def find_provider(kind: Kind, name: str) -> Provider | None:
 
 
 def provider_of_soname(soname: str) -> Provider | None:
-    """For a name such as `libcublas.so.13`."""
+    """Find what provides a library such as `libcublas.so.13`."""
     match = re.match(r"lib(.+?)\.so(\.|$)", soname)
     return find_provider("libraries", match[1]) if match else None
 

@@ -185,7 +185,7 @@ class Recipe(BuildConfig):
 
     @model_validator(mode="after")
     def _rules_can_apply(self) -> "Recipe":
-        """A rule with a misspelt name would never apply, and nothing would say so."""
+        """Refuse a rule with a misspelt name, which would never apply."""
         for name in self.options:
             if name != (spelling := canonicalize_name(name)):
                 raise InputError(f"the option {name!r} cannot be chosen", f"Name it {spelling}.")
@@ -198,7 +198,7 @@ class Recipe(BuildConfig):
         return self
 
     def config(self, facts: Facts) -> BuildConfig:
-        """The recipe, then the chosen variants, then each rule that applies, in order."""
+        """Merge the recipe, the chosen variants and each rule that applies, in order."""
         chosen = [self.variants[name] for name in facts.variants]
         merged: dict[str, Any] = {}
         for layer in (self, *chosen, *(rule for rule in self.rules if facts.meet(rule.when))):
@@ -273,7 +273,7 @@ def _require_known(kind: str, name: str, known: Collection[str]) -> None:
 
 
 def load_recipe(path: Path) -> Recipe:
-    """`path` is a recipe file, or a folder with a recipe.toml."""
+    """Load a recipe file, or a folder's recipe.toml."""
     file = path / "recipe.toml" if path.is_dir() else path
     return _parsed(file, file.resolve().parent, files.read_text(file))
 
@@ -297,7 +297,7 @@ def all_recipes(project: Path) -> list[Recipe]:
 
 
 def find_recipe(name: str, project: Path) -> Recipe:
-    """By name or alias, in any spelling. The project's own recipes come before ours."""
+    """Find a recipe by name or alias, in any spelling. The project's come before ours."""
     wanted = canonicalize_name(name)
     if folder := _folders(project).get(wanted):
         return load_recipe(folder)

@@ -16,7 +16,7 @@ def _machines(words: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _labels(words: tuple[str, ...]) -> tuple[str, ...]:
-    """They are written into a workflow, where a quote or a brace would start an expression."""
+    """Check a runner's labels. In a workflow, a quote or brace would start an expression."""
     for word in words:
         if not re.fullmatch(r"\w[\w .:/=+-]*", word, re.ASCII):
             raise InputError(f"{word!r} is not a runner's label", "Write it like ubuntu-24.04.")

@@ -21,7 +21,7 @@ TEXT = {"type": ["string", "number"]}  # `python = 3.12` needs no quotes.
 
 
 class _AsUsersWrite(GenerateJsonSchema):
-    """pydantic describes values as they are once read. Files may spell them more loosely."""
+    """Describes values as files may spell them, and not as they are once read."""
 
     def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
         return dict(TEXT)
@@ -41,11 +41,11 @@ class _AsUsersWrite(GenerateJsonSchema):
         return strict
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
-        """The reference has the defaults. Most are null or empty, which would only be noise."""
+        """Leave defaults out. Most are null or empty, and the reference has them."""
         return self.generate_inner(schema["schema"])
 
     def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
-        """TOML has no null."""
+        """Leave null out, which TOML lacks."""
         return self.generate_inner(schema["schema"])
 
     def field_title_should_be_set(self, schema: Any) -> bool:
@@ -53,7 +53,7 @@ class _AsUsersWrite(GenerateJsonSchema):
 
 
 def json_schema(name: str) -> dict[str, Any]:
-    """`name` is a key of FORMATS."""
+    """Return the schema of the file that a key of FORMATS names."""
     model, internal = FORMATS[name]
     schema = model.model_json_schema(schema_generator=_AsUsersWrite)
     for key in internal:

@@ -67,7 +67,7 @@ def _archs(words: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _pairs(value: Any) -> Any:
-    """A table, or the `K=V` words of flags."""
+    """Read a table, or the `K=V` words of flags."""
     if isinstance(value, Mapping):
         return {key: _text(each) for key, each in value.items()}
     words = value.split() if isinstance(value, str) else value
@@ -93,7 +93,7 @@ def _text(value: Any) -> Any:
 
 
 def _split_packages(value: Any) -> Any:
-    """`a,b` is two packages, but `a>=1,<2` and `a[x,y]` are one each."""
+    """Split at commas: `a,b` is two packages, but `a>=1,<2` and `a[x,y]` are one each."""
     if not isinstance(value, str):
         return value
     words = re.split(r",(?!\s*[<>=!~]|[^\[]*\])", urls.take_userinfo(value))
@@ -315,7 +315,7 @@ class Settings(Selection):
 
 
 def _spelled(key: str) -> str:
-    """As files and flags have it. The field `with_` has an underscore only for Python's sake."""
+    """Spell a field's name as files and flags do: `with_` is `with`."""
     return key.rstrip("_").replace("_", "-")
 
 

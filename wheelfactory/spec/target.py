@@ -22,7 +22,7 @@ FIRST_FREE_THREADED = 13
 
 
 def parse_python(text: str) -> str:
-    """`3.12`, or `3.14t` for a free-threaded Python."""
+    """Normalise a Python version to `3.12`, or `3.14t` if it is free-threaded."""
     match = re.fullmatch(r"(?:cp|py|python)?3\.?(\d\d?)(?:\.\d+)?(t?)", text.strip().lower())
     if not match or int(match[1]) < 8:
         fix = "Write it like 3.12 or cp312, or 3.14t for a free-threaded one."
@@ -35,7 +35,7 @@ def parse_python(text: str) -> str:
 
 
 def python_version(python: str) -> str:
-    """`3.14` for `3.14t` too: the form for markers, specifiers and sorting."""
+    """Return `3.14` for `3.14t` too: the form for markers, specifiers and sorting."""
     return python.removesuffix("t")
 
 
@@ -133,7 +133,7 @@ class Framework(Model):
 
     @property
     def is_vendor_build(self) -> bool:
-        """A nightly or a vendor's build. No index has it, and no other shares its interface."""
+        """Whether it is a nightly or a vendor's build, whose interface no other shares."""
         version = Version(self.version)
         return version.is_prerelease or bool(version.local and not self.variant)
 
@@ -152,7 +152,7 @@ class Target(Model):
 
     @property
     def python_version(self) -> str:
-        """Without the `t` of a free-threaded Python."""
+        """The version, without the `t` of a free-threaded Python."""
         return python_version(self.python)
 
     @property
@@ -204,7 +204,7 @@ class Target(Model):
         return any((tag.interpreter, tag.abi) in pairs for tag in tags)
 
     def updated(self, changes: "Target") -> "Target":
-        """With whatever `changes` states in place of our own. Frameworks are matched by name."""
+        """Override the fields that `changes` states. Frameworks are matched by name."""
         stated = {name: value for name, value in changes if value}
         frameworks = {each.name: each for each in (*self.frameworks, *changes.frameworks)}
         return self.model_copy(update={**stated, "frameworks": tuple(frameworks.values())})

@@ -30,7 +30,7 @@ def adopt(
     find_links: Sequence[Path] = (),
     library_path: Sequence[Path] = (),
 ) -> tuple[Path | None, Report]:
-    """The wheel in the wheelhouse, or None if it failed its checks. The original is not changed."""
+    """Verify a wheel and copy it to the wheelhouse. None if it failed its checks."""
     if (opened := read_wheel(wheel)).provenance:
         raise InputError(f"{wheel.name} already has provenance", "Verify or publish it as it is.")
     with cache.scratch() as folder:

@@ -35,7 +35,7 @@ CORRUPTION = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, Uni
 
 @dataclass(frozen=True)
 class Wheel:
-    """`name`, `version`, `build_tag` and `tags` are those of the file name."""
+    """A wheel file. `name`, `version`, `build_tag` and `tags` are those of its file name."""
 
     path: Path
     name: str
@@ -62,7 +62,7 @@ class Wheel:
 
     @cached_property
     def requirements(self) -> tuple[Requirement, ...]:
-        """Those that can be parsed; the structure check names the others."""
+        """The requirements that can be parsed. The structure check names the others."""
         found = []
         for line in self.metadata.get_all("Requires-Dist", []):
             with contextlib.suppress(InvalidRequirement):
@@ -70,7 +70,7 @@ class Wheel:
         return tuple(found)
 
     def requirements_on(self, target: Target) -> list[Requirement]:
-        """Those that apply there when no extra is asked for."""
+        """Return the requirements that apply there when no extra is asked for."""
         where = {
             "python_version": target.python_version,
             "python_full_version": f"{target.python_version}.0",
@@ -111,7 +111,7 @@ def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
 
 @contextlib.contextmanager
 def refusing_corruption(path: Path) -> Iterator[None]:
-    """For code that unpacks the wheel by itself."""
+    """Report a corrupt zip as bad input, for code that unpacks the wheel by itself."""
     try:
         yield
     except CORRUPTION as error:
@@ -172,7 +172,7 @@ def _provenance(path: Path, content: bytes) -> Provenance:
 
 
 def _check_directory_size(path: Path) -> None:
-    """zipfile loads the whole directory before it can be counted, so ask the end records."""
+    """Refuse a huge directory by its end records, before zipfile loads all of it."""
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - 2**17))
         tail = file.read()

@@ -79,7 +79,7 @@ def unpack_binaries(wheel: Wheel, folder: Path) -> tuple[Binary, ...]:
 
 
 def read_binary(file: Path, member: str) -> Binary | None:
-    """None for what the host does not load: object files, and code for a device."""
+    """Read an ELF file. None for what the host does not load: objects, and device code."""
     try:
         with file.open("rb") as stream:
             elf = ELFFile(stream)
@@ -93,7 +93,7 @@ def read_binary(file: Path, member: str) -> Binary | None:
 
 
 def gpu_code_of(binaries: Iterable[Binary]) -> GpuCode:
-    """Of the package's own binaries: a bundled library's kernels do not stand in for them."""
+    """Return the GPU code in the package's own binaries, and not in bundled libraries."""
     code = GpuCode()
     for binary in binaries:
         if not binary.is_bundled:

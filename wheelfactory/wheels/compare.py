@@ -38,7 +38,7 @@ def _member_differences(first: Wheel, second: Wheel) -> Iterator[str]:
 
 
 def _members(wheel: Wheel) -> dict[str, str]:
-    """By a name without the version. RECORD only repeats the other differences."""
+    """Key the members by a name without the version. RECORD, which repeats them, is left out."""
     stem, record = wheel.dist_info.removesuffix("dist-info"), f"{wheel.dist_info}/RECORD"
     return {name.replace(stem, "*.", 1): name for name in wheel.members if name != record}
 

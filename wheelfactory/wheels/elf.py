@@ -26,7 +26,7 @@ SETS_FAST_MATH = {
 
 @dataclass(frozen=True)
 class Symbols:
-    """Those of the dynamic table."""
+    """The symbols of the dynamic table."""
 
     defined: frozenset[str] = frozenset()
     undefined: dict[str, str] = field(default_factory=dict)  # To the version asked for, if any.
@@ -51,7 +51,7 @@ def versions_needed(elf: Any) -> dict[str, dict[int, str]]:
 
 
 def read_symbols(elf: Any) -> Symbols:
-    """Of a 64-bit, little-endian file. pyelftools would take seconds on a large C++ library."""
+    """Read a 64-bit, little-endian file's symbols. pyelftools would take seconds."""
     if not (table := section(elf, "SHT_DYNSYM")):
         return Symbols()
     names = table.stringtable.data()
@@ -113,7 +113,7 @@ def sets_fast_math(elf: Any) -> bool:
 
 
 def _constructors(elf: Any) -> list[int]:
-    """GNU ld writes their addresses in the array. lld leaves them to relocations."""
+    """List constructors, from the array as GNU ld writes it, or lld's relocations."""
     if not (array := section(elf, "SHT_INIT_ARRAY")):
         return []
     addresses = [address for (address,) in struct.iter_unpack("<Q", array.data())]

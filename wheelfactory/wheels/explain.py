@@ -55,7 +55,7 @@ class Explanation(Model):
 
 
 def explain(path: Path, python: Path, run_options: RunOptions) -> Explanation:
-    """`python` is the interpreter of the environment to judge."""
+    """Describe a wheel, and whether it loads in the environment of `python`."""
     wheel = read_wheel(path)
     with refusing_corruption(path), tempfile.TemporaryDirectory(prefix="wheelfactory-") as folder:
         binaries = unpack_binaries(wheel, Path(folder, "binaries"))

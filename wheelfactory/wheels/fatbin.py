@@ -44,7 +44,7 @@ class GpuCode:
 
     @property
     def kernels(self) -> tuple[tuple[str, ...], ...]:
-        """In the form that provenance and indexes keep."""
+        """The kernels' architectures, in the form that provenance and indexes keep."""
         return tuple(tuple(map(str, archs)) for archs in sorted(self.by_file))
 
     def serves(self, gpu: int, asked: Sequence[Arch] = ()) -> bool:
@@ -89,7 +89,7 @@ def _entries(data: Buffer, at: int, end: int) -> Iterator[tuple[int, Arch]]:
 
 
 def _is_empty_cubin(data: Buffer, start: int, end: int) -> bool:
-    """nvcc's link step adds one for each of its own architectures. It runs no kernel."""
+    """Whether a cubin has no kernel, like those that nvcc's link step adds."""
     return data[start : start + 4] == b"\x7fELF" and data.find(b".text.", start, end) < 0
 
 

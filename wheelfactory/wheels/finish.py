@@ -31,7 +31,7 @@ def finish(
     cache: Cache | None = None,
     facts: CompileFacts | None = None,
 ) -> Path:
-    """Label, requirements, provenance, search paths and platform tag, in a new file.
+    """Write a new wheel with the label, requirements, provenance, search paths and tag.
 
     Ordinary libraries that are found on `library_path` are bundled. Faults that cannot be repaired
     are left for verification to name. The raw wheel's order, times and umask leave no trace.
@@ -117,7 +117,7 @@ def _platform(wheel: Wheel, binaries: Sequence[Binary], target: Target) -> str:
 def _requirements(
     wheel: Wheel, binaries: Sequence[Binary], provenance: Provenance, facts: CompileFacts | None
 ) -> list[str]:
-    """What verification installs beside the wheel, a user's installer must install too."""
+    """Add what verification installs beside the wheel, so that users get it too."""
     ours = []
     is_stable = stable_abi.qualifies(wheel, binaries, provenance.target, provenance.expect.requires)
     for framework in provenance.target.frameworks:

@@ -100,7 +100,7 @@ def stated_framework(wheel: Wheel, name: str) -> str | None:
 
 
 def stated_cuda(wheel: Wheel, binaries: Sequence[Binary]) -> str | None:
-    """Such as `12.8`, or `12` where only the major version shows."""
+    """Return the CUDA that a wheel states: `12.8`, or `12` if only the major shows."""
     if found := re.search(r"cu(?:da)?(1\d)(\d)?(?!\d)", wheel.version.local or ""):
         return ".".join(filter(None, found.groups()))
     names = [name for binary in binaries for name in binary.needed]

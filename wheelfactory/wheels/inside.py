@@ -61,7 +61,7 @@ def installed_libraries(plan: Facts, binaries: Iterable[str]) -> dict[str, str]:
 
 
 def run_loader(path: str, is_program: bool, search: list[str]) -> subprocess.CompletedProcess[str]:
-    """A library is traced inside this Python, whose own symbols an extension may use."""
+    """Run the loader. A library is traced inside this Python, whose symbols it may use."""
     folder, name = os.path.split(path)
     env = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_WARN": "1", "LD_BIND_NOW": "1"}
     if is_program:
@@ -76,7 +76,7 @@ def run_loader(path: str, is_program: bool, search: list[str]) -> subprocess.Com
 
 
 def trace(plan: Facts, path: str, is_program: bool, helpers: Iterable[str]) -> Facts:
-    """With the binary's own search paths, and the folders of `helpers`."""
+    """Trace a binary with its own search paths, and the folders of `helpers`."""
     search = [os.path.dirname(library) for library in helpers]
     search += [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), plan["stubs"]]
     done = run_loader(path, is_program, search)
@@ -122,7 +122,7 @@ def trace_with_help(plan: Facts, path: str, is_program: bool, installed: dict[st
 
 
 def trace_all(plan: Facts, binaries: dict[str, bool]) -> list[Facts]:
-    """A library that an earlier one loads has been judged with it."""
+    """Trace each binary, but for libraries that were loaded with an earlier one."""
     installed = installed_libraries(plan, binaries)
     traces: list[Facts] = []
     for path, is_program in binaries.items():
@@ -170,7 +170,7 @@ def owners(plan: Facts) -> dict[str, tuple[str, str]]:
 
 
 def binaries_of(plan: Facts) -> dict[str, bool]:
-    """Path to whether it is a program."""
+    """Map the path of each binary to whether it is a program."""
     named = dict(plan["binaries"])
     installed = owners(plan) if plan["distributions"] else {}
     for path, (name, _) in sorted(installed.items()):

@@ -8,7 +8,7 @@ from wheelfactory.wheels.archive import Wheel
 
 
 def kernels_of(wheel: Wheel) -> Kernels:
-    """From its provenance. Where that does not tell, as in format 1, its binaries are read."""
+    """Read a wheel's kernels from its provenance or, as for format 1, from its binaries."""
     provenance = wheel.provenance
     if not provenance or not provenance.target.archs:
         return ()

@@ -77,7 +77,7 @@ class SigningKey:
         self.public = TrustedKeys([signer.public_key])  # type: ignore[list-item]
 
     def sign(self, payload: bytes) -> bytes:
-        """A DSSE envelope, on one line."""
+        """Sign a payload, and return a DSSE envelope on one line."""
         envelope = Envelope(payload, PAYLOAD_TYPE, {})
         with _explained(self._name):
             envelope.sign(self._signer)
@@ -85,7 +85,7 @@ class SigningKey:
 
 
 def load_signing_key(name: str, base: Path) -> SigningKey:
-    """`name` is a KMS key's URI, or the path of a PEM file from `base`."""
+    """Load a key from a KMS key's URI, or from the path of a PEM file from `base`."""
     if remote := _kms_key(name):
         with _explained(name):
             return SigningKey(Signer.from_priv_key_uri(*remote), name)
@@ -96,7 +96,7 @@ def load_signing_key(name: str, base: Path) -> SigningKey:
 
 
 def load_trusted_keys(names: Sequence[str], base: Path) -> TrustedKeys:
-    """Each name is a KMS key's URI, or a PEM file with one public key or several."""
+    """Load public keys from KMS keys' URIs, and from PEM files that hold one or several."""
     keys: list[SSlibKey] = []
     for name in names:
         if remote := _kms_key(name):
@@ -148,7 +148,7 @@ def _schemes(public: Any, path: Path) -> list[SSlibKey]:
 
 
 def _fingerprint(public: Any) -> str:
-    """As `ssh-keygen -l` prints it. cosign passes over a signature with any other ID."""
+    """Return the ID that `ssh-keygen -l` prints. cosign ignores signatures with another."""
     line = public.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
     digest = hashlib.sha256(base64.b64decode(line.split()[1])).digest()
     return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")

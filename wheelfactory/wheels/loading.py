@@ -80,7 +80,7 @@ class Loader:
         imports: Sequence[str] = (),
         commands: Sequence[str] = (),
     ) -> Loading:
-        """`binaries` maps members of the wheel to whether they are programs.
+        """Load and import. `binaries` maps the wheel's members to whether they are programs.
 
         Every library of the installed `distributions` is judged too. Knowing the sonames that
         the binaries have as `needed` saves the run that would find the driver missing.
@@ -120,7 +120,7 @@ class Loader:
         return Loading.model_validate({**facts, "stubs": stubs})
 
     def _fetch_stubs(self, sonames: Sequence[str], cache: Cache) -> Path:
-        """They define what the real driver of that CUDA version does, and nothing else."""
+        """Fetch driver stubs, which define just what that CUDA version's real driver does."""
         folder = self.folder / "stubs"
         folder.mkdir(exist_ok=True)
         # conda-forge's start with CUDA 12, and skip some versions: take the newest that fits.

@@ -38,7 +38,7 @@ def floor(binaries: Iterable[Binary], machine: str) -> int | None:
 
 
 def platform_tag(binaries: Iterable[Binary], machine: str, glibc: str | None) -> str:
-    """The aim if the binaries reach it, so that names can be predicted; else their floor."""
+    """Choose the default tag if the binaries reach it, for a known name, else their floor."""
     oldest = floor(binaries, machine)
     aim = min(AIM, minor(glibc)) if glibc else AIM
     return f"linux_{machine}" if oldest is None else f"manylinux_2_{max(oldest, aim)}_{machine}"
@@ -77,7 +77,7 @@ def _policy(machine: str, glibc: int) -> "Policy":
 
 @functools.cache
 def _policies(machine: str) -> dict[int, "Policy"]:
-    """Oldest first."""
+    """List the manylinux policies, oldest first."""
     from auditwheel.architecture import Architecture
     from auditwheel.libc import Libc
     from auditwheel.policy import WheelPolicies

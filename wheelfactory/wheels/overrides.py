@@ -28,7 +28,7 @@ class Overrides:
 
 @dataclass(frozen=True)
 class Flags:
-    """As they were typed. The settings of the same names span a matrix, and do not apply."""
+    """The flags that describe one wheel, as typed. The matrix's settings do not apply."""
 
     python: str | None = None
     cuda: str | None = None
@@ -72,7 +72,7 @@ class Flags:
 
 
 def take_overrides(keywords: Mapping[str, Any]) -> tuple[Flags, dict[str, Any]]:
-    """The keyword arguments that describe the wheel, and the rest."""
+    """Split keyword arguments into those that describe the wheel, and the rest."""
     names = {field.name for field in fields(Flags)}
     given = {key: value for key, value in keywords.items() if key in names and value is not None}
     return Flags(**given), {key: value for key, value in keywords.items() if key not in names}
@@ -91,7 +91,7 @@ def _matched(name: str, run_options: RunOptions) -> Executor:
 
 
 def image_executor(image: str, builder: str) -> Executor:
-    """An image whose own Python and framework are used."""
+    """Return an executor that uses an image's own Python and framework."""
     choice = "auto" if builder == "local" else builder
     engine = container.require_engine(choice, f"the image {image}")
     return Executor(engine, image, supplies_framework=True)

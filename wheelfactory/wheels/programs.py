@@ -38,6 +38,6 @@ def new_member(wheel: Wheel, program: Binary) -> str:
 
 
 def launcher(wheel: Wheel, program: Binary) -> tuple[str, bytes]:
-    """Its member and its text."""
+    """Return the member name and the text of a program's launcher."""
     text = LAUNCHER.format(distribution=wheel.name, path=new_member(wheel, program))
     return f"{program.member.partition('/')[0]}/scripts/{program.name}", text.encode()

@@ -37,7 +37,7 @@ def format_record(lines: Mapping[str, RecordLine]) -> bytes:
 
 
 def measure(archive: zipfile.ZipFile, name: str) -> RecordLine:
-    """The line that is true of a member."""
+    """Hash a member, and return its correct RECORD line."""
     digest, size = hashlib.sha256(), 0
     with archive.open(name) as member:
         while block := member.read(BLOCK):

@@ -81,7 +81,7 @@ def labelled_version(wheel: Wheel, label: Label) -> Version:
 
 
 def _project(wheel: Wheel) -> str:
-    """Like the version, the name is METADATA's: a file is easily renamed."""
+    """Return the project's name from METADATA, since a file is easily renamed."""
     stated = wheel.metadata.get("Name", "").strip()
     try:
         return canonicalize_name(stated, validate=True)
@@ -110,7 +110,7 @@ def _wheel_file(wheel: Wheel, tags: str, label: Label) -> bytes:
 
 
 def _new_names(wheel: Wheel, stem: str, changes: Mapping[str, Content | None]) -> dict[str, str]:
-    """New name to old, in the order of writing: sorted, and the metadata last."""
+    """Map new names to old, in the order of writing: sorted, and the metadata last."""
     dropped = {f"{wheel.dist_info}/{name}" for name in UNLISTED}
     dropped |= {name for name, content in changes.items() if content is None}
     names: dict[str, str] = {}

@@ -18,7 +18,7 @@ from wheelfactory.wheels.rpath import wanted_rpath
 
 
 def strip_debug_info(binaries: Sequence[Binary], cache: Cache | None) -> dict[str, Path]:
-    """The members that changed. Where `strip` is missing or fails, verification says so."""
+    """Strip binaries, and return those that changed. Verification reports a failure."""
     changed: dict[str, Path] = {}
     for binary in binaries:
         if binary.debug_info and not binary.is_bundled and (strip := _strip_for(binary, cache)):
@@ -62,7 +62,7 @@ def relink(
 
 
 def moved(binary: Binary, member: str) -> Binary:
-    """Its search path led from the old place, so it goes."""
+    """Drop a moved binary's search path, which led from its old place."""
     _patchelf(["--remove-rpath"], binary)
     return replace(binary, member=member, rpath=())
 
@@ -97,7 +97,7 @@ def sort_libraries(
 
 
 def bundle(wheel: Path, leave: set[str], library_path: Sequence[Path], out_dir: Path) -> Path:
-    """auditwheel copies the libraries in under unique names. This recompresses the wheel."""
+    """Have auditwheel copy the libraries in under unique names, recompressing the wheel."""
     argv = [sys.executable, "-m", "auditwheel", "repair", "--no-update-tags", "-w", str(out_dir)]
     argv += [f"--ldpaths={os.pathsep.join(str(path.absolute()) for path in library_path)}"]
     argv += [f"--exclude={name}" for name in sorted(leave)]
@@ -116,6 +116,6 @@ def _patchelf(edit: Sequence[str], binary: Binary) -> None:
 
 
 def _tool_environment() -> dict[str, str]:
-    """patchelf is installed with us, in a folder that may not be on PATH."""
+    """Put our own patchelf on PATH."""
     folders = [sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]
     return {"PATH": os.pathsep.join(folders), "PYTHONPATH": os.environ.get("PYTHONPATH", "")}

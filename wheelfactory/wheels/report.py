@@ -48,7 +48,7 @@ class Report(Model):
 
     @property
     def passed(self) -> bool:
-        """No check failed, and none but the smoke test was left to run."""
+        """Whether no check failed, and none but the smoke test was left to run."""
         return not self._blocking
 
     def covers(self, target: Target) -> bool:

@@ -16,7 +16,7 @@ SITE = layout.site_packages("3")
 
 
 def foreign_entries(binary: Binary) -> list[str]:
-    """Those that are absolute, or relative to the working directory."""
+    """List the entries that are absolute, or relative to the working directory."""
     return [entry for entry in binary.rpath if not ORIGIN.match(entry)]
 
 

@@ -26,7 +26,7 @@ GPU_VARIABLES = ("LD_LIBRARY_PATH", "CUDA_", "NVIDIA_VISIBLE_DEVICES", "NVIDIA_T
 
 @dataclass(frozen=True)
 class Runtime:
-    """Paths are as the commands see them."""
+    """An environment to run a wheel's code in. Paths are as the commands see them."""
 
     executable: Path
     prefix: Path  # Where the wheel is installed.
@@ -35,7 +35,7 @@ class Runtime:
     sandbox: Sandbox
 
     def python(self, *args: str | Path, timeout: float) -> CompletedProcess[str]:
-        """The exit code is not checked."""
+        """Run Python, without checking its exit code."""
         return self.run([self.executable, *args], timeout)
 
     @property
@@ -67,7 +67,7 @@ def clean_runtime(
     gpu: bool = False,
     share: Sequence[Path] = (),
 ) -> Iterator[Runtime]:
-    """The target's Python and exact framework, `requirements`, and the wheel with its own."""
+    """Install the target's Python and exact framework, `requirements`, and the wheel."""
     with cache.scratch() as folder:
         sandbox = Sandbox(executor, cache, folder, gpu, seen_at=ROOT)
         for path in share:
@@ -95,7 +95,7 @@ def clean_runtime(
 
 @contextlib.contextmanager
 def _site_in_its_place(folder: Path, site_packages: Path) -> Iterator[None]:
-    """As a link, site-packages would send an RPATH that climbs out of it astray."""
+    """Put site-packages in place. A link would misdirect an RPATH that climbs out of it."""
     site = folder / "site"
     site_packages.unlink()
     site.rename(site_packages)
@@ -109,7 +109,7 @@ def _site_in_its_place(folder: Path, site_packages: Path) -> Iterator[None]:
 def current_runtime(
     wheel: Wheel, python: Path, run_options: RunOptions, readable: Path, gpu: bool = False
 ) -> Iterator[Runtime]:
-    """The wheel over an environment that is already there, which its code can only read.
+    """Lay the wheel over an existing environment, which its code can only read.
 
     It can also read the folder `readable`, under the same path.
     """

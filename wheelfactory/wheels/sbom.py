@@ -13,7 +13,7 @@ Component = dict[str, Any]
 
 
 def make_sbom(name: str, version: str, provenance: Provenance, bundled: Sequence[str]) -> bytes:
-    """What the wheel holds is `required`. What only built it is `excluded`."""
+    """Return an SBOM. What the wheel holds is `required`, and what only built it `excluded`."""
     parts = [*_sources(provenance.source), *({"type": "library", "name": b} for b in bundled)]
     components = [{**each, "scope": "required"} for each in parts]
     components += [{**each, "scope": "excluded"} for each in _builder(provenance)]

@@ -67,7 +67,7 @@ def claimed_statement(envelope: bytes) -> Statement | None:
 
 
 def signed_statements(envelopes: Iterable[bytes], keys: "TrustedKeys") -> list[Statement]:
-    """Those that one of `keys` signed, whichever wheel they are about."""
+    """Return the statements that one of `keys` signed, whichever wheel they are about."""
     payloads = filter(None, map(keys.signed_payload, envelopes))
     return list(filter(None, map(parse_statement, payloads)))
 
@@ -95,13 +95,13 @@ def trusted_statement(
 
 
 def require_signed(wheel_path: Path, keys: "TrustedKeys") -> Statement:
-    """For a wheel on disk, with its bundle beside it. Raises UntrustedError."""
+    """Raise UntrustedError unless a trusted key signed the bundle beside a wheel."""
     sha256 = files.sha256(wheel_path)
     return trusted_statement(wheel_path.name, sha256, read_bundle(wheel_path), keys)
 
 
 def latest(statements: Iterable[Statement]) -> Statement:
-    """The one that counts. A pass on a machine with no GPU undoes no result from a GPU."""
+    """Choose the statement that counts. A pass without a GPU undoes no GPU result."""
     current, *later = sorted(statements, key=lambda each: each.verified_at)
     for statement in later:
         gpu_result = current.check(SMOKE_TEST).status

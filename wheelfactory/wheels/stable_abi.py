@@ -123,7 +123,7 @@ def serves(oldest: Framework, present: Framework) -> bool:
 
 
 def _calls(binaries: Sequence["Binary"]) -> set[str]:
-    """Weak ones too. libstdc++'s and NVIDIA's symbols have versions, and torch's have none."""
+    """List calls into torch, weak ones too. Unlike others, its symbols have no versions."""
     undefined = (each for binary in binaries for each in binary.symbols.undefined.items())
     return {name for name, version in undefined if not version}
 
@@ -148,7 +148,7 @@ def _limits(requirements: Iterable[Requirement]) -> list[Specifier]:
 
 
 def _has_no_upper_limit(wheel: Wheel, torch: Framework, target: Target) -> bool:
-    """What only an extra requires does not count, nor does a limit at the next major version."""
+    """Whether torch has no upper limit, but in an extra or at the next major version."""
     next_major = Version(str(Version(torch.version).major + 1))
     for limit in _limits(wheel.requirements_on(target)):
         is_distant = limit.operator in ("<", "<=") and Version(limit.version) >= next_major
@@ -183,7 +183,7 @@ def _stable_among(headers: set[str], site: Path) -> set[str]:
 
 
 def _header(site: Path, name: str) -> str | None:
-    """None where torch is an image's, and so is not in `site`."""
+    """Read a header of torch. None where torch is an image's, and so is not in `site`."""
     path = site / INCLUDE / name
     return path.read_text(errors="replace") if path.is_file() else None
 

@@ -36,7 +36,7 @@ def statement_path(wheel_path: Path) -> Path:
 
 
 def parse_statement(content: bytes) -> Statement | None:
-    """None if it cannot be read, or is not one of ours. No wheel is looked at."""
+    """Parse a statement, without its wheel. None if it is unreadable or not ours."""
     try:
         document = json.loads(content)
         if document["predicateType"] != PREDICATE_TYPE:

@@ -36,7 +36,7 @@ class Subject:
 
     @property
     def modules(self) -> list[str]:
-        """Those that must import: as stated, else its packages and then its extensions."""
+        """The modules that must import: as stated, else its packages and extensions."""
         if self.expect.imports:
             return list(self.expect.imports)
         packages = layout.packages(self.wheel, self.extensions)

@@ -196,7 +196,7 @@ def default_executor(wheel: Wheel, run_options: RunOptions) -> Executor:
 
 
 def load_checks(subject: Subject, environments: CleanEnvironments) -> list[Check]:
-    """The two checks that share one process, and one import of the framework."""
+    """Run the symbol and import checks, which share a process and a framework import."""
     if any(structure.unreadable_requirements(subject.wheel)):
         return _not_run("its requirements cannot be read")
     if not _can_run(subject.target, environments.executor):
@@ -236,7 +236,7 @@ def _smoke(
 
 
 def _installable(subject: Subject, folder: Path) -> Wheel:
-    """Without a requirement that contradicts the target, the symbols can still be judged."""
+    """Drop requirements that contradict the target, so that symbols can still be judged."""
     wheel = subject.wheel
     if not subject.conflicts:
         return wheel

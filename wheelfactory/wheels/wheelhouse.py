@@ -45,7 +45,7 @@ def _is_spoiled(wheel: Path) -> bool:
 
 
 def _copy_unless_taken(wheel: Path, destination: Path) -> None:
-    """A hard link appears whole, as a rename does, but loses to a file that another run made."""
+    """Copy through a hard link, which appears whole but replaces no other run's file."""
     partial = destination.with_name(f".{os.urandom(6).hex()}.partial")
     try:
         shutil.copyfile(wheel, partial)

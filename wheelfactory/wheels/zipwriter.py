@@ -117,7 +117,7 @@ def record_hash(digest: bytes) -> str:
 
 
 def _deflate(block: bytes) -> bytes:
-    """Blocks that end on a byte and share no history can be compressed apart, and then joined."""
+    """Compress a block that ends on a byte and shares no history, so blocks can be joined."""
     compressor = zlib.compressobj(6, zlib.DEFLATED, -15)
     return compressor.compress(block) + compressor.flush(zlib.Z_SYNC_FLUSH)
 

@@ -68,7 +68,7 @@ def shell(config: Config) -> int:
 
 
 class Trial:
-    """What goes wrong here goes wrong in the real build too, which reports it."""
+    """A dry run of the build. It ignores errors, which the real build will report."""
 
     def __init__(self, config: Config) -> None:
         self.config = {**config, **config["trial"]}
@@ -126,7 +126,7 @@ class Trial:
         return launcher.Reply()
 
     def work_ahead(self) -> None:
-        """The real tree is read-only here. A call that fails is ignored."""
+        """Fill the cache for recorded calls, ignoring failures. The real tree is read-only."""
         tell(self.config, "idle")
         pool = ThreadPoolExecutor(int(os.environ["MAX_JOBS"]))
         while True:
@@ -137,7 +137,7 @@ class Trial:
 
 
 def background(function: Callable[..., object], *args: object) -> None:
-    """Others may be waiting for this thread, so an error in it ends the process."""
+    """Start a thread whose error ends the process, since others may wait for it."""
 
     def guarded() -> None:
         try:
@@ -152,7 +152,7 @@ def background(function: Callable[..., object], *args: object) -> None:
 
 
 def end_with_the_run(config: Config) -> None:
-    """The reply comes when the run stops this build. The socket also closes if it is killed."""
+    """Exit when the run stops this build, or is killed."""
     with contextlib.suppress(OSError, RunEnded):
         tell(config, "wait")
     leave(1)
@@ -169,7 +169,7 @@ def leave(code: int) -> None:
 
 
 def entry() -> None:
-    """The first argument is the role: build, trial or shell."""
+    """Run the role that the first argument names: build, trial or shell."""
     config, role = load_config(), sys.argv[1]
     os.umask(0o022)
     os.environ["PATH"] = os.pathsep.join([*config["path"], os.environ["PATH"]])

@@ -20,7 +20,7 @@ PTX = "+PTX"
 def retarget(
     options: list[CompilerOption], wanted: Sequence[str], mode: str, nvvm: str = ""
 ) -> list[CompilerOption]:
-    """`wanted` is like ["80", "90+PTX"], and `mode` is the recipe's `arch-mode`.
+    """Compile for `wanted`, like ["80", "90+PTX"], as the recipe's `arch-mode` says.
 
     `nvvm` is the toolkit's folder of that name.
     """
@@ -50,7 +50,7 @@ def retarget(
 
 
 def _choose(wanted: Sequence[str], theirs: set[str], only_theirs: bool) -> dict[str, bool]:
-    """From each architecture to whether its PTX is wanted too."""
+    """Map each architecture to compile for to whether its PTX is wanted too."""
     chosen: dict[str, bool] = {}
     for each in wanted:
         name = each.replace(PTX, "")
@@ -78,7 +78,7 @@ def _gencode(chosen: dict[str, bool], kinds: Sequence[str]) -> list[CompilerOpti
 def _with_link_time_optimization(
     rest: list[CompilerOption], chosen: dict[str, bool], nvvm: str
 ) -> list[CompilerOption]:
-    """nvcc refuses -dlto beside -gencode in a compile, so for a list we say what -dlto implies."""
+    """Spell out what -dlto implies, since nvcc refuses it beside -gencode in a compile."""
     if len(chosen) == 1:
         return rest + parse("nvcc", [f"-arch=sm_{next(iter(chosen))}"])
     rest = without(rest, "-dlto", "-rdc")
@@ -94,7 +94,7 @@ def _with_link_time_optimization(
 def _completed(
     options: list[CompilerOption], wanted: Sequence[str], theirs: set[str]
 ) -> list[CompilerOption]:
-    """The project chooses. But its own variable may have no way to ask for PTX, or for 100f."""
+    """Add to the project's choice what its variable cannot ask for, such as PTX or 100f."""
     result = list(options)
     for each in wanted:
         name = each.replace(PTX, "")

@@ -30,7 +30,7 @@ NEWER_CPU = re.compile(
 
 
 def normalise(tool: str, args: Sequence[str], config: Config) -> list[CompilerOption]:
-    """Paths that name no Python version, the recipe's replacements, and no debug information."""
+    """Take Python's version out of paths, apply replacements, and drop debug information."""
     for old, new in config["paths"]:
         args = [word.replace(old, new) for word in args]
     replacements = config["replace_flags"]
@@ -67,7 +67,7 @@ def _replaced(option: CompilerOption, replacements: dict[str, str]) -> list[str]
 
 
 def for_any_cpu(tool: str, options: Sequence[CompilerOption]) -> list[CompilerOption]:
-    """Without -march=native and its like, which tie a wheel to the machine that built it."""
+    """Drop -march=native and its like, which tie a wheel to the machine that built it."""
     result = []
     for option in options:
         if re.fullmatch(NATIVE_CPU, option.words[0]):
@@ -82,13 +82,13 @@ def for_any_cpu(tool: str, options: Sequence[CompilerOption]) -> list[CompilerOp
 
 
 def cpu_flags(options: Sequence[CompilerOption]) -> list[str]:
-    """Those that allow instructions which the oldest CPU of its kind lacks."""
+    """Return the flags that allow instructions which the oldest CPU of its kind lacks."""
     words = [option.words[0] for option in options if option.name.startswith("-m")]
     return NEWER_CPU.findall(" ".join([*words, *values_of(options, "-Xcompiler")]))
 
 
 def fixed_paths(text: str, config: Config) -> str:
-    """With the paths that a sandbox with mounts has, in the place of this machine's real ones."""
+    """Replace this machine's real paths with those that a sandbox with mounts has."""
     for real, fixed in config["real_paths"]:
         text = text.replace(real, fixed)
     return text
@@ -110,7 +110,7 @@ def sources(options: Sequence[CompilerOption]) -> list[str]:
 
 
 def is_link(options: Sequence[CompilerOption]) -> bool:
-    """A linker's flag would turn some other calls into one: gcc precompiles a header with no -c."""
+    """Whether a call links. A linker flag would turn a header's precompile into a link."""
     if has(options, *COMPILE, *PREPROCESS, "-S", "-fsyntax-only") or not has(options, "-o"):
         return False
     as_header = any(language.endswith("-header") for language in values_of(options, "-x"))
@@ -128,7 +128,7 @@ class Compile(NamedTuple):
 
 
 def as_compile(options: Sequence[CompilerOption]) -> Compile | None:
-    """None for any other call: a link, a query, several files, or another kind of output."""
+    """Parse a call that compiles one file to one object. None for any other call."""
     found = sources(options)
     if len(found) != 1 or values_of(options, "") != found or not has(options, *COMPILE):
         return None
@@ -161,6 +161,6 @@ def _for_make(path: str) -> str:
 
 
 def is_left_out(source: str, globs: Iterable[str]) -> bool:
-    """A glob is held against the file's name, and as many of its folders as the glob has."""
+    """Whether a glob matches the file's name, and as many folders as the glob has."""
     parts = os.path.normpath(source).split("/")
     return any(fnmatch("/".join(parts[-len(glob.split("/")) :]), glob) for glob in globs)

@@ -19,7 +19,7 @@ class RunEnded(Exception):
 
 
 def load_config() -> Config:
-    """This package is mounted in the build's root, beside build.json."""
+    """Read build.json, beside which this package is mounted."""
     root = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     with open(os.path.join(root, "build.json")) as file:
         config: Config = json.load(file)
@@ -27,7 +27,7 @@ def load_config() -> Config:
 
 
 class Channel:
-    """What the scheduler granted is given back when the channel closes, however that happens."""
+    """A connection to the scheduler. However it closes, what was granted is given back."""
 
     def __init__(self, config: Config) -> None:
         with socket.socket(socket.AF_UNIX) as connection:
@@ -47,7 +47,7 @@ class Channel:
         self._file.flush()
 
     def receive(self) -> dict[str, Any]:
-        """The bytes that follow a reply are its `content`."""
+        """Read a reply. The bytes that follow it are its `content`."""
         line = self._file.readline()
         if not line:
             raise RunEnded("wheelfactory: the run has ended")
@@ -64,6 +64,6 @@ class Channel:
 
 
 def tell(config: Config, topic: str, **fields: Any) -> dict[str, Any]:
-    """One message, and its reply."""
+    """Send one message, and return its reply."""
     with Channel(config) as channel:
         return channel.ask(topic, **fields)

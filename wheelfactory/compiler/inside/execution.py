@@ -71,7 +71,7 @@ def measure(command: list[str], cwd: str, env: dict[str, str]) -> dict[str, Any]
 
 
 def result(code: int, output: str, printed: str, seconds: float, peak: int) -> dict[str, Any]:
-    """`output` is what the command wrote to stderr, and `printed` to stdout."""
+    """Describe a finished command. `output` is its stderr, and `printed` its stdout."""
     return {
         "code": code,
         "output": output,

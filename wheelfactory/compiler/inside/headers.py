@@ -25,7 +25,7 @@ def in_depfiles(job: CompileJob) -> list[str]:
 
 
 def of_whole_command(job: CompileJob, options: list[CompilerOption]) -> list[str] | None:
-    """Ask the compiler, for a command that was not preprocessed apart. None if it cannot say."""
+    """Ask the compiler which headers an unsplit command reads. None if it cannot say."""
     words = [word for word in words_of(options) if word not in job.config["include"]]
     words += [job.call.env.get(name, "") for name in SEARCH_VARIABLES]
     if not any(f"{job.config['root']}/site" in word or "-packages" in word for word in words):

@@ -35,7 +35,7 @@ OBJECT = "object.o"
 
 
 def compile_in_steps(job: CompileJob, tool: str, compile: Compile, env: dict[str, str]) -> str:
-    """Returns the object's path."""
+    """Preprocess and compile a host file, and return the object's path."""
     compiler = job.config["tools"][tool]
     flags = [flag for flag in compile.flags if not MACRO_FOR_PREPROCESSOR.fullmatch(flag.words[0])]
     flags = without(flags, "", "-c", "-x", "-H", *FOR_PREPROCESSOR)

@@ -57,7 +57,7 @@ class Failed(Exception):
 
 
 class CompileJob:
-    """Threads may share one: the architectures of a file are compiled side by side."""
+    """One file's compile. Its architectures may be compiled by threads that share it."""
 
     def __init__(self, call: Call, key: str, folder: str, config: Config) -> None:
         self.call = call
@@ -83,7 +83,7 @@ class CompileJob:
                 self._name_fixed_paths(text)
 
     def _name_fixed_paths(self, text: str) -> None:
-        """gcc's -ffile-prefix-map leaves the line markers as they are."""
+        """Put fixed paths in line markers, which gcc's -ffile-prefix-map leaves alone."""
 
         def fixed(marker: re.Match[bytes]) -> bytes:
             return os.fsencode(arguments.fixed_paths(os.fsdecode(marker[0]), self.config))

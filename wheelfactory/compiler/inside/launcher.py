@@ -28,7 +28,7 @@ CMAKE_PROBE = re.compile(r"/CMakeFiles/(CMakeScratch|CMakeTmp|\d)|/share/cmake")
 
 
 class Reply(NamedTuple):
-    """With a command, the caller becomes it. Otherwise it prints the messages and exits."""
+    """The answer to a wrapper: a command to become, or messages and an exit code."""
 
     code: int = 0
     messages: str = ""
@@ -42,7 +42,7 @@ def handle(
     ahead: bool = False,
     pretend: Callable[[Call, list[CompilerOption]], Reply] | None = None,
 ) -> Reply:
-    """With `ahead`, the project has not asked yet: fill the cache, and write nothing else.
+    """Answer a compiler call. With `ahead`, only fill the cache for a call yet to come.
 
     In the dry pass, `pretend` answers every call that would make a file.
     """
@@ -113,7 +113,7 @@ def _for_the_target(
 
 
 def _reproducible(compile: Compile, cwd: str, config: Config) -> list[CompilerOption]:
-    """Without these, nvcc's generated names hold its process id."""
+    """Add the flags that keep nvcc's process id out of its generated names."""
     flags = ["--objdir-as-tempdir"]
     if config["seeded"] and not has(compile.flags, "-frandom-seed"):
         # It must not change with the architectures, the Python or the framework.
@@ -129,7 +129,7 @@ def _reproducible(compile: Compile, cwd: str, config: Config) -> list[CompilerOp
 
 
 def _hash_of(facts: object, config: Config) -> str:
-    """The seeds in published wheels came from this hash. Another would change their bytes."""
+    """Hash for nvcc's seed. Another hash would change the bytes of published wheels."""
     text = arguments.fixed_paths(json.dumps([2, facts]), config)
     return hashlib.sha256(hashlib.sha256(text.encode()).digest()).hexdigest()[:24]
 
@@ -187,7 +187,7 @@ def _compile(
 
 
 def _compile_in_steps(job: CompileJob, compile: Compile, ahead: bool) -> bool:
-    """False leaves the file to the project's own command, which also reports any error."""
+    """Compile in cached steps. False leaves the file, and any error, to the project."""
     tool = job.call.tool
     with tempfile.TemporaryDirectory(dir=job.config["scratch"]) as job.folder:
         try:

@@ -47,7 +47,7 @@ class Listed(NamedTuple):
 
 
 def compile_in_steps(job: CompileJob, compile: Compile) -> str:
-    """Returns the object's path."""
+    """Run the steps of an nvcc call one by one, and return the object's path."""
     if has(compile.flags, *UNCACHEABLE):
         raise NotSplittable
     folder = job.new_folder()
@@ -115,7 +115,7 @@ def read_dry_run(text: str, folder: str, cxx: str) -> tuple[list[Listed], dict[s
 
 
 def _split(line: str) -> list[str]:
-    """nvcc gives each line to a shell. We take only lines that need no more than unquoting."""
+    """Split a shell line of nvcc's into words, if it needs no more than unquoting."""
     unquoted = re.sub(r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'""", "", line)
     if re.search(r"[$`]", line) or re.search(r"""[;&|<>()*?~#\["']""", unquoted):
         raise NotSplittable
@@ -173,7 +173,7 @@ def _run_cached(job: CompileJob, listed: Listed, shared: str, env: dict[str, str
 
 
 def _check_for_other_inputs(job: CompileJob, step: Listed, shared: str) -> None:
-    """Such as `-Xptxas --options-file=F`. Only the toolkit's own files are in the key."""
+    """Refuse to split a command that reads a file outside the key, as --options-file does."""
     for before, word in zip(step.words, step.words[1:]):
         if before in NAMES_ONLY or word.startswith(shared + "/"):
             continue
@@ -185,7 +185,7 @@ def _check_for_other_inputs(job: CompileJob, step: Listed, shared: str) -> None:
 
 
 def _records_its_folder(step: Listed, shared: str) -> bool:
-    """Debug information names the working folder, and line tables do where a path is relative."""
+    """Whether the output names the working folder, in debug information or line tables."""
     if "-g" in step.words:
         return True
     if "-generate-line-info" not in step.words:
@@ -210,7 +210,7 @@ def _is_in_toolkit(path: str, job: CompileJob, folder: str) -> bool:
 
 
 def _compile_host_code(job: CompileJob, words: list[str], shared: str, env: dict[str, str]) -> str:
-    """The last step reads generated files, and a few headers of the toolkit and the C library."""
+    """Run the last step, which reads generated files and a few system headers."""
     compile = arguments.as_compile(parse("c++", words[1:]))
     if not compile or has(compile.flags, "-include", "-imacros", "-iquote", "-idirafter"):
         raise NotSplittable

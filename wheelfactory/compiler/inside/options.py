@@ -62,7 +62,7 @@ class CompilerOption(NamedTuple):
 
 
 def parse(tool: str, args: Sequence[str]) -> list[CompilerOption]:
-    """Every word lands in one option, in order. An unknown option is taken to have no value."""
+    """Group every word into an option, in order. An unknown option takes no value."""
     valued = NVCC_VALUED if tool == "nvcc" else GCC_VALUED
     joined = NVCC_JOINED if tool == "nvcc" else GCC_JOINED
     options = []

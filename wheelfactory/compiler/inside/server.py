@@ -27,7 +27,7 @@ def socket_path(config: Config) -> str:
 
 
 def listen(config: Config, handle: Callable[[Call], Reply]) -> Server:
-    """The caller must start serving."""
+    """Open the socket. The caller must start serving."""
 
     class Handler(socketserver.StreamRequestHandler):
         def handle(self) -> None:

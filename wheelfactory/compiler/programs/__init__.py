@@ -17,7 +17,7 @@ for name in {" ".join(PRELOADS)}; do "$1" -O1 -shared -fPIC "$2/$name.c" -o $nam
 
 
 def compiled(sandbox: Sandbox, cc: str, identity: str) -> Path:
-    """Their folder in the cache. `sandbox` has the compiler `cc`, and no package's code."""
+    """Compile our helper programs into the cache. `sandbox` has `cc`, and no package's code."""
 
     def make(folder: Path) -> None:
         folder.mkdir()

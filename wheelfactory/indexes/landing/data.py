@@ -61,7 +61,7 @@ class ProjectTable:
 
     @classmethod
     def parse(cls, content: bytes | None) -> "ProjectTable | None":
-        """None if the file is missing, damaged or of another format."""
+        """Parse a table. None if the file is missing, damaged or of another format."""
         if not content or not content.endswith(_END):
             return None
         head, _, body = content.removeprefix(_START).removesuffix(_END).partition(_HEAD_END)
@@ -179,7 +179,7 @@ def _is_offered(file: IndexFile) -> bool:
 
 
 def _order(file: IndexFile) -> tuple[Any, ...]:
-    """Higher is better. What `pin` passes over comes last, a reduced wheel before a broken one."""
+    """Rank a wheel, higher first. Last are reduced wheels, and then broken ones."""
     is_sound = not (file.yanked or file.failed)
     return (is_sound, not file.reduced, ranking.rank(file), ranking.tie_break(file))
 
@@ -212,7 +212,7 @@ def _target(
 
 
 def _framework(framework: Framework, stable_abi: bool, oldest_torch: str) -> Document:
-    """A vendor's build shares its interface with no other, so it goes by its whole version."""
+    """Name a framework. A vendor's build is like no other, so it keeps its whole version."""
     is_vendor = framework.is_vendor_build
     version = framework.version if is_vendor else framework.compatible
     and_newer = stable_abi and framework.name == "torch"
@@ -245,7 +245,7 @@ def _facts(file: IndexFile) -> Document:
 
 
 def _what_to_build(file: IndexFile) -> str | None:
-    """With no recipe, a bare name would build the public package, and not the team's fork."""
+    """Name the source to build. Without a recipe, a bare name would miss a team's fork."""
     if file.package and files.data_file("recipes", f"{file.package}/recipe.toml", Path()):
         return file.package
     return file.source_location or file.package

@@ -19,7 +19,7 @@ _OURS = b'name="generator" content="wheelfactory"'
 
 @functools.cache
 def page() -> bytes:
-    """With its style and script inside, so that it can be replaced in one write."""
+    """Render the page with its style and script inside, so that one write replaces it."""
     folder = Path(__file__).parent
     html = (folder / "page.html").read_bytes()
     style = (folder / "page.css").read_bytes()
@@ -28,7 +28,7 @@ def page() -> bytes:
 
 
 def write_landing(catalog: Catalog, project: str, record: Record) -> None:
-    """Also restores what was deleted, and adds the projects that an earlier release wrote."""
+    """Write the landing page, restoring deleted files and an earlier release's projects."""
     store = catalog.store
     shown = _summaries(store.read(OVERVIEW))
     records = {project: record}
@@ -66,7 +66,7 @@ def _with_summaries(summaries: dict[str, Document], old: bytes | None) -> bytes 
 
 
 def _summaries(content: bytes | None) -> dict[str, Document]:
-    """Empty if the file is missing, damaged or of another format. It is then made anew."""
+    """Read the summaries: none if the file is missing, damaged or of another format."""
     try:
         text = (content or b"").removeprefix(_OVERVIEW_START).removesuffix(_OVERVIEW_END)
         document = json.loads(text)
@@ -76,6 +76,6 @@ def _summaries(content: bytes | None) -> dict[str, Document]:
 
 
 def _with_our_page(old: bytes | None) -> bytes | None:
-    """A page that the owner put there stays."""
+    """Return our page, unless the owner has put another there."""
     is_ours = old is None or _OURS in old
     return page() if is_ours and old != page() else None

@@ -47,7 +47,7 @@ def check(subject: Subject) -> Check:
 
 
 def _expected(subject: Subject) -> Iterator[Finding]:
-    """A file that is named like a library must be one."""
+    """Check the expected binaries. A file that is named like a library must be one."""
     binaries = {binary.member for binary in subject.binaries}
     real = [name for name in subject.wheel.members if name in binaries or not name.endswith(".so")]
     paths = {*real, *(str(installed_path(name)) for name in real)}
@@ -137,7 +137,7 @@ def _second_openmp(subject: Subject) -> Iterator[Finding]:
 
 
 def _true_label(subject: Subject) -> Iterator[Finding]:
-    """The label is made from the provenance's target, which must name what the binaries use."""
+    """Check that the target, which the label is made from, names what the binaries use."""
     if not subject.wheel.provenance:
         return
     target, cause = subject.wheel.provenance.target, "the build used more than was planned"
@@ -156,7 +156,7 @@ def _true_label(subject: Subject) -> Iterator[Finding]:
 
 
 def _bundled(subject: Subject) -> Iterator[Finding]:
-    """Another maker's renamed copy of a CUDA library is auditwheel's usual work: a warning."""
+    """Check bundled libraries. A renamed CUDA library from auditwheel is only a warning."""
     for binary in subject.binaries:
         kind = libraries.kind_of(binary.name) or libraries.kind_of(binary.soname)
         private = kind == "CUDA" and libraries.PRIVATE_COPY.search(binary.name)
@@ -248,7 +248,7 @@ def _states_needs(subject: Subject) -> Iterator[Finding]:
 
 
 def _states_numpy(subject: Subject) -> Iterator[Finding]:
-    """We add the requirement. Wheels from elsewhere, or from release 0.1, may lack it."""
+    """Check the NumPy requirement, which wheels from elsewhere or from 0.1 may lack."""
     if numpy_abi.requirement(subject.binaries, ()) != "numpy<2":
         return
     own = [each for each in subject.active_requirements if canonicalize_name(each.name) == "numpy"]

@@ -38,7 +38,7 @@ def _gaps(code: GpuCode, wanted: Arch) -> Iterator[Finding]:
 
 
 def _ptx_serves(held: Arch, wanted: Arch) -> bool:
-    """PTX is asked for to reach later GPUs, which that of `90a` does not."""
+    """Whether PTX reaches the later GPUs that it was asked for. That of `90a` does not."""
     return held.suffix == wanted.suffix and held.compiles_for(wanted.number)
 
 

@@ -15,7 +15,7 @@ NO_SUCH_LIBRARY = re.compile(r"(\S+): cannot open shared object file")
 
 
 def check(subject: Subject, loading: Loading, loader: Loader, *, portable: bool = True) -> Check:
-    """`loading` is the first try. A `portable` wheel may not count on this system's libraries."""
+    """Check the imports. A `portable` wheel may not count on this system's libraries."""
     found = [*conflicts(subject), *_errors(subject, loading), *_shadowed(subject, loading)]
     if not found:
         found += _first_imports(subject, loading, loader)
@@ -35,7 +35,7 @@ def conflicts(subject: Subject) -> Iterator[Finding]:
 
 
 def _failures(loading: Loading) -> dict[str, ImportFailure]:
-    """By what was being imported, an end of the process included."""
+    """Collect failures, a dead process included, by what was being imported."""
     if not loading.death:
         return loading.errors
     return {**loading.errors, loading.importing: ImportFailure(text=loading.death, died=True)}
@@ -80,7 +80,7 @@ def _foreign_package(subject: Subject, failure: ImportFailure) -> str:
 
 
 def _shadowed(subject: Subject, loading: Loading) -> Iterator[Finding]:
-    """An import proves nothing if something other than the wheel's file answered it."""
+    """Report imports that something other than the wheel's own file answered."""
     for module, path in loading.imported.items():
         files = [str(each.installed) for each in subject.binaries if each.module == module]
         if files:
@@ -172,7 +172,7 @@ def _commands(subject: Subject, loading: Loading) -> Iterator[Finding]:
 
 
 def _side_effects(subject: Subject, loading: Loading) -> Iterator[Finding]:
-    """Warnings, since the wheel works, and one of its requirements may be the cause."""
+    """Warn of what imports changed. The wheel works, and a requirement may be the cause."""
     if module := loading.switched_on.get("gil"):
         yield fault(
             f"import {module} turns the GIL back on",

@@ -42,7 +42,7 @@ def _tagged_floor(subject: Subject) -> Iterator[Finding]:
 
 
 def _glibc(subject: Subject) -> Iterator[Finding]:
-    """A floor that was asked for is enforced. Missing the default aim is worth a warning."""
+    """Check glibc: a floor that was asked for is enforced, and the default only warns."""
     asked = subject.target.glibc
     limit = manylinux.minor(asked) if asked else manylinux.AIM
     goal = f"the target is glibc {asked}" if asked else f"so it misses manylinux_2_{limit}"

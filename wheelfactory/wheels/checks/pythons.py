@@ -60,7 +60,7 @@ def _one_python(subject: Subject, binary: Binary, claimed: Sequence[str]) -> Ite
 
 
 def _stable_abi(binary: Binary, calls: Sequence[str], claimed: Sequence[str]) -> Iterator[Finding]:
-    """One file serves several Pythons only through the stable ABI of the oldest."""
+    """Check that a file for several Pythons uses only the stable ABI of the oldest."""
     import abi3info  # A machine that only runs smoke tests may lack it.
 
     entries = {**abi3info.FUNCTIONS, **abi3info.DATAS}

@@ -33,7 +33,7 @@ def obstacle(subject: Subject, gpus: Sequence[int]) -> Check | None:
 
 
 def check(subject: Subject, runtime: Runtime, folder: Path, gpus: Sequence[int]) -> Check:
-    """`folder` is readable in the runtime."""
+    """Run the smoke test. `folder` must be readable in the runtime."""
     script = folder / "smoke_test.py"
     script.write_text(subject.expect.smoke_test or "", encoding="utf-8")
     try:

@@ -109,7 +109,7 @@ def _record(wheel: Wheel) -> Iterator[Finding]:
 
 
 def _is_intact(archive: "WheelFile", name: str, line: RecordLine) -> bool:
-    """WheelFile compares the hash when a member has been read to its end."""
+    """Whether a member has its hash, which WheelFile compares at the member's end."""
     from wheel.wheelfile import WheelError
 
     try:
@@ -121,7 +121,7 @@ def _is_intact(archive: "WheelFile", name: str, line: RecordLine) -> bool:
 
 
 def _tools(subject: Subject, folder: Path) -> Iterator[Finding]:
-    """Each gets none of the user's variables or settings, and so no credential."""
+    """Run other tools' checks, with none of the user's variables, settings or credentials."""
     env = {"HOME": str(folder), "PATH": os.defpath, "NO_COLOR": "1", "COLUMNS": "200"}
     env |= {key: os.environ[key] for key in ("PYTHONPATH", "LD_LIBRARY_PATH") if key in os.environ}
     env |= {"PYTHONUSERBASE": site.getuserbase(), "PIP_CONFIG_FILE": os.devnull}

@@ -24,7 +24,7 @@ class Unlinked(Finding):
 
 
 def check(subject: Subject, loading: Loading, *, portable: bool = True) -> Check:
-    """A `portable` wheel may not count on a library that only this system has."""
+    """Check that all symbols resolve. A `portable` wheel may not use this system's libraries."""
     if not subject.binaries:
         return Check(name="symbols", status="not applicable", summary="no binaries")
     if loading.traces is None:
@@ -161,7 +161,7 @@ def _unexplained(loading: Loading, trace: LoaderTrace, target: Target) -> Iterat
 
 
 def _cxx11_abi(name: str) -> bool | None:
-    """None if the name is the same under both."""
+    """Whether a symbol is of the C++11 ABI. None if its name is the same under both."""
     if NEW_ABI.search(name):
         return True
     return False if OLD_ABI.search(name) else None

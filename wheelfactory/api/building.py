@@ -106,9 +106,8 @@ def run_plan(
     # The compilers' side takes longer to import than a run with nothing to build takes in all.
     from wheelfactory import cluster, runner
 
-    if settings.ray:
-        return cluster.run(planned, settings, on_progress=progress)
-    return runner.run(planned, settings, on_progress=progress)
+    run = cluster.run if settings.ray else runner.run
+    return run(planned, settings.run_options, settings.index_options, on_progress=progress)
 
 
 def is_project_meant(settings: Settings, has_names: bool) -> bool:
@@ -130,21 +129,25 @@ def _plan(settings: Settings) -> list[BuildResult]:
     """A project and packages are both planned if both are flags, or both are in the file."""
     has_names = bool(settings.packages) and _is_flag(settings, "packages")
     if not is_project_meant(settings, has_names):
-        return planning.plan(settings)
+        return _plan_matrix(settings)
     from wheelfactory.downstream.project_plan import plan_project  # One package starts sooner.
 
     planned = plan_project(settings)
     has_matrix = settings.packages or settings.include
     if has_names or (has_matrix and not _is_flag(settings, "requirements")):
         keys = {item.key for item in planned}
-        planned += [item for item in planning.plan(settings) if item.key not in keys]
+        planned += [item for item in _plan_matrix(settings) if item.key not in keys]
     return planned
+
+
+def _plan_matrix(settings: Settings) -> list[BuildResult]:
+    return planning.plan(settings.matrix, settings.run_options, settings.index_options)
 
 
 def check_publishable(planned: list[BuildResult], settings: Settings) -> None:
     """Raise now what `publish` would raise only after the compile."""
-    index = open_index(None, settings)
-    signing_key(settings, index.config)
+    index = open_index(None, settings.index_options)
+    signing_key(settings.index_options, index.config)
     for item in planned:
         if not item.build or item.status == "on index":
             continue

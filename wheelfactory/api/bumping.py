@@ -57,7 +57,8 @@ def bump(
     prepared = prepare_trial(path, config, settings) if trial else None
     tags = [images] if isinstance(images, str) else images
     if from_:
-        draft = capture(path, Path(from_), settings, tags)
+        base_tags = [*tags, settings.base_image] if settings.base_image else tags
+        draft = capture(path, Path(from_), settings.run_options, base_tags)
     else:
         draft = moving.bump(
             path, settings, names, images=tags, relock=not no_lock, move_all=not relock

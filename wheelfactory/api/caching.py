@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Unpack
 
 from wheelfactory.api.keywords import CacheKeywords, settings_for
-from wheelfactory.compiler.store import Store
+from wheelfactory.compiler.store import CompilerCache
 from wheelfactory.errors import InputError
 from wheelfactory.maintenance import cache_upkeep
 from wheelfactory.spec.settings import Settings
@@ -42,7 +42,7 @@ def prune_cache(
     :raises InputError: `days` is negative, or `shared` is given without such a folder.
     """
     settings = settings_for(settings, keywords)
-    store = Store(settings.cache, settings.cache_size, settings.cache_remote)
+    store = CompilerCache(settings.cache, settings.cache_size, settings.cache_remote)
     if shared and not store.shared_folder:
         raise InputError("--shared needs a folder as cache-remote", "A server prunes itself.")
     if not days >= 0:

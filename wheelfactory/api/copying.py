@@ -92,8 +92,8 @@ def copy(
     A wheel that is refused or fails on the way raises nothing: its result says why.
     """
     settings = settings_for(settings, keywords)
-    source = open_index(str(from_), settings)
-    destination = open_index(None, settings)
+    source = open_index(str(from_), settings.index_options)
+    destination = open_index(None, settings.index_options)
     check_exists(source)
     if source.location == destination.location and not sign:
         raise InputError(f"--from and --to both name {source}", "Name another index with --to.")
@@ -107,7 +107,7 @@ def copy(
     ours = [row.choice.wheel.file for pins in targets for row in pins.rows if row.choice]
     chosen = _once_each([*chosen, *ours])
     log.info("%s from %s to %s", "checking a copy" if dry_run else "copying", source, destination)
-    results = Copier(source, destination, settings, key, dry_run).copy(chosen, progress)
+    results = Copier(source, destination, settings.run_options, key, dry_run).copy(chosen, progress)
     lines = []
     if mirror:
         results += mirror.copy(_public_wheels(targets), progress)

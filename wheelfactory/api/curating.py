@@ -60,7 +60,7 @@ def list_wheels(
     fix = "Write it like libssl, cutlass or 'setuptools<70'."
     words = [holds] if isinstance(holds, str) else holds
     wanted = [selection.parse_requirement(word, fix) for word in words]
-    index = open_index(None, settings)
+    index = open_index(None, settings.index_options)
     check_exists(index)
     found = []
     for name in dict.fromkeys(names or index.projects()):
@@ -80,7 +80,7 @@ def history(
 
     :raises InputError: The index is a registry, or is not there.
     """
-    index = open_index(None, settings_for(settings, keywords))
+    index = open_index(None, settings_for(settings, keywords).index_options)
     static = existing_static(index, "read the history of", "See the registry's own audit log.")
     events = []
     for name in names or static.catalog.overview()["projects"]:
@@ -100,7 +100,7 @@ def yank(
     :param wheels: File names, or "NAME==VERSION" with the whole label.
     :raises InputError: The index is a registry or lacks a wheel, or `reason` is not text.
     """
-    index = open_index(None, settings_for(settings, keywords))
+    index = open_index(None, settings_for(settings, keywords).index_options)
     advice = (
         "Supersede the wheel with `build --revision N`, or delete it with the registry's tools."
     )
@@ -126,5 +126,5 @@ def plan_prune(
     if keep < 1:
         raise InputError(f"--keep {keep} would keep nothing", "Keep 1 or more.")
     settings = settings_for(settings, keywords)
-    holder = pruning.holder_at(open_index(None, settings))
+    holder = pruning.holder_at(open_index(None, settings.index_options))
     return pruning.plan(holder, keep, pins_of_project(settings, [Path(each) for each in images]))

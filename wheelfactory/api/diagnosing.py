@@ -37,8 +37,10 @@ def doctor(
     :param round_trip: Also upload a tiny labelled wheel, and fetch it back.
     :param on_finding: Called with each finding as soon as it is known.
     """
+    settings = settings_for(settings, keywords)
+    options = settings.run_options, settings.index_options
     findings = []
-    for finding in examine(settings_for(settings, keywords), round_trip):
+    for finding in examine(settings.matrix, *options, round_trip):
         if on_finding:
             on_finding(finding)
         findings.append(finding)
@@ -60,7 +62,9 @@ def rebuild(
     :raises BuildError: The build failed.
     """
     settings = settings_for(settings, keywords)
-    new, differences = rebuilding.rebuild(Path(wheel), settings, reuse_objects)
+    new, differences = rebuilding.rebuild(
+        Path(wheel), settings.run_options, reuse_objects, settings.source
+    )
     return RebuildResult(new, tuple(differences))
 
 
@@ -78,4 +82,4 @@ def shell(
     :raises InputError: There is no such build.
     """
     settings = settings_for(settings, keywords)
-    return entering.shell(failures.find(name, settings.out), settings, command)
+    return entering.shell(failures.find(name, settings.out), settings.run_options, command)

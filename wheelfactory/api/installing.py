@@ -212,7 +212,7 @@ def _format(name: str) -> Format:
 
 
 def _chooser(settings: Settings) -> Chooser:
-    catalog = Catalog(open_index(None, settings), settings.cache)
+    catalog = Catalog(open_index(None, settings.index_options), settings.cache)
     return Chooser(catalog, all_recipes(settings.project))
 
 

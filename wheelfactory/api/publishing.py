@@ -10,6 +10,7 @@ from wheelfactory.api.keywords import PublishKeywords, settings_for
 from wheelfactory.indexes import open_index
 from wheelfactory.indexes import publish as publishing
 from wheelfactory.indexes.install_lines import InstallLines, lines_for_published
+from wheelfactory.indexes.opening import signing_key
 from wheelfactory.indexes.transfers import Progress, Result
 from wheelfactory.spec.settings import Settings
 
@@ -67,14 +68,15 @@ def publish(
     An upload that fails on the way raises nothing: its result has the status "failed".
     """
     settings = settings_for(settings, keywords)
-    index = open_index(None, settings)
+    index = open_index(None, settings.index_options)
     if not wheels:
         log.warning("no wheel was named, so nothing is published")
         return PublishReport(str(index), (), ())
     paths = publishing.find_wheels([Path(each) for each in wheels])
     log.info("%s %s", "checking against" if dry_run else "publishing to", index)
+    key = signing_key(settings.index_options, index.config)
     results = publishing.publish(
-        paths, index, settings.cache, dry_run=dry_run, progress=progress, settings=settings
+        paths, index, settings.run_options, key=key, dry_run=dry_run, progress=progress
     )
     log_results(results)
     there = [each.file for each in results if each.status in ("published", "already there")]

@@ -1,7 +1,5 @@
 """List, read, draft and check recipes."""
 
-import itertools
-import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
@@ -12,8 +10,6 @@ from wheelfactory.spec.settings import Settings
 
 if TYPE_CHECKING:
     from wheelfactory.maintenance.recipe_check import RecipeCheck
-
-log = logging.getLogger(__name__)
 
 
 def list_recipes(
@@ -49,7 +45,8 @@ def new_recipe(
     from wheelfactory.planning.new_recipe import write_recipe  # A list needs no planner.
 
     settings = settings_for(settings, keywords)
-    return write_recipe(str(package), name, keywords.get("ref"), settings, log.info)
+    ref = keywords.get("ref")
+    return write_recipe(str(package), name, ref, settings.build_options, settings.run_options)
 
 
 def check_recipes(
@@ -69,26 +66,11 @@ def check_recipes(
 
     settings = settings_for(settings, {**keywords, "no_matrix": True})
     named = [find_recipe(str(name), settings.project) for name in names]
-    results: list[RecipeCheck] = []
+    recipes = named or _default_recipes(settings)
+    options = settings.run_options, settings.index_options
     running = Progress(progress)
     with running.shown():
-        for recipe in named or _default_recipes(settings):
-            for cell in _cells(recipe, settings):
-                results += recipe_check.check_recipes([recipe], cell, running)
-    return results
-
-
-def _cells(recipe: Recipe, settings: Settings) -> list[Settings]:
-    """The settings for each combination of the versions that were asked for and that apply."""
-    used = {name for layer in recipe.layers for name in layer.frameworks}
-    choices = []
-    for axis in ("python", "cuda", "torch", "jax"):
-        versions = getattr(settings, axis)
-        if axis in ("torch", "jax") and axis not in used:
-            versions = versions[:1]  # Each would give the same check.
-        if versions:
-            choices.append([(axis, (version,)) for version in versions])
-    return [settings.model_copy(update=dict(each)) for each in itertools.product(*choices)]
+        return list(recipe_check.check_recipes(recipes, settings.matrix, *options, running))
 
 
 def _default_recipes(settings: Settings) -> list[Recipe]:

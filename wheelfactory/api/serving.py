@@ -28,7 +28,7 @@ def serve(
     :param on_ready: Called with the URL for installers, once the port is open.
     :raises InputError: The index is not a folder, or the port cannot be opened.
     """
-    folder = server.folder_of(open_index(None, settings_for(settings, keywords)))
+    folder = server.folder_of(open_index(None, settings_for(settings, keywords).index_options))
     with server.listen(host, port) as listener:
         address = f"[{host}]" if ":" in host else host
         url = f"http://{address}:{listener.getsockname()[1]}/"

@@ -78,7 +78,7 @@ def verify(
         CheckError: Keys are trusted, and none signed a wheel. None of its code has run.
     """
     overrides, settings = _read_keywords(settings, keywords)
-    keys = trusted_keys(settings)
+    keys = trusted_keys(settings.index_options)
 
     def verify_one(path: Path) -> VerifyResult:
         wheel = read_wheel(path)
@@ -118,7 +118,8 @@ def adopt(
             overrides.hints,
             template=settings.label,
             revision=settings.revision,
-            executor=overrides.executor or checking.default_executor(read_wheel(path), settings),
+            executor=overrides.executor
+            or checking.default_executor(read_wheel(path), settings.run_options),
             find_links=overrides.find_links,
             library_path=[Path(folder) for folder in library_path],
         )
@@ -143,7 +144,7 @@ def inspect(
         InputError: The file is no wheel, or `match` is no environment.
     """
     python = _python_of(str(match) if match else None)
-    return explain(Path(wheel), python, settings_for(settings, keywords))
+    return explain(Path(wheel), python, settings_for(settings, keywords).run_options)
 
 
 def _read_keywords(
@@ -153,7 +154,7 @@ def _read_keywords(
     lines = [flags.with_] if isinstance(flags.with_, str | Path) else flags.with_
     flags = replace(flags, with_=[urls.take_login(str(line)) for line in lines])
     settings = settings_for(settings, others)
-    return flags.resolve(settings), settings
+    return flags.resolve(settings.run_options), settings
 
 
 def _single_versions(keywords: Mapping[str, Any]) -> dict[str, str]:
@@ -197,7 +198,7 @@ def _verify(
     executor = None
     if not report:
         _require_full_install(path)
-        executor = overrides.executor or checking.default_executor(wheel, settings)
+        executor = overrides.executor or checking.default_executor(wheel, settings.run_options)
         links = [path.parent, *overrides.find_links]
         is_plain = not overrides.hints.overrides and not overrides.executor
         report = checking.verify(
@@ -230,7 +231,7 @@ def _smoke_test_alone(
     if overrides.hints.overrides or (executor and executor.image):
         return None
     python = _python_of(executor.venv if executor else None)
-    return checking.verify_on_gpu(statement, path, python, overrides.hints, settings)
+    return checking.verify_on_gpu(statement, path, python, overrides.hints, settings.run_options)
 
 
 def _is_what_if(

@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     settings = settings_from(args)
-    summary = Summary(settings)
+    summary = Summary(settings.out, settings.project, settings.matrix.all_packages)
     if args.dry_run:
         _plan(args, settings, summary)
         if not args.json:

@@ -34,7 +34,7 @@ Verdict = tuple[Status, str]
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class Finding:
     check: str
     status: Status
     detail: str  # With the fix, unless all is well.
@@ -42,7 +42,7 @@ class Diagnosis:
 
 def examine(
     matrix: Matrix, run_options: RunOptions, index_options: IndexOptions, round_trip: bool = False
-) -> Iterator[Diagnosis]:
+) -> Iterator[Finding]:
     """Run every check, and yield its finding as it ends. One that fails does not stop the rest."""
     checks: dict[str, Callable[[], Verdict]] = {
         "git": _git,
@@ -61,11 +61,11 @@ def examine(
         yield from _examine_index(name, index_options, run_options, round_trip)
 
 
-def _finding(name: str, check: Callable[[], Verdict]) -> Diagnosis:
+def _finding(name: str, check: Callable[[], Verdict]) -> Finding:
     try:
-        return Diagnosis(name, *check())
+        return Finding(name, *check())
     except (WheelfactoryError, OSError) as error:
-        return Diagnosis(name, "failed", redact(str(error)))
+        return Finding(name, "failed", redact(str(error)))
 
 
 def _git() -> Verdict:
@@ -162,7 +162,7 @@ def _packages(project: Path) -> Verdict:
 
 def _examine_index(
     name: str, index_options: IndexOptions, run_options: RunOptions, round_trip: bool
-) -> Iterator[Diagnosis]:
+) -> Iterator[Finding]:
     opened = cache(partial(open_index, None if index_options.to else name, index_options))
 
     def read() -> Verdict:

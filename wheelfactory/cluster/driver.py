@@ -105,12 +105,11 @@ class ClusterPipeline(Pipeline):
                 cores = WIDEST if self.run_options.ray_wait else min(pool.cores, WIDEST)
                 arguments = payload, sent, source, client, cores
                 made = self.cluster.call(need, self.compiler.cancelled, building.make, *arguments)
+            out = self.run_options.out
             for name, content in made.files.items():
-                files.write((self.run_options.out if made.error else folder) / name, content)
+                files.write((out if made.error else folder) / name, content)
             if error := made.error:
-                raise type(error)(
-                    error.cause, error.fix.replace(made.out, str(self.run_options.out))
-                )
+                raise type(error)(error.cause, error.fix.replace(made.out, str(out)))
         return folder / next(iter(made.files))
 
     def check(

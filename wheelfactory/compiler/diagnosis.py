@@ -91,9 +91,8 @@ def _is_cuda(missing: MissingDependency) -> bool:
 
 def _provider(missing: MissingDependency) -> Provider | None:
     # CMake spells its packages as MPI and ZLIB, and programs as CMake.
-    return find_provider(missing.kind, missing.name) or find_provider(
-        missing.kind, missing.name.lower()
-    )
+    kind, name = missing.kind, missing.name
+    return find_provider(kind, name) or find_provider(kind, name.lower())
 
 
 def what_to_supply(log: Log, build: Build, project: Path) -> dict[str, Additions]:

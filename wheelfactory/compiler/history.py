@@ -65,9 +65,8 @@ class CompileHistory:
         for name, cost in costs.items():
             if (source / name).is_file() and not is_left_out(name, left_out):
                 cuda = name.endswith(".cu")
-                foreseen.append(
-                    SourceFile(name, cuda, cost.seconds * archs if cuda else cost.seconds)
-                )
+                seconds = cost.seconds * archs if cuda else cost.seconds
+                foreseen.append(SourceFile(name, cuda, seconds))
         return foreseen
 
     def learn(self, file: str, cost: Cost) -> None:

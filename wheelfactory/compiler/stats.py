@@ -39,9 +39,8 @@ class SourceFile:
 @dataclass
 class CompileStats:
     files: dict[str, SourceFile] = field(default_factory=dict)  # By the key of its command line.
-    foreseen: list[SourceFile] = field(
-        default_factory=list
-    )  # A build tool starts only so many at once.
+    # A build tool starts only so many files at once.
+    foreseen: list[SourceFile] = field(default_factory=list)
     plain: bool = False  # Nothing was meant to be cached.
     headers: set[str] | None = field(default_factory=set)  # See `attempts.Compiled`.
     defines: set[str] = field(default_factory=set)

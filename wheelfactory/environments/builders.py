@@ -17,11 +17,8 @@ def choose(
     build: Build, run_options: RunOptions, say: Callable[[str], None] = log.info
 ) -> tuple[Executor, Executor]:
     """The executor to compile with, and the one to verify with, which has no system packages."""
-    record, cache, packages = (
-        build.provenance.builder,
-        run_options.cache,
-        build.config.system_packages,
-    )
+    record, packages = build.provenance.builder, build.config.system_packages
+    cache, project = run_options.cache, run_options.project
     clean = Executor(
         supplies_framework=record.supplies_framework,
         sandbox=run_options.sandbox,
@@ -45,9 +42,7 @@ def choose(
     if clean.emulates(build.target):
         say(f"cross-compiling for {build.target.machine}; its Python runs under emulation")
     if engine:
-        builder = container.builder_image(
-            engine, image, machine, packages, run_options.project, cache
-        )
+        builder = container.builder_image(engine, image, machine, packages, project, cache)
         return replace(clean, image=builder), clean
     if clean.confinement(cache) == "none":
         say("warning: `sandbox = false`, so the package's code has your files and network")

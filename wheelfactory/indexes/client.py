@@ -143,7 +143,6 @@ def _origin(url: str) -> tuple[str, str, int | None]:
     try:
         parts = httpx.URL(url)
     except httpx.InvalidURL as error:
-        raise InputError(
-            f"{redact(url)} is not a URL: {error}", "Write it like https://HOST/PATH."
-        ) from None
+        fix = "Write it like https://HOST/PATH."
+        raise InputError(f"{redact(url)} is not a URL: {error}", fix) from None
     return parts.scheme, parts.host, parts.port

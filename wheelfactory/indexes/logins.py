@@ -86,9 +86,8 @@ def _from_pypirc(url: str, user: str) -> Iterator[Login]:
     try:
         parser.read_string(files.read_text(path))
     except configparser.Error:  # Its message quotes the line, which may hold a password.
-        raise InputError(
-            f"{path} is not a valid INI file", "Give it [SECTION] headings and KEY = VALUE lines."
-        ) from None
+        fix = "Give it [SECTION] headings and KEY = VALUE lines."
+        raise InputError(f"{path} is not a valid INI file", fix) from None
     sections = [each for each in parser.values() if _host(each.get("repository", "")) == _host(url)]
     for each in sorted(sections, key=lambda s: s["repository"].rstrip("/") != url.rstrip("/")):
         yield Login(each.get("username", user), each.get("password", ""), "~/.pypirc")

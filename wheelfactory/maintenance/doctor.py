@@ -112,10 +112,9 @@ def _conda_compilers(matrix: Matrix, run_options: RunOptions) -> str:
 def _sandbox(base_image: str | None, run_options: RunOptions) -> Verdict:
     in_container = base_image or run_options.builder in ("podman", "docker")
     engine = in_container and container.find_engine(run_options.builder)
+    executor = Executor(engine or None, sandbox=run_options.sandbox)
     try:
-        confinement = Executor(engine or None, sandbox=run_options.sandbox).confinement(
-            run_options.cache
-        )
+        confinement = executor.confinement(run_options.cache)
     except CannotConfine as error:
         return "failed", str(error)
     if confinement == "none":

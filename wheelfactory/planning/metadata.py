@@ -68,12 +68,9 @@ def _ask_backend(build: Build, run_options: RunOptions) -> str:
     cache, skip = run_options.cache, build.config.skip_submodules
     tree, _ = source_tree(build.provenance.source, cache, skip_submodules=skip)
     executor, _ = builders.choose(build, run_options, lambda _: None)
-    scheduler = Scheduler(
-        run_options.jobs or machine.cores(), run_options.memory or machine.memory()
-    )
-    compiler = Compiler(
-        scheduler, CompilerCache(cache, run_options.cache_size, run_options.cache_remote)
-    )
+    cores, memory = run_options.jobs or machine.cores(), run_options.memory or machine.memory()
+    store = CompilerCache(cache, run_options.cache_size, run_options.cache_remote)
+    compiler = Compiler(Scheduler(cores, memory), store)
     with attempts.compiled(
         compiler, build, tree, executor, task, run_options.out, goal="metadata"
     ) as made:

@@ -42,9 +42,8 @@ def write_recipe(
         sdist = package.distribution or package.recipe.sdist or package.name
         package = replace(package, distribution=sdist)
     package = replace(package, recipe=None)
-    source = SourceFinder(package, with_choices_of(package, options), run_options).find(
-        BuildConfig()
-    )
+    finder = SourceFinder(package, with_choices_of(package, options), run_options)
+    source = finder.find(BuildConfig())
     tree = source_tree(source, run_options.cache)[0] / package.subdirectory
 
     request = Request(options, target, named=(target,))

@@ -67,7 +67,7 @@ class _Planner:
         self._resolver = resolver
         self._run_options = resolver.run_options
         self._finder = WheelFinder(resolver.run_options, index_options)
-        self._finder.index  # noqa: B018 (An index that cannot be opened stops the run at once.)
+        _ = self._finder.index  # An index that cannot be opened stops the run at once.
         self._is_project = is_project
         self._has_several = has_several
         self._items: dict[str, PlanRow] = {}  # By key, each after those that it needs.

@@ -36,9 +36,8 @@ def find_matched_environment(
         if options.base_image:
             raise InputError("--match and --base-image both name an environment", "Give only one.")
         return MatchedEnvironment(probe.probe(options.match), venv=venv)
-    image = (
-        options.base_image or options.match or _recipes_image(request, config, run_options.builder)
-    )
+    named = options.base_image or options.match
+    image = named or _recipes_image(request, config, run_options.builder)
     if not image:
         return MatchedEnvironment()
     if run_options.builder == "local":

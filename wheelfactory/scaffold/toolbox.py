@@ -97,10 +97,8 @@ class _Conversion:
                 fix = suggestion(key, [*KEYS, *OTHER_KEYS])
                 raise InputError(f"{self.path}: {name} has the unknown key {key!r}", fix)
             if key != "patches" and not isinstance(value, str):
-                raise InputError(
-                    f"{self.path}: {name}.{key} is not one value",
-                    "Write one string, not a list or a table.",
-                )
+                fix = "Write one string, not a list or a table."
+                raise InputError(f"{self.path}: {name}.{key} is not one value", fix)
         mode = entry.get("mode", "git-clone").strip().lower()
         if mode == "pip-constraint":
             self._add_version(name, entry.get("version", ""))

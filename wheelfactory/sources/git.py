@@ -40,9 +40,8 @@ def locate(location: str, base: Path = Path()) -> str:
     try:
         urlsplit(url)
     except ValueError as error:
-        raise InputError(
-            f"a source's URL is malformed: {error}", "Write it like https://HOST/PATH.git."
-        ) from None
+        fix = "Write it like https://HOST/PATH.git."
+        raise InputError(f"a source's URL is malformed: {error}", fix) from None
     return url
 
 

@@ -129,9 +129,9 @@ def _loads(
     reasons = [*_platform_misfits(wheel, here.target), *_framework_misfits(subject, used)]
     if reasons:
         return Verdict(answer="no", reasons=tuple(reasons))
-    verdict = (
-        _ask_loader(subject, python, folder, run_options) if binaries else Verdict(answer="yes")
-    )
+    verdict = Verdict(answer="yes")
+    if binaries:
+        verdict = _ask_loader(subject, python, folder, run_options)
     names = (canonicalize_name(each.name) for each in subject.active_requirements)
     if absent := ", ".join(name for name in names if name not in here.distributions):
         reasons = [*verdict.reasons, f"pip will also install {absent}"]

@@ -13,7 +13,7 @@ MAX_LISTED = 5
 Status = Literal["passed", "failed", "not run", "not applicable"]
 
 
-class Finding(Model):
+class CheckFinding(Model):
     """What is wrong, the likely cause and the fix. A warning does not fail its check."""
 
     what: str
@@ -29,7 +29,7 @@ class Check(Model):
     name: str
     status: Status
     summary: str = ""
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[CheckFinding, ...] = ()
 
 
 class Report(Model):
@@ -86,11 +86,11 @@ class Report(Model):
         ]
 
 
-def fault(what: str, cause: str, fix: str, *, warning: bool = False) -> Finding:
-    return Finding(what=what, cause=cause, fix=fix, warning=warning)
+def fault(what: str, cause: str, fix: str, *, warning: bool = False) -> CheckFinding:
+    return CheckFinding(what=what, cause=cause, fix=fix, warning=warning)
 
 
-def judged(name: str, findings: Iterable[Finding], summary: str = "") -> Check:
+def judged(name: str, findings: Iterable[CheckFinding], summary: str = "") -> Check:
     """The result of a check that ran."""
     found = tuple(dict.fromkeys(findings))
     failed = any(not finding.warning for finding in found)

@@ -16,7 +16,7 @@ from elftools.elf.elffile import ELFFile
 
 from wheelfactory.wheels.archive import COMPILED_MAGIC, PROVENANCE_FILE, Wheel, open_zip
 from wheelfactory.wheels.binaries import Binary
-from wheelfactory.wheels.report import Finding, fault, listing
+from wheelfactory.wheels.report import CheckFinding, fault, listing
 from wheelfactory.wheels.sbom import SBOM_FILE
 
 BLOCK = 2**22
@@ -115,7 +115,7 @@ def of_this_run(
 
 def findings(
     wheel: Wheel, binaries: Sequence[Binary], traces: Sequence[Trace], source: Path | None = None
-) -> list[Finding]:
+) -> list[CheckFinding]:
     """A warning for each kind of trace that is found. What `source` holds itself is no trace."""
     found: dict[Trace, dict[str, set[str]]] = {trace: {} for trace in traces}
     for member, text, is_binary in _texts(wheel, binaries):

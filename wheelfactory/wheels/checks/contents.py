@@ -13,7 +13,7 @@ from wheelfactory.wheels import layout, libraries, numpy_abi, rpath, stable_abi,
 from wheelfactory.wheels.archive import installed_path, open_zip
 from wheelfactory.wheels.binaries import INITIALISERS, gpu_code_of
 from wheelfactory.wheels.infer import linked_frameworks, pinned_framework
-from wheelfactory.wheels.report import Check, Finding, fault, judged, listing
+from wheelfactory.wheels.report import Check, CheckFinding, fault, judged, listing
 from wheelfactory.wheels.subject import Subject
 from wheelfactory.wheels.zipwriter import is_executable
 
@@ -46,7 +46,7 @@ def check(subject: Subject) -> Check:
     return judged("contents", found, listing(b.name for b in subject.binaries) or "no binaries")
 
 
-def _expected(subject: Subject) -> Iterator[Finding]:
+def _expected(subject: Subject) -> Iterator[CheckFinding]:
     """Check the expected binaries. A file that is named like a library must be one."""
     binaries = {binary.member for binary in subject.binaries}
     real = [name for name in subject.wheel.members if name in binaries or not name.endswith(".so")]
@@ -60,7 +60,7 @@ def _expected(subject: Subject) -> Iterator[Finding]:
             )
 
 
-def _something(subject: Subject) -> Iterator[Finding]:
+def _something(subject: Subject) -> Iterator[CheckFinding]:
     wheel = subject.wheel
     only_metadata = all(name.startswith(f"{wheel.dist_info}/") for name in wheel.members)
     added = {each.package for each in subject.target.frameworks}
@@ -73,7 +73,7 @@ def _something(subject: Subject) -> Iterator[Finding]:
         )
 
 
-def _false_extensions(subject: Subject) -> Iterator[Finding]:
+def _false_extensions(subject: Subject) -> Iterator[CheckFinding]:
     """Files that are named for Python to import, and that it cannot. No other check sees them."""
     binaries = {binary.member: binary for binary in subject.binaries}
     for member in filter(EXTENSION.search, subject.wheel.members):
@@ -95,7 +95,7 @@ def _false_extensions(subject: Subject) -> Iterator[Finding]:
             )
 
 
-def _lfs_pointers(subject: Subject) -> Iterator[Finding]:
+def _lfs_pointers(subject: Subject) -> Iterator[CheckFinding]:
     with open_zip(subject.wheel.path) as archive:
         small = [info for info in archive.infolist() if 100 < info.file_size < 1024]
         pointers = [info.filename for info in small if archive.read(info).startswith(LFS_POINTER)]
@@ -108,7 +108,7 @@ def _lfs_pointers(subject: Subject) -> Iterator[Finding]:
         )
 
 
-def _programs(subject: Subject) -> Iterator[Finding]:
+def _programs(subject: Subject) -> Iterator[CheckFinding]:
     programs = {binary.member for binary in subject.binaries if binary.is_program}
     on_path = [m for m in subject.wheel.members if str(layout.location(m).parent) == "bin"]
     with open_zip(subject.wheel.path) as archive:
@@ -125,7 +125,7 @@ def _programs(subject: Subject) -> Iterator[Finding]:
                 )
 
 
-def _second_openmp(subject: Subject) -> Iterator[Finding]:
+def _second_openmp(subject: Subject) -> Iterator[CheckFinding]:
     for binary in subject.binaries if subject.target.framework("torch") else ():
         if libraries.stem(binary.name) == libraries.stem(libraries.OPENMP):
             yield fault(
@@ -136,7 +136,7 @@ def _second_openmp(subject: Subject) -> Iterator[Finding]:
             )
 
 
-def _true_label(subject: Subject) -> Iterator[Finding]:
+def _true_label(subject: Subject) -> Iterator[CheckFinding]:
     """Check that the target, which the label is made from, names what the binaries use."""
     if not subject.wheel.provenance:
         return
@@ -155,7 +155,7 @@ def _true_label(subject: Subject) -> Iterator[Finding]:
             yield fault(what, "it was linked against another toolkit", f"Give --cuda {major}.N.")
 
 
-def _bundled(subject: Subject) -> Iterator[Finding]:
+def _bundled(subject: Subject) -> Iterator[CheckFinding]:
     """Check bundled libraries. A renamed CUDA library from auditwheel is only a warning."""
     for binary in subject.binaries:
         kind = libraries.kind_of(binary.name) or libraries.kind_of(binary.soname)
@@ -169,7 +169,7 @@ def _bundled(subject: Subject) -> Iterator[Finding]:
             )
 
 
-def _foreign_rpaths(subject: Subject) -> Iterator[Finding]:
+def _foreign_rpaths(subject: Subject) -> Iterator[CheckFinding]:
     for binary in subject.binaries:
         if entries := rpath.foreign_entries(binary):
             yield fault(
@@ -188,7 +188,7 @@ def _is_inert(entry: str) -> bool:
     )
 
 
-def _pip_rpaths(subject: Subject) -> Iterator[Finding]:
+def _pip_rpaths(subject: Subject) -> Iterator[CheckFinding]:
     for binary in subject.binaries:
         missing = rpath.missing_pip_entries(binary, subject.binaries, subject.target)
         if nvidia := [entry for entry in missing if "nvidia/" in entry]:
@@ -200,7 +200,7 @@ def _pip_rpaths(subject: Subject) -> Iterator[Finding]:
             )
 
 
-def _links(subject: Subject) -> Iterator[Finding]:
+def _links(subject: Subject) -> Iterator[CheckFinding]:
     for binary in subject.binaries:
         for name in binary.needed:
             what = f"{binary.member} links {name}"
@@ -211,7 +211,7 @@ def _links(subject: Subject) -> Iterator[Finding]:
                 yield fault(what, cause, "Give it a soname, or link it with -L and -l.")
 
 
-def _debug_info(subject: Subject) -> Iterator[Finding]:
+def _debug_info(subject: Subject) -> Iterator[CheckFinding]:
     members = [each.member for each in subject.binaries if each.debug_info and not each.is_bundled]
     if members and not subject.expect.debug_info:
         yield fault(
@@ -222,7 +222,7 @@ def _debug_info(subject: Subject) -> Iterator[Finding]:
         )
 
 
-def _states_needs(subject: Subject) -> Iterator[Finding]:
+def _states_needs(subject: Subject) -> Iterator[CheckFinding]:
     wheel = subject.wheel
     for requirement in wheel.requirements:
         if requirement.url and not re.match(r"(\w+\+)?(https?|ssh)://", requirement.url):
@@ -247,7 +247,7 @@ def _states_needs(subject: Subject) -> Iterator[Finding]:
             )
 
 
-def _states_numpy(subject: Subject) -> Iterator[Finding]:
+def _states_numpy(subject: Subject) -> Iterator[CheckFinding]:
     """Check the NumPy requirement, which wheels from elsewhere or from 0.1 may lack."""
     if numpy_abi.requirement(subject.binaries, ()) != "numpy<2":
         return
@@ -261,7 +261,7 @@ def _states_numpy(subject: Subject) -> Iterator[Finding]:
         )
 
 
-def _build_paths(subject: Subject) -> list[Finding]:
+def _build_paths(subject: Subject) -> list[CheckFinding]:
     if not subject.built_by_us:
         return []
     return traces.findings(subject.wheel, subject.binaries, [traces.path_trace([ROOT])])

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from wheelfactory.spec.archs import GPUS, Arch
 from wheelfactory.wheels.binaries import gpu_code_of
 from wheelfactory.wheels.fatbin import GpuCode
-from wheelfactory.wheels.report import Check, Finding, fault, judged, listing
+from wheelfactory.wheels.report import Check, CheckFinding, fault, judged, listing
 from wheelfactory.wheels.subject import Subject
 
 IGNORED = "the project sets its own -gencode flags, or drops architectures that it does not know"
@@ -26,7 +26,7 @@ def check(subject: Subject) -> Check:
     return judged("gpu-code", found, str(code))
 
 
-def _gaps(code: GpuCode, wanted: Arch) -> Iterator[Finding]:
+def _gaps(code: GpuCode, wanted: Arch) -> Iterator[CheckFinding]:
     if not any(arch.satisfies(wanted) for arch in code.sass):
         serves = not wanted.suffix and code.runs_natively(wanted.number)
         what = f"no SASS for sm_{wanted.name}"
@@ -42,7 +42,7 @@ def _ptx_serves(held: Arch, wanted: Arch) -> bool:
     return held.suffix == wanted.suffix and held.compiles_for(wanted.number)
 
 
-def _narrowed(code: GpuCode, asked: Sequence[Arch]) -> Iterator[Finding]:
+def _narrowed(code: GpuCode, asked: Sequence[Arch]) -> Iterator[CheckFinding]:
     """The GPUs that the machine code which was asked for would run on, and that this does not."""
     expected = {gpu for gpu in GPUS.values() for arch in asked if arch.runs_on(gpu)}
     if lost := [gpu for gpu in sorted(expected) if not code.serves(gpu, asked)]:
@@ -52,7 +52,7 @@ def _narrowed(code: GpuCode, asked: Sequence[Arch]) -> Iterator[Finding]:
         yield fault(f"it is not offered for {names} ({code})", cause, fix, warning=True)
 
 
-def _partial_binaries(subject: Subject) -> Iterator[Finding]:
+def _partial_binaries(subject: Subject) -> Iterator[CheckFinding]:
     gpus = sorted({arch.number for arch in subject.target.gpu_archs})
     for binary in subject.binaries:
         lacking = [f"sm_{gpu}" for gpu in gpus if not binary.gpu_code.runs_on(gpu)]

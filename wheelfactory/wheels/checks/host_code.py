@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from wheelfactory.wheels.report import Finding, fault
+from wheelfactory.wheels.report import CheckFinding, fault
 from wheelfactory.wheels.subject import Subject
 
 LOADERS = {"x86_64": "/lib64/ld-linux-x86-64.so.2", "aarch64": "/lib/ld-linux-aarch64.so.1"}
 
 
-def findings(subject: Subject) -> Iterator[Finding]:
+def findings(subject: Subject) -> Iterator[CheckFinding]:
     for binary in subject.binaries:
         name = binary.member
         if binary.is_program:  # Its stack and its arithmetic affect no one else.

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from wheelfactory.wheels import layout, libraries, manylinux
 from wheelfactory.wheels.checks import symbols
 from wheelfactory.wheels.loading import ImportFailure, Loader, Loading
-from wheelfactory.wheels.report import Check, Finding, fault, judged, listing
+from wheelfactory.wheels.report import Check, CheckFinding, fault, judged, listing
 from wheelfactory.wheels.subject import Subject
 
 MISFIT = "it does not fit the target's libraries", "See the symbols check."
@@ -27,7 +27,7 @@ def check(subject: Subject, loading: Loading, loader: Loader, *, portable: bool 
     return judged("import", found, listing(subject.modules))
 
 
-def conflicts(subject: Subject) -> Iterator[Finding]:
+def conflicts(subject: Subject) -> Iterator[CheckFinding]:
     frameworks = ", ".join(f"{each.package} {each.version}" for each in subject.target.frameworks)
     for requirement in subject.conflicts:
         what = f"it requires {requirement}, and the target has {frameworks}"
@@ -41,7 +41,7 @@ def _failures(loading: Loading) -> dict[str, ImportFailure]:
     return {**loading.errors, loading.importing: ImportFailure(text=loading.death, died=True)}
 
 
-def _errors(subject: Subject, loading: Loading) -> Iterator[Finding]:
+def _errors(subject: Subject, loading: Loading) -> Iterator[CheckFinding]:
     commands = set(layout.commands(subject.wheel).values()) - set(subject.modules)
     for module, failure in _failures(loading).items():
         if module not in commands:
@@ -79,7 +79,7 @@ def _foreign_package(subject: Subject, failure: ImportFailure) -> str:
     return "" if package in own else package
 
 
-def _shadowed(subject: Subject, loading: Loading) -> Iterator[Finding]:
+def _shadowed(subject: Subject, loading: Loading) -> Iterator[CheckFinding]:
     """Report imports that something other than the wheel's own file answered."""
     for module, path in loading.imported.items():
         files = [str(each.installed) for each in subject.binaries if each.module == module]
@@ -93,7 +93,7 @@ def _shadowed(subject: Subject, loading: Loading) -> Iterator[Finding]:
             yield fault(what, "another module has that name", "Rename or remove one of them.")
 
 
-def _first_imports(subject: Subject, loading: Loading, loader: Loader) -> Iterator[Finding]:
+def _first_imports(subject: Subject, loading: Loading, loader: Loader) -> Iterator[CheckFinding]:
     """If a binary loads only after something else has, try each way in as a user's first line."""
     needy = {loading.short(trace.path) for trace in loading.traces or () if trace.needs_help}
     if not needy:
@@ -122,7 +122,7 @@ def _first_imports(subject: Subject, loading: Loading, loader: Loader) -> Iterat
 
 def _without_system_libraries(
     subject: Subject, loading: Loading, loader: Loader
-) -> Iterator[Finding]:
+) -> Iterator[CheckFinding]:
     """If the imports opened libraries of this system, find out whether they need them."""
     names = {path: _soname(path) for path in loading.system_libraries}
     if any(libraries.matches(name, subject.expect.external_libraries) for name in names.values()):
@@ -158,7 +158,7 @@ def _is_everywhere(soname: str, machine: str) -> bool:
     return manylinux.is_system_library(soname, machine)
 
 
-def _commands(subject: Subject, loading: Loading) -> Iterator[Finding]:
+def _commands(subject: Subject, loading: Loading) -> Iterator[CheckFinding]:
     failures = _failures(loading)
     for name, entry in layout.commands(subject.wheel).items():
         if failure := failures.get(entry):
@@ -171,7 +171,7 @@ def _commands(subject: Subject, loading: Loading) -> Iterator[Finding]:
             )
 
 
-def _side_effects(subject: Subject, loading: Loading) -> Iterator[Finding]:
+def _side_effects(subject: Subject, loading: Loading) -> Iterator[CheckFinding]:
     """Warn of what imports changed. The wheel works, and a requirement may be the cause."""
     if module := loading.switched_on.get("gil"):
         yield fault(

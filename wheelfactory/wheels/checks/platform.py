@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from wheelfactory.wheels import manylinux
 from wheelfactory.wheels.checks import host_code, pythons
-from wheelfactory.wheels.report import Check, Finding, fault, judged, listing
+from wheelfactory.wheels.report import Check, CheckFinding, fault, judged, listing
 from wheelfactory.wheels.subject import Subject
 
 NEWER_SYSTEM = "it was compiled against a newer glibc or libstdc++"
@@ -18,7 +18,7 @@ def check(subject: Subject) -> Check:
     return judged("platform", found, ", ".join(subject.wheel.platforms))
 
 
-def _machine(subject: Subject) -> Iterator[Finding]:
+def _machine(subject: Subject) -> Iterator[CheckFinding]:
     platforms = subject.wheel.platforms
     for binary in subject.binaries:
         if not all(platform.endswith(f"_{binary.machine}") for platform in platforms):
@@ -27,7 +27,7 @@ def _machine(subject: Subject) -> Iterator[Finding]:
             yield fault(what, "a prebuilt file was packed as data, or the tag was edited", fix)
 
 
-def _tagged_floor(subject: Subject) -> Iterator[Finding]:
+def _tagged_floor(subject: Subject) -> Iterator[CheckFinding]:
     for platform in subject.wheel.platforms if subject.binaries else ():
         if glibc := manylinux.glibc_of_tag(platform):
             for what in _beyond(subject, glibc):
@@ -41,7 +41,7 @@ def _tagged_floor(subject: Subject) -> Iterator[Finding]:
                 yield fault(f"{what}, and none fits: {symbols}", NEWER_SYSTEM, OLDER_TOOLCHAIN)
 
 
-def _glibc(subject: Subject) -> Iterator[Finding]:
+def _glibc(subject: Subject) -> Iterator[CheckFinding]:
     """Check glibc: a floor that was asked for is enforced, and the default only warns."""
     asked = subject.target.glibc
     limit = manylinux.minor(asked) if asked else manylinux.AIM

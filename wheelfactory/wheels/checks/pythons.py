@@ -8,7 +8,7 @@ from packaging.version import Version
 from wheelfactory.spec.target import python_version
 from wheelfactory.wheels.binaries import Binary
 from wheelfactory.wheels.infer import PYTHONS, accepts_python
-from wheelfactory.wheels.report import Finding, fault, listing
+from wheelfactory.wheels.report import CheckFinding, fault, listing
 from wheelfactory.wheels.subject import Subject
 
 SUFFIX = re.compile(r"\.cpython-3(\d+t?)m?-(\w+)-linux-\w+\.so$")
@@ -17,7 +17,7 @@ NEWEST_RELEASE = Version("3.14")
 """A wheel with one extension for each Python cannot be held to those that do not exist."""
 
 
-def findings(subject: Subject) -> Iterator[Finding]:
+def findings(subject: Subject) -> Iterator[CheckFinding]:
     wheel, python = subject.wheel, subject.target.python
     if not accepts_python(wheel, python):
         what = f"its tags or Requires-Python exclude the target's Python {python}"
@@ -39,7 +39,7 @@ def _built_for(binary: Binary) -> str | None:
     return f"3.{found[1]}" if found else None
 
 
-def _one_python(subject: Subject, binary: Binary, claimed: Sequence[str]) -> Iterator[Finding]:
+def _one_python(subject: Subject, binary: Binary, claimed: Sequence[str]) -> Iterator[CheckFinding]:
     if (found := SUFFIX.search(binary.name)) and found[2] != binary.machine:
         what = f"{binary.member} is for {binary.machine}, where Python ignores that name"
         yield fault(what, "a cross-compile took the host's suffix", "Build it on that platform.")
@@ -59,7 +59,9 @@ def _one_python(subject: Subject, binary: Binary, claimed: Sequence[str]) -> Ite
         )
 
 
-def _stable_abi(binary: Binary, calls: Sequence[str], claimed: Sequence[str]) -> Iterator[Finding]:
+def _stable_abi(
+    binary: Binary, calls: Sequence[str], claimed: Sequence[str]
+) -> Iterator[CheckFinding]:
     """Check that a file for several Pythons uses only the stable ABI of the oldest."""
     import abi3info  # A machine that only runs smoke tests may lack it.
 
@@ -83,7 +85,7 @@ def _stable_abi(binary: Binary, calls: Sequence[str], claimed: Sequence[str]) ->
         )
 
 
-def _paths(binary: Binary, claimed: Sequence[str]) -> Iterator[Finding]:
+def _paths(binary: Binary, claimed: Sequence[str]) -> Iterator[CheckFinding]:
     named = set(re.findall(r"\$\{?ORIGIN[^:]*/python(3\.\d+t?)/", ":".join(binary.rpath)))
     if named and (others := [each for each in claimed if each not in named]):
         yield fault(

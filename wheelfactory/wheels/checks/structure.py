@@ -18,7 +18,7 @@ from wheelfactory import process
 from wheelfactory.wheels.archive import Wheel
 from wheelfactory.wheels.infer import accepts_python
 from wheelfactory.wheels.record import UNLISTED, RecordLine, read_record
-from wheelfactory.wheels.report import Check, Finding, fault, judged, listing
+from wheelfactory.wheels.report import Check, CheckFinding, fault, judged, listing
 from wheelfactory.wheels.subject import Subject
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def check(subject: Subject, folder: Path) -> Check:
     return judged("structure", found, f"{len(wheel.members)} members")
 
 
-def unreadable_requirements(wheel: Wheel) -> Iterator[Finding]:
+def unreadable_requirements(wheel: Wheel) -> Iterator[CheckFinding]:
     for line in wheel.metadata.get_all("Requires-Dist", []):
         try:
             Requirement(line)
@@ -47,7 +47,7 @@ def unreadable_requirements(wheel: Wheel) -> Iterator[Finding]:
             yield fault(what, "a mistake in the package's metadata", "Patch it, and build again.")
 
 
-def _names(wheel: Wheel) -> Iterator[Finding]:
+def _names(wheel: Wheel) -> Iterator[CheckFinding]:
     stated = {"METADATA": (wheel.metadata.get("Name", ""), wheel.metadata.get("Version", ""))}
     tops = {member.split("/")[0] for member in wheel.members if "/" in member}
     for top in sorted(top for top in tops if top.endswith((".dist-info", ".data"))):
@@ -63,7 +63,7 @@ def _names(wheel: Wheel) -> Iterator[Finding]:
             yield fault(what, "a fault in the build backend", "Install that file as package data.")
 
 
-def _wheel_file(wheel: Wheel) -> Iterator[Finding]:
+def _wheel_file(wheel: Wheel) -> Iterator[CheckFinding]:
     stated = {tag.strip() for tag in wheel.wheel_file.get_all("Tag", [])}
     if stated != (named := set(map(str, wheel.tags))):
         what = (
@@ -78,7 +78,7 @@ def _wheel_file(wheel: Wheel) -> Iterator[Finding]:
         yield fault(what, "an unusual build backend", "Build it with a released one.")
 
 
-def _label(wheel: Wheel) -> Iterator[Finding]:
+def _label(wheel: Wheel) -> Iterator[CheckFinding]:
     if not (provenance := wheel.provenance) or "{digest}" not in provenance.label_template:
         return
     if (digest := f"x{provenance.digest[:6]}") not in (wheel.version.local or ""):
@@ -86,7 +86,7 @@ def _label(wheel: Wheel) -> Iterator[Finding]:
         yield fault(what, "it was relabelled by another tool", "Build it again.")
 
 
-def _record(wheel: Wheel) -> Iterator[Finding]:
+def _record(wheel: Wheel) -> Iterator[CheckFinding]:
     from wheel.wheelfile import WheelError, WheelFile
 
     edited = "the wheel was edited after it was built", "Build it again."
@@ -120,7 +120,7 @@ def _is_intact(archive: "WheelFile", name: str, line: RecordLine) -> bool:
     return line.size in ("", str(size))
 
 
-def _tools(subject: Subject, folder: Path) -> Iterator[Finding]:
+def _tools(subject: Subject, folder: Path) -> Iterator[CheckFinding]:
     """Run other tools' checks, with none of the user's variables, settings or credentials."""
     env = {"HOME": str(folder), "PATH": os.defpath, "NO_COLOR": "1", "COLUMNS": "200"}
     env |= {key: os.environ[key] for key in ("PYTHONPATH", "LD_LIBRARY_PATH") if key in os.environ}

@@ -9,7 +9,7 @@ from wheelfactory.spec.providers import flag_for_library
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Target
 from wheelfactory.wheels import libraries, manylinux
 from wheelfactory.wheels.loading import LoaderTrace, Loading
-from wheelfactory.wheels.report import Check, Finding, fault, judged, listing
+from wheelfactory.wheels.report import Check, CheckFinding, fault, judged, listing
 from wheelfactory.wheels.subject import Subject
 
 UNLINKED = "a source file or a library was left out of the link, or a library is another version"
@@ -19,7 +19,7 @@ OLD_ABI = re.compile(r"std::(string\b|basic_string<|list<)")
 TORCH_NAMES = re.compile(r"\b(at|c10|c10d|torch|caffe2)::|^(aoti_)?torch_|^THP|pybind11::")
 
 
-class Unlinked(Finding):
+class Unlinked(CheckFinding):
     """Symbols that nothing defines. The package may yet load their library by hand."""
 
 
@@ -36,7 +36,7 @@ def check(subject: Subject, loading: Loading, *, portable: bool = True) -> Check
     return judged("symbols", found, f"against {', '.join(against)}")
 
 
-def unresolved(loading: Loading, target: Target) -> Iterator[Finding]:
+def unresolved(loading: Loading, target: Target) -> Iterator[CheckFinding]:
     """Faults of the traced binaries and of what they need, but not the framework's own."""
     for trace in loading.traces or ():
         if trace.error:
@@ -49,7 +49,7 @@ def unresolved(loading: Loading, target: Target) -> Iterator[Finding]:
             yield from _unexplained(loading, trace, target)
 
 
-def too_old(loading: Loading, trace: LoaderTrace, target: Target) -> Iterator[Finding]:
+def too_old(loading: Loading, trace: LoaderTrace, target: Target) -> Iterator[CheckFinding]:
     """Symbols and versions that a library which was found should have had."""
     lacks = {(asker, library, version) for asker, version, library in trace.versions}
     for asker, symbol, version in trace.undefined:
@@ -97,7 +97,7 @@ def why_missing(soname: str, target: Target) -> tuple[str, str]:
     return "the builder had a library that users do not", fix
 
 
-def _missing(binary: str, sonames: tuple[str, ...], target: Target) -> Iterator[Finding]:
+def _missing(binary: str, sonames: tuple[str, ...], target: Target) -> Iterator[CheckFinding]:
     groups: dict[tuple[str, str], list[str]] = {}
     for soname in sonames:
         groups.setdefault(why_missing(soname, target), []).append(soname)
@@ -105,7 +105,7 @@ def _missing(binary: str, sonames: tuple[str, ...], target: Target) -> Iterator[
         yield fault(f"{binary} needs {listing(names)}, which the target does not have", *why)
 
 
-def _unreachable(subject: Subject, loading: Loading, portable: bool) -> Iterator[Finding]:
+def _unreachable(subject: Subject, loading: Loading, portable: bool) -> Iterator[CheckFinding]:
     """Libraries that are installed, where the loader does not look and no import loads them."""
     modules = {str(binary.installed) for binary in subject.binaries if binary.module}
     for trace in loading.traces or ():
@@ -148,7 +148,7 @@ def _age(loading: Loading, library: str, target: Target) -> tuple[str, str]:
     return cause, f"Choose a target that allows a newer {name}, or a build made for {version}."
 
 
-def _unexplained(loading: Loading, trace: LoaderTrace, target: Target) -> Iterator[Finding]:
+def _unexplained(loading: Loading, trace: LoaderTrace, target: Target) -> Iterator[CheckFinding]:
     groups: dict[tuple[str, tuple[str, str] | None], list[str]] = {}
     for asker, symbol, version in trace.undefined:
         if asker not in loading.given and not _provider(trace, asker, symbol, version):
@@ -184,7 +184,7 @@ def _why(name: str, torch_abi: bool | None, target: Target) -> tuple[str, str] |
     return None
 
 
-def _borrowed(subject: Subject, loading: Loading, portable: bool) -> Iterator[Finding]:
+def _borrowed(subject: Subject, loading: Loading, portable: bool) -> Iterator[CheckFinding]:
     """Libraries that were found, but only because this machine happens to have them."""
     found = {name: path for trace in loading.traces or () for name, path in trace.libraries.items()}
     for binary in subject.binaries:

@@ -195,7 +195,7 @@ def test_a_companion_folder_holds_what_a_registry_cannot(registry, send, tmp_pat
     assert index.provenance(file).options == {"backward": "false"}
     assert read_statement(index.download(file, tmp_path / "back")).passed
     assert not list((tmp_path / "p").rglob("*.whl"))
-    assert json.loads((tmp_path / "p/catalog/toy.json").read_text())["format"] == 1
+    assert json.loads((tmp_path / "p/catalog/toy.json").read_text())["format"] == 2
 
 
 def test_a_closed_port_is_named(tmp_path):

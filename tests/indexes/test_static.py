@@ -260,7 +260,7 @@ def test_what_the_owner_keeps_in_the_folder_is_left_alone(tmp_path, folder, cach
         ("{", "damaged"),
         ("[]", "damaged"),
         ('{"files": [1]}', "damaged"),
-        ('{"format": 2}', "Upgrade"),
+        ('{"format": 3}', "Upgrade"),
     ],
 )
 def test_a_record_that_cannot_be_read_is_named_and_kept(tmp_path, folder, cache, content, said):

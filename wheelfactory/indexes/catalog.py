@@ -7,7 +7,7 @@ their hash; pages are made from the record afterwards. Adding a wheel reads no o
 import copy
 import json
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,22 +16,9 @@ from wheelfactory.indexes.index_file import IndexFile, project_name
 from wheelfactory.indexes.stores import Store
 from wheelfactory.spec import provenance
 
-FORMAT = 1
+FORMAT = 1  # Of the overview and the history.
+RECORD_FORMAT = 2  # An entry has the fields of `IndexFile`, so a new field needs a new format.
 OVERVIEW = "catalog.json"
-# The first release refuses an entry with a key that it does not know. So what has been added since
-# is kept in a table beside the entries, by hash, and the format is still one that it reads.
-DETAILS = (
-    "source_location",
-    "source_sha256",
-    "failed",
-    "gpu_summary",
-    "published_by",
-    "signers",
-    "stable_abi",
-    "mirrored_from",
-    "kernels",
-    "oldest_torch",
-)
 Document = dict[str, Any]
 UNLISTED: Document = {"serial": 0, "roots": [], "written": 0}
 
@@ -65,7 +52,6 @@ class Record:
         self.changed: dict[str, int] = document.get("changed", {})  # Root to its last serial.
         self.entries: list[Document] = document.get("files", [])
         self.trash: list[str] = document.get("trash", [])  # Unlisted, and still to be deleted.
-        self.details: dict[str, Document] = document.get("details", {})
         self.files = [self._file(entry) for entry in self.entries]
 
     def put(self, file: IndexFile) -> None:
@@ -76,8 +62,6 @@ class Record:
             for name, value in file._asdict().items()
             if name != "url" and value != IndexFile._field_defaults.get(name)
         }
-        sha256 = file.sha256 or ""
-        self.details[sha256] = {name: fields.pop(name) for name in DETAILS if name in fields}
         position = self._positions.get((file.filename, file.sha256))
         if position is None:
             self._positions[file.filename, file.sha256] = len(self.files)
@@ -122,9 +106,7 @@ class Record:
 
     def to_bytes(self) -> bytes:
         fields = {"serial": self.serial, "edited": self.edited, "changed": self.changed}
-        hashes = {file.sha256 for file in self.files}
-        details = {key: each for key, each in self.details.items() if each and key in hashes}
-        return dump({**fields, "trash": self.trash, "files": self.entries, "details": details})
+        return dump({"format": RECORD_FORMAT, **fields, "trash": self.trash, "files": self.entries})
 
     @cached_property
     def _positions(self) -> dict[tuple[str, str | None], int]:
@@ -139,9 +121,6 @@ class Record:
         # In the tuple's order: keywords would take several times as long to match.
         fields = {"filename": entry["filename"], **IndexFile._field_defaults, **entry}
         del fields["added"]
-        for name, value in self.details.get(entry["sha256"], {}).items():
-            if name in DETAILS:  # A later release may know more.
-                fields[name] = value
         return IndexFile._make(fields.values())
 
 
@@ -157,12 +136,27 @@ def parse(store: Store, key: str, content: bytes | None) -> Document:
         version = document.get("format", FORMAT)
     except (ValueError, AttributeError, RecursionError):
         raise damaged(store, key) from None
-    # A wheel's provenance is stored as the wheel has it, and numbers its own formats.
-    readable = provenance.FORMATS if key.endswith(".provenance.json") else (FORMAT,)
-    if version not in readable:
+    if version not in _readable_formats(key):
         where = f"{store.location}/{key}"
         raise InputError(f"{where} has format {version}", "Upgrade wheelfactory to read it.")
     return document
+
+
+def _readable_formats(key: str) -> Sequence[int]:
+    if key.endswith(".provenance.json"):
+        return provenance.FORMATS  # It is stored as the wheel has it.
+    if key.startswith("catalog/"):
+        return (1, RECORD_FORMAT)
+    return (FORMAT,)
+
+
+def _upgraded(record: Document) -> Document:
+    """Move into each entry the fields that format 1 kept in a table, by the wheel's hash."""
+    if record.get("format") == 1:
+        details = record.pop("details", {})
+        for entry in record.get("files", []):
+            entry.update(details.get(entry["sha256"], {}))
+    return record
 
 
 def damaged(store: Store, key: str) -> PublishError:
@@ -249,7 +243,7 @@ class Catalog:
 
     def _record(self, key: str, content: bytes | None) -> Record:
         try:
-            return Record(parse(self.store, key, content))
+            return Record(_upgraded(parse(self.store, key, content)))
         except (TypeError, KeyError, ValueError, AttributeError):
             raise damaged(self.store, key) from None
 

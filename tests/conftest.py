@@ -35,6 +35,12 @@ DOWNLOADS = user_cache_path("wheelfactory-tests")
 os.environ.setdefault("UV_CACHE_DIR", str(user_cache_path("uv")))
 
 
+def pytest_itemcollected(item):
+    """`-m quick` runs every test that is not slow, and the few slow ones that are marked quick."""
+    if not item.get_closest_marker("slow"):
+        item.add_marker("quick")
+
+
 @pytest.fixture
 def cache(tmp_path):
     """An empty cache, but for toolchains and Python packages, which all tests share."""

@@ -183,6 +183,7 @@ def test_a_variable_in_a_projects_url(cli, tmp_path, private, monkeypatch, form)
 
 
 @pytest.mark.parametrize("name", ["requirements.txt", "pyproject.toml"])
+@pytest.mark.slow
 def test_a_signed_url_in_a_projects_file(cli, tmp_path, tmp_path_factory, private, name):
     line = f"helper @ {private.wheel}?{SIGNED}"
     table = f'project = {{name = "app", version = "0", dependencies = ["{line}"]}}'

@@ -27,6 +27,7 @@ CHECKOUT = Path(__file__).parents[2]
 HOPPER_ONLY = '__global__ void fence() { asm volatile("wgmma.fence.sync.aligned;"); }\n'
 
 
+@pytest.mark.quick
 def test_from_a_commit_to_pip_install(cli, tmp_path):
     """The project asks for sm_53, which CUDA 13 rejects, and one of its kernels needs 90a."""
     source = {

@@ -63,6 +63,7 @@ def test_one_pin_serves_every_python_and_platform(plan):
     assert len(rows) == 4 and len({row["digest"] for row in rows}) == 1
 
 
+@pytest.mark.slow
 def test_whatever_a_consumer_could_notice_changes_the_digest(plan, tmp_path):
     (tmp_path / "c.txt").write_text("setuptools<99\n")
     (tmp_path / "a.patch").write_text("--- /dev/null\n+++ b/new.py\n@@ -0,0 +1 @@\n+pass\n")

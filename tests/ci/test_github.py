@@ -79,6 +79,7 @@ def test_only_missing_wheels_get_a_job(tmp_path, cache, repo):
     assert matrix([replace(second, status="in wheelhouse")], settings) == {"include": []}
 
 
+@pytest.mark.slow
 def test_a_projects_job_builds_exactly_its_plan(cli, tmp_path):
     repo = make_repo(tmp_path / "lib", project_files("lib", ""))
     (tmp_path / "needs.txt").write_text(f"lib @ git+{repo.as_uri()}@{head(repo)}")
@@ -87,6 +88,7 @@ def test_a_projects_job_builds_exactly_its_plan(cli, tmp_path):
     assert planned(cli, *job["args"]) == planned(cli, *words) != []
 
 
+@pytest.mark.slow
 def test_a_manifest_entry_keeps_its_patches(cli, tmp_path, repo):
     entry = f'url = "{repo.as_uri()}"\nref = "main"\ncommit = "{head(repo)}"'
     (tmp_path / "manifest.toml").write_text(f'[sources.toy]\n{entry}\npatches = ["fix.patch"]\n')

@@ -70,6 +70,7 @@ def test_after_any_edits_a_cached_compile_equals_a_plain_one(wrapper, seed):
 
 @pytest.mark.parametrize("directive", ['".incbin', '".INC" "BIN'])
 @pytest.mark.parametrize("absolute", [True, False])
+@pytest.mark.quick
 def test_an_embedded_file_is_never_stale(wrapper, directive, absolute):
     path = wrapper.source / "data/blob" if absolute else "blob"
     write_files(wrapper.source, {"a.c": f'asm({directive} \\"{path}\\"");'})
@@ -98,6 +99,7 @@ def test_a_flag_that_writes_another_file_still_does(wrapper, flag, made):
         ("template <class T> T f(T x) { return x; } int g() { return f(1); }", "-x c++"),
     ],
 )  # fmt: skip
+@pytest.mark.quick
 def test_what_preprocessing_could_change_is_as_in_a_plain_compile(wrapper, text, flags):
     write_files(wrapper.source, {"a.c": text, "third/fast.h": TARGETED})
     wrapper.call(f"cc {flags} -c a.c -o cached.o")
@@ -133,6 +135,7 @@ def test_debug_information_names_the_source_and_not_our_folders(wrapper):
     assert "/scratch/" not in info and "/step" not in info and "ggc-min" not in info
 
 
+@pytest.mark.quick
 def test_a_hit_repeats_the_warnings(wrapper):
     write_files(wrapper.source, {"a.c": "#warning early\nstatic int unused;\n"})
     for hits in (0, 1):
@@ -140,6 +143,7 @@ def test_a_hit_repeats_the_warnings(wrapper):
         assert "early" in wrapper.messages and "not used" in wrapper.messages
 
 
+@pytest.mark.quick
 def test_work_ahead_writes_nothing_and_serves_only_the_same_text(wrapper):
     write_files(wrapper.source, {"a.c": '#include "v.h"\n', "v.h": "int v = 1;"})
     wrapper.call("cc -c a.c", ahead=True)
@@ -205,6 +209,7 @@ def test_no_speed_up_changes_an_object(wrapper, tmp_path, seed):
     assert len(list(tmp_path.glob("precompiled/*/step/start.gch"))) >= 4
 
 
+@pytest.mark.quick
 def test_a_header_is_precompiled_once_for_the_files_that_start_with_it(wrapper, tmp_path):
     write_files(wrapper.source, {"shared.h": SHARED_HEADER, "value.h": "const int value = 0;\n"})
     for count, name in enumerate("abcd"):

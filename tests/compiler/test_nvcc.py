@@ -33,6 +33,7 @@ def wrapper(wrapper):
         ("-G -rdc=true", ["90"]),
     ],
 )
+@pytest.mark.quick
 def test_the_steps_give_the_bytes_of_plain_nvcc(wrapper, flags, archs):
     assert wrapper.call(f"{COMPILE} {flags}", archs=archs)["misses"] == 1
     in_steps = wrapper.read("k.o")

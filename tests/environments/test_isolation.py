@@ -116,6 +116,7 @@ def test_kept_bytecode_serves_only_the_same_source(new_sandbox, cache, tmp_path,
     assert list(map(import_toy, "1212")) == ["1 False", "2 False", "1 True", "2 True"]
 
 
+@pytest.mark.slow
 def test_a_damaged_toolchain_is_made_again(tmp_path, cache):
     own = Cache(tmp_path / "own")
     conda.tool("bubblewrap", cache)
@@ -149,11 +150,13 @@ def test_a_silent_package_index_is_given_up(silent_server, cache, monkeypatch):
         Installer(TARGET, cache).lock(["toy"])
 
 
+@pytest.mark.slow
 def test_a_silent_image_registry_is_given_up(silent_server, cache, base_image):
     with pytest.raises(Stalled):
         container.fetch("podman", f"{silent_server}/image:1", "x86_64", cache)
 
 
+@pytest.mark.slow
 def test_a_push_to_a_silent_registry_is_given_up(silent_server, cache, base_image):
     tag = f"{silent_server}/image:1"
     run(["podman", "tag", base_image, tag])

@@ -28,6 +28,7 @@ def site(tmp_path_factory):
         yield url, top / "index", wheel
 
 
+@pytest.mark.quick
 def test_it_listens_on_loopback_and_installers_use_it(site, tmp_path, downloads):
     url, _, wheel = site
     assert urlsplit(url).hostname == "127.0.0.1"

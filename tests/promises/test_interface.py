@@ -42,6 +42,7 @@ def assert_same_keys(command, done):
     assert set(INTERFACE["json"][command].split()) <= key_paths(json.loads(done.stdout))
 
 
+@pytest.mark.slow
 def test_json_of_the_commands_that_read(cli, wheel):
     assert_same_keys("list", cli("list", "--json"))
     assert_same_keys("inspect", cli("inspect", wheel, "--json"))

@@ -5,7 +5,7 @@ from tests.wheels import toys
 from tests.wheels.toys import EXTENSION, built, errors, extension, named, toy_wheel, warnings
 from wheelfactory.wheels.checks import contents
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.quick]
 
 
 @pytest.fixture

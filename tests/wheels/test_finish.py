@@ -14,7 +14,7 @@ from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.compare import differences
 from wheelfactory.wheels.finish import finish
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.quick]
 
 
 def only_binary(examined):

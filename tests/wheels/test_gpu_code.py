@@ -75,6 +75,7 @@ def linked(*objects):
     return extension("", "-x", "none", *objects)
 
 
+@pytest.mark.quick
 def test_8_0_and_9_0_asked_for_and_only_sm_80_held_is_refused(check, kernel):
     text = errors(check(linked(kernel(*SM_80)), "8.0;9.0"))
     assert "no SASS for sm_90 (SASS: 80; PTX: 80)" in text
@@ -109,6 +110,7 @@ def test_the_empty_cubin_of_nvccs_link_step_does_not_count(check, kernel, nvcc, 
     assert "no SASS for sm_90" in errors(check((tmp_path / "lib.so").read_bytes(), "90"))
 
 
+@pytest.mark.quick
 def test_the_parser_agrees_with_cuobjdump(cache, kernel, tmp_path):
     compressed = kernel("-gencode=arch=compute_90,code=sm_90", "-Xfatbin=-compress-all")
     (path := tmp_path / "lib.so").write_bytes(linked(kernel(*MANY), compressed))

@@ -30,6 +30,7 @@ from wheelfactory.wheels.verify import verify
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("toy_index", "gpus")]
 
 
+@pytest.mark.quick
 def test_a_sound_torch_extension_passes_with_no_variable_of_the_user(tmp_path, cache, monkeypatch):
     monkeypatch.setenv("TWINE_PASSWORD", "hunter2")
     files = {"toy/__init__.py": "import os\nassert 'hunter2' not in os.environ.values()"}
@@ -39,6 +40,7 @@ def test_a_sound_torch_extension_passes_with_no_variable_of_the_user(tmp_path, c
     assert report.check("import").summary == "toy, toy._ext"
 
 
+@pytest.mark.quick
 def test_opposite_cxx_abi_is_refused_with_the_demangled_symbol(tmp_path, load):
     binary = torch_extension("-D_GLIBCXX_USE_CXX11_ABI=0")
     text = errors(load(built(tmp_path, binary, torch="2.11.0")), "symbols")
@@ -46,6 +48,7 @@ def test_opposite_cxx_abi_is_refused_with_the_demangled_symbol(tmp_path, load):
     assert "_GLIBCXX_USE_CXX11_ABI=0, and torch 2.11.0 with 1" in text
 
 
+@pytest.mark.quick
 def test_extension_for_another_torch_is_refused(tmp_path, load):
     text = errors(load(built(tmp_path, torch_extension(), torch="2.15.0")), "symbols")
     assert "c10::check(std::__cxx11::basic_string" in text

@@ -20,7 +20,7 @@ from tests.wheels.toys import (
 )
 from wheelfactory.wheels.checks import platform
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.quick]
 
 
 def needing(tmp_path, soname, function, version):

@@ -13,6 +13,7 @@ def check(subject, tmp_path_factory):
     return lambda path: structure.check(subject(path), tmp_path_factory.mktemp("tools"))
 
 
+@pytest.mark.quick
 def test_a_sound_wheel_passes_in_a_folder_with_an_odd_name(tmp_path, check):
     requires = ["torch==2.11.*", "x @ https://example.invalid/x.zip", "toy.pkg[a]; extra == 'b'"]
     path = make_wheel(
@@ -30,6 +31,7 @@ def test_a_sound_wheel_passes_in_a_folder_with_an_odd_name(tmp_path, check):
         ("toy-1.0-7-py3-none-any.whl", "build tag '7', but WHEEL has ''"),
     ],
 )
+@pytest.mark.quick
 def test_renamed_wheel_is_refused(tmp_path, check, name, said):
     text = errors(check(make_wheel(tmp_path).rename(tmp_path / name)))
     assert said in text

@@ -63,5 +63,9 @@ class CheckError(WheelfactoryError):
     """A wheel did not pass verification."""
 
 
+class NothingFitsError(WheelfactoryError):
+    """The index has no wheel for this environment. The fix is the command that builds one."""
+
+
 class PublishError(WheelfactoryError):
     """An index could not be read or written."""

@@ -13,9 +13,9 @@ from tests.support.git import write_files
 from tests.support.wheels import make_wheel
 from wheelfactory.cli import image
 from wheelfactory.cli.parser import Parser
-from wheelfactory.downstream.images import make
 from wheelfactory.environments import container
 from wheelfactory.errors import WheelfactoryError
+from wheelfactory.images import make
 from wheelfactory.spec.image import DEVICES
 
 BASE = "example.invalid/base:1"

@@ -4,13 +4,15 @@ from tests.support.downstream import PYTHON, built, plain_index, published, vers
 from tests.support.git import write_files
 from tests.support.publishing import publish, record_gpu_result
 from tests.support.wheels import make_wheel
-from wheelfactory.downstream.catalog import Catalog
-from wheelfactory.downstream.choose import Chooser, NothingFitsError
-from wheelfactory.downstream.environment import Environment
-from wheelfactory.downstream.wanted import parse_wanted
-from wheelfactory.errors import InputError
+from wheelfactory.errors import InputError, NothingFitsError
 from wheelfactory.indexes import open_index
-from wheelfactory.spec.options import IndexOptions
+from wheelfactory.resolve.choice.wanted import parse_wanted
+from wheelfactory.resolve.choice.wheel_source import WheelSource
+from wheelfactory.resolve.environment import Environment
+from wheelfactory.resolve.policy import Context, Policy, Scope
+from wheelfactory.resolve.project import Project
+from wheelfactory.resolve.resolver import resolve
+from wheelfactory.spec.options import BuildOptions, IndexOptions, RunOptions
 from wheelfactory.spec.recipe import load_recipe
 from wheelfactory.spec.target import Framework, Target, host_machine
 
@@ -32,6 +34,18 @@ def having(torch="2.11.0", no_cuda=False, **facts):
     return Environment(target, no_cuda, may_add_framework=False)
 
 
+def lock_of(index, cache, names, environment, recipes=(), **wanted):
+    context = Context(WheelSource(cache, index), recipes, BuildOptions(), RunOptions(cache))
+    project = Project(named=tuple(parse_wanted(names, recipes, **wanted)))
+    lock = resolve(project, environment, context, Policy(Scope.NAMED))
+    lock.require_wheels()
+    return lock
+
+
+def chosen(*arguments, **wanted):
+    return [each.file.filename for each in lock_of(*arguments, **wanted).packages]
+
+
 @pytest.fixture(params=["static index", "registry without provenance"])
 def choose(request, tmp_path, cache):
     """Publish wheels, and return the names of those that are chosen."""
@@ -39,15 +53,12 @@ def choose(request, tmp_path, cache):
     recipes = [load_recipe(tmp_path / "toy-recipe")]
     with web_server(tmp_path / "index") as (url, asked):
 
-        def run(wheels, environment, *names, guess=True, **wanted):
+        def run(wheels, environment, *names, **wanted):
             (published if request.param == "static index" else plain_index)(
                 tmp_path / "index", *wheels
             )
-            chooser = Chooser(Catalog(open_index(url, IndexOptions()), cache), recipes)
-            packages = parse_wanted(names or ["toy"], recipes, **wanted)
-            if not guess:
-                chooser.refuse_guessing(packages, environment)
-            return [choice.wheel.file.filename for choice in chooser.choose(packages, environment)]
+            index = open_index(url, IndexOptions())
+            return chosen(index, cache, names or ["toy"], environment, recipes, **wanted)
 
         run.asked = asked
         yield run
@@ -143,16 +154,14 @@ def test_a_stable_abi_wheel_serves_later_torches_and_no_other_wheel_does(tmp_pat
 
 def test_a_stable_abi_wheel_leaves_the_choice_of_torch_to_others(tmp_path, cache):
     wheels = [built(tmp_path, torch="2.10.0", stable=True), built(tmp_path, "new", torch="2.12.0")]
-    chooser = Chooser(Catalog(published(tmp_path / "index", *wheels), cache), [])
+    index = published(tmp_path / "index", *wheels)
     empty = Environment(Target(python=PYTHON, machine=host_machine()))
     asking = empty.wanting([Framework(name="torch", version="2.11")])
     for names, environment, torch in [
         (["toy", "new"], empty, "2.12.0"),
         (["toy"], asking, "2.11.*"),
     ]:
-        choices = chooser.choose(parse_wanted(names, []), environment)
-        pins = [pin for choice in choices for pin in choice.framework_pins(environment)]
-        assert pins == [f"torch=={torch}"]
+        assert lock_of(index, cache, names, environment).left_to_installer == (f"torch=={torch}",)
 
 
 def test_an_abi3_wheel_does_not_serve_a_free_threaded_python(tmp_path, choose):
@@ -191,19 +200,19 @@ def test_an_empty_environment_gets_wheels_that_agree_and_no_guess_at_cuda(tmp_pa
         built(tmp_path, "other", torch="2.11.0"),
         Environment(Target(python=PYTHON, machine=host_machine())),
     )
-    assert choose([*toys, other], empty, guess=False) == [toys[1].name]
+    assert choose([*toys, other], empty) == [toys[1].name]
     assert choose([], empty, "toy", "other") == [toys[0].name, other.name]
     with pytest.raises(InputError, match=r"CUDA 12\.8 with torch or CUDA 13\.0 with torch"):
-        choose([built(tmp_path, torch="2.11.0+cu128", cuda="12.8")], empty, guess=False)
-    assert choose([], empty.with_target(cuda="13.0"), guess=False) == [toys[1].name]
+        choose([built(tmp_path, torch="2.11.0+cu128", cuda="12.8")], empty)
+    assert choose([], empty.with_target(cuda="13.0")) == [toys[1].name]
 
 
 def test_a_yanked_wheel_is_passed_over(tmp_path, cache):
     good, bad = built(tmp_path), built(tmp_path, day=1)
     index = published(tmp_path / "index", good, bad)
     index.yank([file for file in index.all_files("toy") if file.filename == bad.name])
-    [choice] = Chooser(Catalog(index, cache), []).choose(parse_wanted(["toy"], []), having())
-    assert choice.wheel.file.filename == good.name
+    [name] = chosen(index, cache, ["toy"], having())
+    assert name == good.name
 
 
 def test_a_wheel_that_failed_on_a_gpu_after_it_was_published_is_passed_over(tmp_path, cache):
@@ -212,11 +221,10 @@ def test_a_wheel_that_failed_on_a_gpu_after_it_was_published_is_passed_over(tmp_
     record_gpu_result(bad, "failed")
     index = open_index(str(tmp_path / "index"), IndexOptions())
     publish([bad], index, cache)
-    chooser = Chooser(Catalog(index, cache), [])
-    [choice] = chooser.choose(parse_wanted(["toy"], []), having())
-    assert choice.wheel.file.filename == good.name
+    [name] = chosen(index, cache, ["toy"], having())
+    assert name == good.name
     with pytest.raises(NothingFitsError, match="it failed smoke-test after it was published"):
-        chooser.choose(parse_wanted([f"toy=={version_of(bad)}"], []), having())
+        chosen(index, cache, [f"toy=={version_of(bad)}"], having())
 
 
 def test_public_wheels_behind_the_same_url_are_passed_over(tmp_path, cache):
@@ -225,6 +233,6 @@ def test_public_wheels_behind_the_same_url_are_passed_over(tmp_path, cache):
         url,
         _,
     ):
-        chooser = Chooser(Catalog(open_index(url, IndexOptions()), cache), [])
-        [choice] = chooser.choose(parse_wanted(["toy"], []), having())
-    assert choice.wheel.file.filename == ours.name
+        index = open_index(url, IndexOptions())
+        [name] = chosen(index, cache, ["toy"], having())
+    assert name == ours.name

@@ -5,7 +5,7 @@ import pytest
 from tests.support.downstream import built, installed, make_venv, published, version_of
 from tests.support.git import write_files
 from tests.support.wheels import make_wheel
-from wheelfactory.downstream.conflicts import problems
+from wheelfactory.resolve.choice.conflicts import problems
 
 RECIPE = """
 conflicts = ["engine_cu13", "Engine-Torch"]

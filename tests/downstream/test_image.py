@@ -25,7 +25,8 @@ from tests.support.git import commit, git, head, make_repo, write_files
 from tests.support.machine import need, succeeds
 from tests.support.packages import source_files, toy_index
 from tests.support.wheels import make_wheel
-from wheelfactory.downstream.images.secrets import build_secrets
+from wheelfactory.images.plans import ImagePlan
+from wheelfactory.images.secrets import build_secrets
 from wheelfactory.pinning.trial import IMAGE_TAG as TRIAL
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("podman")]  # They remove images.
@@ -137,7 +138,9 @@ def test_images_for_two_cudas_are_built_pushed_and_rebuilt(
     assert PASSWORD[-8:] not in again.stderr
 
 
-def test_a_derived_image_adds_to_the_open_stage_and_keeps_the_bases_torch(cli, tmp_path, name):
+def test_a_derived_image_adds_to_the_open_stage_and_keeps_the_bases_torch(
+    cli, tmp_path, name, cache
+):
     vendor, site = "2.10.0a0+b4e4ee81d3", "/usr/lib/python3/dist-packages"
     write_files(tmp_path / "base", {
         "site/torch/__init__.py": "V = 'vendor'",
@@ -166,7 +169,7 @@ def test_a_derived_image_adds_to_the_open_stage_and_keeps_the_bases_torch(cli, t
         dockerfile = "\n".join([f"FROM localhost/{name}:open", *steps])
         more = f"wf-toy-extra @ {url}{extra.name}"
         write_files(tmp_path / "derived", {"Dockerfile": dockerfile, "more.txt": more})
-        secrets = build_secrets(None, tmp_path / "project/image", {})
+        secrets = build_secrets(None, tmp_path / "project/image", ImagePlan(), cache)
         write_files(tmp_path / "secrets", secrets)
         mounted = [f"--secret=id={each},src={tmp_path}/secrets/{each}" for each in secrets]
         sh(*build, f"{name}:derived", *mounted, tmp_path / "derived")

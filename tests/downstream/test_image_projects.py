@@ -17,7 +17,7 @@ from tests.support.keys import key_pair
 from tests.support.packages import source_files, toy_index
 from tests.support.wheels import make_wheel
 from wheelfactory import api, files
-from wheelfactory.downstream.images.request import read_request
+from wheelfactory.api.images import image_request
 from wheelfactory.spec.settings import load_settings
 
 pytestmark = pytest.mark.slow
@@ -191,7 +191,7 @@ def test_the_table_has_the_matrix_and_its_exclusions(site):
     assert site.plan()["resolved"] == ["six==1.0"]
 
     def tags(**flags):
-        request = read_request(load_settings(), flags)
+        request = image_request(load_settings(), flags)
         return [request.tag_for(image).partition(":")[2] for image in request.asked()]
 
     assert tags()[:2] == ["v1-gpu-cu128-py3.11", "v1-gpu-cu128-py3.12"]

@@ -5,9 +5,9 @@ import subprocess
 import pytest
 
 from tests.support.git import write_files
-from wheelfactory.downstream.images.folder import TEMPLATE
-from wheelfactory.downstream.images.profiles import tidy_profiles
 from wheelfactory.errors import InputError
+from wheelfactory.images.folder import TEMPLATE
+from wheelfactory.images.profiles import tidy_profiles
 
 
 @pytest.fixture

@@ -153,7 +153,7 @@ def test_different_git_urls_for_one_package_give_the_manifests_pin(tmp_path, sit
     added = site.project / "image/requirements.d/derived.txt"
     added.write_bytes(f"lib @ {urls['fork']}\r\nuser @ {urls['user']}\r\n".encode("utf-16"))
     said = site.setup()
-    assert "derived.txt asks for lib" in said and "a dependency asks for lib" in said
+    assert "asks for lib by another URL" in said
     assert site.value_of("lib") == "pinned" and "six" in installed(site.venv)
 
     added.unlink()

@@ -6,7 +6,7 @@ from packaging.tags import parse_tag
 from tests.support.downstream import web_server
 from tests.support.wheels import make_wheel
 from wheelfactory.environments.frameworks import FrameworkFinder, Impossible
-from wheelfactory.environments.packages import IndexUnreachable, Unresolvable
+from wheelfactory.environments.uv import IndexUnreachable, Unresolvable
 from wheelfactory.errors import InputError
 from wheelfactory.planning.target import make_target
 from wheelfactory.spec.matrix import Request

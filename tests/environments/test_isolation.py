@@ -10,11 +10,12 @@ from tests.support.machine import need
 from tests.support.wheels import make_wheel
 from wheelfactory import network
 from wheelfactory.cache import Cache
-from wheelfactory.downstream.images.engine import Engine
 from wheelfactory.environments import bytecode, conda, container, isolation, sites, toolchain, venv
-from wheelfactory.environments.packages import IndexUnreachable, Installer
+from wheelfactory.environments.packages import Installer
 from wheelfactory.environments.sandbox import Executor, Sandbox
+from wheelfactory.environments.uv import IndexUnreachable
 from wheelfactory.errors import Stalled
+from wheelfactory.images.engine import Engine
 from wheelfactory.process import run
 from wheelfactory.spec.target import Target
 

@@ -11,8 +11,7 @@ from tests.support.packages import toy_index
 from tests.support.publishing import built, index_at, run_line, version_of
 from wheelfactory.api.copying import copy
 from wheelfactory.api.publishing import publish
-from wheelfactory.downstream.choose import NothingFitsError
-from wheelfactory.errors import InputError
+from wheelfactory.errors import InputError, NothingFitsError
 
 PROJECT = {"from_": "./staging", "requirements": ["requirements.txt"]}
 

@@ -22,7 +22,7 @@ from tests.support.publishing import (
 from wheelfactory import files
 from wheelfactory.api.installing import install, pin
 from wheelfactory.api.publishing import publish
-from wheelfactory.downstream.choose import NothingFitsError
+from wheelfactory.errors import NothingFitsError
 from wheelfactory.indexes import open_index
 from wheelfactory.spec.settings import load_settings
 from wheelfactory.wheels.signatures import UntrustedError, bundle_path, claimed_statement

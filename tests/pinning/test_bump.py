@@ -9,6 +9,7 @@ from tests.sources.conftest import TEXT
 from tests.support.git import commit, commit_on, git, head, make_repo, write_files
 from tests.support.sources import make_sdist, snapshot, write_page
 from tests.support.wheels import make_provenance, make_wheel
+from wheelfactory.api.bumping import bump_options
 from wheelfactory.errors import BuildError, InputError
 from wheelfactory.pinning.bump import bump
 from wheelfactory.pinning.capture import capture
@@ -51,7 +52,7 @@ def path(tmp_path, repo):
 def move(path, cache):
     def run(*names, relock=False, move_all=True, **values):
         settings = Settings(project=path.parent, cache_dir=cache.root, **values)
-        draft = bump(path, settings, names, relock=relock, move_all=move_all)
+        draft = bump(path, bump_options(settings), names, relock=relock, move_all=move_all)
         draft.save()
         return "\n".join(map(str, draft.changes))
 
@@ -132,7 +133,7 @@ def test_a_conflict_or_an_impossible_lock_changes_nothing(path, repo, move, pack
 
 
 def test_a_write_that_fails_or_an_edit_meanwhile_changes_nothing(path, cache, packages):
-    draft = bump(path, Settings(project=path.parent, cache_dir=cache.root))
+    draft = bump(path, bump_options(Settings(project=path.parent, cache_dir=cache.root)))
     (path.parent / "patches").touch()
     before = snapshot(path.parent)
     with pytest.raises(OSError):

@@ -2,7 +2,11 @@ import pytest
 
 from tests.support.downstream import PYTHON, public_only
 from tests.support.packages import toy_index
-from wheelfactory.project import read_project, resolve
+from wheelfactory.resolve.environment import Environment
+from wheelfactory.resolve.policy import Context, Policy
+from wheelfactory.resolve.project import ProjectFiles
+from wheelfactory.resolve.readers import read_project
+from wheelfactory.resolve.resolver import resolve
 from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import Target, host_machine
 
@@ -26,9 +30,13 @@ def resolved(tmp_path, settings):
     """Resolve files of `tmp_path`, and return the packages by name."""
 
     def run(*names, extras=(), groups=(), **target):
-        project = read_project([tmp_path / name for name in names], extras, groups, tmp_path)
+        paths = tuple(tmp_path / name for name in names)
+        project = read_project(ProjectFiles(paths, extras, groups, base=tmp_path))
         target = Target(**{"python": PYTHON, "machine": host_machine(), **target})
-        run.resolution = resolve(project, target, settings)
-        return {each.name: each for each in run.resolution.packages}
+        context = Context.of(
+            None, settings.build_options, settings.run_options, settings.index_options
+        )
+        run.lock = resolve(project, Environment(target), context, Policy(for_building=True))
+        return {each.name: each.package for each in run.lock.packages}
 
     return run

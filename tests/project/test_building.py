@@ -1,18 +1,19 @@
 """A whole project: planned, built in order, pinned, and installed by stock pip and uv."""
 
 import json
+import re
 import shutil
 import sys
 from types import SimpleNamespace
 
 import pytest
 
-from tests.conftest import DOWNLOADS
+from tests.conftest import CHECKOUT, DOWNLOADS
 from tests.support.downstream import PYTHON, installed, make_venv, public_only, sh, web_server
 from tests.support.git import git, head, make_repo, write_files
-from tests.support.packages import source_files, toy_index
+from tests.support.packages import BACKEND, source_files, toy_index
 from wheelfactory import api
-from wheelfactory.downstream.choose import NothingFitsError
+from wheelfactory.errors import NothingFitsError
 
 pytestmark = pytest.mark.slow
 
@@ -216,6 +217,55 @@ def test_install_builds_a_missing_commit_that_needs_another(world, tmp_path):
     shutil.rmtree(venv)
     uv_sync(api.pin(format="uv", **{**keywords, "match": None}, python=PYTHON).text, tmp_path)
     assert installed(venv) == expected
+
+
+def test_a_requirements_config_settings_reach_its_build(world, tmp_path):
+    files = source_files("tuned")
+    seen = "def build_wheel(folder, config_settings=None, metadata_directory=None):\n"
+    more = "    global CODE\n    CODE = f'GIVEN = {config_settings!r}'\n"
+    repo = make_repo(
+        tmp_path / "tuned", {**files, "backend.py": BACKEND.replace(seen, seen + more)}
+    )
+    venv = make_venv(tmp_path / "venv")
+    keywords = {**world.common, "requirements": tmp_path / "r.txt", "match": venv, "out": tmp_path}
+
+    for options, given in [('--config-settings="flags=-O2 -g"', {"flags": "-O2 -g"}), ("", {})]:
+        write_files(tmp_path, {"r.txt": f"tuned @ git+{repo.as_uri()} {options}"})
+        api.install(build_missing=True, **keywords)
+        sh(venv / "bin/python", "-c", f"import tuned; assert (tuned.GIVEN or {{}}) == {given}")
+
+
+@pytest.mark.parametrize("static", [True, False])
+def test_a_git_dependency_is_built_with_another(world, tmp_path, static):
+    world.public.wheel("small")
+    tool = make_repo(tmp_path / "tool", source_files("buildtool", "3.0"))
+    files = source_files("client", built_with=["buildtool"], needs=["small"], static=static)
+    client = make_repo(tmp_path / "client", files)
+    lines = [f"client @ git+{client.as_uri()}", f"buildtool @ git+{tool.as_uri()}"]
+    write_files(tmp_path, {"r.txt": "\n".join(lines)})
+    venv = make_venv(tmp_path / "venv")
+    keywords = {**world.common, "requirements": tmp_path / "r.txt", "match": venv, "out": tmp_path}
+
+    api.install(build_missing=True, **keywords)
+    said = sh(venv / "bin/python", "-c", "import client; print(client.BUILT_WITH)").stdout
+    assert said == "{'buildtool': '3.0'}\n" and "small" in installed(venv)
+
+
+def test_the_line_in_the_docs_installs_a_lock_with_overrides(world, tmp_path):
+    world.public.wheel("strict", requires=["loose<2"])
+    world.public.wheel("loose", "2.0")
+    text = "[project]\nname = 'a'\nversion = '1'\ndependencies = ['strict']\n"
+    write_files(tmp_path, {"pyproject.toml": text + "[tool.uv]\noverride-dependencies = ['loose']"})
+    sh("uv", "lock", "--python", PYTHON, cwd=tmp_path)
+    pins = api.pin(**{**world.project, "requirements": tmp_path / "uv.lock"}).text
+    write_files(tmp_path, {"pins.txt": pins})
+
+    pages = [CHECKOUT / "README.md", CHECKOUT / "docs/guides/projects.md"]
+    [line] = {re.search(r"(?m)^pip install .*pins.txt", page.read_text())[0] for page in pages}
+    venv = make_venv(tmp_path / "venv")
+    sh(sys.executable, "-m", "pip", "--python", venv, *line.split()[1:], cwd=tmp_path)
+    assert installed(venv) == {"strict": "1.0", "loose": "2.0"}
+    assert line.removesuffix("pins.txt") in pins
 
 
 @pytest.mark.parametrize(

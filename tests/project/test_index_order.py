@@ -2,11 +2,24 @@
 
 import pytest
 
-from tests.support.downstream import PYTHON, built, installed, make_venv, published
+from tests.support.downstream import (
+    PYTHON,
+    built,
+    installed,
+    make_venv,
+    plain_index,
+    public_only,
+    published,
+    sh,
+    web_server,
+)
 from tests.support.git import write_files
 from tests.support.packages import toy_index
+from tests.support.wheels import make_wheel
+from wheelfactory.environments.frameworks import FrameworkFinder
 from wheelfactory.environments.package_indexes import index_order
-from wheelfactory.environments.packages import Installer, Unresolvable
+from wheelfactory.environments.packages import Installer
+from wheelfactory.environments.uv import IndexUnreachable, Unresolvable
 from wheelfactory.sources.resolve import resolve_sdist
 from wheelfactory.spec.target import Framework, Target
 
@@ -109,3 +122,32 @@ def test_a_mirror_of_torchs_index_serves_only_what_it_must(cli, tmp_path, cache,
         venv = make_venv(tmp_path / "venv")
         cli("install", "toy", "--match", venv, env={"WHEELFACTORY_TORCH_INDEX": mirror.url})
         assert installed(venv).items() >= expected.items()
+
+
+def test_a_cuda_that_uv_does_not_know_is_asked_of_pytorchs_index(cache, public, monkeypatch):
+    with web_server(cache.root / "proxy") as (proxy, asked):
+        for name in ("HTTPS_PROXY", "https_proxy"):
+            monkeypatch.setenv(name, proxy)  # It refuses to connect, and notes to where.
+        monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+        public.wheel("torch", "2.16.0")
+        torch = Framework(name="torch", version="2.16")
+        target = Target(python=PYTHON, cuda="19.9", frameworks=[torch])
+        with pytest.raises(IndexUnreachable, match="/cu199/torch/"):
+            FrameworkFinder(cache).exact(target)
+    assert any("pytorch" in host for host in asked)
+
+
+def test_install_trusts_the_certificates_that_builds_trust(cli, tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
+    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test", *names]
+    sh("openssl", *request, "-keyout", key, "-out", certificate)
+    plain_index(tmp_path / "public", make_wheel(tmp_path, "inner"))
+    published(tmp_path / "index", built(tmp_path, cuda=None, requires=["inner"]))
+    venv = make_venv(tmp_path / "venv")
+
+    with web_server(tmp_path / "public", tls=(certificate, key)) as (url, _):
+        env = {**public_only(f"{url}simple/"), "UV_HTTP_RETRIES": "0"}
+        assert "cannot read" in cli("install", "toy", "--match", venv, env=env, code=2).stderr
+        cli("install", "toy", "--match", venv, env={**env, "TWINE_CERT": str(certificate)})
+    assert "inner" in installed(venv)

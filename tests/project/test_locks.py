@@ -1,16 +1,18 @@
 """Locks are read as their own tools would install them, and are never moved."""
 
+import hashlib
 import re
 
 import pytest
+import tomlkit
 
 from tests.support.downstream import PYTHON, sh
 from tests.support.git import head, make_repo, write_files
 from tests.support.packages import source_files, toy_index
 from wheelfactory.environments.frameworks import Impossible
-from wheelfactory.errors import InputError
+from wheelfactory.errors import CheckError, InputError
 from wheelfactory.files import sha256
-from wheelfactory.project import Kind
+from wheelfactory.resolve.packages import Kind
 
 PYPROJECT = """
 [project]
@@ -82,7 +84,7 @@ def test_a_lock_keeps_each_source_and_refuses_what_contradicts_it(tmp_path, lock
     )
     for error, said, names, more in [
         (InputError, r"other.txt:1.*disagrees with the lock", ["uv.lock", "other.txt"], {}),
-        (InputError, "one and two conflict", ["uv.lock"], {"extras": ["one", "two"]}),
+        (InputError, "`one` and `two` are incompatible", ["uv.lock"], {"extras": ["one", "two"]}),
         (InputError, "Did you mean 'dev'", ["uv.lock"], {"groups": ["devs"]}),
         (Impossible, "needs Python >=3.10", ["uv.lock"], {"python": "3.9"}),
     ]:
@@ -171,17 +173,72 @@ def test_poetry_lock(tmp_path, public, resolved, poetry):
         resolved("pyproject.toml")
 
 
+POETRY_URL = """
+[[package]]
+name = "toy"
+version = "1.0"
+groups = ["main"]
+markers = "python_version == '{python}'"
+files = [{{file = "{name}", hash = "sha256:{sha256}"}}]
+source = {{type = "url", url = "{url}"}}
+"""
+
+
+@pytest.mark.parametrize("poetry", [1, 2])
+def test_poetry_has_a_url_of_one_package_for_each_python(tmp_path, public, resolved, poetry):
+    text, choices, urls = "", [], {}
+    for python in ("3.11", "3.12"):
+        wheel = public.wheel("toy", tag=f"cp{python.replace('.', '')}-none-any")
+        url = urls[python] = f"{public.url}toy/{wheel.name}"
+        text += POETRY_URL.format(python=python, name=wheel.name, sha256=sha256(wheel), url=url)
+        choices.append(f'{{ url = "{url}", python = "~{python}" }}')
+    if poetry == 1:
+        text = re.sub(r"(?m)^(groups|markers) = .*\n", "", text)
+    text += '[metadata]\nlock-version = "2.1"'
+    project = f"[tool.poetry.dependencies]\ntoy = [{', '.join(choices)}]"
+    write_files(tmp_path, {"poetry.lock": text, "pyproject.toml": project})
+
+    for python, url in urls.items():
+        assert resolved("poetry.lock", python=python)["toy"].wheels[0].url == url
+
+
+@pytest.mark.parametrize("algorithm", ["sha512", "md5"])
+def test_a_lock_with_another_kind_of_hash_is_held_to_it(tmp_path, public, resolved, algorithm):
+    wheel = public.wheel("toy")
+
+    def lock(content, algorithm=algorithm):
+        hashes = {algorithm: hashlib.new(algorithm.replace("crc", "md5"), content).hexdigest()}
+        wheels = [{"url": f"{public.url}toy/{wheel.name}", "hashes": hashes}]
+        packages = [{"name": "toy", "version": "1.0", "wheels": wheels}]
+        document = {"lock-version": "1.0", "created-by": "test", "packages": packages}
+        write_files(tmp_path, {"pylock.toml": tomlkit.dumps(document)})
+        return resolved("pylock.toml")["toy"].wheels[0]
+
+    assert lock(wheel.read_bytes()).sha256 == sha256(wheel)
+    with pytest.raises(CheckError, match=f"does not have the {algorithm} hash"):
+        lock(b"other bytes")
+    with pytest.raises(InputError, match="has only crc hashes"):
+        lock(b"", "crc")
+
+
 @pytest.mark.parametrize(
     ("name", "text", "said"),
     [
         ("uv.lock", "version = 2", "Upgrade wheelfactory"),
         ("uv.lock", "<<<<<<< HEAD", "not valid TOML"),
-        ("uv.lock", "version = 1\n[[package]]\nname = 'a'", "'package.0.source' is missing"),
+        ("uv.lock", "version = 1\n[[package]]\nname = 'a'", "uv cannot read"),
         ("uv.lock", "version = 1\nrequires-python = 'three'", "is not valid"),
         ("pylock.toml", "lock-version = '2.0'\ncreated-by = 'x'\npackages = []", "Upgrade"),
         ("pylock.dev.toml", "packages = 3", "is not valid"),
         ("poetry.lock", "[metadata]\nlock-version = '1.1'", "only 2 can be read"),
-        ("Pipfile.lock", "{}", "Export it as"),
+        ("Pipfile.lock", "{}", "a file of Pipenv"),
+        ("pixi.toml", "[project]\nname = 'a'\n[pypi-dependencies]\nsix = '*'", "a file of pixi"),
+        (
+            "pyproject.toml",
+            "[project]\nname = 'a'\n[tool.pixi.pypi-dependencies]\nsix = '*'",
+            "pixi",
+        ),
+        ("environment.yml", "dependencies:\n  - pip:\n    - six", "a file of conda"),
     ],
 )
 def test_a_bad_lock_is_named(tmp_path, resolved, name, text, said):

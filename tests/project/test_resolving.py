@@ -1,5 +1,7 @@
 """Requirements files and pyproject.toml, resolved by the real uv against toy indexes."""
 
+import hashlib
+
 import pytest
 
 from tests.support.downstream import built, published, served
@@ -8,7 +10,8 @@ from tests.support.packages import source_files, toy_index
 from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.errors import InputError
 from wheelfactory.files import sha256
-from wheelfactory.project import Kind, uv
+from wheelfactory.resolve.packages import Kind
+from wheelfactory.resolve.query import MetadataNeeded, Query, solve
 from wheelfactory.spec.target import Framework, Target
 
 PYPROJECT = """
@@ -101,6 +104,34 @@ def test_hashes_choose_the_file_and_a_wrong_one_is_refused(tmp_path, public, res
             resolved("r.txt")
 
 
+def test_a_sha512_hash_chooses_the_file_too(tmp_path, public, resolved):
+    public.wheel("toy")
+    sdist = public.sdist("toy")
+    line = "toy==1.0 --hash=sha512:{}"
+    write_files(tmp_path, {"r.txt": line.format(hashlib.sha512(sdist.read_bytes()).hexdigest())})
+    assert [file.sha256 for file in resolved("r.txt")["toy"].files] == [sha256(sdist)]
+    write_files(tmp_path, {"r.txt": line.format("0" * 128)})
+    with pytest.raises(InputError, match="no hash of a file of toy"):
+        resolved("r.txt")
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("--use-feature fast-deps", ["1.0", "1.0"]),
+        ("--all-releases :all:", ["2.0rc1", "2.0rc1"]),
+        ("--all-releases a", ["2.0rc1", "1.0"]),
+        ("--all-releases=:all:\n--only-final a", ["1.0", "2.0rc1"]),
+    ],
+)
+def test_pips_options_for_prereleases_are_obeyed(tmp_path, public, resolved, options, expected):
+    for name in "ab":
+        public.wheel(name, "1.0")
+        public.wheel(name, "2.0rc1")
+    write_files(tmp_path, {"r.txt": f"{options}\na\nb --config-settings fast=1"})
+    assert [each.version for each in resolved("r.txt").values()] == expected
+
+
 def test_the_lines_of_a_requirements_file_are_all_obeyed(tmp_path, public, resolved):
     for name, version in [("a", "1.0"), ("a", "2.0"), ("b", "9.0"), ("c", "1.0"), ("d", "1.0")]:
         public.wheel(name, version)
@@ -125,8 +156,8 @@ def test_the_lines_of_a_requirements_file_are_all_obeyed(tmp_path, public, resol
 def test_uv_runs_no_code_and_passes_over_no_sdist(tmp_path, public, cache):
     public.wheel("toy", "1.0")
     public.sdist("toy", "2.0", static=False, prelude=f"open({str(tmp_path / 'ran')!r}, 'w')")
-    with pytest.raises(uv.MetadataNeeded, match=r"toy==2\.0"):
-        uv.solve(uv.Question(Target(python="3.12"), ["toy"]), cache)
+    with pytest.raises(MetadataNeeded, match=r"toy==2\.0"):
+        solve(Query(Target(python="3.12"), ["toy"]), cache)
     assert not (tmp_path / "ran").exists()
 
 
@@ -138,7 +169,7 @@ def test_the_framework_and_cuda_come_from_the_file(tmp_path, public, resolved, s
 
     def found(name, **target):
         resolved(name, **target)
-        target = resolved.resolution.target
+        target = resolved.lock.target
         return target.framework("torch").version, target.cuda
 
     series = [Framework(name="torch", version="2.10")]

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 
 from proofs import table
 from tests.support.git import git, make_repo
-from wheelfactory.downstream.conflicts import problems
+from wheelfactory.resolve.choice.conflicts import problems
 from wheelfactory.spec.archs import parse_archs
 from wheelfactory.spec.recipe import (
     Condition,

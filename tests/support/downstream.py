@@ -4,6 +4,7 @@ import contextlib
 import functools
 import http.server
 import os
+import ssl
 import subprocess
 import sys
 import threading
@@ -150,8 +151,8 @@ def public_only(url):
 
 
 @contextlib.contextmanager
-def web_server(folder):
-    """Yields the folder's URL, and the list of the paths that were asked for."""
+def web_server(folder, tls=None):
+    """Yields the folder's URL, and the paths that were asked for. `tls`: a certificate and key."""
     asked = []
 
     class Handler(http.server.SimpleHTTPRequestHandler):
@@ -161,8 +162,12 @@ def web_server(folder):
     folder.mkdir(parents=True, exist_ok=True)
     handler = functools.partial(Handler, directory=folder)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        if tls:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*tls)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/", asked
+        yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}/", asked
         server.shutdown()
 
 

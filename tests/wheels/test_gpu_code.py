@@ -9,8 +9,8 @@ from tests.support.wheels import passing_report
 from tests.wheels import toys
 from tests.wheels.toys import MACHINE, built, errors, extension, warnings
 from wheelfactory import api
-from wheelfactory.downstream.choose import NothingFitsError
 from wheelfactory.environments import conda
+from wheelfactory.errors import NothingFitsError
 from wheelfactory.indexes.catalog import Catalog
 from wheelfactory.indexes.landing.data import ProjectTable
 from wheelfactory.indexes.stores import FolderStore

@@ -9,8 +9,7 @@ from tests.support.wheels import make_wheel, passing_report
 from tests.wheels import toys
 from tests.wheels.toys import built, calls, errors, extension, toy_wheel
 from wheelfactory import api
-from wheelfactory.downstream.choose import NothingFitsError
-from wheelfactory.errors import CheckError
+from wheelfactory.errors import CheckError, NothingFitsError
 from wheelfactory.spec.label import Label
 from wheelfactory.spec.options import RunOptions
 from wheelfactory.wheels import stable_abi

@@ -35,7 +35,6 @@ if TYPE_CHECKING:
     from wheelfactory.api.scaffolding import InitResult, init
     from wheelfactory.api.serving import serve
     from wheelfactory.api.verifying import VerifyResult, adopt, inspect, verify
-    from wheelfactory.downstream.choose import NothingFitsError
     from wheelfactory.indexes.index_file import IndexFile
     from wheelfactory.indexes.prune import PrunePlan
     from wheelfactory.maintenance.doctor import Finding
@@ -48,7 +47,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BuildResult", "CacheUsage", "Change", "CopyReport", "Explanation", "Finding", "History",
     "IndexFile", "InitResult", "InstallResult", "Job", "JobMatrix", "ListedWheel", "Listing",
-    "NothingFitsError", "PinResult", "PinnedWheel", "PrunePlan", "PublishReport", "RebuildResult",
+    "PinResult", "PinnedWheel", "PrunePlan", "PublishReport", "RebuildResult",
     "Recipe", "RecipeCheck", "Settings", "VerifyResult", "adopt", "build", "bump", "cache_usage",
     "check_recipes", "copy", "doctor", "github_matrix", "history", "image", "init", "inspect",
     "install", "list_recipes", "list_wheels", "load_settings", "new_recipe", "pin", "plan",
@@ -70,7 +69,6 @@ _MODULES = {
     "api.scaffolding": "InitResult init",
     "api.serving": "serve",
     "api.verifying": "VerifyResult adopt inspect verify",
-    "downstream.choose": "NothingFitsError",
     "indexes.index_file": "IndexFile",
     "indexes.prune": "PrunePlan",
     "maintenance.doctor": "Finding",

@@ -5,7 +5,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
-from wheelfactory.api.keywords import BuildKeywords, GithubKeywords, PlanKeywords, settings_for
+from wheelfactory.api.keywords import (
+    PROJECT_PARTS,
+    BuildKeywords,
+    GithubKeywords,
+    PlanKeywords,
+    flag_of,
+    settings_for,
+)
 from wheelfactory.ci import github
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import IndexFile, open_index
@@ -13,6 +20,7 @@ from wheelfactory.indexes.opening import signing_key
 from wheelfactory.planning import plan as planning
 from wheelfactory.planning.rows import PlanRow
 from wheelfactory.progress import OnProgress
+from wheelfactory.spec.options import IndexOptions, RunOptions
 from wheelfactory.spec.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -94,11 +102,14 @@ def build(
     A build that fails stops no other and raises nothing: its result has the status "failed".
     """
     settings = settings_for(settings, {"packages": packages, **keywords})
-    return run_plan(plan(settings=settings), settings, progress)
+    return run_plan(plan(settings=settings), settings.run_options, settings.index_options, progress)
 
 
 def run_plan(
-    planned: list[BuildResult], settings: Settings, progress: OnProgress | None = None
+    planned: list[BuildResult],
+    run_options: RunOptions,
+    indexes: IndexOptions,
+    progress: OnProgress | None = None,
 ) -> list[BuildResult]:
     """The rows of a plan again, once those that were "to build" have been built."""
     if not any(item.status == "to build" for item in planned):
@@ -106,17 +117,17 @@ def run_plan(
     # The compilers' side takes longer to import than a run with nothing to build takes in all.
     from wheelfactory import cluster, runner
 
-    run = cluster.run if settings.ray else runner.run
-    return run(planned, settings.run_options, settings.index_options, on_progress=progress)
+    run = cluster.run if run_options.ray else runner.run
+    return run(planned, run_options, indexes, on_progress=progress)
 
 
 def is_project_meant(settings: Settings, has_names: bool) -> bool:
     """Packages that the user has just named beat the `requirements` of wheelfactory.toml."""
     if settings.requirements and (_is_flag(settings, "requirements") or not has_names):
         return True
-    for key in ("extra", "group"):
+    for key in PROJECT_PARTS:
         if getattr(settings, key) and _is_flag(settings, key):
-            raise InputError(f"--{key} is for a project", "Name its files with -r.")
+            raise InputError(f"{flag_of(key)} is for a project", "Name its files with -r.")
     return False
 
 
@@ -130,7 +141,7 @@ def _plan(settings: Settings) -> list[BuildResult]:
     has_names = bool(settings.packages) and _is_flag(settings, "packages")
     if not is_project_meant(settings, has_names):
         return _plan_matrix(settings)
-    from wheelfactory.downstream.project_plan import plan_project  # One package starts sooner.
+    from wheelfactory.api.projects import plan_project  # One package starts sooner.
 
     planned = plan_project(settings)
     has_matrix = settings.packages or settings.include

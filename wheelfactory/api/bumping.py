@@ -2,14 +2,17 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from wheelfactory.api.keywords import BumpKeywords, settings_for
+from wheelfactory.api.images import image_request
+from wheelfactory.api.keywords import BumpKeywords, project_files, settings_for
 from wheelfactory.errors import InputError
 from wheelfactory.pinning import bump as moving
 from wheelfactory.pinning.capture import capture
 from wheelfactory.pinning.draft import Change
+from wheelfactory.pinning.options import BumpOptions
 from wheelfactory.pinning.trial import prepare_trial
 from wheelfactory.spec.manifest import FILE_NAME
 from wheelfactory.spec.settings import Settings, find_file
@@ -54,14 +57,15 @@ def bump(
     config = Path(named) if named else find_file(settings.project if settings else Path.cwd())
     settings = settings_for(settings, keywords)
     path = settings.manifest or settings.project / FILE_NAME
-    prepared = prepare_trial(path, config, settings) if trial else None
+    options = bump_options(settings)
+    prepared = prepare_trial(path, config, options) if trial else None
     tags = [images] if isinstance(images, str) else images
     if from_:
         base_tags = [*tags, settings.base_image] if settings.base_image else tags
         draft = capture(path, Path(from_), settings.run_options, base_tags)
     else:
         draft = moving.bump(
-            path, settings, names, images=tags, relock=not no_lock, move_all=not relock
+            path, options, names, images=tags, relock=not no_lock, move_all=not relock
         )
     if on_changes:
         on_changes(draft.changes)
@@ -71,3 +75,9 @@ def bump(
         for file in draft.save():
             log.info("%s %s", "wrote" if file.exists() else "removed", file)
     return draft.changes
+
+
+def bump_options(settings: Settings) -> BumpOptions:
+    images = image_request(settings, {"mode": "pinned"}) if settings.image else None
+    files = replace(project_files(settings), implicit_dev=True)
+    return BumpOptions(settings.matrix, files, images, settings.run_options, settings.index_options)

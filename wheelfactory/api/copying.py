@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from wheelfactory.api.keywords import CopyKeywords, settings_for
+from wheelfactory.api.keywords import PROJECT_PARTS, CopyKeywords, flag_of, settings_for
 from wheelfactory.api.publishing import log_results
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import Index, IndexFile, open_index, selection
@@ -16,28 +16,16 @@ from wheelfactory.indexes.opening import load_key
 from wheelfactory.indexes.public_wheels import PublicMirror
 from wheelfactory.indexes.static import check_exists
 from wheelfactory.indexes.transfers import Progress, Result
+from wheelfactory.spec.matrix import TARGET_AXES
 from wheelfactory.spec.settings import Settings
 
 if TYPE_CHECKING:
-    from wheelfactory.downstream.supply import ProjectPins
+    from wheelfactory.resolve.lock import Lock, LockedPackage
 
 log = logging.getLogger(__name__)
 
 # These choose a project's wheels, and mean nothing without one.
-PROJECT_KEYS = (
-    "extra",
-    "group",
-    "python",
-    "cuda",
-    "torch",
-    "jax",
-    "platform",
-    "arch",
-    "glibc",
-    "match",
-    "option",
-    "for_model",
-)
+PROJECT_KEYS = (*PROJECT_PARTS, *TARGET_AXES, "arch", "glibc", "match", "option", "for_model")
 
 
 @dataclass(frozen=True)
@@ -100,47 +88,51 @@ def copy(
     key = load_key(str(sign), Path.cwd()) if sign else None
     mirror = PublicMirror(destination, settings.cache, dry_run) if public else None
     destination.check_upload_access()
-    targets = _project_targets(str(from_), channel, public, settings)
-    if not (names or targets or everything):
+    locks = _project_locks(source, channel, public, settings)
+    if not (names or locks or everything):
         raise InputError("no wheel is named", "Name some, or pass everything=True to copy all.")
-    chosen = _named(source, names, channel, settings) if names or not targets else []
-    ours = [row.choice.wheel.file for pins in targets for row in pins.rows if row.choice]
+    chosen = _named(source, names, channel, settings) if names or not locks else []
+    ours = [e.wheel.file for lock in locks for e in lock.packages if _is_on(source, e) and e.wheel]
     chosen = _once_each([*chosen, *ours])
     log.info("%s from %s to %s", "checking a copy" if dry_run else "copying", source, destination)
     results = Copier(source, destination, settings.run_options, key, dry_run).copy(chosen, progress)
     lines = []
     if mirror:
-        results += mirror.copy(_public_wheels(targets), progress)
+        results += mirror.copy(_other_wheels(locks, source), progress)
         if all(result.status in ("copied", "already there") for result in results):
-            lines = [_install_line(mirror, pins, results, settings) for pins in targets]
+            lines = [_install_line(mirror, lock) for lock in locks]
     log_results(results)
     return CopyReport(str(source), str(destination), tuple(results), tuple(lines))
 
 
-def _project_targets(
-    source: str, channel: str | None, public: bool, settings: Settings
-) -> list["ProjectPins"]:
-    """The project's set for each target. Empty if no project is to be copied."""
+def _project_locks(
+    source: Index, channel: str | None, public: bool, settings: Settings
+) -> list["Lock"]:
+    """The project's lock for each target. Empty if no project is to be copied."""
     # The project that wheelfactory.toml names must not narrow a plain `copy` of everything.
     if not settings.requirements or (settings.is_from_file("requirements") and not public):
         given = [key for key in PROJECT_KEYS if settings.is_flag(key)]
         if public or given:
-            flag = "public" if public else given[0].replace("_", "-")
-            raise InputError(f"--{flag} needs a project", "Name its files with -r.")
+            flag = "--public" if public else flag_of(given[0])
+            raise InputError(f"{flag} needs a project", "Name its files with -r.")
         return []
     if channel:
         raise InputError("--channel does not go with -r", "Choose with --cuda and --torch.")
-    from wheelfactory.api.projects import project_pins  # A plain copy does not wait for it.
+    from wheelfactory.api.projects import project_locks  # A plain copy does not wait for it.
 
-    targets = project_pins(settings, source)
-    for pins in targets:
-        log.info("for %s", pins.environment.describe())
-        pins.require_wheels()
-    return targets
+    locks = project_locks(settings, source)
+    for lock in locks:
+        log.info("for %s", lock.environment.describe())
+        lock.require_wheels()
+    return locks
 
 
-def _public_wheels(targets: Sequence["ProjectPins"]) -> list[IndexFile]:
-    found = [row.file for pins in targets for row in pins.rows if row.file and not row.choice]
+def _is_on(index: Index, locked: "LockedPackage") -> bool:
+    return locked.wheel is not None and locked.wheel.index is index
+
+
+def _other_wheels(locks: Sequence["Lock"], source: Index) -> list[IndexFile]:
+    found = [e.file for lock in locks for e in lock.packages if e.file and not _is_on(source, e)]
     return _once_each([IndexFile(file.filename, file.url, file.sha256) for file in found])
 
 
@@ -148,18 +140,19 @@ def _once_each(wheels: Sequence[IndexFile]) -> list[IndexFile]:
     return list({wheel.filename: wheel for wheel in wheels}.values())
 
 
-def _install_line(
-    mirror: PublicMirror, pins: "ProjectPins", results: Sequence[Result], settings: Settings
-) -> str:
-    copied = {result.file.filename: result.file for result in results}
-    wheels = [copied[row.file.filename] for row in pins.rows if row.file]
-    for row in pins.rows:
-        if not row.file:
-            log.warning("%s is an editable folder, and is not copied", row.package.name)
-    first, target = Path(settings.requirements[0]).absolute(), pins.target
-    words = [first.parent.name, first.stem, *settings.extra, *settings.group]
+def _install_line(mirror: PublicMirror, lock: "Lock") -> str:
+    from wheelfactory.resolve.export import offline_requirements
+
+    for each in lock.packages:
+        if not each.file:
+            log.warning("%s is an editable folder, and is not copied", each.name)
+
+    files, target = lock.project.files, lock.environment.target
+    first = files.paths[0].absolute()
+    words = [first.parent.name, first.stem, files.member, *files.extras, *files.groups]
     words += [target.python_tag, target.machine, target.channel]
-    path = mirror.write_requirements("-".join(words), wheels)
+    text = offline_requirements(lock, mirror.folder_from_requirements)
+    path = mirror.write_requirements("-".join(filter(None, words)), text)
     # The set is complete, and a dependency on a URL would make pip ask the network.
     return shlex.join(["pip", "install", "--no-deps", "-r", str(path)])
 

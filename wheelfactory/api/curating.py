@@ -14,7 +14,9 @@ from wheelfactory.indexes.history import Event
 from wheelfactory.indexes.pins import pins_of_project
 from wheelfactory.indexes.prune import PrunePlan
 from wheelfactory.indexes.static import check_exists, existing_static
-from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.image import DEVICES
+from wheelfactory.spec.manifest import find_manifest
+from wheelfactory.spec.settings import FILE_NAME, Settings, load_settings
 
 
 @dataclass(frozen=True)
@@ -127,4 +129,23 @@ def plan_prune(
         raise InputError(f"--keep {keep} would keep nothing", "Keep 1 or more.")
     settings = settings_for(settings, keywords)
     holder = pruning.holder_at(open_index(None, settings.index_options))
-    return pruning.plan(holder, keep, pins_of_project(settings, [Path(each) for each in images]))
+    pins = pins_of_project(
+        settings.project,
+        [*settings.constraints, *settings.requirements],
+        _other_files_with_pins(settings),
+        find_manifest(settings.manifest, settings.project),
+        [Path(each) for each in images],
+    )
+    return pruning.plan(holder, keep, pins)
+
+
+def _other_files_with_pins(settings: Settings) -> list[Path]:
+    project, paths = settings.project, []
+    if (project / FILE_NAME).is_file():
+        # A flag replaces a setting, and `-c` must not put what the file pins at risk.
+        stored = load_settings(path=project / FILE_NAME)
+        paths += [*stored.constraints, *stored.requirements]
+    if image := settings.image:
+        for table in (image, *map(image.only_for, DEVICES)):
+            paths += [project / path for path in (*table.requirements, *table.constraints)]
+    return paths

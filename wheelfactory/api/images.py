@@ -1,22 +1,25 @@
 """Write an image's folder for a project, and build the images."""
 
+import functools
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, Unpack
+from pathlib import Path
+from typing import Any, Literal, TypeVar, Unpack
+
+from packaging.utils import canonicalize_name
 
 from wheelfactory.api.building import run_plan
-from wheelfactory.api.installing import build_with
-from wheelfactory.api.keywords import ImageKeywords, given_values, settings_for
-from wheelfactory.api.projects import raise_failures
-from wheelfactory.downstream.images.make import Steps, make_images
-from wheelfactory.downstream.images.request import read_request
-from wheelfactory.downstream.project_plan import plan_rows
-from wheelfactory.downstream.supply import ProjectPins
+from wheelfactory.api.keywords import ImageKeywords, given_values, project_files, settings_for
+from wheelfactory.errors import InputError
+from wheelfactory.images.make import Steps, make_images
+from wheelfactory.images.request import AXES, ImageRequest
 from wheelfactory.progress import OnProgress
-from wheelfactory.spec.image import ImageSettings
+from wheelfactory.spec import documents
+from wheelfactory.spec.image import DEVICES, ImageContents, ImageSettings
+from wheelfactory.spec.recipe import all_recipes
 from wheelfactory.spec.settings import Settings
 
-BUILD_KEYS = ("arch", "toolchain", "env", "revision", "debug_info", "with_", "conda")
+Contents = TypeVar("Contents", bound=ImageContents)
 
 
 def image(
@@ -52,24 +55,70 @@ def image(
     table = {key: given.pop(key) for key in table_keys if key in given}
     settings = settings_for(settings, given)
     steps = Steps(not no_build, stage, refresh, smoke_test, push)
-    request = read_request(settings, given_values(table))
-    builder = _Builder(settings, progress) if request.table.build_missing else None
-    return make_images(request, steps, builder)
+    _refuse_unknown_options(settings)
+    request = image_request(settings, given_values(table))
+    build = functools.partial(run_plan, progress=progress)
+    return make_images(request, steps, build if request.table.build_missing else None)
 
 
-@dataclass(frozen=True)
-class _Builder:
-    settings: Settings
-    progress: OnProgress | None
+def image_request(settings: Settings, flags: Mapping[str, Any]) -> ImageRequest:
+    """`flags` has the keys of `[image]`. Each replaces that key, in the devices' tables too."""
+    stated = _anchored(documents.validate(ImageSettings, flags, "command line"), Path.cwd())
+    changes = {key: getattr(stated, key) for key in stated.model_fields_set}
+    for_devices = {key: changes[key] for key in ImageContents.model_fields.keys() & changes.keys()}
+    table = _table_of(settings)
+    for device in DEVICES:
+        changes[device] = table.only_for(device).model_copy(update=for_devices)
+    table = table.model_copy(update=changes)
 
-    def package(self, keywords: Mapping[str, Any]) -> None:
-        """Only the target is the image's. The rest, such as `arch`, is as for any build."""
-        stated = {key: value for key, value in keywords.items() if key != "mode"}
-        stated = {**{key: getattr(self.settings, key) for key in BUILD_KEYS}, **stated}
-        mode = keywords.get("mode", self.settings.mode)
-        settings = self.settings.model_copy(update={"mode": mode, "exclude": ()})
-        build_with(stated, settings, self.progress)
+    request = ImageRequest(
+        table,
+        table.mode or settings.mode or "stable",
+        (table.context or Path()).resolve(),
+        project_files(settings),
+        settings.build_options,
+        settings.run_options,
+        settings.index_options,
+    )
+    if stated.cuda and "gpu" not in request.devices:
+        raise InputError(f"a {request.devices[0]} image has no CUDA", "Leave out --cuda.")
+    request.check()
+    return request
 
-    def project(self, pins: ProjectPins) -> None:
-        planned = plan_rows(pins.supplier, pins.resolution, pins.rows)
-        raise_failures(run_plan(planned, pins.supplier.settings, self.progress))
+
+def _table_of(settings: Settings) -> ImageSettings:
+    """Without a table, the top of the file describes builds alone, and gives only constraints."""
+    if settings.image is None:
+        return ImageSettings().model_copy(update={"constraints": settings.constraints})
+    table = _anchored(settings.image, settings.project)
+    changes = {axis: getattr(table, axis) or getattr(settings, axis) for axis in AXES}
+    changes["constraints"] = (*settings.constraints, *table.constraints)
+    changes["context"] = table.context or settings.project
+    for device in DEVICES:
+        changes[device] = _anchored(table.only_for(device), settings.project)
+    for own, general in (("mode", "mode"), ("index", "to")):  # A flag or a variable beats a file.
+        if settings.is_for_this_run(general):
+            changes[own] = None
+    return table.model_copy(update=changes)
+
+
+def _anchored(table: Contents, folder: Path) -> Contents:
+    def absolute(path: Path) -> Path:
+        return Path(os.path.abspath(folder / path.expanduser()))
+
+    changes: dict[str, Any] = {}
+    for key in table.model_fields_set & {"requirements", "constraints"}:
+        changes[key] = tuple(map(absolute, getattr(table, key)))
+    if isinstance(table, ImageSettings) and table.context:
+        changes["context"] = absolute(table.context)
+    return table.model_copy(update=changes)
+
+
+def _refuse_unknown_options(settings: Settings) -> None:
+    if not settings.is_flag("option"):
+        return
+    known = {name for recipe in all_recipes(settings.project) for name in recipe.options}
+    for name in settings.option:
+        if canonicalize_name(name) not in known:
+            fix = documents.suggestion(name, known)
+            raise InputError(f"no recipe has the option {name!r}", fix)

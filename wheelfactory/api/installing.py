@@ -1,30 +1,33 @@
 """Choose the wheels that fit an environment, and pin or install them."""
 
+import functools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
 from wheelfactory.api import projects
-from wheelfactory.api.building import build, is_project_meant
+from wheelfactory.api.building import is_project_meant, run_plan
 from wheelfactory.api.keywords import InstallKeywords, PinKeywords, settings_for
-from wheelfactory.downstream import conflicts
-from wheelfactory.downstream import install as installer
-from wheelfactory.downstream.catalog import Catalog
-from wheelfactory.downstream.choose import Choice, Chooser, NothingFitsError
-from wheelfactory.downstream.environment import Environment, active_python, probed, stated_target
-from wheelfactory.downstream.formats import Format, Pins
-from wheelfactory.downstream.supply import ProjectPins
-from wheelfactory.downstream.wanted import WantedPackage, parse_wanted
 from wheelfactory.environments.probe import named_python
 from wheelfactory.errors import InputError
-from wheelfactory.indexes import open_index
 from wheelfactory.progress import OnProgress
+from wheelfactory.resolve import install as installer
+from wheelfactory.resolve.builds import resolve_and_build
+from wheelfactory.resolve.choice import conflicts
+from wheelfactory.resolve.choice.wanted import parse_wanted
+from wheelfactory.resolve.environment import Environment, active_python, probed
+from wheelfactory.resolve.export import NAMED_FORMATS, PROJECT_FORMATS, Format, PinWriter
+from wheelfactory.resolve.lock import Lock, LockedPackage
+from wheelfactory.resolve.policy import Context, Policy, Scope
+from wheelfactory.resolve.project import Project
+from wheelfactory.resolve.resolver import resolve
+from wheelfactory.resolve.targets import python_for, resolve_near
 from wheelfactory.spec import documents
-from wheelfactory.spec.recipe import all_recipes
-from wheelfactory.spec.settings import MATRIX_KEYS, Origin, Selection, Settings
+from wheelfactory.spec.matrix import TARGET_AXES
+from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import PartialTarget, Target
 
 log = logging.getLogger(__name__)
@@ -74,28 +77,32 @@ def pin(
     :raises PublishError: The index cannot be read.
     """
     settings = _without_matrix(settings, keywords)
-    if is_project_meant(settings, bool(names)):
-        return _pin_project(names, _format(format or Format.REQUIREMENTS), settings)
-    kind = _format(format or Format.PIP)
-    if kind is Format.PYLOCK:
-        raise InputError("pylock.toml is for a complete set", "Name the project's files with -r.")
-    stated = stated_target(settings)
+    is_project = is_project_meant(settings, bool(names))
+    kind = _format(format, is_project)
+    stated = _stated_target(settings)
+
     with ThreadPoolExecutor(1) as pool:  # The probe is another process: read the index meanwhile.
         probing = pool.submit(probed, settings.match or active_python())
-        chooser = _chooser(settings)
-        wanted = _wanted(names, settings, chooser)
-        for project in (name for package in wanted for name in package.projects):
-            chooser.catalog.published(project)
-    environment = probing.result().overridden(stated)
-    log.info("for %s", environment.describe())
-    chooser.refuse_guessing(wanted, environment)
-    choices = chooser.choose(wanted, environment)
-    wheels = _announced(choices)
-    leftovers, mispairings = _conflicts(wheels, environment, chooser)
+        context = projects.context_for(settings)
+        project = _project(names, is_project, settings, context)
+        for name in (name for wanted in project.named for name in wanted.projects):
+            context.wheels.published(name)
+    seen = probing.result()
+
+    if is_project:
+        if not stated.python and not settings.match:
+            stated = stated.model_copy(update={"python": python_for(project, seen.target)})
+        lock = resolve_near(project, seen, stated, context, Policy())
+        projects.refuse_unused_options(lock, settings, context)
+    else:
+        lock = resolve(project, seen.overridden(stated), context, Policy(Scope.NAMED))
+    wheels = _wheels_of(lock)
+
+    leftovers, mispairings = _conflicts(wheels, lock.environment, context)
     for problem in [*leftovers, *mispairings]:
         log.warning("%s", problem)
-    pins = Pins(chooser.catalog.index, choices, environment)
-    return PinResult(pins.text(kind), wheels, environment.target, tuple(pins.advice(kind)))
+    writer = PinWriter(lock, project, is_complete=is_project)
+    return PinResult(writer.text(kind), wheels, lock.environment.target, tuple(writer.advice(kind)))
 
 
 def install(
@@ -124,147 +131,117 @@ def install(
     settings = _without_matrix(settings, keywords)
     place = settings.match or active_python()
     python = named_python(place)
-    stated = stated_target(settings)
+    stated = _stated_target(settings)
     if stated.python or stated.machine or stated.glibc:
         cause = "`install` takes the Python, the platform and glibc from the environment"
         raise InputError(cause, "Name another one with `match`.")
-    if is_project_meant(settings, bool(names)):
-        pins = projects.pins_for(probed(place), names, settings)
-        if build_missing and not dry_run:
-            pins = projects.build_missing_wheels(pins, progress)
-        return _install_project(pins, python, dry_run)
-    environment = probed(place).overridden(PartialTarget(cuda=stated.cuda, archs=stated.archs))
-    environment = environment.wanting(stated.frameworks)
-    log.info("for %s: %s", python, environment.describe())
-    chooser = _chooser(settings)
-    wanted = _wanted(names, settings, chooser)
-    chooser.refuse_guessing(wanted, environment)
-    if build_missing and not dry_run:
-        choices = _choose_or_build(chooser, wanted, environment, settings, progress)
+
+    is_project = is_project_meant(settings, bool(names))
+    seen, context = probed(place), projects.context_for(settings)
+    project = _project(names, is_project, settings, context)
+    make_lock: Callable[[], Lock]
+    if is_project:
+        make_lock = functools.partial(resolve_near, project, seen, stated, context, Policy())
     else:
-        choices = chooser.choose(wanted, environment)
-    wheels = _announced(choices)
-    leftovers, mispairings = _conflicts(wheels, environment, chooser)
+        environment = seen.overridden(PartialTarget(cuda=stated.cuda, archs=stated.archs))
+        environment = environment.wanting(stated.frameworks)
+        policy = Policy(Scope.ADDITIONS)
+        make_lock = functools.partial(resolve, project, environment, context, policy)
+
+    def is_built_unasked(each: LockedPackage) -> bool:
+        """A named wheel's dependency with only an sdist, which any installer would build."""
+        return not is_project and not each.package.is_ours
+
+    if dry_run:
+        lock = make_lock()
+        kept = [each for each in lock.packages if each.file or not is_built_unasked(each)]
+        lock = replace(lock, packages=tuple(kept))
+    else:
+        build = functools.partial(run_plan, progress=progress)
+        may_build = (lambda _: True) if build_missing else is_built_unasked
+        lock = resolve_and_build(make_lock, context, settings.index_options, build, may_build)
+    if is_project:
+        projects.refuse_unused_options(lock, settings, context)
+    wheels = _wheels_of(lock)
+
+    leftovers, mispairings = _conflicts(wheels, seen, context)
     if leftovers:
         raise InputError("\n".join(leftovers), "Nothing was installed.")
     if not dry_run:
-        installer.install(choices, environment, python, chooser.catalog, settings.torch_index)
+        installer.install(lock, python, context.cache)
     for problem in mispairings:
         log.warning("%s", problem)
-    return InstallResult(wheels, python)
 
-
-def _pin_project(names: Sequence[str], kind: Format, settings: Settings) -> PinResult:
-    seen = probed(settings.match or active_python())
-    pins = projects.pins_for(seen, names, settings, may_choose_python=not settings.match)
-    text = pins.text(kind)
-    wheels = _project_wheels(pins)
-    assert pins.supplier.chooser
-    leftovers, mispairings = _conflicts(wheels, pins.environment, pins.supplier.chooser)
-    for problem in [*leftovers, *mispairings]:
-        log.warning("%s", problem)
-    return PinResult(text, wheels, pins.target, tuple(pins.advice(kind)))
-
-
-def _install_project(pins: ProjectPins, python: Path, dry_run: bool) -> InstallResult:
-    chooser = pins.supplier.chooser
-    assert chooser
-    pins.require_wheels()
-    wheels = _project_wheels(pins)
-    leftovers, mispairings = _conflicts(wheels, probed(str(python)), chooser)
-    if leftovers:
-        raise InputError("\n".join(leftovers), "Nothing was installed.")
-    if not dry_run:
-        installer.install_project(pins, python, chooser.catalog)
-    for problem in mispairings:
-        log.warning("%s", problem)
-    return InstallResult(wheels, python)
-
-
-def _project_wheels(pins: ProjectPins) -> tuple[PinnedWheel, ...]:
-    _announced([row.choice for row in pins.rows if row.choice])
-    return tuple(
-        PinnedWheel(row.package.name, row.version, file.filename, file.url, file.sha256)
-        for row in pins.rows
-        if (file := row.file)
-    )
+    named = {name for wanted in project.named for name in wanted.projects}
+    return InstallResult(tuple(each for each in wheels if is_project or each.name in named), python)
 
 
 def _without_matrix(settings: Settings | None, keywords: Mapping[str, Any]) -> Settings:
     """The matrix says what to build, and nothing of the environment that installs."""
-    settings = settings_for(settings, keywords)
-    defaults = Settings()
-    from_elsewhere = {
-        key: getattr(defaults, key)
-        for key in MATRIX_KEYS
-        if key in settings.origins and not settings.is_flag(key)
-    }
-    origins = {k: origin for k, origin in settings.origins.items() if k not in from_elsewhere}
-    return settings.model_copy(update={**from_elsewhere, "origins": origins})
+    return settings_for(settings, {**keywords, "no_matrix": True})
 
 
-def _format(name: str) -> Format:
+def _format(name: str | None, is_project: bool) -> Format:
+    allowed = PROJECT_FORMATS if is_project else NAMED_FORMATS
     try:
-        return Format(name.lower())
+        kind = Format(name.lower()) if name else allowed[0]
     except ValueError:
-        fix = documents.suggestion(name, [each.value for each in Format])
+        fix = documents.suggestion(str(name), [each.value for each in Format])
         raise InputError(f"there is no format {name!r}", fix) from None
+    if kind in allowed:
+        return kind
+    if is_project:
+        cause = f"a project cannot be pinned in the format {kind}"
+        raise InputError(cause, "Choose requirements, pylock or uv.")
+    raise InputError("pylock.toml is for a complete set", "Name the project's files with -r.")
 
 
-def _chooser(settings: Settings) -> Chooser:
-    catalog = Catalog(open_index(None, settings.index_options), settings.cache)
-    return Chooser(catalog, all_recipes(settings.project))
+def _stated_target(settings: Settings) -> PartialTarget:
+    """What the flags say of the one environment that is meant."""
+    for axis in TARGET_AXES:
+        if len(values := getattr(settings, axis)) > 1:
+            cause = f"--{axis} has several values: {', '.join(values)}"
+            raise InputError(cause, "Give one: this command is for a single environment.")
+    matrix = settings.matrix.for_packages(["environment"])
+    [cell] = replace(matrix, options=matrix.options.without_source()).expand()
+    return projects.stated_target(cell)
 
 
-def _wanted(names: Sequence[str], settings: Settings, chooser: Chooser) -> list[WantedPackage]:
-    if not names:
-        raise InputError("no package is named", "Give a recipe's or a package's name, or -r FILE.")
-    return parse_wanted(
-        names, chooser.recipes, settings.githash, settings.option, settings.for_model
-    )
+def _project(
+    names: Sequence[str], is_project: bool, settings: Settings, context: Context
+) -> Project:
+    """The project's files with the names added, or else a project of those names alone."""
+    if not is_project:
+        if not names:
+            fix = "Give a recipe's or a package's name, or -r FILE."
+            raise InputError("no package is named", fix)
+        limits = (settings.githash, settings.option, settings.for_model)
+        return Project(named=tuple(parse_wanted(names, context.recipes, *limits)))
+
+    if not context.wheels.needs_signatures:  # Nothing in a wheelhouse is signed.
+        context.wheels.add_wheelhouse(settings.out)
+    # A recipe's name need not be its distribution's.
+    added = parse_wanted(names, context.recipes)
+    lines = [f"{each.projects[0]}[{','.join(each.extras)}]{each.specifier}" for each in added]
+    return projects.project_of(settings).adding(lines)
 
 
-def _announced(choices: Sequence[Choice]) -> tuple[PinnedWheel, ...]:
+def _wheels_of(lock: Lock) -> tuple[PinnedWheel, ...]:
+    """Raises NothingFitsError unless every package has one."""
+    log.info("for %s", lock.environment.describe())
+    lock.require_wheels()
     wheels = []
-    for choice in choices:
-        file = choice.wheel.file
-        log.info("chose %s\n  sha256:%s", file.filename, file.sha256)
-        wheels.append(PinnedWheel(file.project, file.version, file.filename, file.url, file.sha256))
+    for each in lock.packages:
+        if not (file := each.file):
+            continue
+        if each.wheel:
+            log.info("chose %s\n  sha256:%s", file.filename, file.sha256)
+        wheels.append(PinnedWheel(each.name, each.version, file.filename, file.url, file.sha256))
     return tuple(wheels)
 
 
 def _conflicts(
-    wheels: Sequence[PinnedWheel], environment: Environment, chooser: Chooser
+    wheels: Sequence[PinnedWheel], environment: Environment, context: Context
 ) -> tuple[list[str], list[str]]:
     names = [wheel.filename for wheel in wheels]
-    return conflicts.after_installing(names, environment.distributions, chooser.recipes)
-
-
-def _choose_or_build(
-    chooser: Chooser,
-    wanted: Sequence[WantedPackage],
-    environment: Environment,
-    settings: Settings,
-    progress: OnProgress | None,
-) -> list[Choice]:
-    """Build once for each package that has no wheel."""
-    built = []
-    while True:
-        try:
-            return chooser.choose(wanted, environment)
-        except NothingFitsError as error:
-            if not error.build or not error.wanted or error.wanted in built:
-                raise
-            build_with(error.build, settings, progress)
-            chooser.catalog.add_wheelhouse(settings.out, error.wanted.projects)
-            built.append(error.wanted)
-
-
-def build_with(
-    keywords: Mapping[str, Any], settings: Settings, progress: OnProgress | None
-) -> None:
-    """Build what `keywords` say. Of `settings` only the machine's count, and not the matrix."""
-    selection = documents.validate(Selection, keywords, "the environment")
-    origins = {**settings.origins, **dict.fromkeys(keywords, Origin.FLAG)}
-    changes = {**dict(selection), "requirements": (), "origins": origins}
-    projects.raise_failures(build(progress=progress, settings=settings.model_copy(update=changes)))
+    return conflicts.after_installing(names, environment.distributions, context.recipes)

@@ -7,13 +7,19 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from wheelfactory.errors import InputError
 from wheelfactory.spec import documents
 from wheelfactory.spec.settings import MATRIX_KEYS, Origin, Settings, check_keys, load_settings
 
+if TYPE_CHECKING:
+    from wheelfactory.resolve.project import ProjectFiles
+
 log = logging.getLogger(__name__)
+
+PROJECT_PARTS = ("extra", "all_extras", "group", "no_group", "no_default_groups", "member")
+"""The settings that choose parts of a project."""
 
 # None, like an empty list, means that the keyword was not given.
 Text = str | None
@@ -82,7 +88,11 @@ class TargetKeywords(VersionKeywords, total=False):
 class ProjectKeywords(TypedDict, total=False):
     requirements: Locations
     extra: Words
+    all_extras: Switch
     group: Words
+    no_group: Words
+    no_default_groups: Switch
+    member: Text  # The flag --package.
 
 
 class OptionKeywords(TypedDict, total=False):
@@ -283,6 +293,24 @@ def settings_for(settings: Settings | None, keywords: Mapping[str, Any]) -> Sett
         cause = "`config` names a file to load, and `settings` are loaded already"
         raise InputError(cause, "Give the file to `load_settings`, or leave `settings` out.")
     return _with_flags(settings, given) if given else settings
+
+
+def project_files(settings: Settings) -> "ProjectFiles":
+    from wheelfactory.resolve.project import ProjectFiles  # Only a project needs the resolver.
+
+    return ProjectFiles(
+        settings.requirements,
+        settings.extra,
+        settings.group,
+        settings.no_group,
+        settings.all_extras,
+        settings.no_default_groups,
+        settings.member,
+    )
+
+
+def flag_of(key: str) -> str:
+    return "--package" if key == "member" else f"--{key.replace('_', '-')}"
 
 
 def _with_flags(settings: Settings, flags: dict[str, Any]) -> Settings:

@@ -1,80 +1,125 @@
-"""A project's complete set of wheels: what `pin`, `install`, `copy` and `image` do with -r."""
+"""From the settings to the lock of a project, for each command that takes -r."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from wheelfactory.api.building import BuildResult, run_plan
-from wheelfactory.downstream.environment import Environment, stated_target
-from wheelfactory.downstream.project_environment import Environments, refuse_unused
-from wheelfactory.downstream.project_plan import plan_rows
-from wheelfactory.downstream.supplier import open_supplier
-from wheelfactory.downstream.supply import Origin, ProjectPins, complete
-from wheelfactory.downstream.wanted import parse_wanted
+from packaging.utils import canonicalize_name
+
+from wheelfactory.api.keywords import project_files
+from wheelfactory.environments import probe
 from wheelfactory.environments.frameworks import Impossible
-from wheelfactory.errors import BuildError
-from wheelfactory.progress import OnProgress
+from wheelfactory.errors import InputError
+from wheelfactory.indexes import Index, open_index
+from wheelfactory.planning.rows import PlanRow
+from wheelfactory.resolve.builds import plan_lock
+from wheelfactory.resolve.choice.wanted import recipe_for
+from wheelfactory.resolve.environment import probed
+from wheelfactory.resolve.lock import Lock, WheelOrigin
+from wheelfactory.resolve.policy import Context, Policy
+from wheelfactory.resolve.project import Project
+from wheelfactory.resolve.readers import read_project
+from wheelfactory.resolve.targets import python_for, resolve_near
+from wheelfactory.spec.for_model import require_model_options
+from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.target import Framework, PartialTarget
 
 log = logging.getLogger(__name__)
 
+ONE_PACKAGE_KEYS = ("githash", "ref", "version", "source", "patch", "framework")
+"""Settings that speak of one package's source. In a project, its files say that."""
 
-def project_pins(settings: Settings, index: str | None = None) -> list[ProjectPins]:
-    """A project's set for each target of the settings that it is for, from `index` alone."""
-    supplier = open_supplier(settings, index)
-    environments = Environments(supplier)
-    found, problems = [], []
-    for cell in environments.cells():
-        try:
-            found.append(complete(supplier, *environments.resolve_cell(cell)))
-        except Impossible as error:
-            problems.append(error)
-    if not found:
+
+def context_for(settings: Settings, index: Index | None = None) -> Context:
+    """`index` is ours, by default where `publish` goes."""
+    indexes = settings.index_options
+    index = index or open_index(None, indexes)
+    return Context.of(index, settings.build_options, settings.run_options, indexes)
+
+
+def project_of(settings: Settings, implicit_dev: bool = False) -> Project:
+    for key in filter(settings.is_flag, ONE_PACKAGE_KEYS):
+        cause = f"--{key} is for one package, and -r for a whole project"
+        raise InputError(cause, "State each package's source in the project's files.")
+    project = read_project(replace(project_files(settings), implicit_dev=implicit_dev))
+    if not project.requirements and not project.locks:
+        log.warning("%s asks for no package", ", ".join(map(str, settings.requirements)))
+    return project
+
+
+def stated_target(cell: Request) -> PartialTarget:
+    """What one cell of the matrix says of its target."""
+    versions = {"torch": cell.torch, "jax": cell.jax}
+    return PartialTarget(
+        python=cell.python or "",
+        machine=cell.platform or "",
+        cuda=cell.cuda,
+        frameworks=tuple(Framework(name=k, version=v) for k, v in versions.items() if v),
+        archs=() if cell.options.arch == ("native",) else cell.options.arch,
+        glibc=cell.options.glibc,
+    )
+
+
+def plan_project(settings: Settings) -> list[PlanRow]:
+    """A row for each package and target, also for those that need no build.
+
+    A target that the project is not for is an error when asked for alone, and a row in a matrix.
+    """
+    project, context = project_of(settings, implicit_dev=True), context_for(settings)
+    outcomes = list(_lock_each_target(project, settings, context, Policy(for_building=True)))
+
+    rows: dict[str, PlanRow] = {}
+    for cell, lock in outcomes:
+        if isinstance(lock, Impossible):
+            if len(outcomes) == 1:
+                raise lock
+            rows[cell.title] = PlanRow(cell, "skipped", reason=lock.cause)
+            continue
+        refuse_unused_options(lock, settings, context)
+        for row in plan_lock(lock, context, settings.index_options):
+            rows.setdefault(row.key, row)  # A pure wheel may serve several targets.
+
+    if rows and all(row.status == "skipped" for row in rows.values()):
+        reasons = dict.fromkeys(row.reason for row in rows.values())
+        raise InputError("no combination can be built: " + "; ".join(reasons))
+    return list(rows.values())
+
+
+def project_locks(settings: Settings, index: Index) -> list[Lock]:
+    """A lock for each target of the settings that the project is for, from `index` alone."""
+    project, context = project_of(settings), context_for(settings, index)
+    outcomes = [lock for _, lock in _lock_each_target(project, settings, context, Policy())]
+    problems = [each for each in outcomes if isinstance(each, Impossible)]
+    if len(problems) == len(outcomes):
         raise problems[0]
     for problem in problems:
         log.warning("a target is left out: %s", problem.cause)
-    return found
+    return [each for each in outcomes if isinstance(each, Lock)]
 
 
-def pins_for(
-    seen: Environment, names: Sequence[str], settings: Settings, may_choose_python: bool = False
-) -> ProjectPins:
-    """The project's set, with `names` added, for one environment. The wheelhouse serves too."""
-    supplier = open_supplier(settings)
-    chooser = supplier.chooser
-    assert chooser
-    # A recipe's name need not be its distribution's.
-    for wanted in parse_wanted(names, chooser.recipes):
-        requirement = f"{wanted.projects[0]}[{','.join(wanted.extras)}]{wanted.specifier}"
-        supplier.project = supplier.project.adding([requirement])
-    if not chooser.catalog.index.trust:  # Nothing in a wheelhouse is signed.
-        chooser.catalog.add_wheelhouse(settings.out)
-    resolved = Environments(supplier).resolve(seen, stated_target(settings), may_choose_python)
-    pins = complete(supplier, *resolved)
-    refuse_unused(supplier, pins.rows)
-    log.info("for %s", pins.environment.describe())
-    return pins
+def refuse_unused_options(lock: Lock, settings: Settings, context: Context) -> None:
+    """An option or a model that no package of the project can use would be dropped in silence."""
+    ours = [each.name for each in lock.packages if each.origin is not WheelOrigin.PUBLIC]
+    recipes = [recipe_for(name, context.recipes) for name in ours]
+    require_model_options(recipes, settings.for_model)
+    known = {name for recipe in recipes if recipe for name in recipe.options}
+    for name in settings.option if settings.is_flag("option") else ():
+        if canonicalize_name(name) not in known:
+            raise InputError(f"no package of the project has the option {name!r}", "Leave it out.")
 
 
-def build_missing_wheels(pins: ProjectPins, progress: OnProgress | None = None) -> ProjectPins:
-    """Build, into the wheelhouse, each package that has no wheel. Returns the pins with those."""
-    supplier = pins.supplier
-    assert supplier.chooser
-    gpus = tuple(map(str, pins.environment.gpus))
-    settings = supplier.settings.model_copy(update={"arch": gpus or supplier.settings.arch})
-    builder = replace(supplier, settings=settings)
-    attempted: set[str] = set()
-    # A new wheel may require a package that the project lacks, and that needs a build in turn.
-    while missing := {row.package.name for row in pins.of(Origin.BUILD)} - attempted:
-        attempted |= missing
-        planned = plan_rows(builder, pins.resolution, pins.rows)
-        raise_failures(run_plan(planned, settings, progress))
-        supplier.chooser.catalog.add_wheelhouse(settings.out, missing)
-        pins = complete(supplier, pins.resolution, pins.environment)
-    return pins
+def _lock_each_target(
+    project: Project, settings: Settings, context: Context, policy: Policy
+) -> Iterator[tuple[Request, Lock | Impossible]]:
+    matrix = settings.matrix.for_packages(["project"])
+    # What is built is not only for this machine's GPUs.
+    seen = probed(settings.match or str(probe.active_python())).with_target(archs=())
+    if not matrix.python and not settings.match:
+        matrix = replace(matrix, python=(python_for(project, seen.target),))
 
-
-def raise_failures(results: Sequence[BuildResult]) -> None:
-    if failed := [each for each in results if each.exit_code]:
-        reasons = "\n".join(f"{each.title}: {each.reason}" for each in failed)
-        raise BuildError(f"a missing wheel could not be built:\n{reasons}")
+    for cell in replace(matrix, options=matrix.options.without_source()).expand():
+        try:
+            yield cell, resolve_near(project, seen, stated_target(cell), context, policy)
+        except Impossible as error:
+            yield cell, error

@@ -72,7 +72,11 @@ def _project_jobs(
         flags: Flags = {
             "requirements": [os.path.relpath(path) for path in settings.requirements],
             "extra": ",".join(settings.extra),
+            "all-extras": settings.all_extras,
             "group": ",".join(settings.group),
+            "no-group": ",".join(settings.no_group),
+            "no-default-groups": settings.no_default_groups,
+            "package": settings.member,
             "python": ",".join(dict.fromkeys(str(each.python) for each, _ in members)),
             "cuda": request.cuda,
             "torch": request.torch,

@@ -71,7 +71,9 @@ def _build(args: argparse.Namespace, settings: Settings, summary: Summary) -> No
     if any(item.status == "to build" for item in summary.items):
         summary.write()  # It says "failed" until the run ends, so it is true after a kill.
         with build_progress() as progress:
-            summary.items = run_plan(summary.items, settings, progress)
+            summary.items = run_plan(
+                summary.items, settings.run_options, settings.index_options, progress
+            )
     if not args.json:
         _print_result(summary.items)
     wheels = [item.wheel for item in summary.items if item.wheel and item.status != "on index"]

@@ -64,6 +64,10 @@ FLAGS: dict[str, Options] = {
     ),
     "--extra": listed("the project's extras"),
     "--group": listed("the project's dependency groups"),
+    "--all-extras": switch("all of the project's extras"),
+    "--no-group": listed("default dependency groups to leave out"),
+    "--no-default-groups": switch("take only the groups that --group names"),
+    "--package": value("NAME", "a member of the uv workspace, in place of its root", dest="member"),
     "--constraints": repeated("FILE", "a constraints file, as for pip", also="-c"),
     # The source
     "--githash": value("HASH", "the git commit, short or full"),
@@ -201,7 +205,10 @@ class Group(NamedTuple):
 
 
 SETTINGS = Group("settings", "--config --cache-dir --offline")
-PROJECT = Group("a whole project", "--requirements --extra --group")
+PROJECT = Group(
+    "a whole project",
+    "--requirements --extra --all-extras --group --no-group --no-default-groups --package",
+)
 MACHINE = Group("the machine", "--builder --jobs --memory --plain --out --cache-remote")
 BUILD = (
     PROJECT,

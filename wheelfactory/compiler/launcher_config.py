@@ -40,9 +40,8 @@ def launcher_config(
         "root": str(root),
         "source": str(root / "src"),
         "subdirectory": config.subdirectory,
-        "config_settings": {
-            key: build.fill(value) for key, value in config.config_settings.items()
-        },
+        "config_settings": {key: build.fill(value) for key, value in config.config_settings.items()}
+        | build.provenance.config_settings,
         "project_requires": config.project_requires,
         "confined": sandbox.confinement != "none",
         "writable": [f"{place}/" for place, (_, can_write) in sandbox.mounts.items() if can_write],

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from wheelfactory.cache import DAY, Cache
-from wheelfactory.environments.packages import Installer, Unresolvable, framework_requirement
+from wheelfactory.environments.packages import Installer, framework_requirement
 from wheelfactory.environments.probe import cuda_of
+from wheelfactory.environments.uv import Unresolvable
 from wheelfactory.errors import InputError
 from wheelfactory.spec import compatibility
 from wheelfactory.spec.target import Framework, Target, cuda_tag

@@ -6,21 +6,13 @@ a private one. Nothing here changes that order or that strategy.
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from subprocess import CompletedProcess
 from urllib.parse import quote
-
-from packaging.utils import canonicalize_name
 
 from wheelfactory import files, network, urls
 from wheelfactory.errors import InputError
 from wheelfactory.spec import documents
-
-TORCH_INDEX = "torch-index"
-TORCH_PACKAGES = ("torch", "torchvision", "torchaudio")  # Each has a build for each CUDA.
-
-Done = CompletedProcess[str]
 
 
 class _Index(documents.Model, extra="ignore"):
@@ -64,8 +56,7 @@ def index_variables(has_own_indexes: bool = False) -> dict[str, str]:
     of_user = _of_variables() + _of_user_files()
     project = _Settings() if has_own_indexes else _project_settings()
     of_project = [each for each in project.indexes() if each.format == "simple"]
-    wanted = {"SSL_CERT_FILE": network.pip_setting("cert")}
-    wanted["UV_INDEX_STRATEGY"] = project.index_strategy
+    wanted = {"UV_INDEX_STRATEGY": project.index_strategy}
     if not _default_of(of_user):
         wanted["UV_INDEX_URL"] = network.pip_setting("index-url")
     if not (of_user or project.indexes() or has_own_indexes):
@@ -75,15 +66,6 @@ def index_variables(has_own_indexes: bool = False) -> dict[str, str]:
     if first := sorted(of_project, key=lambda each: each.default):
         first = [each for each in _of_variables() if not each.default] + first
         variables["UV_INDEX"] = " ".join(each.word for each in first)
-    return variables
-
-
-def variables_in_this_folder() -> dict[str, str]:
-    """As `index_variables`, for a uv that runs here, and so reads the project's settings itself."""
-    variables = index_variables()
-    variables.pop("UV_INDEX", None)
-    if _default_of(_project_settings().indexes()):
-        variables.pop("UV_INDEX_URL", None)
     return variables
 
 
@@ -127,79 +109,6 @@ def remember_login(index_name: str, url: str) -> None:
     if password:
         login = f"{quote(username, safe='')}:{quote(password, safe='')}"
         urls.take_login(url.replace("://", f"://{login}@", 1))
-
-
-def run_with_torch_index(
-    run_uv: Callable[[list[str], dict[str, str]], Done],
-    variant: str,
-    mirror: str | None,
-    requirements: Iterable[str],
-    folder: Path,
-    stated: Iterable[str] = (),
-) -> tuple[Done, list[str], dict[str, str]]:
-    """Run uv so that torch's `variant`, such as `cu128`, comes from the index that has it.
-
-    That is PyTorch's own, or the user's `mirror`. Both also hold old copies of other packages, so
-    only torch's are taken from there, and those that no other index has. `run_uv` gets the files
-    and the variables to add, which are returned with its last result. Packages that are `stated`
-    keep the source that they have.
-    """
-    if not (variant and mirror):
-        variables = {"UV_TORCH_BACKEND": variant} if variant else {}
-        return run_uv([], variables), [], variables
-    url = urls.take_login(mirror.replace("{cuda}", variant))
-    variables = {}
-    if login := urls.login_for(url):
-        username, password = login_variables(TORCH_INDEX)
-        variables = {username: login.username, password: login.password}
-    text = "\n".join(requirements)
-    settled = set(stated)
-    bound = _of_torch(text, variant) - settled
-    while True:
-        inputs = [str(_bind(bound, url, folder))] if bound else []
-        done = run_uv(inputs, variables)
-        # uv binds only what is required directly, so its answer shows what else to require.
-        more = _of_torch(done.stdout + done.stderr, variant) if not done.returncode else set()
-        more |= _names(r"([\w.-]+)\S* was not found in the", " ".join(done.stderr.split()))
-        if more <= bound | settled:
-            break
-        bound |= more - settled
-    if bound and "No solution found" in done.stderr:
-        # The mirror may lack this torch. Callers check the CUDA of the one that they get instead.
-        without = run_uv([], variables)
-        if not without.returncode:
-            return without, [], variables
-    return done, inputs, variables
-
-
-def by_url(requirements: Iterable[str]) -> set[str]:
-    """The names of those that are required as `NAME @ URL`."""
-    return _names(r"^([\w.-]+)\S* @ ", "\n".join(requirements))
-
-
-def _of_torch(text: str, variant: str) -> set[str]:
-    """The packages in requirements, or in uv's answer, that have a build for each CUDA."""
-    named = _names(r"^(?: \+ )?([\w.-]+)(?![^;\n]*;)", text) & set(TORCH_PACKAGES)
-    return named | _names(rf"^([\w.-]+)==[\w.]+\+{re.escape(variant)}$", text)
-
-
-def _names(pattern: str, text: str) -> set[str]:
-    return {canonicalize_name(name) for name in re.findall(pattern, text, re.MULTILINE)}
-
-
-def _bind(packages: set[str], url: str, folder: Path) -> Path:
-    """Write a project that takes these packages from one index. Only a pyproject.toml can."""
-    import tomlkit  # Slow to import.
-
-    settings = {
-        "index": [{"name": TORCH_INDEX, "url": urls.with_url_secrets(url), "explicit": True}],
-        "sources": {name: {"index": TORCH_INDEX} for name in packages},
-        "workspace": {},  # Or uv would look for one in the folders above.
-    }
-    project = {"name": TORCH_INDEX, "version": "0", "dependencies": sorted(packages)}
-    path = folder / TORCH_INDEX / "pyproject.toml"
-    files.write(path, tomlkit.dumps({"project": project, "tool": {"uv": settings}}))
-    return path
 
 
 def _default_of(indexes: Iterable[_Index]) -> _Index | None:

@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from wheelfactory import files
 from wheelfactory.errors import InputError
 from wheelfactory.spec.archs import Arch, Kernels, kernel_archs, kernels_serve
+from wheelfactory.spec.provenance import Provenance
 from wheelfactory.spec.target import Framework, Target
 from wheelfactory.wheels import signatures, stable_abi
 from wheelfactory.wheels.archive import Wheel
@@ -173,6 +174,20 @@ class IndexFile(NamedTuple):
         is_own = oldest in wheel.provenance.target.frameworks
         return self._replace(stable_abi=True, oldest_torch="" if is_own else oldest.version)
 
+    def with_provenance(self, made: Provenance) -> "IndexFile":
+        """With the facts that a wheel is chosen by."""
+        return self._replace(
+            revision=made.revision,
+            commit=made.source.commit,
+            commit_time=made.source.commit_time,
+            source_sha256=made.source.sha256,
+            patched=bool(made.source.patches),
+            options=made.options,
+            reduced=made.reduced,
+            target_fields=made.target.model_dump(mode="json", exclude_defaults=True),
+            kernels=made.kernels or self.kernels,
+        )
+
     def is_subject_of(self, statement: Statement) -> bool:
         return (statement.wheel, statement.sha256) == (self.filename, self.sha256)
 
@@ -211,20 +226,13 @@ def describe(wheel: Wheel, statement: Statement | None) -> IndexFile:
         return file
     # The ref is no input, so it is in the statement. Earlier releases put it in the wheel.
     ref = made.source.ref or (statement.run.get("ref") if statement else None)
-    return file.with_torches_of(wheel)._replace(
+    file = file.with_torches_of(wheel).with_provenance(made)
+    return file._replace(
         channel=made.target.channel,
         package=made.package,
         digest=made.digest,
-        revision=made.revision,
-        commit=made.source.commit,
-        commit_time=made.source.commit_time,
         ref=ref,
-        patched=bool(made.source.patches),
         variant=made.variant,
-        options=made.options,
-        reduced=made.reduced,
-        target_fields=made.target.model_dump(mode="json", exclude_defaults=True),
         source_location=None if made.adopted else made.source.location,
-        source_sha256=made.source.sha256,
         kernels=[list(archs) for archs in kernels_of(wheel)] or (),  # As JSON gives it back.
     )

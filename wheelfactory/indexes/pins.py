@@ -15,10 +15,8 @@ from packaging.version import InvalidVersion, Version
 from wheelfactory import files
 from wheelfactory.errors import InputError
 from wheelfactory.indexes.index_file import IndexFile
-from wheelfactory.spec.image import DEVICES
-from wheelfactory.spec.manifest import Manifest, find_manifest
+from wheelfactory.spec.manifest import Manifest
 from wheelfactory.spec.requirements import read_requirements
-from wheelfactory.spec.settings import FILE_NAME, Settings, load_settings
 
 MAX_BYTES = 2**28
 _FILE = re.compile(r"(?<![\w.+!-])[\w.+!-]+\.whl|\b[0-9a-f]{64}\b")  # Its name, or its hash.
@@ -105,33 +103,37 @@ class Pins:
         self._versions.setdefault(canonicalize_name(name), {}).setdefault(exact, where)
 
 
-def pins_of_project(settings: Settings, image_folders: Sequence[Path] = ()) -> Pins:
-    """Those of the files that the settings name, of the manifest, and of what lies nearby."""
+def pins_of_project(
+    project: Path,
+    named: Sequence[Path],
+    others: Sequence[Path],
+    manifest: Manifest | None,
+    image_folders: Sequence[Path],
+) -> Pins:
+    """The pins of these files, of the manifest, and of what lies nearby.
+
+    :param named: Files that must be there and be valid.
+    :param others: Files that count if they are there.
+    """
     for folder in image_folders:
         if not (folder / "modes").is_dir():
             raise InputError(f"{folder} is not an image's folder", "Name one that `image` wrote.")
     pins = Pins()
-    for path in (*settings.constraints, *settings.requirements):
+    for path in named:
         pins.add_file(path)
-    found = list(_files_of_project(settings, image_folders))
-    if manifest := find_manifest(settings.manifest, settings.project):
+
+    found = [*others, *_nearby_files(project, image_folders)]
+    if manifest:
         pins.add_manifest(manifest)
         found += [manifest.folder / path for path in manifest.requirement_files]
-        found += sorted(manifest.lock.parent.glob(f"{manifest.lock.stem}*"))
+        for pattern in (f"{manifest.lock.stem}*", "pylock*"):
+            found += sorted(manifest.lock.parent.glob(pattern))
     for path in filter(Path.is_file, dict.fromkeys(found)):
         pins.add_found_file(path)
     return pins
 
 
-def _files_of_project(settings: Settings, image_folders: Sequence[Path]) -> Iterator[Path]:
-    project = settings.project
-    if (project / FILE_NAME).is_file():
-        # A flag replaces a setting, and `-c` must not put what the file pins at risk.
-        stored = load_settings(path=project / FILE_NAME)
-        yield from (*stored.constraints, *stored.requirements)
-    if image := settings.image:
-        for table in (image, *map(image.only_for, DEVICES)):
-            yield from (project / path for path in (*table.requirements, *table.constraints))
+def _nearby_files(project: Path, image_folders: Sequence[Path]) -> Iterator[Path]:
     folders = [folder for depth in _NEARBY for folder in sorted(project.glob(depth))]
     for folder in (project, Path.cwd(), *folders, *image_folders):
         for pattern in (*_USUAL_FILES, "modes/*/*.json", "modes/*/*.txt"):

@@ -41,15 +41,14 @@ class PublicMirror:
         jobs = [transfers.Job(None, each, functools.partial(self._one, each)) for each in wanted]
         return transfers.run(jobs, progress)
 
-    def write_requirements(self, title: str, wheels: Sequence[IndexFile]) -> Path:
-        """A file that installs just these wheels. Its paths hold wherever the folder is moved."""
-        lines = ["--no-index"]
-        for wheel in wheels:
-            lines.append(f"--find-links ../{folder_of(wheel.project, wheel.sha256)}")
-            lines.append(f"{wheel.project}=={wheel.version} --hash=sha256:{wheel.sha256}")
+    def folder_from_requirements(self, project: str, sha256: str | None) -> str:
+        """Where a wheel is, seen from a requirements file. It holds wherever the index is moved."""
+        return f"../{folder_of(project, sha256)}"
+
+    def write_requirements(self, title: str, text: str) -> Path:
         name = re.sub(r"[^\w.-]+", "-", title, flags=re.ASCII).strip("-.")
         key = f"requirements/{name}.txt"
-        self.index.store.write(key, "\n".join([*lines, ""]).encode())
+        self.index.store.write(key, text.encode())
         return self.root / key
 
     def _one(self, file: IndexFile, advance: Advance) -> Result:

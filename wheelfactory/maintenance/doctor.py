@@ -10,7 +10,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
-from wheelfactory.downstream.conflicts import problems
 from wheelfactory.environments import container, machine, toolchain
 from wheelfactory.environments.probe import active_python, gpus, probe
 from wheelfactory.environments.sandbox import CannotConfine, Executor, Sandbox
@@ -18,6 +17,7 @@ from wheelfactory.errors import InputError, WheelfactoryError
 from wheelfactory.indexes import open_index
 from wheelfactory.indexes import round_trip as trip
 from wheelfactory.process import run
+from wheelfactory.resolve.choice.conflicts import problems
 from wheelfactory.spec.matrix import Matrix
 from wheelfactory.spec.options import IndexOptions, RunOptions
 from wheelfactory.spec.recipe import BuildConfig

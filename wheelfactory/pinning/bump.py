@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from wheelfactory.downstream.images.locking import base_images, image_locks
 from wheelfactory.errors import BuildError, InputError, WheelfactoryError
+from wheelfactory.images.locking import base_images, image_locks
 from wheelfactory.pinning.draft import Change, Draft
 from wheelfactory.pinning.image_digests import image_digest
 from wheelfactory.pinning.lock import Kept, resolve_locks
+from wheelfactory.pinning.options import BumpOptions
 from wheelfactory.sources.git import locate
 from wheelfactory.sources.mirror import Mirror
 from wheelfactory.sources.patches import MERGED, MissingRef, patch_bytes, resolve_patches
@@ -22,7 +23,6 @@ from wheelfactory.spec.locks import versions
 from wheelfactory.spec.manifest import Entry, Source, canonical, same_image
 from wheelfactory.spec.provenance import PatchRecord, SourceRecord
 from wheelfactory.spec.recipe import Recipe, all_recipes, find_recipe
-from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ SHOWN_COMMITS = 10
 
 def bump(
     path: Path,
-    settings: Settings,
+    options: BumpOptions,
     names: Sequence[str] = (),
     *,
     images: Sequence[str] = (),
@@ -47,7 +47,7 @@ def bump(
         raise InputError(
             f"there is no {path}", "Name a recipe, or run `wheelfactory init --manifest`."
         )
-    work = _Bump(Draft(path), settings)
+    work = _Bump(Draft(path), options)
     everything = move_all and not names and not images
     before = work.draft.manifest
     tags = [*images, *(name for name in names if any(same_image(name, t) for t in before.images))]
@@ -61,7 +61,7 @@ def bump(
     for tag in work.images_in_use() if everything else tags:
         work.move_image(tag)
     if relock:
-        for tag in base_images(settings):
+        for tag in base_images(options.images) if options.images else ():
             if not work.draft.manifest.image(tag):
                 work.move_image(tag)
         kept = Kept(work.draft.locks_before, _with_companions(packages))
@@ -93,7 +93,7 @@ def _repository(recipe: Recipe | None) -> str | None:
 @dataclass(frozen=True)
 class _Bump:
     draft: Draft
-    settings: Settings
+    options: BumpOptions
 
     def is_only_locked(self, name: str) -> bool:
         """Whether this is a package that a lock pins, and no entry of the manifest."""
@@ -105,7 +105,7 @@ class _Bump:
         return {k: v for text in self.draft.locks.values() for k, v in versions(text).items()}
 
     def entry_name(self, name: str) -> str:
-        manifest, recipe = self.draft.manifest, recipe_for(name, self.settings.project)
+        manifest, recipe = self.draft.manifest, recipe_for(name, self.options.run.project)
         listed = {canonical(key): key for key in [*manifest.sources, *manifest.dependencies]}
         for each in (canonical(name), *(recipe.names() if recipe else ())):
             if each in listed:
@@ -113,7 +113,7 @@ class _Bump:
         if not recipe and listed:
             fix = suggestion(name, [*listed, *manifest.images, *self._locked()])
             raise InputError(f"{name} is not in the manifest or its lock, and is no recipe", fix)
-        add_recipe(self.draft, recipe := recipe or find_recipe(name, self.settings.project))
+        add_recipe(self.draft, recipe := recipe or find_recipe(name, self.options.run.project))
         return recipe.name
 
     def move(self, name: str) -> None:
@@ -129,26 +129,30 @@ class _Bump:
             raise type(error)(f"{name}: {error.cause}", f"{error.fix} No pin has moved.") from None
 
     def images_in_use(self) -> list[str]:
-        manifest, settings = self.draft.manifest, self.settings
-        tags = [*manifest.images, *(each.base_image for each in (settings, *settings.include))]
-        tags += base_images(settings)
-        if settings.builder in ("podman", "docker") and not settings.base_image:
-            recipes = (recipe_for(name, settings.project) for name in manifest.sources)
+        manifest, options = self.draft.manifest, self.options
+        matrices = (options.matrix, *options.matrix.include)
+        tags = [*manifest.images, *(each.options.base_image for each in matrices)]
+        if options.images:
+            tags += base_images(options.images)
+        if options.run.builder in ("podman", "docker") and not options.matrix.options.base_image:
+            recipes = (recipe_for(name, options.run.project) for name in manifest.sources)
             tags += [recipe.base_image for recipe in recipes if recipe]
         return [tag for tag in dict.fromkeys(tags) if tag and "@" not in tag]
 
     def move_image(self, tag: str) -> None:
         log.info("looking up %s", tag)
-        self.draft.set_image(tag, image_digest(tag, self.settings.cache, self.settings.builder))
+        self.draft.set_image(
+            tag, image_digest(tag, self.options.run.cache, self.options.run.builder)
+        )
 
     def relock(self, kept: Kept, new_day: bool) -> None:
         log.info("locking the requirements")
-        with self.draft.staged(self.settings.cache, {}) as manifest:
-            settings = self.settings.pinned_to(manifest.path)
-            texts = {each.name: each.text for each in resolve_locks(manifest, settings, kept)}
-        with self.draft.staged(self.settings.cache, texts) as manifest:
-            settings = self.settings.pinned_to(manifest.path)
-            texts |= image_locks(manifest, settings, kept.previous, kept.moving)
+        with self.draft.staged(self.options.run.cache, {}) as manifest:
+            options = self.options.pinned_to(manifest.path)
+            texts = {each.name: each.text for each in resolve_locks(manifest, options, kept)}
+        with self.draft.staged(self.options.run.cache, texts) as manifest:
+            if images := self.options.pinned_to(manifest.path).images:
+                texts |= image_locks(manifest, images, kept.previous, kept.moving)
         self.draft.set_locks(texts)
         is_built = any(not entry.floating for entry in manifest.sources.values())
         # A new day alone is no change, or a nightly bump would never find the pins up to date.
@@ -156,10 +160,10 @@ class _Bump:
             self.draft.set_conda_date(datetime.now(UTC).date())
 
     def _upstream(self, name: str, entry: Entry) -> str | None:
-        return entry.upstream or _repository(recipe_for(name, self.settings.project))
+        return entry.upstream or _repository(recipe_for(name, self.options.run.project))
 
     def _move_sdist(self, name: str, entry: Source) -> SourceRecord:
-        record = resolve_sdist(str(entry.sdist), None, self.settings.cache, max_age=0)
+        record = resolve_sdist(str(entry.sdist), None, self.options.run.cache, max_age=0)
         self.draft.set("sources", name, version=record.version, sha256=record.sha256)
         if record.sha256 != entry.sha256:
             summary = f"{entry.version or 'not pinned'} -> {record.version}"
@@ -172,27 +176,27 @@ class _Bump:
         ref, upstream = entry.ref or "HEAD", self._upstream(name, entry)
         # Only a pull request may come from upstream: a branch that a fork lacks is a mistake.
         upstream = upstream if "pull/" in ref else None
-        record = resolve_git(str(entry.url), self.settings.cache, ref=ref, upstream=upstream)
+        record = resolve_git(str(entry.url), self.options.run.cache, ref=ref, upstream=upstream)
         if record.commit != entry.commit:
             self.draft.set(self.draft.table_of(name), name, commit=record.commit)
-            mirror = Mirror(record.location, self.settings.cache)
+            mirror = Mirror(record.location, self.options.run.cache)
             self.draft.changes.append(_commit_range(name, mirror, entry.commit, str(record.commit)))
         return record
 
     def _refresh_patches(self, name: str, entry: Entry, record: SourceRecord) -> None:
         patches = tuple(self._refresh(name, entry, n, record) for n in range(len(entry.listed)))
         if patches:
-            recipe = recipe_for(name, self.settings.project)
+            recipe = recipe_for(name, self.options.run.project)
             skip = recipe.skip_submodules if recipe else ()
             patched = record.model_copy(update={"patches": patches})
-            source_tree(patched, self.settings.cache, skip_submodules=skip)
+            source_tree(patched, self.options.run.cache, skip_submodules=skip)
 
     def _refresh(self, name: str, entry: Entry, number: int, record: SourceRecord) -> PatchRecord:
         """Freeze one patch anew, if it comes from a ref that has changed."""
         listed, folder = entry.listed[number], self.draft.path.parent
 
         def read(spec: str) -> PatchRecord:
-            cache, upstream = self.settings.cache, self._upstream(name, entry)
+            cache, upstream = self.options.run.cache, self._upstream(name, entry)
             return resolve_patches([spec], record, cache, base=folder, upstream=upstream)[0]
 
         frozen = read(listed.file) if listed.file and (folder / listed.file).is_file() else None

@@ -1,26 +1,31 @@
 """Resolve the locks of pinned builds, with the reader and the resolver that `build -r` uses."""
 
 import logging
-import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
 from wheelfactory.environments.frameworks import PRIMARY_MACHINE, Impossible
-from wheelfactory.environments.packages import Unresolvable
+from wheelfactory.environments.uv import Unresolvable
 from wheelfactory.errors import InputError, shorten
 from wheelfactory.pinning.needs import Need, find_needs
+from wheelfactory.pinning.options import BumpOptions
 from wheelfactory.planning.modes import entry_requirement
-from wheelfactory.project import Kind, Project, Resolution, read_project, resolve
+from wheelfactory.resolve.environment import Environment, without_variant
+from wheelfactory.resolve.lock import Lock
+from wheelfactory.resolve.packages import Kind
+from wheelfactory.resolve.policy import Policy
+from wheelfactory.resolve.project import Project, ProjectFiles
+from wheelfactory.resolve.readers import read_project
+from wheelfactory.resolve.resolver import resolve
 from wheelfactory.spec import locks
 from wheelfactory.spec.locks import MAIN, Locks
 from wheelfactory.spec.manifest import Manifest, canonical
 from wheelfactory.spec.recipe import all_recipes
 from wheelfactory.spec.requirements import read_constraints
-from wheelfactory.spec.settings import Settings
-from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, Target
+from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, Target, jax_requirement
 
 log = logging.getLogger(__name__)
 
@@ -44,40 +49,40 @@ class Kept:
 
 
 @dataclass(frozen=True)
-class ResolvedLock:
+class ConstraintsFile:
     name: str
     project: Project
-    resolutions: list[Resolution]  # One for each Python and platform.
+    locks: list[Lock]  # One for each Python and platform.
 
     @property
     def text(self) -> str:
-        return locks.merged({each.target: _versions(each) for each in self.resolutions})
+        return locks.merged({each.target: _versions(each) for each in self.locks})
 
 
-def resolve_locks(manifest: Manifest, settings: Settings, kept: Kept) -> list[ResolvedLock]:
-    """`settings` are in pinned mode, and name this manifest."""
-    own = _own_project(manifest, settings)
-    groups = _by_lock(find_needs(manifest, settings))
+def resolve_locks(manifest: Manifest, options: BumpOptions, kept: Kept) -> list[ConstraintsFile]:
+    """`options` are in pinned mode, and name this manifest."""
+    own = _own_project(manifest, options)
+    groups = _by_lock(find_needs(manifest, options))
     resolved = []
     gaps: dict[Framework, Impossible] = {}
     for name, needs in groups.items():
         project = _with_needs(own, needs)
         if name == MAIN and len(groups) > 1:  # The frameworks have their own files.
             project = project.adding(excludes=[*FRAMEWORK_PACKAGES, *FRAMEWORK_PACKAGES.values()])
-        lock = ResolvedLock(name, project, [])
+        file = ConstraintsFile(name, project, [])
         for target in _targets(needs):
             try:
-                lock.resolutions.append(_resolve(lock, target, needs, settings, kept))
+                file.locks.append(_resolve(file, target, needs, options, kept))
             except Impossible as error:  # A build skips such a target too.
                 log.warning("%s leaves out Python %s: %s", name, target.python, error.cause)
                 gaps |= dict.fromkeys(target.frameworks, error)
             except Unresolvable as error:
                 fix = "Loosen them in the manifest, or leave the lock as it is with --no-lock."
                 raise InputError(f"{name} cannot be locked: {error.cause}", fix) from None
-        if lock.resolutions:
-            resolved.append(lock)
+        if file.locks:
+            resolved.append(file)
 
-    covered = {f for lock in resolved for n in groups[lock.name] for f in n.target.frameworks}
+    covered = {f for file in resolved for n in groups[file.name] for f in n.target.frameworks}
     for framework, gap in gaps.items():
         if framework not in covered:
             cause = f"{framework.name} {framework.version} cannot be locked: {gap.cause}"
@@ -85,20 +90,20 @@ def resolve_locks(manifest: Manifest, settings: Settings, kept: Kept) -> list[Re
     return resolved
 
 
-def _own_project(manifest: Manifest, settings: Settings) -> Project:
+def _own_project(manifest: Manifest, options: BumpOptions) -> Project:
     """What the manifest itself asks for. Its dependencies beat any other source of theirs."""
     paths = [manifest.folder / path for path in manifest.requirement_files]
     pins = []
     for name in manifest.dependencies:
         if manifest.dependencies[name].floating:
             log.warning("%s is not pinned, so the lock lacks what it needs", name)
-        elif requirement := entry_requirement(name, manifest, "pinned", settings.cache):
+        elif requirement := entry_requirement(name, manifest, "pinned", options.run.cache):
             pins.append(requirement)
-    return read_project(paths, base=manifest.folder).adding(
+    return read_project(ProjectFiles(tuple(paths), base=manifest.folder)).adding(
         requirements=[*map(_checked, manifest.requirements), *pins],
-        constraints=read_constraints(settings.constraints),
+        constraints=read_constraints(options.matrix.options.constraints),
         overrides=pins,
-        excludes=sorted(_compiled_here(manifest, settings)),
+        excludes=sorted(_compiled_here(manifest, options)),
     )
 
 
@@ -110,10 +115,10 @@ def _checked(line: str) -> str:
         raise InputError(f"{shorten(line)!r} in the manifest is not a requirement", fix) from None
 
 
-def _compiled_here(manifest: Manifest, settings: Settings) -> set[str]:
+def _compiled_here(manifest: Manifest, options: BumpOptions) -> set[str]:
     """Their pins are the manifest's commits, and not a public version."""
     names = set(manifest.sources)
-    for recipe in all_recipes(settings.project):
+    for recipe in all_recipes(options.run.project):
         for layer in recipe.layers:
             names.update(filter(None, (layer.distribution, layer.sdist)))
     taken = {*map(canonical, manifest.dependencies), *FRAMEWORK_PACKAGES.values()}
@@ -154,7 +159,7 @@ def _framework_name(framework: Framework, need: Need) -> str:
     if framework.name != "jax":
         return framework.package
     cuda = need.target.cuda or need.config.default_cuda
-    return f"jax[cuda{cuda[:2]}]" if need.config.uses_cuda else "jax"
+    return jax_requirement(cuda if need.config.uses_cuda else None)
 
 
 def _targets(needs: Sequence[Need]) -> list[Target]:
@@ -169,31 +174,30 @@ def _targets(needs: Sequence[Need]) -> list[Target]:
 
 
 def _resolve(
-    lock: ResolvedLock, target: Target, needs: Sequence[Need], settings: Settings, kept: Kept
-) -> Resolution:
-    project = lock.project
+    file: ConstraintsFile, target: Target, needs: Sequence[Need], options: BumpOptions, kept: Kept
+) -> Lock:
+    project = file.project
     prefer: dict[str, str] = {}
-    for earlier in lock.resolutions:
+    for earlier in file.locks:
         prefer = _versions(earlier) | prefer
-    if lock.resolutions and target.framework("torch") and not target.cuda:
+    if file.locks and target.framework("torch") and not target.cuda:
         # As in a build: arm64's default torch may have no CUDA, so it follows x86-64's.
-        target = target.model_copy(update={"cuda": lock.resolutions[0].target.cuda})
-    prefer |= kept.versions(lock.name, target)
+        target = target.model_copy(update={"cuda": file.locks[0].target.cuda})
+    prefer |= kept.versions(file.name, target)
     for need in needs:
         prefer |= need.prefer
+
+    environment, context, policy = Environment(target), options.context, Policy(for_building=True)
     if kept.moving:
         # Or a kept package, such as torchvision, would hold the one that is to move in place.
-        newest = _versions(resolve(project, target, settings))
+        newest = _versions(resolve(project, environment, context, policy))
         project = project.adding(
             constraints=[f"{name}=={newest[name]}" for name in kept.moving if name in newest]
         )
-    return resolve(project, target, settings, prefer=prefer)
+    return resolve(project, environment, context, replace(policy, prefer=prefer))
 
 
-def _versions(resolution: Resolution) -> dict[str, str]:
+def _versions(lock: Lock) -> dict[str, str]:
     """Without torch's +cu128 and the like: the build's CUDA and platform choose that."""
-    return {
-        package.name: re.sub(r"\+(cu\d+|cpu)$", "", package.version)
-        for package in resolution.packages
-        if package.kind is Kind.INDEX
-    }
+    releases = [each for each in lock.packages if each.package.kind is Kind.INDEX]
+    return {each.name: without_variant(each.version) for each in releases}

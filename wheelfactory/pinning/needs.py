@@ -13,16 +13,21 @@ from pathlib import Path
 from packaging.version import Version
 
 from wheelfactory.cache import Cache
-from wheelfactory.downstream.images.locking import missing_builds
 from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.errors import InputError
+from wheelfactory.images.locking import missing_builds
+from wheelfactory.pinning.options import BumpOptions
 from wheelfactory.planning.inputs import additions
 from wheelfactory.planning.modes import is_python_project
 from wheelfactory.planning.packages import NamedPackage, find_package
 from wheelfactory.planning.resolve import BuildResolver, ResolvedSource
 from wheelfactory.planning.target import active_environment, asked_target
-from wheelfactory.project import Kind, read_project, resolve
-from wheelfactory.project.sdists import request_for
+from wheelfactory.resolve.environment import Environment
+from wheelfactory.resolve.packages import Kind
+from wheelfactory.resolve.policy import Policy
+from wheelfactory.resolve.readers import read_project
+from wheelfactory.resolve.resolver import resolve
+from wheelfactory.resolve.sources import request_for
 from wheelfactory.sources.resolve import read_file
 from wheelfactory.spec.manifest import Manifest, canonical
 from wheelfactory.spec.matrix import Matrix, Request
@@ -31,7 +36,6 @@ from wheelfactory.spec.provenance import SourceRecord
 from wheelfactory.spec.providers import held_to_cuda
 from wheelfactory.spec.pyproject import parse_pyproject
 from wheelfactory.spec.recipe import BuildConfig
-from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import Framework, Target, host_machine
 
 log = logging.getLogger(__name__)
@@ -52,16 +56,16 @@ class Need:
     prefer: Mapping[str, str] = field(default_factory=dict)  # Versions of the user's own lock.
 
 
-def find_needs(manifest: Manifest, settings: Settings) -> list[Need]:
-    """List what every build installs. `settings` are in pinned mode, for this manifest."""
-    matrix = settings.matrix
-    resolver = BuildResolver(matrix.options, settings.run_options, quiet=True)
-    unlisted = unlisted_sources(manifest, matrix, settings.project)
+def find_needs(manifest: Manifest, options: BumpOptions) -> list[Need]:
+    """List what every build installs. `options` are in pinned mode, for this manifest."""
+    matrix = options.matrix
+    resolver = BuildResolver(matrix.options, options.run, quiet=True)
+    unlisted = unlisted_sources(manifest, matrix, options.run.project)
     requests = [*_listed(matrix), *_requests_for(unlisted, matrix)]
     needs = [need for request in requests for need in _needs_of(request, resolver)]
-    if settings.requirements:
-        needs += _project_needs(settings, resolver)
-    for request in missing_builds(manifest, settings):
+    if options.files.paths:
+        needs += _project_needs(options, resolver)
+    for request in missing_builds(manifest, options.images) if options.images else ():
         needs += _needs_of(request, resolver)
 
     # The manifest's own requirements are locked for the frameworks that no build uses, too.
@@ -148,20 +152,20 @@ def _declared(source: SourceRecord, subdirectory: str, cache: Cache) -> list[str
     return []
 
 
-def _project_needs(settings: Settings, resolver: BuildResolver) -> Iterator[Need]:
+def _project_needs(options: BumpOptions, resolver: BuildResolver) -> Iterator[Need]:
     """Yield the needs of each package that `build -r` would compile."""
-    project = read_project(settings.requirements, settings.extra, settings.group)
-    for cell in _requests_for(["project"], settings.matrix):
+    project, context = read_project(options.files), options.context
+    for cell in _requests_for(["project"], options.matrix):
+        environment = Environment(_cell_target(cell, AXES))
         try:
-            resolution = resolve(project, _cell_target(cell, AXES), settings)
+            lock = resolve(project, environment, context, Policy(for_building=True))
         except Impossible:
             continue  # The build skips this target too.
-        versions = {each.name: each.version for each in resolution.packages if each.version}
-        for package in resolution.packages:
-            if not package.wheels and package.kind is not Kind.FOLDER:
-                request = request_for(package, project, resolution.target, settings)
+        for each in lock.missing:
+            if each.package.kind is not Kind.FOLDER:
+                request = request_for(each.package, project, lock.target, context.build)
                 for need in _needs_of(request, resolver):
-                    yield replace(need, prefer=versions)
+                    yield replace(need, prefer=lock.versions)
 
 
 def _with_default_versions(needs: Sequence[Need]) -> list[Need]:

@@ -10,18 +10,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelfactory import files, urls
-from wheelfactory.downstream.images.locking import image_locks
-from wheelfactory.downstream.images.request import read_request
 from wheelfactory.errors import BuildError, InputError
+from wheelfactory.images.locking import image_locks
 from wheelfactory.indexes import open_index
 from wheelfactory.pinning.dependencies import link_wheels, try_dependencies
 from wheelfactory.pinning.draft import Draft
 from wheelfactory.pinning.needs import unlisted_sources
+from wheelfactory.pinning.options import BumpOptions
 from wheelfactory.sources import git
 from wheelfactory.sources.mirror import Mirror, commit_of
 from wheelfactory.spec.locks import read_locks
 from wheelfactory.spec.manifest import Manifest, load_manifest
-from wheelfactory.spec.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -34,20 +33,21 @@ class BumpTrial:
     start: str  # Its commit.
     manifest: Path
     config: Path | None
-    settings: Settings
+    options: BumpOptions
 
     def run(self, draft: Draft) -> None:
-        cache = self.settings.cache
+        cache = self.options.run.cache
         # The same trial again carries on with the wheels that it has.
         name = files.digest([self.start, *map(str, draft.changes)])[:12]
         out = cache.folder(f"trees/trial-{name}")
         # With the wheelhouse in view, the trial plans as a later build will.
-        link_wheels(self.settings.out, out)
+        link_wheels(self.options.run.out, out)
         with draft.staged(cache, draft.locks) as manifest:
-            settings = self.settings.pinned_to(manifest.path).model_copy(update={"out": out})
-            failed = self._try_wheels(manifest, settings)
-            if not failed:  # Only now can an image's lock name the new wheels, and what they need.
-                locks = image_locks(manifest, settings, draft.locks, after_building=True)
+            options = self.options.pinned_to(manifest.path, out)
+            failed = self._try_wheels(manifest, options)
+            # Only now can an image's lock name the new wheels, and what they need.
+            if not failed and options.images:
+                locks = image_locks(manifest, options.images, draft.locks, after_building=True)
                 draft.set_locks({**draft.locks, **locks})
         with cache.scratch() as scratch:
             clone = scratch / self.root.name
@@ -55,33 +55,33 @@ class BumpTrial:
             commit = self._commit(draft, clone)
             branch = f"wheelfactory/trial-{time.strftime('%Y-%m-%d', time.gmtime())}-{commit[:7]}"
             self._change("fetch", "--no-write-fetch-head", "--no-tags", clone, f"HEAD:{branch}")
-            if not failed and self.settings.image:
+            if not failed and self.options.images:
                 failed = self._try_images(draft, clone, out)
         if failed:
             raise BuildError(
                 f"the trial failed in {failed}, and the pins are as they were",
                 f"The bump is on the branch {branch}; what was built is in {out}.",
             )
-        _keep_wheels(out, self.settings.out)
+        _keep_wheels(out, self.options.run.out)
         self._advance(branch)
         log.info("the trial passed, and your branch has moved to %s", commit[:7])
-        log.info("its wheels are in %s", self.settings.out)
+        log.info("its wheels are in %s", self.options.run.out)
         log.info("next: wheelfactory build --mode pinned --publish")
 
-    def _try_wheels(self, manifest: Manifest, settings: Settings) -> str | None:
+    def _try_wheels(self, manifest: Manifest, options: BumpOptions) -> str | None:
         """Build the wheels and the dependencies. Returns the part that failed, if one did."""
         selections: list[list[str]] = []
-        if settings.packages or settings.include or settings.requirements:
+        if options.matrix.packages or options.matrix.include or options.files.paths:
             selections.append([])
-        if unlisted := unlisted_sources(manifest, settings.matrix, settings.project):
+        if unlisted := unlisted_sources(manifest, options.matrix, options.run.project):
             selections.append(unlisted)
         for names in selections:
             # In the user's own folder, where the index and the recipes are those of a later build.
-            words = ["build", f"--out={settings.out}", *names]
-            if self._wheelfactory(words, settings, self.config, settings.project):
+            words = ["build", f"--out={options.run.out}", *names]
+            if self._wheelfactory(words, options, self.config, options.run.project):
                 return "a build"
         if manifest.dependencies:
-            failures = list(try_dependencies(manifest, settings, settings.out / "dependencies"))
+            failures = list(try_dependencies(manifest, options, options.run.out / "dependencies"))
             for item in failures:
                 if not item.build:  # A build has said why already.
                     log.error("%s: %s", item.title, item.reason)
@@ -91,19 +91,17 @@ class BumpTrial:
 
     def _try_images(self, draft: Draft, clone: Path, out: Path) -> str | None:
         """Build the images in the clone, so that the user's image folder stays as it is."""
-        assert self.config and self.settings.image
+        assert self.config and self.options.images
         words = ["image", f"--out={out}", f"--tag={IMAGE_TAG}"]
-        index = open_index(read_request(self.settings).table.index, self.settings.index_options)
+        index = open_index(self.options.images.table.index, self.options.indexes)
         if index.trust:  # The trial's wheels are not signed yet, and only this admits them.
             words.append("--build-missing")
         if index.simple_url().startswith("file:"):  # The clone lacks it.
             words.append(f"--index={index.location}")
         config = self._inside(clone, self.config)
-        with draft.staged(self.settings.cache, draft.locks) as manifest:
-            settings = self.settings.pinned_to(manifest.path)
-            return (
-                "an image" if self._wheelfactory(words, settings, config, config.parent) else None
-            )
+        with draft.staged(self.options.run.cache, draft.locks) as manifest:
+            options = self.options.pinned_to(manifest.path)
+            return "an image" if self._wheelfactory(words, options, config, config.parent) else None
 
     def _commit(self, draft: Draft, clone: Path) -> str:
         written = draft.save(self._inside(clone, self.manifest).parent)
@@ -120,16 +118,16 @@ class BumpTrial:
         return str(commit_of(clone, "HEAD"))
 
     def _wheelfactory(
-        self, words: Sequence[str], settings: Settings, config: Path | None, folder: Path
+        self, words: Sequence[str], options: BumpOptions, config: Path | None, folder: Path
     ) -> int:
         """Run one of our commands in pinned mode. stdout is bump's own, so all goes to stderr."""
         argv = [sys.executable, "-P", "-m", "wheelfactory", *words, "--mode=pinned"]
-        argv.append(f"--cache-dir={settings.cache.root}")
-        if settings.offline:
+        argv.append(f"--cache-dir={options.run.cache.root}")
+        if options.run.cache.offline:
             argv.append("--offline")
         if config:
             argv.append(f"--config={config}")
-        env = {**git.environment(), "WHEELFACTORY_MANIFEST": str(settings.manifest)}
+        env = {**git.environment(), "WHEELFACTORY_MANIFEST": str(options.matrix.options.manifest)}
         env |= urls.logins_for_child()  # That copy of the manifest has none.
         with subprocess.Popen(argv, cwd=folder, env=env, stdout=sys.__stderr__) as command:
             try:
@@ -156,7 +154,7 @@ class BumpTrial:
         return clone / path.relative_to(self.root)
 
 
-def prepare_trial(manifest: Path, config: Path | None, settings: Settings) -> BumpTrial:
+def prepare_trial(manifest: Path, config: Path | None, options: BumpOptions) -> BumpTrial:
     """Check, before any look-up, that the last commit holds all that a trial reads."""
     manifest, config = manifest.resolve(), config and config.resolve()
     loaded = load_manifest(manifest)
@@ -168,9 +166,13 @@ def prepare_trial(manifest: Path, config: Path | None, settings: Settings) -> Bu
     pins += [loaded.folder / path for path in loaded.patch_files]
     if config:
         pins.append(config)
-    inputs = [settings.project / "recipes", *settings.constraints, *settings.requirements]
+    inputs = [
+        options.run.project / "recipes",
+        *options.matrix.options.constraints,
+        *options.files.paths,
+    ]
     inputs += [loaded.folder / path for path in loaded.requirement_files]
-    for image in read_request(settings).asked() if settings.image else ():
+    for image in options.images.asked() if options.images else ():
         inputs += [*image.contents.requirements, *image.contents.constraints]
 
     loose = [str(path) for path in pins if not path.resolve().is_relative_to(root)]
@@ -180,7 +182,7 @@ def prepare_trial(manifest: Path, config: Path | None, settings: Settings) -> Bu
             f"a trial builds the last commit of {root}, which does not have: {', '.join(loose)}",
             "Commit these as they are now.",
         )
-    return BumpTrial(root, start, manifest, config, settings)
+    return BumpTrial(root, start, manifest, config, options)
 
 
 def _uncommitted(root: Path, paths: Sequence[Path], *flags: str) -> list[str]:

@@ -134,6 +134,7 @@ class BuildResolver:
     ) -> ResolvedSource:
         options, cache = request.options, self.run_options.cache
         _refuse_secrets(options.env, "`env`")  # An [[include]] table may have its own.
+        _refuse_secrets(options.config_settings, "--config-settings")
         early = BuildConfig()
         if package.recipe:
             _refuse_secrets_of_recipe(package.recipe)
@@ -180,6 +181,7 @@ class BuildResolver:
             options={key: ",".join(values) or "none" for key, values in changed.items()},
             reduced=any(set(recipe.options[key].defaults) - set(v) for key, v in changed.items()),
             env=options.env,
+            config_settings=options.config_settings,
             constraints=own,
             recipe_files={RECIPE_FILE: recipe.text},
             builder=BuilderRecord(

@@ -74,6 +74,7 @@ def input_digest(build: "Build") -> str:
         "option effects": _option_effects(build),
         "outside files": provenance.outside_files,
         "built against": provenance.built_against,
+        "config settings": provenance.config_settings,
     }
     for name, value in newer.items():
         if value:

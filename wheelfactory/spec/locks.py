@@ -1,8 +1,8 @@
 """The locks that `bump` writes: constraints/pinned*.txt, each a plain constraints file.
 
 One file can hold one version of a package. So a matrix of several framework or CUDA versions has
-a file for each, and pinned.txt then serves the builds that have no framework. Images have their
-own.
+a file for each, and pinned.txt then serves the builds that have no framework. Each image has a
+pylock.toml of its own.
 """
 
 import re
@@ -16,12 +16,14 @@ from packaging.version import Version
 
 from wheelfactory import files
 from wheelfactory.errors import InputError, shorten
+from wheelfactory.spec import documents
 from wheelfactory.spec.manifest import LOCK, Manifest
 from wheelfactory.spec.target import Framework, Target, cuda_tag
 
 HEADER = "# format = 1. Written by `wheelfactory bump`; state what you need in manifest.toml.\n"
 MAIN = LOCK.name
-IMAGE_PREFIX = "pinned-image-"
+IMAGE_PREFIX = "pylock.image-"
+TEXT_IMAGE_PREFIX = "pinned-image-"  # Format 1 of an image's lock, which was a requirements file.
 Locks = Mapping[str, str]  # A file's name to its text.
 
 _NAME = re.compile(r"pinned(-[\w.+]+)*\.txt")
@@ -37,7 +39,7 @@ def lock_name(asked: Target) -> str:
 
 
 def is_for_image(name: str) -> bool:
-    return name.startswith(IMAGE_PREFIX)
+    return name.startswith((IMAGE_PREFIX, TEXT_IMAGE_PREFIX))
 
 
 def read_locks(folder: Path) -> dict[str, str]:
@@ -48,6 +50,8 @@ def read_locks(folder: Path) -> dict[str, str]:
             text = files.read_text(path)
             if path.name == MAIN or text.startswith(HEADER):
                 locks[path.name] = text
+    for path in sorted((folder / LOCK.parent).glob(f"{IMAGE_PREFIX}*.toml")):
+        locks[path.name] = files.read_text(path)
     return locks
 
 
@@ -96,7 +100,10 @@ def has_frameworks(text: str, asked: Target) -> bool:
 
 
 def pins(text: str) -> list[Requirement]:
-    """A lock's `name==version` lines."""
+    """A lock's `name==version` lines, or the same of an image's pylock.toml."""
+    if re.search(r"(?m)^lock-version *=", text):
+        packages = documents.parse_toml(text, "an image's lock").get("packages", ())
+        text = "\n".join(f"{e['name']}=={e['version']}" for e in packages if "version" in e)
     found = []
     for line in text.splitlines():
         line = re.split(r"#|(?:^|\s)--", line)[0].strip(" \t\\")  # Without its --hash options.

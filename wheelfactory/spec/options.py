@@ -50,6 +50,7 @@ class BuildOptions:
     patch: tuple[str, ...] = ()
     option: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
+    config_settings: dict[str, str] = field(default_factory=dict)  # Beside those of the recipe.
     revision: int = 0
     debug_info: bool = False
     with_: tuple[str, ...] = ()

@@ -94,6 +94,7 @@ class Provenance(Model):
     expect: Expectations = Expectations()
     subdirectory: IfPresent[str] = ""  # A requirement's, which beats the recipe's.
     added: IfPresent[Additions] = Additions()  # With --with and --conda.
+    config_settings: IfPresent[dict[str, str]] = {}  # A requirement's, which beat the recipe's.
     outside_files: IfPresent[dict[str, str]] = {}  # What the build reads beside its source: hashes.
     built_against: IfPresent[dict[str, str]] = {}  # Build requirements that we built: digests.
     kernels: IfPresent[tuple[tuple[str, ...], ...]] = ()  # Read from the binaries: `archs.Kernels`.

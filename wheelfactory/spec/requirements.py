@@ -24,11 +24,13 @@ SWITCHES = ("--no-index", "--prefer-binary", "--pre", "--require-hashes")
 VALUED_OPTIONS = (
     *SHORT_OPTIONS.values(),
     *("--extra-index-url", "--trusted-host", "--only-binary", "--no-binary"),
+    *("--only-final", "--all-releases", "--use-feature"),
 )
 MAX_LINE = 100_000  # Characters, once continued lines are joined. 500 hashes take 40,000.
 MAX_INCLUDES = 1000
 
 _HASH = re.compile(r"(?:^|\s)--hash(?:=|\s+)(\S+)")
+_CONFIG_SETTING = re.compile(r"""\s(?:--config-settings?|-C)(?:=|\s+)((?:"[^"]*"|'[^']*'|\S)+)""")
 _PATH = re.compile(r"[./~]|file:|[A-Za-z]:\\|[\w.-]+[/\\]|[^\s@:]+\.(?:whl|zip|tar\.gz)$")
 _URL = re.compile(r"[\w+]+://")
 
@@ -43,9 +45,23 @@ class Line:
     option: str | None = None  # The long name; `text` then holds its value.
     constraint: bool = False  # Whether a `-c` line led here.
     hashes: tuple[str, ...] = ()  # Each like sha256:HEX.
+    config_settings: tuple[tuple[str, str], ...] = ()  # Keys and values, for its build backend.
     editable: bool = False
     index: str | None = None  # The name of the only index that it may come from.
     file: Path | None = None  # The file that the user named, which may have included this one.
+
+    @property
+    def name(self) -> str:
+        return self.requirement.name if self.requirement else ""
+
+    @property
+    def url(self) -> str:
+        return (self.requirement and self.requirement.url) or ""
+
+    @property
+    def has_source(self) -> bool:
+        """Whether it says which file, index or URL the package must come from."""
+        return bool(self.hashes or self.index or self.url)
 
     @property
     def is_bare_url(self) -> bool:
@@ -82,6 +98,7 @@ def parse_line(where: str, text: str) -> Line:
     line = replace(line, text=urls.take_query_secrets(line.text))
     hashes = tuple(each.lower() for each in _HASH.findall(line.text))
     line = replace(line, text=_HASH.sub("", line.text).strip(), hashes=hashes)
+    line = _with_config_settings(line)
     if line.text.startswith("-"):
         option, value = _option(line)
         if option != "--editable":
@@ -172,6 +189,18 @@ def _refuse_credentials(line: Line) -> None:
     if urls.redact_userinfo(rest) != rest:
         fix = "Write ${VARIABLE} in the password's place, or keep it in ~/.netrc or a keyring."
         raise line.error("has a login in its URL", fix)
+
+
+def _with_config_settings(line: Line) -> Line:
+    pairs = []
+    for word in _CONFIG_SETTING.findall(line.text):
+        key, equals, value = re.sub(r""""([^"]*)"|'([^']*)'""", r"\1\2", word).partition("=")
+        if not key or not equals:
+            raise line.error("has a setting without a value", "Write --config-settings KEY=VALUE.")
+        pairs.append((key, value))
+    if len(dict(pairs)) < len(pairs):
+        raise line.error("gives a setting twice", "Give each key once.")
+    return replace(line, text=_CONFIG_SETTING.sub("", line.text), config_settings=tuple(pairs))
 
 
 def _option(line: Line) -> tuple[str, str]:

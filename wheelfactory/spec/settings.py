@@ -156,7 +156,11 @@ class Settings(Selection):
     label: Annotated[str, AfterValidator(parse_template)] = DEFAULT_TEMPLATE
     requirements: Paths = ()  # A project's requirements files, pyproject.toml or lock.
     extra: Words = ()
+    all_extras: bool = False
     group: Words = ()
+    no_group: Words = ()
+    no_default_groups: bool = False
+    member: str | None = None  # Of a uv workspace. Its flag is --package, as for uv.
     dirty: bool = False
     plain: bool = False  # Turn every speed-up off.
     builder: Annotated[Literal["auto", "podman", "docker", "local"], Lower] = "auto"
@@ -254,10 +258,6 @@ class Settings(Selection):
         include = tuple(self._with_include(table).matrix for table in tables)
         axes = {axis: getattr(self, axis) for axis in Axes.model_fields}
         return Matrix(self.build_options, **axes, include=include)
-
-    def pinned_to(self, manifest: Path) -> "Settings":
-        """Return the settings for pinned builds of another manifest."""
-        return self.model_copy(update={"manifest": manifest, "mode": "pinned"})
 
     def _with_include(self, table: Selection) -> "Settings":
         """Apply an `[[include]]` table, which beats the top of its file. Flags beat both."""

@@ -19,6 +19,7 @@ MACHINES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64"
 FRAMEWORK_PACKAGES = {"torch": "torch", "jax": "jaxlib", "paddle": "paddlepaddle-gpu"}
 """The distribution that holds each framework's binary interface."""
 FIRST_FREE_THREADED = 13
+NEWEST_GLIBC = "2.39"  # What a target is taken to have if it does not say.
 
 
 def parse_python(text: str) -> str:
@@ -79,6 +80,17 @@ def series(version: str) -> str:
 
 def cuda_tag(cuda: str) -> str:
     return "cu" + cuda.replace(".", "")
+
+
+def cuda_major(cuda: str) -> str:
+    return cuda.partition(".")[0]
+
+
+def jax_requirement(cuda: str | None, tpu: bool = False) -> str:
+    """jax, with the extra that brings its plugin for this CUDA or for a TPU."""
+    if tpu:
+        return "jax[tpu]"
+    return f"jax[cuda{cuda_major(cuda)}]" if cuda else "jax"
 
 
 class Framework(Model):

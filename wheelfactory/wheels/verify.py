@@ -10,8 +10,8 @@ from pathlib import Path
 from wheelfactory import files
 from wheelfactory.cache import Cache
 from wheelfactory.environments import container, emulation, probe
-from wheelfactory.environments.packages import Unresolvable
 from wheelfactory.environments.sandbox import Executor
+from wheelfactory.environments.uv import Unresolvable
 from wheelfactory.errors import CheckError
 from wheelfactory.spec.label import Label
 from wheelfactory.spec.options import RunOptions

@@ -15,6 +15,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name, canonicalize_version
 
 from wheelfactory import process
+from wheelfactory.environments.uv import program as uv_program
 from wheelfactory.wheels.archive import Wheel
 from wheelfactory.wheels.infer import accepts_python
 from wheelfactory.wheels.record import UNLISTED, RecordLine, read_record
@@ -138,8 +139,6 @@ def _tools(subject: Subject, folder: Path) -> Iterator[CheckFinding]:
 
 
 def _commands(subject: Subject, folder: Path) -> dict[str, process.Argv]:
-    from uv import find_uv_bin
-
     wheel, target = subject.wheel, subject.target
     commands: dict[str, process.Argv] = {
         "twine check": [sys.executable, "-m", "twine", "check", wheel.path.absolute()]
@@ -157,7 +156,7 @@ def _commands(subject: Subject, folder: Path) -> dict[str, process.Argv]:
         f"--abi={target.python_tag}",
         *(f"--platform={platform}" for platform in wheel.platforms),
     ]
-    uv = [find_uv_bin(), "pip", "compile", "--quiet", "--no-config", "--offline", "--universal"]
+    uv = [uv_program(), "pip", "compile", "--quiet", "--no-config", "--offline", "--universal"]
     # With --no-deps, uv would not open the wheel.
     (folder / "others.txt").write_text("".join(f"{name}\n" for name in others))
     uv += ["--no-cache", "--python", sys.executable, "--excludes=others.txt"]

@@ -1,1 +1,0 @@
-"""For those who install the wheels: pins, set-up scripts and images."""

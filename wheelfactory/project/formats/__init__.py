@@ -1,1 +1,0 @@
-"""One module for each kind of file. Each has `read(path, selected) -> Project`."""

@@ -1,0 +1,1 @@
+"""Choose among our own wheels: fit, yanks and trust are judged here and nowhere else."""

@@ -1,0 +1,188 @@
+"""What a project asks for, whatever file it came from."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from wheelfactory.cache import Cache
+from wheelfactory.errors import InputError
+from wheelfactory.resolve.choice.wanted import WantedPackage
+from wheelfactory.resolve.packages import Package
+from wheelfactory.spec.documents import suggestion
+from wheelfactory.spec.requirements import Line, parse_line
+from wheelfactory.spec.target import Target
+
+
+@dataclass(frozen=True)
+class PackageIndex:
+    """An index that a project's files name."""
+
+    name: str
+    url: str
+    default: bool = False  # It takes the place of the user's default index.
+    explicit: bool = False  # It serves only the requirements that name it.
+    more: Mapping[str, Any] = field(default_factory=dict)  # Other keys of uv's, such as `format`.
+
+
+class LockFile(Protocol):
+    """A lock that the project's own tool wrote, for all its targets."""
+
+    @property
+    def path(self) -> Path: ...
+
+    def packages(self, target: Target, cache: Cache) -> list[Package]:
+        """Those that the lock installs on this target, with all their wheels."""
+
+
+@dataclass(frozen=True)
+class ProjectFiles:
+    """A project's files, and the parts of it that were asked for. Each file takes those it has."""
+
+    paths: tuple[Path, ...] = ()
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    no_groups: tuple[str, ...] = ()
+    all_extras: bool = False
+    no_default_groups: bool = False
+    member: str | None = None  # Of a uv workspace, in place of its root.
+    implicit_dev: bool = False  # Take the group `dev` if no `default-groups` is set, as uv does.
+    base: Path = Path()  # What a path in a requirements file is relative to.
+
+    def extras_among(self, offered: Collection[str]) -> list[str]:
+        return sorted(name for name in offered if self.all_extras or name in self.extras)
+
+    def groups_among(self, offered: Collection[str], defaults: Sequence[str] | None) -> list[str]:
+        """`defaults` is the file's `default-groups`, or None if it sets none."""
+        if defaults is None:
+            defaults = ["dev"] if self.implicit_dev else []
+        taken = set(self.groups) if self.no_default_groups else {*self.groups, *defaults}
+        return sorted(taken.intersection(offered).difference(self.no_groups))
+
+    @property
+    def flags(self) -> list[str]:
+        """The command line that names the same."""
+        valued = {
+            "-r": self.paths,
+            "--extra": self.extras,
+            "--group": self.groups,
+            "--no-group": self.no_groups,
+            "--package": [self.member] if self.member else [],
+        }
+        words = [str(word) for flag in valued for value in valued[flag] for word in (flag, value)]
+        if self.all_extras:
+            words.append("--all-extras")
+        if self.no_default_groups:
+            words.append("--no-default-groups")
+        return words
+
+
+@dataclass(frozen=True)
+class Project:
+    """What one or more files ask for. It knows nothing of a target, or of any index's content."""
+
+    requirements: tuple[Line, ...] = ()
+    constraints: tuple[Line, ...] = ()
+    overrides: tuple[Line, ...] = ()
+    excludes: tuple[str, ...] = ()  # Names to leave out, with what only they need.
+    named: tuple[WantedPackage, ...] = ()  # Packages that were asked for as wheels of ours.
+    overridden: tuple[str, ...] = ()  # Names for which a lock was made with an override.
+    options: tuple[Line, ...] = ()  # The option lines of requirements files.
+    indexes: tuple[PackageIndex, ...] = ()
+    folders: tuple[Package, ...] = ()  # Local projects. Their dependencies are in `requirements`.
+    locks: tuple[LockFile, ...] = ()
+    uv_settings: Mapping[str, Any] = field(default_factory=dict)  # Keys of [tool.uv].
+    build_requirements: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # By package.
+    build_variables: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # Likewise.
+    requires_python: SpecifierSet = field(default_factory=SpecifierSet)
+    extras: frozenset[str] = frozenset()  # All that the files offer.
+    groups: frozenset[str] = frozenset()
+    members: frozenset[str] = frozenset()
+    files: ProjectFiles = field(default_factory=ProjectFiles)  # What it was read from.
+
+    @property
+    def overridden_names(self) -> set[str]:
+        return {*(line.name for line in self.overrides), *self.overridden}
+
+    @property
+    def lines(self) -> tuple[Line, ...]:
+        return (*self.requirements, *self.constraints, *self.overrides)
+
+    def specifier(self, name: str) -> SpecifierSet:
+        """What the requirements and constraints say of one package's version."""
+        specifier = SpecifierSet()
+        for line in (*self.requirements, *self.constraints):
+            if line.requirement and line.name == name:
+                specifier &= line.requirement.specifier
+        return specifier
+
+    def config_settings(self, name: str) -> dict[str, str]:
+        """What the project's lines ask of one package's build backend."""
+        lines = [line for line in self.requirements if line.name == name]
+        return dict(pair for line in lines for pair in line.config_settings)
+
+    def adding(
+        self,
+        requirements: Iterable[str] = (),
+        constraints: Iterable[str] = (),
+        overrides: Iterable[str] = (),
+        excludes: Iterable[str] = (),
+    ) -> "Project":
+        def lines(texts: Iterable[str]) -> tuple[Line, ...]:
+            return tuple(parse_line("a requirement", text) for text in texts)
+
+        names = tuple(str(canonicalize_name(name)) for name in excludes)
+        return self.merged(
+            Project(lines(requirements), lines(constraints), lines(overrides), names)
+        )
+
+    def merged(self, other: "Project") -> "Project":
+        settings = {**self.uv_settings}
+        for key, value in other.uv_settings.items():
+            if isinstance(value, list) and isinstance(settings.get(key), list):
+                settings[key] = [*settings[key], *value]
+            elif isinstance(value, dict) and isinstance(settings.get(key), dict):
+                settings[key] = {**settings[key], **value}
+            elif settings.setdefault(key, value) != value:
+                raise InputError(f"the project's files disagree on uv's {key}", "Set it in one.")
+        return Project(
+            requirements=self.requirements + other.requirements,
+            named=self.named + other.named,
+            constraints=self.constraints + other.constraints,
+            overrides=self.overrides + other.overrides,
+            excludes=self.excludes + other.excludes,
+            overridden=self.overridden + other.overridden,
+            options=self.options + other.options,
+            indexes=self.indexes + tuple(i for i in other.indexes if i not in self.indexes),
+            folders=self.folders + tuple(f for f in other.folders if f not in self.folders),
+            locks=self.locks + other.locks,
+            uv_settings=settings,
+            build_requirements={**self.build_requirements, **other.build_requirements},
+            build_variables={**self.build_variables, **other.build_variables},
+            requires_python=self.requires_python & other.requires_python,
+            extras=self.extras | other.extras,
+            groups=self.groups | other.groups,
+            members=self.members | other.members,
+            files=self.files,
+        )
+
+    def from_file(self, path: Path) -> "Project":
+        """With each requirement marked as coming from this file."""
+        marked = tuple(replace(line, file=path) for line in self.requirements)
+        return replace(self, requirements=marked)
+
+    def refuse_unknown_parts(self) -> None:
+        files = self.files
+        for kind, flag, asked, known in (
+            ("extra", "--extra", files.extras, self.extras),
+            ("group", "--group", files.groups, self.groups),
+            ("group", "--no-group", files.no_groups, self.groups),
+            ("workspace member", "--package", filter(None, [files.member]), self.members),
+        ):
+            for name in asked:
+                if name not in known:
+                    fix = suggestion(name, known) if known else f"Leave out {flag}."
+                    raise InputError(f"the project has no {kind} {name!r}", fix)

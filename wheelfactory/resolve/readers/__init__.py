@@ -1,0 +1,91 @@
+"""Read a project's files. Each module has `read(path, files) -> Project`.
+
+To add a format, add a module here and a row to `_reader`.
+"""
+
+import importlib
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from wheelfactory.errors import InputError
+from wheelfactory.files import read_text
+from wheelfactory.resolve.project import Project, ProjectFiles
+from wheelfactory.spec.target import parse_python
+
+FORMATS = "a requirements file, pyproject.toml, uv.lock, pylock.toml or poetry.lock"
+OTHER_TOOLS = {
+    "pixi.toml": "pixi",
+    "pixi.lock": "pixi",
+    "pipfile": "Pipenv",
+    "pipfile.lock": "Pipenv",
+    "pdm.lock": "PDM",
+    "setup.py": "setuptools",
+    "setup.cfg": "setuptools",
+    "*.yml": "conda",
+    "*.yaml": "conda",
+}
+
+
+def read_project(files: ProjectFiles) -> Project:
+    """Read files of any supported format as one project. Nothing is looked up or run."""
+    files = replace(
+        files,
+        extras=_names(files.extras),
+        groups=_names(files.groups),
+        no_groups=_names(files.no_groups),
+        member=files.member and canonicalize_name(files.member),
+    )
+    project = Project(files=files)
+    for path in files.paths:
+        # By name, since each format's models take time to import.
+        module = importlib.import_module(f"{__name__}.{_reader(path)}")
+        project = project.merged(module.read(path, files))
+    project.refuse_unknown_parts()
+    return project
+
+
+def pinned_python(paths: Iterable[Path]) -> str | None:
+    """The Python that `uv sync` would take, from the .python-version of a uv project."""
+    for path in paths:
+        if _reader(path) not in ("uv_lock", "pyproject"):
+            continue
+        for folder in path.resolve().parents:
+            if (file := folder / ".python-version").is_file():
+                return _python_in(file)
+            if (folder / "uv.lock").exists() or (folder / ".git").exists():
+                break  # The workspace ends here.
+    return None
+
+
+def _python_in(path: Path) -> str | None:
+    lines = [line.strip() for line in read_text(path).splitlines()]
+    request = next((line for line in lines if line and not line.startswith("#")), "")
+    version = request.lower().removeprefix("cpython").lstrip("-@").partition("-")[0]
+    try:
+        return parse_python(version.replace("+freethreaded", "t")) if version else None
+    except InputError:
+        return None  # Such as a range, or a name of pyenv's, which choose no one version.
+
+
+def _reader(path: Path) -> str:
+    name = path.name.lower()
+    if path.is_dir():
+        raise InputError(f"{path} is a folder", f"Give -r {FORMATS}.")
+    for pattern, tool in OTHER_TOOLS.items():
+        if Path(name).match(pattern):
+            cause = f"{path} is a file of {tool}, which is not a format that can be read"
+            raise InputError(cause, f"Export it as {FORMATS}.")
+    if name.endswith(".toml"):
+        return "pylock" if "pylock" in name else "pyproject"
+    if name.endswith(".lock") and "poetry" in name:
+        return "poetry_lock"
+    if name.endswith(".lock") and "uv" in name:
+        return "uv_lock"
+    return "requirements_txt"
+
+
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(str(canonicalize_name(name)) for name in names))

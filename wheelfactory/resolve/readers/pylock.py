@@ -1,0 +1,131 @@
+"""pylock.toml, the standard lock file. uv also answers in this format."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, cast
+
+from packaging import pylock
+from packaging.markers import Environment
+from packaging.specifiers import SpecifierSet
+
+from wheelfactory import urls
+from wheelfactory.cache import Cache
+from wheelfactory.environments.frameworks import Impossible
+from wheelfactory.errors import InputError, shorten
+from wheelfactory.resolve.markers import marker_values, supported_tags
+from wheelfactory.resolve.packages import ALGORITHMS, File, Kind, Package
+from wheelfactory.resolve.project import Project, ProjectFiles
+from wheelfactory.resolve.readers.common import as_url, checked_commit, other_index, read_toml
+from wheelfactory.spec.target import Target
+
+Artifact = pylock.PackageWheel | pylock.PackageSdist | pylock.PackageArchive
+KNOWN_HASHES = ("sha256", *ALGORITHMS)
+NO_HASH = {"unknown": ""}
+
+
+def read(path: Path, selected: ProjectFiles) -> Project:
+    document = parse(read_toml(path), path)
+    groups = [*(document.dependency_groups or ()), *(document.default_groups or ())]
+    return Project(
+        locks=(Pylock(path, document, selected),),
+        requires_python=document.requires_python or SpecifierSet(),
+        extras=frozenset(document.extras or ()),
+        groups=frozenset(groups),
+    )
+
+
+def parse(data: Mapping[str, Any], origin: object) -> pylock.Pylock:
+    _allow_missing_hashes(data)
+    try:
+        return pylock.Pylock.from_dict(data)
+    except pylock.PylockUnsupportedVersionError as error:
+        raise InputError(f"{origin}: {error}", "Upgrade wheelfactory to read it.") from None
+    except pylock.PylockValidationError as error:
+        reason = shorten(urls.redact(str(error)))
+        raise InputError(f"{origin} is not valid: {reason}", "Lock again.") from None
+
+
+@dataclass(frozen=True)
+class Pylock:
+    path: Path
+    document: pylock.Pylock
+    selected: ProjectFiles
+
+    def packages(self, target: Target, cache: Cache) -> list[Package]:
+        document = self.document
+        values = marker_values(target, document.requires_python)
+        defaults = document.default_groups or ()
+        offered = [*(document.dependency_groups or ()), *defaults]
+        chosen = document.select(
+            environment=cast(Environment, values),
+            tags=supported_tags(target),
+            extras=self.selected.extras_among(document.extras or ()),
+            dependency_groups=self.selected.groups_among(offered, defaults),
+        )
+        try:
+            return [to_package(entry, self.path) for entry, _ in chosen]
+        except pylock.PylockSelectError as error:
+            cause = f"{self.path} is not for Python {target.python} on {target.machine}: {error}"
+            raise Impossible(
+                cause, "Choose another --python or --platform, or lock again."
+            ) from None
+
+
+def to_package(entry: pylock.Package, path: Path) -> Package:
+    """`path` is the lock's own, which other paths are relative to."""
+    package = _with_source(entry, path)
+    if entry.dependencies is None:
+        return package
+    names = (str(each["name"]) for each in entry.dependencies if "name" in each)
+    return replace(package, needs=tuple(sorted(names)))
+
+
+def _with_source(entry: pylock.Package, path: Path) -> Package:
+    name, version, folder = str(entry.name), str(entry.version or ""), path.parent
+    if vcs := entry.vcs:
+        if vcs.type != "git":
+            raise InputError(f"{path} takes {name} from {vcs.type}", "Only git can be built from.")
+        return Package(
+            name,
+            version,
+            Kind.GIT,
+            url=as_url(vcs.url or vcs.path or "", folder),
+            commit=checked_commit(vcs.commit_id, name, path),
+            subdirectory=vcs.subdirectory or "",
+        )
+    if directory := entry.directory:
+        project = folder / directory.path / (directory.subdirectory or "")
+        return Package.in_folder(name, version, project, bool(directory.editable))
+    if archive := entry.archive:
+        return Package.in_archive(name, version, _file(archive, folder), archive.subdirectory or "")
+    wheels = tuple(_file(each, folder) for each in entry.wheels or ())
+    sdist = _file(entry.sdist, folder) if entry.sdist else None
+    first = sdist or wheels[0]
+    # Few tools record the index. Without it, a name and a version could mean a stranger's package.
+    index = (
+        other_index(as_url(entry.index, folder)) if entry.index else first.url.rpartition("/")[0]
+    )
+    version = version or first.filename.removesuffix(".tar.gz").split("-")[1]
+    return Package(name, version, index=index, wheels=wheels, sdist=sdist)
+
+
+def _file(artifact: Artifact, folder: Path) -> File:
+    # The standard has a path win over a URL, for a lock that travels with its files.
+    url = as_url(artifact.path or artifact.url or "", folder)
+    if artifact.hashes != NO_HASH and {*map(str.lower, artifact.hashes)}.isdisjoint(KNOWN_HASHES):
+        cause = f"the lock has only {' and '.join(artifact.hashes)} hashes of {url}"
+        raise InputError(cause, "Lock again, with sha256.")
+    filename = "" if isinstance(artifact, pylock.PackageArchive) else artifact.filename
+    return File.at(url, artifact.hashes, filename)
+
+
+def _allow_missing_hashes(data: Mapping[str, Any]) -> None:
+    """uv writes `hashes = {}` for an index that lists none, which the standard forbids."""
+    entries = data.get("packages")
+    for entry in entries if isinstance(entries, list) else ():
+        if not isinstance(entry, dict) or not isinstance(entry.get("wheels", []), list):
+            continue
+        for file in [entry.get("sdist"), entry.get("archive"), *entry.get("wheels", [])]:
+            if isinstance(file, dict) and file.get("hashes") == {}:
+                file["hashes"] = NO_HASH

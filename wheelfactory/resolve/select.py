@@ -1,0 +1,256 @@
+"""Choose a wheel for each resolved package, or mark it as needing a build."""
+
+import logging
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from wheelfactory import urls
+from wheelfactory.cache import Cache
+from wheelfactory.resolve.choice.choose import Chooser, with_installed
+from wheelfactory.resolve.choice.wanted import WantedPackage
+from wheelfactory.resolve.choice.wheel_source import Candidate
+from wheelfactory.resolve.environment import Environment
+from wheelfactory.resolve.lock import LockedPackage, NamedBuild, WheelOrigin
+from wheelfactory.resolve.markers import applies, marker_values
+from wheelfactory.resolve.metadata import CoreMetadata
+from wheelfactory.resolve.our_wheels import OurWheels
+from wheelfactory.resolve.packages import File, Kind, Package
+from wheelfactory.resolve.policy import Pin
+from wheelfactory.resolve.project import Project
+from wheelfactory.spec.provenance import SourceRecord
+
+log = logging.getLogger(__name__)
+
+NAMED = "it was asked for by name"
+NEAREST_OF_NAMED = 5  # How many wheels that do not fit are shown, for a package that was named.
+
+
+@dataclass
+class Selector:
+    project: Project
+    ours: OurWheels
+    chooser: Chooser
+
+    def __post_init__(self) -> None:
+        self.context, self.policy = self.ours.context, self.ours.policy
+
+    def select(
+        self, packages: Sequence[Package], environment: Environment
+    ) -> tuple[list[LockedPackage], Environment]:
+        """Also returns the environment with whatever framework or CUDA our wheels bring."""
+        by_name = {}
+        for package in packages:
+            hashes = self.policy.pins.get(package.name, Pin()).hashes
+            by_name[package.name] = with_files(package, hashes, self.context.cache)
+
+        selected = []
+        for name in sorted(by_name):
+            locked = self._select(by_name[name], by_name, environment)
+            if locked.wheel:
+                environment = with_installed(environment, locked.wheel)
+            selected.append(replace(locked, manifest_source=self.ours.sources.get(name)))
+        return selected, environment
+
+    def requires(self, wheel: Candidate, environment: Environment) -> tuple[Requirement, ...]:
+        """What a wheel of ours needs there, with no marker left."""
+        values = marker_values(environment.target)
+        requires = []
+        for text in CoreMetadata.parse(self.context.wheels.metadata(wheel)).requires:
+            requirement = Requirement(text)
+            if applies(requirement.marker, values):
+                requirement.name, requirement.marker = canonicalize_name(requirement.name), None
+                requires.append(requirement)
+        return tuple(requires)
+
+    def without_wheel(
+        self, package: Package, wanted: WantedPackage, why: str, environment: Environment
+    ) -> LockedPackage:
+        """A package that needs a build, with that build and the wheels that come nearest."""
+        is_named = package.name in self.ours.named
+        nearest = self.chooser.nearest(wanted, environment, NEAREST_OF_NAMED if is_named else 1)
+
+        build = None
+        in_manifest = [name for name in wanted.projects if name in self.ours.sources]
+        if self.policy.manifest and in_manifest:
+            build = replace(self.policy.manifest.build_of(in_manifest[0]), options=wanted.options)
+        elif is_named and (source := self._source_to_build(wanted, nearest)):
+            exact = [each.version for each in wanted.specifier if each.operator == "=="]
+            version = re.sub(r"\+.*|\.\*", "", exact[0]) if exact and not wanted.githash else None
+            build = NamedBuild(source, wanted.githash, version, options=wanted.options)
+
+        otherwise = "it was built against other versions, or with other settings"
+        reasons = tuple((wheel.file.filename, reason or otherwise) for wheel, reason in nearest)
+        return LockedPackage(package, WheelOrigin.BUILD, why, build=build, nearest=reasons)
+
+    def _select(
+        self, package: Package, packages: Mapping[str, Package], environment: Environment
+    ) -> LockedPackage:
+        cache = self.context.cache
+        if package.editable:
+            return LockedPackage(package, WheelOrigin.LOCAL, f"editable, in {package.folder}")
+
+        if self.context.wheels.claim(package):
+            wheels = tuple(e.with_sha256(cache) if e.other_hash else e for e in package.wheels)
+            package = replace(package, is_ours=True, wheels=wheels, sdist=None)
+        elif package.name in self.ours.required:
+            package = replace(package, is_ours=True, wheels=())
+        elif package.wheels:
+            best, *others = package.wheels
+            if best.other_hash or not self.policy.for_building:
+                package = replace(package, wheels=(best.with_sha256(cache), *others))
+            return LockedPackage(package, WheelOrigin.PUBLIC, f"{_place(package)} has a wheel")
+
+        if package.sdist:
+            package = replace(package, sdist=package.sdist.with_sha256(cache))
+        why = _why_no_public_wheel(package)
+        if package.name in self.ours.named:
+            why = NAMED
+        elif label := self.ours.labels.get(package.name):
+            why = f"it is pinned to {label}"
+        if self.policy.for_building and not package.is_ours:
+            return LockedPackage(package, WheelOrigin.BUILD, why)
+        if wheel := self._best(package, packages, environment):
+            requires = self.requires(wheel, environment)
+            return LockedPackage(package, WheelOrigin.OURS, why, wheel, requires)
+        return self.without_wheel(package, self._wanted(package), why, environment)
+
+    def _best(
+        self, package: Package, packages: Mapping[str, Package], environment: Environment
+    ) -> Candidate | None:
+        """Of the wheels from this source, one that was built against the project's versions."""
+        variables = self.project.build_variables.get(package.name, {})
+        env = {name: self.context.build.env.get(name, value) for name, value in variables.items()}
+        settings = self.project.config_settings(package.name)
+
+        fallback = None
+        for wheel in self._fitting(package, environment):
+            made = wheel.provenance
+            if made is None or package.wheels or package.name in self.ours.named:
+                return wheel
+            if not env.items() <= made.env.items() or settings != made.config_settings:
+                continue
+            against = {name: each for name, each in made.built_against.items() if name in packages}
+            if not all(self._has_digest(packages[n], d, environment) for n, d in against.items()):
+                continue
+            # These may be the builder's own constraints, so they rule nothing out.
+            if not (unmet := _unmet(made.constraints, packages)):
+                return wheel
+            fallback = fallback or (wheel, unmet[0])
+
+        if fallback is None:
+            return None
+        wheel, other = fallback
+        log.warning("%s was built against %s, unlike the project", wheel.file.filename, other)
+        return wheel
+
+    def _has_digest(self, package: Package, digest: str, environment: Environment) -> bool:
+        if package.editable or (package.wheels and not self.context.wheels.claim(package)):
+            return False
+        wheels = self._fitting(package, environment)
+        return any(wheel.provenance and wheel.provenance.digest == digest for wheel in wheels)
+
+    def _fitting(self, package: Package, environment: Environment) -> Iterator[Candidate]:
+        for wheel in self.chooser.fitting(self._wanted(package), environment):
+            made = wheel.provenance
+            is_same_part = made and made.subdirectory in ("", package.subdirectory)
+            if package.is_ours or package.wheels or is_same_part:
+                yield wheel
+
+    def _wanted(self, package: Package) -> WantedPackage:
+        wanted = self.ours.wanted(package.name)
+        if package.wheels:
+            return replace(wanted, files={file.filename: file.sha256 for file in package.wheels})
+        if package.name in self.ours.sources:
+            return wanted
+        if package.is_ours and (package.kind is not Kind.GIT or package.name not in self._by_url):
+            version = Version(package.version).public
+            return replace(wanted, specifier=wanted.specifier & f"=={version}")
+        source = self._source(package)
+        return replace(wanted, githash=source.commit, source=source)
+
+    @property
+    def _by_url(self) -> set[str]:
+        return {line.name for line in self.project.lines if line.url}
+
+    def _source(self, package: Package) -> SourceRecord:
+        if package.kind is Kind.FOLDER:
+            from wheelfactory.sources.resolve import resolve_git  # Slow to import.
+
+            return resolve_git(str(package.folder), self.context.cache, dirty=True)
+        if package.kind is Kind.GIT:
+            return SourceRecord(kind="git", location=package.url, commit=package.commit)
+        sha256 = package.sdist.with_sha256(self.context.cache).sha256 if package.sdist else "none"
+        return SourceRecord(kind="sdist", location=package.name, sha256=sha256)
+
+    def _source_to_build(
+        self, wanted: WantedPackage, nearest: Sequence[tuple[Candidate, str]]
+    ) -> str | None:
+        """Its recipe, else the source of a wheel that is there, which may be the user's fork."""
+        if wanted.has_recipe:
+            return wanted.name
+        for wheel, _ in nearest[:1]:
+            if self.context.wheels.refusal(wheel):
+                return None
+            made = self.context.wheels.with_provenance(wheel).provenance
+            return made.source.location if made and not made.adopted else None
+        return None
+
+
+def with_files(package: Package, hashes: Collection[str], cache: Cache) -> Package:
+    """Keep only the wheels that were locked, since a release can gain files afterwards.
+
+    A package that has none of these files is left as it is, for the caller to refuse or lock anew.
+    """
+    stated = [f"sha256:{each}" for each in hashes]
+    matches = [file.matching(stated, cache) for file in package.files] if stated else []
+    if not any(matches):
+        return package
+    wheels = tuple(file for file in matches if file and file.filename.endswith(".whl"))
+    return replace(package, wheels=wheels)
+
+
+def _unmet(constraints: Sequence[str], packages: Mapping[str, Package]) -> list[str]:
+    """The constraints of a build that the project's packages do not meet."""
+    unmet = []
+    for constraint in map(Requirement, constraints):
+        package = packages.get(constraint.name)
+        if not package or not package.version:
+            continue
+        is_wheel = (constraint.url or "").partition("#")[0].endswith(".whl")
+        if constraint.url and is_wheel and not package.wheels:  # It names a wheel of ours.
+            version = File.at(constraint.url).filename.split("-")[1]
+            is_met = Version(version).public == Version(package.version).public
+        elif constraint.url:
+            is_met = any(wheel.url in constraint.url for wheel in package.wheels)
+        else:
+            is_met = constraint.specifier.contains(Version(package.version), prereleases=True)
+        if not is_met:
+            unmet.append(str(constraint))
+    return unmet
+
+
+def _place(package: Package) -> str:
+    if package.kind is not Kind.INDEX:
+        return "its location"
+    if package.index is None:
+        return "the default index"
+    return package.index if package.index.startswith("file:") else urls.origin(package.index)
+
+
+def _why_no_public_wheel(package: Package) -> str:
+    if package.wheels:
+        return "the project names a wheel of yours"
+    if package.is_ours:
+        return "your index holds this name"
+    if package.kind is Kind.GIT:
+        return f"from git, at {(package.commit or '')[:12]}"
+    if package.kind is Kind.FOLDER:
+        return f"from the folder {package.folder}"
+    if package.kind is Kind.ARCHIVE:
+        return "its location has an sdist"
+    return f"{_place(package)} has no wheel that fits"

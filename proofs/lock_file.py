@@ -62,13 +62,20 @@ if command -v cc || command -v gcc || command -v nvcc; then exit 1; fi
 """  # noqa: E501
 
 
+def python_312() -> Path:
+    """The prefix of a Python from conda-forge."""
+    specs = conda.python_specs(Target(python="3.12"))
+    return conda.python(specs, host_machine(), load_settings().cache).path
+
+
 def write_lock(folder: Path) -> Path:
     repository, project = folder / "answer", folder / "trainer"
     for name, text in GIT_DEPENDENCY.items():
         files.write(repository / name, text)
     commit_all(repository)
     files.write(project / "pyproject.toml", PROJECT.format(repository=repository.as_uri()))
-    subprocess.run([find_uv_bin(), "lock", "--quiet"], cwd=project, check=True)
+    lock = [find_uv_bin(), "lock", "--quiet", f"--python={python_312()}/bin/python"]
+    subprocess.run(lock, cwd=project, check=True)
     return project / "uv.lock"
 
 
@@ -80,12 +87,13 @@ def main(folder: Path) -> None:
 
     for result in api.build(to=index, out=wheelhouse, **target):
         print(f"{result.title}: {result.status} {result.reason or ''}")
-    assert api.publish(*wheelhouse.glob("*.whl"), to=index).ok
-    assert api.copy(from_=index, to=mirror, public=True, **target).ok
+    key, public_key = folder / "key.pem", folder / "key.pub"
+    subprocess.run(["openssl", "genpkey", "-algorithm", "ed25519", "-out", key], check=True)
+    subprocess.run(["openssl", "pkey", "-in", key, "-pubout", "-out", public_key], check=True)
+    assert api.publish(*wheelhouse.glob("*.whl"), to=index, sign=key).ok
+    assert api.copy(from_=index, to=mirror, public=True, trust=public_key, **target).ok
 
-    specs = conda.python_specs(Target(python="3.12"))
-    python = conda.python(specs, host_machine(), load_settings().cache).path
-    volumes = [f"--volume={mirror}:/mirror:ro", f"--volume={python}:/python:ro"]
+    volumes = [f"--volume={mirror}:/mirror:ro", f"--volume={python_312()}:/python:ro"]
     container = ["podman", "run", "--rm", "--network=none", *volumes, IMAGE]
     subprocess.run([*container, "sh", "-ec", IN_THE_CONTAINER], check=True)
     print("every package was installed and imported, with no compiler and no network")

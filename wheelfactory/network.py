@@ -124,7 +124,9 @@ def pip_setting(key: str) -> str:
         try:
             config.read_string(files.read_text(path))
         except configparser.Error:  # Its message quotes the line, which may hold a password.
-            raise InputError(f"{path} is not a valid INI file", "Correct it.") from None
+            raise InputError(
+                f"{path} is not a valid INI file", "`pip config list` names the bad line."
+            ) from None
     for section in ("install", "global"):
         for spelling in (key, key.replace("-", "_")):
             if value := config.get(section, spelling, fallback=""):
@@ -238,7 +240,9 @@ def get(
     try:
         _ = urlsplit(public).port  # httpx would wrap one that is over 65535 around.
     except ValueError as error:
-        raise InputError(f"{public} is not a URL: {error}", "Correct it.") from None
+        raise InputError(
+            f"{public} is not a URL: {error}", "Write it like https://HOST/PATH."
+        ) from None
     try:
         with client(follow_redirects=True, auth=_auth(url)) as http:
             return retry(request)
@@ -309,5 +313,5 @@ def _ssl_context(bundles: tuple[tuple[str, str], ...]) -> ssl.SSLContext:
                 context.load_verify_locations(cafile=path)
         except OSError as error:
             cause = f"{where} is not a CA bundle: {path}: {error.strerror}"
-            raise InputError(cause, "Correct it.") from None
+            raise InputError(cause, "Name a PEM file of certificates, or unset it.") from None
     return context

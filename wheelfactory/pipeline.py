@@ -21,6 +21,7 @@ from wheelfactory.spec.actor import ci_run_id
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.options import RunOptions
 from wheelfactory.spec.provenance import SourceRecord
+from wheelfactory.spec.wheel_name import project_of
 from wheelfactory.wheels import traces
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.binaries import unpack_binaries
@@ -206,8 +207,8 @@ def _run_facts(build: Build, task: Task) -> dict[str, object]:
 def _only_versions(folders: Sequence[Path]) -> tuple[str, ...]:
     """The names of the wheels in `folders` that have no rival of the same project."""
     names = [path.name for folder in folders for path in folder.glob("*.whl")]
-    projects = Counter(name.partition("-")[0] for name in names)
-    return tuple(sorted(name for name in names if projects[name.partition("-")[0]] == 1))
+    projects = Counter(project_of(name) for name in names)
+    return tuple(sorted(name for name in names if projects[project_of(name)] == 1))
 
 
 def _pins(

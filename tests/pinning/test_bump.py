@@ -322,7 +322,7 @@ def test_a_recipe_is_added_by_name_and_an_sdist_moves_by_version(path, move, pac
     for version, said in (("1.0", "not pinned -> 1.0"), ("1.1", "1.0 -> 1.1")):
         write_page(make_sdist(tmp_path / "packages/toy", version).parent)
         assert move("TOY") == f"toy: {said}"
-    assert not load_manifest(path).source("toy").floating
+    assert not load_manifest(path).source("toy").missing_pins
     with pytest.raises(InputError, match="Did you mean 'toy'"):
         move("tyo")
 

@@ -33,7 +33,7 @@ def test_entries_are_found_by_any_spelling_however_the_file_was_saved(tmp_path, 
     assert (toy.url, toy.commit) == (str(tmp_path.parent / "toy"), COMMIT)
     assert toy.patches == ("local.patch", "https://host.invalid/mirror.git#fix", "frozen.patch")
     assert toy.live_patches[2] == "pull/7/head"
-    assert toy.floating == ["file for the patch mirror/fix"]
+    assert toy.missing_pins == ["file for the patch mirror/fix"]
     url = "helper @ git+ssh://git@host.invalid/team/helper.git"
     assert helper.requirement("helper") == f"{url}@{COMMIT}#subdirectory=python"
     assert helper.requirement("helper", pinned=False) == f"{url}@main#subdirectory=python"

@@ -219,6 +219,24 @@ def test_install_builds_a_missing_commit_that_needs_another(world, tmp_path):
     assert installed(venv) == expected
 
 
+def test_the_dev_group_is_built_too_and_renames_no_other_wheel(world, tmp_path):
+    world.public.wheel("header")
+    world.public.sdist("lib", built_with=["header"])
+    world.public.sdist("checker")
+    text = "[project]\nname = 'a'\nversion = '1'\ndependencies = ['lib']\n"
+
+    def names(text):
+        write_files(tmp_path, {"pyproject.toml": text})
+        sh("uv", "lock", "--python", PYTHON, cwd=tmp_path)
+        rows = api.plan(**{**world.project, "requirements": tmp_path / "uv.lock"})
+        return [row.build.expected_name for row in rows if row.build]
+
+    [lib] = names(text)
+    checker, same = names(f"{text}[dependency-groups]\ndev = ['header', 'checker']")
+    assert same == lib and checker.startswith("checker-")
+    assert names(text.replace("'lib'", "'lib', 'header'")) != [lib]
+
+
 def test_a_requirements_config_settings_reach_its_build(world, tmp_path):
     files = source_files("tuned")
     seen = "def build_wheel(folder, config_settings=None, metadata_directory=None):\n"

@@ -8,8 +8,10 @@ from tests.support.downstream import (
     installed,
     make_venv,
     plain_index,
+    public_only,
     published,
     sh,
+    toy_torch,
     version_of,
     web_server,
 )
@@ -196,3 +198,22 @@ def test_install_leaves_what_is_there_and_builds_a_dependency_in_the_sandbox(tmp
     versions = {name: version.partition("+")[0] for name, version in installed(venv).items()}
     assert versions == {"toy": "1.0", "private": "1.0", "more": "1.0", "old": "2.0", "slow": "1.0"}
     assert not ran.exists()
+
+
+def test_install_needs_no_public_index_if_the_environment_has_the_rest(tmp_path, url, monkeypatch):
+    published(tmp_path / "ours", built(tmp_path, torch="2.11.0", requires=["six", "helper"]))
+    published(tmp_path / "ours", built(tmp_path, "helper"))
+    venv = make_venv(tmp_path / "venv", toy_torch(tmp_path), make_wheel(tmp_path, "six"))
+    for name, value in public_only("http://127.0.0.1:9/simple/").items():
+        monkeypatch.setenv(name, value)
+
+    api.install("toy", to=url, match=venv)
+    assert installed(venv).keys() == {"toy", "helper", "torch", "six"}
+
+
+def test_a_url_in_our_wheels_requirements_is_followed(tmp_path, url, public):
+    by_url = f"six @ {public.url}six/{public.wheel('six').name}"
+    public.wheel("six", "2.0")
+    published(tmp_path / "ours", built(tmp_path, cuda=None, requires=[by_url]))
+    api.install("toy", to=url, match=(venv := make_venv(tmp_path / "venv")))
+    assert installed(venv)["six"] == "1.0"

@@ -1,7 +1,6 @@
 """From the settings to the lock of a project, for each command that takes -r."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name
@@ -13,8 +12,7 @@ from wheelfactory.errors import InputError
 from wheelfactory.indexes import Index, open_index
 from wheelfactory.planning.rows import PlanRow
 from wheelfactory.resolve.builds import plan_lock
-from wheelfactory.resolve.choice.wanted import recipe_for
-from wheelfactory.resolve.environment import probed
+from wheelfactory.resolve.environment import Environment, probed
 from wheelfactory.resolve.lock import Lock, WheelOrigin
 from wheelfactory.resolve.policy import Context, Policy
 from wheelfactory.resolve.project import Project
@@ -22,6 +20,7 @@ from wheelfactory.resolve.readers import read_project
 from wheelfactory.resolve.targets import python_for, resolve_near
 from wheelfactory.spec.for_model import require_model_options
 from wheelfactory.spec.matrix import Request
+from wheelfactory.spec.recipe import recipe_for
 from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.target import Framework, PartialTarget
 
@@ -38,11 +37,11 @@ def context_for(settings: Settings, index: Index | None = None) -> Context:
     return Context.of(index, settings.build_options, settings.run_options, indexes)
 
 
-def project_of(settings: Settings, implicit_dev: bool = False) -> Project:
+def project_of(settings: Settings) -> Project:
     for key in filter(settings.is_flag, ONE_PACKAGE_KEYS):
         cause = f"--{key} is for one package, and -r for a whole project"
         raise InputError(cause, "State each package's source in the project's files.")
-    project = read_project(replace(project_files(settings), implicit_dev=implicit_dev))
+    project = read_project(project_files(settings))
     if not project.requirements and not project.locks:
         log.warning("%s asks for no package", ", ".join(map(str, settings.requirements)))
     return project
@@ -66,18 +65,28 @@ def plan_project(settings: Settings) -> list[PlanRow]:
 
     A target that the project is not for is an error when asked for alone, and a row in a matrix.
     """
-    project, context = project_of(settings, implicit_dev=True), context_for(settings)
-    outcomes = list(_lock_each_target(project, settings, context, Policy(for_building=True)))
+    project, context = project_of(settings), context_for(settings)
+    seen, cells = _targets(project, settings)
+    with_dev = project
+    if "dev" in project.groups:  # `uv sync` takes that group too.
+        with_dev = read_project(replace(project.files, implicit_dev=True))
 
     rows: dict[str, PlanRow] = {}
-    for cell, lock in outcomes:
-        if isinstance(lock, Impossible):
-            if len(outcomes) == 1:
-                raise lock
-            rows[cell.title] = PlanRow(cell, "skipped", reason=lock.cause)
+    for cell in cells:
+        target, policy = stated_target(cell), Policy(for_building=True)
+        try:
+            lock = shipped = resolve_near(project, seen, target, context, policy)
+            if with_dev is not project:
+                lock = resolve_near(with_dev, seen, target, context, policy)
+        except Impossible as error:
+            if len(cells) == 1:
+                raise
+            rows[cell.title] = PlanRow(cell, "skipped", reason=error.cause)
             continue
+
         refuse_unused_options(lock, settings, context)
-        for row in plan_lock(lock, context, settings.index_options):
+        dev_only = {e.name for e in lock.packages} - {e.name for e in shipped.packages}
+        for row in plan_lock(lock, context, settings.index_options, dev_only):
             rows.setdefault(row.key, row)  # A pure wheel may serve several targets.
 
     if rows and all(row.status == "skipped" for row in rows.values()):
@@ -89,13 +98,19 @@ def plan_project(settings: Settings) -> list[PlanRow]:
 def project_locks(settings: Settings, index: Index) -> list[Lock]:
     """A lock for each target of the settings that the project is for, from `index` alone."""
     project, context = project_of(settings), context_for(settings, index)
-    outcomes = [lock for _, lock in _lock_each_target(project, settings, context, Policy())]
-    problems = [each for each in outcomes if isinstance(each, Impossible)]
-    if len(problems) == len(outcomes):
+    seen, cells = _targets(project, settings)
+    locks, problems = [], []
+    for cell in cells:
+        try:
+            locks.append(resolve_near(project, seen, stated_target(cell), context, Policy()))
+        except Impossible as error:
+            problems.append(error)
+
+    if not locks:
         raise problems[0]
     for problem in problems:
         log.warning("a target is left out: %s", problem.cause)
-    return [each for each in outcomes if isinstance(each, Lock)]
+    return locks
 
 
 def refuse_unused_options(lock: Lock, settings: Settings, context: Context) -> None:
@@ -109,17 +124,11 @@ def refuse_unused_options(lock: Lock, settings: Settings, context: Context) -> N
             raise InputError(f"no package of the project has the option {name!r}", "Leave it out.")
 
 
-def _lock_each_target(
-    project: Project, settings: Settings, context: Context, policy: Policy
-) -> Iterator[tuple[Request, Lock | Impossible]]:
+def _targets(project: Project, settings: Settings) -> tuple[Environment, list[Request]]:
+    """The environment that fills in what is not stated, and the cells of the matrix."""
     matrix = settings.matrix.for_packages(["project"])
     # What is built is not only for this machine's GPUs.
     seen = probed(settings.match or str(probe.active_python())).with_target(archs=())
     if not matrix.python and not settings.match:
         matrix = replace(matrix, python=(python_for(project, seen.target),))
-
-    for cell in replace(matrix, options=matrix.options.without_source()).expand():
-        try:
-            yield cell, resolve_near(project, seen, stated_target(cell), context, policy)
-        except Impossible as error:
-            yield cell, error
+    return seen, replace(matrix, options=matrix.options.without_source()).expand()

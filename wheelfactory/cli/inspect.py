@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
         print_json(explanation.model_dump(mode="json"))
         return 0
     for title, text in _rows(explanation):
-        if text:  # A stranger wrote some of this, and a terminal obeys control characters.
+        if text:  # The wheel's maker wrote some of this, and a terminal obeys control characters.
             print(f"{title:14}{''.join(c if c.isprintable() else ' ' for c in text)}")
     return 0
 

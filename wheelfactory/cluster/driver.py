@@ -27,6 +27,7 @@ from wheelfactory.progress import OnProgress, Task
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.options import IndexOptions, RunOptions
 from wheelfactory.spec.provenance import SourceRecord
+from wheelfactory.spec.wheel_name import project_of
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.report import Report
 
@@ -157,6 +158,6 @@ def _with_requirements(wheel: Path, folders: Sequence[Path], build: Build) -> li
     for path in found:
         names = {canonicalize_name(each.name) for each in read_wheel(path).requirements}
         names = (names | {canonicalize_name(Requirement(line).name) for line in extras}) - seen
-        found += [each for each in offered if canonicalize_name(each.name.split("-")[0]) in names]
+        found += [each for each in offered if project_of(each.name) in names]
         seen |= names
     return found

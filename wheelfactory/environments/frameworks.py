@@ -14,7 +14,7 @@ from wheelfactory.environments.probe import cuda_of
 from wheelfactory.environments.uv import Unresolvable
 from wheelfactory.errors import InputError
 from wheelfactory.spec import compatibility
-from wheelfactory.spec.target import Framework, Target, cuda_tag
+from wheelfactory.spec.target import Framework, Target, cuda_major, cuda_tag
 
 PRIMARY_MACHINE = "x86_64"
 """Every framework has its CUDA builds for this one, so defaults and labels follow it."""
@@ -94,7 +94,7 @@ class FrameworkFinder:
             return self._variant_build(loose, target, cuda)
         if default.cuda and cuda in (None, default.cuda):
             return default
-        if default.cuda and cuda and any_minor and default.cuda[:2] == cuda[:2]:
+        if default.cuda and cuda and any_minor and cuda_major(default.cuda) == cuda_major(cuda):
             return default
         if not cuda:
             primary = self._on_primary_machine(loose, target)
@@ -152,13 +152,13 @@ class FrameworkFinder:
 
     def _lock_with_plugin(self, jax: Framework, target: Target, cuda: str) -> dict[str, str]:
         """uv only warns of an extra that a release lacks, so look for what the extra installs."""
-        cause = f"{_name(jax)} has no CUDA {cuda[:2]} plugin for {_place(target)}"
+        cause = f"{_name(jax)} has no CUDA {cuda_major(cuda)} plugin for {_place(target)}"
         fix = "Choose another --cuda or --jax."
         try:
             locked = self._lock(framework_requirement(jax, cuda), jax, target)
         except Unresolvable as error:
             raise Impossible(f"{cause}: {error.cause}", fix) from None
-        if not any(name.startswith(f"jax-cuda{cuda[:2]}") for name in locked):
+        if not any(name.startswith(f"jax-cuda{cuda_major(cuda)}") for name in locked):
             raise Impossible(cause, fix)
         return locked
 

@@ -18,6 +18,7 @@ from packaging.utils import canonicalize_name
 from wheelfactory import files
 from wheelfactory.environments.packages import Installer
 from wheelfactory.environments.sandbox import Sandbox
+from wheelfactory.spec.wheel_name import project_of
 
 log = logging.getLogger(__name__)
 LIBRARY = re.compile(r"\.(so(\.\d+)*|a)$")
@@ -74,7 +75,7 @@ def _take_spare(pool: Path, key: str, site: Path, locked: Sequence[str]) -> bool
 
 def _distributions(site: Path) -> dict[str, Path]:
     """Each one's .dist-info folder, by normalised name."""
-    return {canonicalize_name(path.name.split("-")[0]): path for path in site.glob("*.dist-info")}
+    return {project_of(path.name): path for path in site.glob("*.dist-info")}
 
 
 def _record(info: Path) -> Iterator[tuple[str, int]]:

@@ -15,7 +15,7 @@ NEEDS_CUDA = r"^(nvidia-(cu|nccl|nv)|jax-cuda|cuda-(toolkit|bindings)|\S+==\S+\+
 """Matches a line such as `nvidia-cublas==13.0`."""
 
 
-class Rule(Model):
+class DerivedRule(Model):
     """If a line of what uv says matches `when`, and one matches `also`, the rest applies."""
 
     when: str
@@ -35,7 +35,7 @@ def rules_for(
     torch_index: str | None,
     urls: Mapping[str, str],
     resolved: Sequence[str],
-) -> list[Rule]:
+) -> list[DerivedRule]:
     """The rules of one image.
 
     :param torch: The version of torch that it has.
@@ -43,7 +43,7 @@ def rules_for(
     :param resolved: Its packages, each NAME==VERSION.
     """
     rules = [
-        Rule(
+        DerivedRule(
             when=rf"^{re.escape(name)} @ (?!{re.escape(url)})|`{re.escape(name)}`",
             say=f"something asks for {name} by another URL; the manifest's {url} wins",
             override=f"{name} @ {url}",
@@ -51,21 +51,23 @@ def rules_for(
         for name, url in urls.items()
     ]
     if device != "cpu":
-        rules.append(Rule(when="^jax==", requirement=jax_requirement(cuda, tpu=device == "tpu")))
+        rules.append(
+            DerivedRule(when="^jax==", requirement=jax_requirement(cuda, tpu=device == "tpu"))
+        )
     rules += _torch_rules(cuda, torch, torch_index)
 
     if device == "tpu":
         refusal = "DEVICE=tpu, but the requirements bring in {}\n"
         refusal += "Move what needs CUDA to a requirements file of the GPU image."
-        rules.append(Rule(when=NEEDS_CUDA, refuse=refusal))
+        rules.append(DerivedRule(when=NEEDS_CUDA, refuse=refusal))
     chosen = "".join(f"(?!{re.escape(line)}$)" for line in resolved if "+" in line)
     refusal = "{} has merely the highest label, and may not fit\n"
     refusal += "Name that package to `wheelfactory image`, which chooses the wheel that does."
-    rules.append(Rule(when=rf"^{chosen}\S+==\S+\+\S*x[0-9a-f]{{6}}.*", refuse=refusal))
+    rules.append(DerivedRule(when=rf"^{chosen}\S+==\S+\+\S*x[0-9a-f]{{6}}.*", refuse=refusal))
     return rules
 
 
-def _torch_rules(cuda: str | None, torch: str | None, mirror: str | None) -> Iterator[Rule]:
+def _torch_rules(cuda: str | None, torch: str | None, mirror: str | None) -> Iterator[DerivedRule]:
     """Take torch's packages from the index of the image's CUDA, unless the default one will do."""
     variant = cuda_tag(cuda) if cuda else "cpu"
     if torch and not torch.endswith(f"+{variant}"):
@@ -76,7 +78,9 @@ def _torch_rules(cuda: str | None, torch: str | None, mirror: str | None) -> Ite
         also = rf"^nvidia-cuda-runtime\S*=={other_cuda}|\+{variant}$"
 
     for name in TORCH_PACKAGES:
-        rule = Rule(when=f"^{name}==", also=also, say=f"taking {name} from the {variant} index")
+        rule = DerivedRule(
+            when=f"^{name}==", also=also, say=f"taking {name} from the {variant} index"
+        )
         if not mirror:
             yield rule.model_copy(update={"flags": (f"--torch-backend={variant}",)})
             continue

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -13,11 +14,11 @@ from wheelfactory.images.pinned import PinnedImage
 from wheelfactory.images.request import Image, ImageRequest
 from wheelfactory.resolve.environment import Environment, without_variant
 from wheelfactory.resolve.manifest_sources import ManifestSources
-from wheelfactory.resolve.markers import applies, marker_values
 from wheelfactory.resolve.our_wheels import exact_version
 from wheelfactory.resolve.policy import Policy
 from wheelfactory.resolve.project import Project
 from wheelfactory.resolve.readers import read_project
+from wheelfactory.spec.markers import applies, marker_values
 from wheelfactory.spec.requirements import Line, as_constraint, parse_line, read_requirements
 from wheelfactory.spec.target import Framework, Target
 
@@ -34,13 +35,13 @@ class ImageInputs:
     prefer: Mapping[str, str] = field(default_factory=dict)  # Versions to keep where they fit.
     sdists_to_ask: Collection[str] | None = None  # For a plan that nobody asked for.
 
-    @property
+    @cached_property
     def locked(self) -> set[str]:
         """The names in the project's own locks."""
         cache = self.request.run.cache
         return {e.name for lock in self.project.locks for e in lock.packages(self.target, cache)}
 
-    @property
+    @cached_property
     def base_frameworks(self) -> tuple[Framework, ...]:
         """Those of the base that the project allows, and neither locks nor takes from a source."""
         of_base = self.base.frameworks_for(self.target)
@@ -75,7 +76,7 @@ class ImageInputs:
         project = replace(self.project, constraints=constraints)
         return project.adding(excludes=self.base.packages_of(self.base_frameworks))
 
-    @property
+    @cached_property
     def policy(self) -> Policy:
         pins = {}
         for name, pin in self.pinned.pins.items():

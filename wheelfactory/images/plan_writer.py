@@ -11,11 +11,11 @@ from wheelfactory.images.derived import NEEDS_CUDA, rules_for
 from wheelfactory.images.inputs import ImageInputs
 from wheelfactory.images.plans import ImagePlan, WrittenPlan
 from wheelfactory.resolve import export
-from wheelfactory.resolve.choice.wanted import recipe_for
 from wheelfactory.resolve.lock import Lock, LockedPackage, WheelOrigin
 from wheelfactory.resolve.packages import Kind, path_of
 from wheelfactory.resolve.policy import Context
 from wheelfactory.spec.manifest import canonical
+from wheelfactory.spec.recipe import recipe_for
 
 
 @dataclass
@@ -200,7 +200,7 @@ class PlanWriter:
         present = {each.name for each in self.packages if each.manifest_source}
         for key, entry in manifest.manifest.dependencies.items():
             name = canonical(key)
-            if name in present or (self.image.mode == "pinned" and entry.floating):
+            if name in present or (self.image.mode == "pinned" and entry.missing_pins):
                 continue
             url = manifest.url(name)
             is_in_reach = not entry.patches and not url.startswith("git+file:")

@@ -17,13 +17,14 @@ from wheelfactory.images.plans import ImagePlan, WrittenPlan
 from wheelfactory.images.request import Image, ImageRequest
 from wheelfactory.indexes import open_index
 from wheelfactory.resolve.builds import RunPlan, resolve_and_build
-from wheelfactory.resolve.choice.wanted import recipe_for, wanted_among_many
+from wheelfactory.resolve.choice.wanted import wanted_among_many
 from wheelfactory.resolve.lock import Lock, LockedPackage, WheelOrigin
 from wheelfactory.resolve.manifest_sources import ManifestSources
 from wheelfactory.resolve.policy import Context
 from wheelfactory.resolve.resolver import resolve
 from wheelfactory.spec import locks
 from wheelfactory.spec.manifest import Manifest
+from wheelfactory.spec.recipe import recipe_for
 
 
 @dataclass

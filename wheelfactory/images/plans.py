@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from wheelfactory.errors import InputError
-from wheelfactory.images.derived import Rule, rules_for
+from wheelfactory.images.derived import DerivedRule, rules_for
 from wheelfactory.images.request import Image
 from wheelfactory.spec.documents import Model
 
@@ -40,7 +40,7 @@ class ImagePlan(Model):
     overrides: tuple[str, ...] = ()
     excludes: tuple[str, ...] = ()
     index_flags: tuple[str, ...] = ()
-    if_added: tuple[Rule, ...] = ()
+    if_added: tuple[DerivedRule, ...] = ()
 
     # For the next run of `image`.
     asked: bool = False  # False: it was written beside the plan that was asked for.

@@ -61,7 +61,7 @@ class Copier:
         jobs = []
         for file in chosen:
             send = functools.partial(self._one, file, there.get(file.filename))
-            jobs.append(transfers.Job(None, file, send))
+            jobs.append(transfers.Transfer(None, file, send))
         return transfers.run(jobs, progress)
 
     def _one(self, file: IndexFile, known: IndexFile | None, advance: Advance) -> Result:

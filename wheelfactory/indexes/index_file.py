@@ -15,6 +15,7 @@ from wheelfactory.errors import InputError
 from wheelfactory.spec.archs import Arch, Kernels, kernel_archs, kernels_serve
 from wheelfactory.spec.provenance import Provenance
 from wheelfactory.spec.target import Framework, Target
+from wheelfactory.spec.wheel_name import WheelName
 from wheelfactory.wheels import signatures, stable_abi
 from wheelfactory.wheels.archive import Wheel
 from wheelfactory.wheels.kernels import kernels_of
@@ -96,6 +97,10 @@ class IndexFile(NamedTuple):
     @property
     def version(self) -> str:
         return self.filename.split("-")[1]
+
+    @property
+    def tag(self) -> str:
+        return WheelName.split(self.filename).tag
 
     @property
     def tags(self) -> frozenset[Tag]:

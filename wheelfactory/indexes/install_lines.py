@@ -129,7 +129,7 @@ def _title(file: IndexFile, how: Access) -> str:
     if file.channel:
         words.append(file.channel)
     if how.by_hash or _needs_hash(file):  # The line is then for one Python and platform.
-        words.append("-".join(file.filename.removesuffix(".whl").split("-")[-3:]))
+        words.append(file.tag)
     if file.reduced:
         words.append("(reduced)")
     return " ".join(words)

@@ -11,6 +11,7 @@ from wheelfactory.indexes.index_file import IndexFile, describe
 from wheelfactory.indexes.pins import Pins
 from wheelfactory.indexes.static import StaticIndex, existing_static
 from wheelfactory.spec.provenance import Provenance
+from wheelfactory.spec.wheel_name import WheelName
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.signatures import bundle_path
 from wheelfactory.wheels.statement import read_statement, statement_path
@@ -88,7 +89,8 @@ def _groups(nightlies: Iterable[IndexFile], pins: Pins) -> Iterable[list[IndexFi
     groups: dict[object, list[IndexFile]] = {}
     for file in nightlies:
         target = file.target_fields or {}
-        tags = tuple(file.filename.split("-")[-3:-1])
+        name = WheelName.split(file.filename)
+        tags = (name.python, name.abi)
         hardware = (target.get("machine"), target.get("glibc"), tuple(target.get("archs", ())))
         choices = (file.variant, frozenset(file.options.items()))
         repository = (file.source_location or "").rstrip("/").removesuffix(".git")

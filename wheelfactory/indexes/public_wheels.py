@@ -38,7 +38,9 @@ class PublicMirror:
 
     def copy(self, wanted: Sequence[IndexFile], progress: Progress | None) -> list[Result]:
         """Each of `wanted` has a name, a URL and a hash."""
-        jobs = [transfers.Job(None, each, functools.partial(self._one, each)) for each in wanted]
+        jobs = [
+            transfers.Transfer(None, each, functools.partial(self._one, each)) for each in wanted
+        ]
         return transfers.run(jobs, progress)
 
     def folder_from_requirements(self, project: str, sha256: str | None) -> str:

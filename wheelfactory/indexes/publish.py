@@ -81,7 +81,7 @@ def publish(
         return _after_upload(Result(upload.wheel.path, upload.file, status), index)
 
     jobs = [
-        transfers.Job(upload.wheel.path, upload.file, functools.partial(send, upload))
+        transfers.Transfer(upload.wheel.path, upload.file, functools.partial(send, upload))
         for upload in uploads
     ]
     return transfers.run(jobs, progress)

@@ -39,13 +39,13 @@ class Result:
         }
 
 
-class Job(NamedTuple):
+class Transfer(NamedTuple):
     path: Path | None
     file: IndexFile
     send: Callable[[Advance], Result]
 
 
-def run(jobs: Sequence[Job], progress: Progress | None) -> list[Result]:
+def run(jobs: Sequence[Transfer], progress: Progress | None) -> list[Result]:
     """Run the jobs, and return their results in the same order.
 
     Revisions go in turn, because an index refuses a wheel that a higher one has superseded.
@@ -61,13 +61,13 @@ def run(jobs: Sequence[Job], progress: Progress | None) -> list[Result]:
     return [results[number] for number in range(len(jobs))]
 
 
-def _run_at_once(jobs: Sequence[Job], progress: Progress | None) -> list[Result]:
+def _run_at_once(jobs: Sequence[Transfer], progress: Progress | None) -> list[Result]:
     """Run jobs in daemon threads, so that Ctrl-C does not wait for a stalled server."""
     slots = threading.Semaphore(AT_ONCE)
     stopping = threading.Event()
     futures: list[Future[Result]] = []
 
-    def work(job: Job, future: Future[Result]) -> None:
+    def work(job: Transfer, future: Future[Result]) -> None:
         def advance(sent: int) -> None:
             if stopping.is_set():
                 raise KeyboardInterrupt  # Ctrl-C itself reaches only the main thread.

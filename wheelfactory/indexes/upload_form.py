@@ -4,6 +4,7 @@ import io
 from pathlib import Path
 
 from wheelfactory.indexes.base import Advance, Upload
+from wheelfactory.spec.wheel_name import WheelName
 
 # The form names a field as the metadata does, in lower case with underscores, but for these.
 RENAMED = {"classifier": "classifiers", "project_url": "project_urls"}
@@ -23,7 +24,7 @@ def form_fields(upload: Upload) -> dict[str, list[str]]:
         ":action": ["file_upload"],
         "protocol_version": ["1"],
         "filetype": ["bdist_wheel"],
-        "pyversion": [upload.file.filename.split("-")[-3]],
+        "pyversion": [WheelName.split(upload.file.filename).python],
         "sha256_digest": [upload.file.sha256 or ""],
     }
 

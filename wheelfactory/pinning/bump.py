@@ -13,6 +13,7 @@ from wheelfactory.pinning.draft import Change, Draft
 from wheelfactory.pinning.image_digests import image_digest
 from wheelfactory.pinning.lock import Kept, resolve_locks
 from wheelfactory.pinning.options import BumpOptions
+from wheelfactory.planning.packages import recipe_named
 from wheelfactory.sources.git import locate
 from wheelfactory.sources.mirror import Mirror
 from wheelfactory.sources.patches import MERGED, MissingRef, patch_bytes, resolve_patches
@@ -22,7 +23,7 @@ from wheelfactory.spec.documents import suggestion
 from wheelfactory.spec.locks import versions
 from wheelfactory.spec.manifest import Entry, Source, canonical, same_image
 from wheelfactory.spec.provenance import PatchRecord, SourceRecord
-from wheelfactory.spec.recipe import Recipe, all_recipes, find_recipe
+from wheelfactory.spec.recipe import Recipe, find_recipe
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES
 
 log = logging.getLogger(__name__)
@@ -75,10 +76,6 @@ def _with_companions(packages: Sequence[str]) -> set[str]:
     return names | {FRAMEWORK_PACKAGES[name] for name in names & FRAMEWORK_PACKAGES.keys()}
 
 
-def recipe_for(name: str, project: Path) -> Recipe | None:
-    return next((each for each in all_recipes(project) if canonical(name) in each.names()), None)
-
-
 def add_recipe(draft: Draft, recipe: Recipe) -> None:
     if not recipe.git and not recipe.sdist:
         raise InputError(f"the recipe {recipe.name} names no source", "Give it `git` or `sdist`.")
@@ -105,7 +102,7 @@ class _Bump:
         return {k: v for text in self.draft.locks.values() for k, v in versions(text).items()}
 
     def entry_name(self, name: str) -> str:
-        manifest, recipe = self.draft.manifest, recipe_for(name, self.options.run.project)
+        manifest, recipe = self.draft.manifest, recipe_named(name, self.options.run.project)
         listed = {canonical(key): key for key in [*manifest.sources, *manifest.dependencies]}
         for each in (canonical(name), *(recipe.names() if recipe else ())):
             if each in listed:
@@ -135,7 +132,7 @@ class _Bump:
         if options.images:
             tags += base_images(options.images)
         if options.run.builder in ("podman", "docker") and not options.matrix.options.base_image:
-            recipes = (recipe_for(name, options.run.project) for name in manifest.sources)
+            recipes = (recipe_named(name, options.run.project) for name in manifest.sources)
             tags += [recipe.base_image for recipe in recipes if recipe]
         return [tag for tag in dict.fromkeys(tags) if tag and "@" not in tag]
 
@@ -154,13 +151,13 @@ class _Bump:
             if images := self.options.pinned_to(manifest.path).images:
                 texts |= image_locks(manifest, images, kept.previous, kept.moving)
         self.draft.set_locks(texts)
-        is_built = any(not entry.floating for entry in manifest.sources.values())
+        is_built = any(not entry.missing_pins for entry in manifest.sources.values())
         # A new day alone is no change, or a nightly bump would never find the pins up to date.
         if is_built and (not manifest.conda_date or (new_day and self.draft.changes)):
             self.draft.set_conda_date(datetime.now(UTC).date())
 
     def _upstream(self, name: str, entry: Entry) -> str | None:
-        return entry.upstream or _repository(recipe_for(name, self.options.run.project))
+        return entry.upstream or _repository(recipe_named(name, self.options.run.project))
 
     def _move_sdist(self, name: str, entry: Source) -> SourceRecord:
         record = resolve_sdist(str(entry.sdist), None, self.options.run.cache, max_age=0)
@@ -186,7 +183,7 @@ class _Bump:
     def _refresh_patches(self, name: str, entry: Entry, record: SourceRecord) -> None:
         patches = tuple(self._refresh(name, entry, n, record) for n in range(len(entry.listed)))
         if patches:
-            recipe = recipe_for(name, self.options.run.project)
+            recipe = recipe_named(name, self.options.run.project)
             skip = recipe.skip_submodules if recipe else ()
             patched = record.model_copy(update={"patches": patches})
             source_tree(patched, self.options.run.cache, skip_submodules=skip)

@@ -1,4 +1,4 @@
-"""Pin afterwards what floated: write a wheel's provenance into the manifest and the lock."""
+"""Pin what a wheel was built from: write its provenance into the manifest and the lock."""
 
 from collections.abc import Sequence
 from itertools import dropwhile
@@ -10,9 +10,9 @@ from wheelfactory import files
 from wheelfactory.environments import conda
 from wheelfactory.environments.container import DEFAULT_BASE
 from wheelfactory.errors import InputError
-from wheelfactory.pinning.bump import recipe_for
 from wheelfactory.pinning.draft import Change, Draft, patch_table
 from wheelfactory.pinning.image_digests import full_name
+from wheelfactory.planning.packages import recipe_named
 from wheelfactory.sources.git import locate
 from wheelfactory.spec import locks
 from wheelfactory.spec.build import RECIPE_FILE, parse_recipe
@@ -32,7 +32,7 @@ def capture(path: Path, wheel: Path, run_options: RunOptions, images: Sequence[s
             "Give a wheel that wheelfactory built from one.",
         )
     draft = Draft(path)
-    recipe = recipe_for(provenance.package, run_options.project)
+    recipe = recipe_named(provenance.package, run_options.project)
     names = recipe.names() if recipe else {canonical(provenance.package)}
     name = next((k for k in draft.manifest.sources if canonical(k) in names), provenance.package)
     _pin_patches(draft, name, _pin_source(draft, name, provenance), _own_patches(provenance))

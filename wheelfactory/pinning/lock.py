@@ -95,7 +95,7 @@ def _own_project(manifest: Manifest, options: BumpOptions) -> Project:
     paths = [manifest.folder / path for path in manifest.requirement_files]
     pins = []
     for name in manifest.dependencies:
-        if manifest.dependencies[name].floating:
+        if manifest.dependencies[name].missing_pins:
             log.warning("%s is not pinned, so the lock lacks what it needs", name)
         elif requirement := entry_requirement(name, manifest, "pinned", options.run.cache):
             pins.append(requirement)
@@ -119,8 +119,7 @@ def _compiled_here(manifest: Manifest, options: BumpOptions) -> set[str]:
     """Their pins are the manifest's commits, and not a public version."""
     names = set(manifest.sources)
     for recipe in all_recipes(options.run.project):
-        for layer in recipe.layers:
-            names.update(filter(None, (layer.distribution, layer.sdist)))
+        names |= recipe.distributions()
     taken = {*map(canonical, manifest.dependencies), *FRAMEWORK_PACKAGES.values()}
     return {*map(canonical, names)} - taken
 

@@ -111,7 +111,7 @@ def _needs_of(request: Request, resolver: BuildResolver) -> list[Need]:
     """List what a request installs: nothing if it is unpinned, not Python, or refused."""
     package, cache = resolver.package(request), resolver.run_options.cache
     entry = resolver.manifest and resolver.manifest.source(*_names(package))
-    if entry and entry.floating:
+    if entry and entry.missing_pins:
         return []
     try:
         if entry and not package.recipe:

@@ -11,9 +11,9 @@ from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError, WheelfactoryError
 from wheelfactory.indexes import Index, IndexFile, open_index
 from wheelfactory.indexes.downloads import downloaded
-from wheelfactory.planning.requirements import marker_environment
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.digest import former_digest, input_digest
+from wheelfactory.spec.markers import marker_values
 from wheelfactory.spec.options import IndexOptions, RunOptions
 from wheelfactory.spec.provenance import Provenance
 from wheelfactory.wheels import release_faults
@@ -135,7 +135,7 @@ def broken_constraint(build: Build, recorded: Provenance | None) -> str | None:
     used = dict(line.partition("==")[::2] for line in recorded.builder.requirements)
     for constraint in map(Requirement, build.constraints):
         version = used.get(canonicalize_name(constraint.name))
-        if constraint.marker and not constraint.marker.evaluate(marker_environment(build)):
+        if constraint.marker and not constraint.marker.evaluate(marker_values(build.target)):
             continue
         if version and not constraint.specifier.contains(version, prereleases=True):
             return f"{constraint.name} {version}, not {str(constraint.specifier).lstrip('=')}"

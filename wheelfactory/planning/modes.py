@@ -28,8 +28,8 @@ def resolve_entry(
     entry = manifest.entry(name)
     if entry is None:
         raise InputError(f"{manifest.path} has no [sources.{name}]", f"Add it. {RUN_BUMP}")
-    if mode == "pinned" and entry.floating:
-        raise InputError(f"{manifest.path}: {name} has no {entry.floating[0]}", RUN_BUMP)
+    if mode == "pinned" and entry.missing_pins:
+        raise InputError(f"{manifest.path}: {name} has no {entry.missing_pins[0]}", RUN_BUMP)
     upstream = entry.upstream or upstream
     record = _unpatched(entry, mode, cache, upstream)
     specs = entry.patches if mode == "pinned" else entry.live_patches

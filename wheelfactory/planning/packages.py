@@ -14,7 +14,14 @@ from wheelfactory.errors import InputError, shorten
 from wheelfactory.sources.git import is_url
 from wheelfactory.sources.sdist import is_archive
 from wheelfactory.spec.manifest import Manifest
-from wheelfactory.spec.recipe import NoSuchRecipe, Recipe, all_recipes, find_recipe, load_recipe
+from wheelfactory.spec.recipe import (
+    NoSuchRecipe,
+    Recipe,
+    all_recipes,
+    find_recipe,
+    load_recipe,
+    recipe_for,
+)
 
 NAMED = re.compile(r"([A-Za-z0-9][\w.-]*)\s*(?:\[[^\]]*\])?\s*@\s*([\w+]+://.*|[./~].*)", re.DOTALL)
 FORMS = "Write NAME, 'NAME==1.2', 'NAME @ URL', git+URL@REF, an sdist's URL, or a path."
@@ -68,21 +75,15 @@ def find_package(word: str, project: Path, manifest: Manifest | None) -> NamedPa
 
 def recipe_named(name: str, project: Path) -> Recipe | None:
     """Find a recipe by its name or an alias, else by the distribution that it builds."""
-    wanted = canonicalize_name(name)
     try:
-        return find_recipe(name, project)
+        return find_recipe(name, project)  # This reads only one, if the name is its folder's.
     except NoSuchRecipe:
-        return next((each for each in all_recipes(project) if wanted in _builds(each)), None)
-
-
-def _builds(recipe: Recipe) -> set[str]:
-    names = (name for layer in recipe.layers for name in (layer.distribution, layer.sdist))
-    return {canonicalize_name(name) for name in names if name}
+        return recipe_for(name, all_recipes(project))
 
 
 def _asked_as(name: str, recipe: Recipe) -> str | None:
     """Return the name if it is a distribution's. A recipe's name or alias need not be."""
-    return canonicalize_name(name) if canonicalize_name(name) in _builds(recipe) else None
+    return canonicalize_name(name) if canonicalize_name(name) in recipe.distributions() else None
 
 
 def _with_recipe(package: NamedPackage, name: str, project: Path) -> NamedPackage:

@@ -9,6 +9,7 @@ from wheelfactory.cache import Cache
 from wheelfactory.sources.resolve import read_file
 from wheelfactory.spec.build import Build
 from wheelfactory.spec.core_metadata import metadata_of_pyproject, parse_metadata
+from wheelfactory.spec.markers import marker_values
 from wheelfactory.spec.provenance import SourceRecord
 from wheelfactory.spec.pyproject import parse_pyproject
 
@@ -31,18 +32,8 @@ def declared_requirements(build: Build, cache: Cache) -> list[Requirement]:
 def build_requirements(build: Build, cache: Cache) -> list[Requirement]:
     """Return those of the recipe, of --with and of pyproject.toml. A backend may ask for more."""
     found = [*map(Requirement, build.requires()), *declared_requirements(build, cache)]
-    environment = marker_environment(build)
+    environment = marker_values(build.target)
     return [each for each in found if not each.marker or each.marker.evaluate(environment)]
-
-
-def marker_environment(build: Build) -> dict[str, str]:
-    python = build.target.python_version
-    return {
-        "python_version": python,
-        "python_full_version": f"{python}.0",
-        "platform_machine": build.target.machine,
-        "extra": "",
-    }
 
 
 def _read(source: SourceRecord, subdirectory: str, name: str, cache: Cache) -> str:

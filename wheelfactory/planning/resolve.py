@@ -18,7 +18,6 @@ from wheelfactory.planning import guesses, inputs
 from wheelfactory.planning import target as targets
 from wheelfactory.planning.packages import NamedPackage, find_package, recipe_named
 from wheelfactory.planning.requirements import (
-    marker_environment,
     stated_metadata,
 )
 from wheelfactory.planning.source import (
@@ -35,6 +34,7 @@ from wheelfactory.spec.conditions import Facts
 from wheelfactory.spec.core_metadata import python_problem
 from wheelfactory.spec.for_model import options_for
 from wheelfactory.spec.manifest import Manifest, find_manifest
+from wheelfactory.spec.markers import marker_values
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.options import BuildOptions, RunOptions
 from wheelfactory.spec.provenance import (
@@ -376,7 +376,7 @@ def _refuse_other_python(
 
 
 def _refuse_what_was_not_asked(build: Build, package: NamedPackage) -> None:
-    if package.marker and not Marker(package.marker).evaluate(marker_environment(build)):
+    if package.marker and not Marker(package.marker).evaluate(marker_values(build.target)):
         raise Impossible(f"{package.name} is only asked for where {package.marker}")
     if build.version and (problem := build.version_problem(build.version)):
         raise InputError(problem, "Ask for one version, or name the commit with --githash.")

@@ -62,7 +62,7 @@ class SourceFinder:
         options, cache = self.options, self.run_options.cache
         name, entry = self._manifest_entry()
         if self.manifest and entry and self._floats and not self._location:
-            mode = options.mode or ("nightly" if entry.floating else "pinned")
+            mode = options.mode or ("nightly" if entry.missing_pins else "pinned")
             return resolve_entry(name, self.manifest, mode, cache, upstream=self._upstream)
         self._require_pinned()
         if self._location:

@@ -1,14 +1,14 @@
 """Plan and run the builds that a lock is missing."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from wheelfactory.errors import BuildError, InputError, WheelfactoryError
 from wheelfactory.planning.plan import plan_requests
 from wheelfactory.planning.rows import PlanRow
-from wheelfactory.resolve.choice.wanted import options_known_to, recipe_for
+from wheelfactory.resolve.choice.wanted import options_known_to
 from wheelfactory.resolve.environment import Environment
 from wheelfactory.resolve.lock import Lock, LockedPackage, NamedBuild, WheelOrigin, old_glibc
 from wheelfactory.resolve.our_wheels import OurWheels
@@ -19,6 +19,7 @@ from wheelfactory.resolve.solver.solver import Solver
 from wheelfactory.resolve.sources import request_at, request_for
 from wheelfactory.spec.matrix import Request, is_excluded
 from wheelfactory.spec.options import BuildOptions, IndexOptions, RunOptions
+from wheelfactory.spec.recipe import recipe_for
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES
 
 log = logging.getLogger(__name__)
@@ -61,11 +62,17 @@ def resolve_and_build(
         context.wheels.add_wheelhouse(context.run.out, names)
 
 
-def plan_lock(lock: Lock, context: Context, indexes: IndexOptions) -> list[PlanRow]:
-    """A row for each package: first those that need no build, then the builds in their order."""
+def plan_lock(
+    lock: Lock, context: Context, indexes: IndexOptions, dev_only: Collection[str] = ()
+) -> list[PlanRow]:
+    """A row for each package: first those that need no build, then the builds in their order.
+
+    :param dev_only: Packages that `pin` and `install` leave out. They limit no other's build, so
+        that a new test tool renames no wheel.
+    """
     missing = [each for each in lock.missing if _has_source(each.package)]
     rows = [_row_without_build(each, lock) for each in lock.packages if each not in missing]
-    return rows + _plan_builds(lock, missing, context, indexes)
+    return rows + _plan_builds(lock, missing, context, indexes, dev_only)
 
 
 def _plan_builds(
@@ -73,12 +80,14 @@ def _plan_builds(
     missing: Sequence[LockedPackage],
     context: Context,
     indexes: IndexOptions,
+    dev_only: Collection[str] = (),
     pins_folders: bool = True,
 ) -> list[PlanRow]:
     """Without `pins_folders`, a folder is built in no mode, since no manifest can pin it."""
     needs = _dependencies(lock, missing, context)
     names = {each.name for each in missing}
-    constraints = tuple(_as_constraints(lock))
+    all_constraints = tuple(_as_constraints(lock, ()))
+    shipped_constraints = tuple(_as_constraints(lock, dev_only))
 
     rows, requests, reasons = [], [], {}
     for each in missing:
@@ -97,6 +106,7 @@ def _plan_builds(
             if each.package.kind is Kind.FOLDER and not pins_folders:
                 options = replace(options, mode=None)
             needed = tuple(name for name in reachable(each.name, needs) if name in names)
+            constraints = all_constraints if each.name in dev_only else shipped_constraints
             request = replace(request, options=options, needs=needed, locked=constraints)
         requests.append(request)
         reasons[request.package] = each.why
@@ -161,10 +171,10 @@ def _row_without_build(locked: LockedPackage, lock: Lock) -> PlanRow:
     return PlanRow(request, "public" if locked.file else "local", why=locked.why)
 
 
-def _as_constraints(lock: Lock) -> Iterator[str]:
+def _as_constraints(lock: Lock, but: Collection[str]) -> Iterator[str]:
     """The wheels that exist, so that builds and their checks use the project's versions."""
     # A package may refuse a version that the project has overridden.
-    left_out = {*lock.project.overridden_names, *FRAMEWORK_PACKAGES.values()}
+    left_out = {*but, *lock.project.overridden_names, *FRAMEWORK_PACKAGES.values()}
     for each in lock.packages:
         if each.file and each.name not in left_out:
             by_url = f"{each.name} @ {each.file.hashed_url}"

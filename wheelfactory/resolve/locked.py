@@ -6,11 +6,11 @@ from dataclasses import replace
 from wheelfactory.cache import Cache
 from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.errors import InputError
-from wheelfactory.resolve.markers import fitting_wheels
 from wheelfactory.resolve.metadata import CoreMetadata
 from wheelfactory.resolve.packages import File, Package
 from wheelfactory.resolve.project import PackageIndex, Project
 from wheelfactory.resolve.query import Query, solve
+from wheelfactory.resolve.tags import fitting_wheels
 from wheelfactory.spec.target import Target
 
 

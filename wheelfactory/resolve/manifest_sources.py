@@ -96,12 +96,12 @@ class ManifestSources:
 
     def _mode_of(self, name: str) -> Literal["pinned", "nightly"]:
         """Stable mode takes the pinned commit where there is one."""
-        is_pinned = self.mode == "stable" and not self.entry(name).floating
+        is_pinned = self.mode == "stable" and not self.entry(name).missing_pins
         return "pinned" if self.mode == "pinned" or is_pinned else "nightly"
 
     def _resolve(self, name: str) -> SourceRecord:
         entry, mode = self.entry(name), self._mode_of(name)
-        if mode != "pinned" or entry.floating or not entry.url:
+        if mode != "pinned" or entry.missing_pins or not entry.url:
             return resolve_entry(self.keys[name], self.manifest, mode, self.cache)
         # Choosing a wheel takes only the commit and the patches, so nothing is fetched.
         location = urls.redact(entry.url).removeprefix("git+")

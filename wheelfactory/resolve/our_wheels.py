@@ -55,7 +55,7 @@ class OurWheels:
             self.labels[name] = label
 
     def without_labels(self, project: Project) -> Project:
-        """Take the label out of each `==1.0+LABEL` of ours, which uv would look for in vain."""
+        """Take the label out of each `==1.0+LABEL` of ours, since no public index has it."""
 
         def plain(line: Line) -> Line:
             version = exact_version(line)

@@ -14,13 +14,13 @@ from packaging.version import Version
 
 from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.environments.packages import framework_requirement
+from wheelfactory.environments.private_files import refuse_foreign_variables
 from wheelfactory.resolve.choice.choose import Chooser, NoFittingWheel
 from wheelfactory.resolve.choice.wanted import WantedPackage
 from wheelfactory.resolve.choice.wheel_source import Candidate
 from wheelfactory.resolve.environment import Environment, without_variant
 from wheelfactory.resolve.lock import Lock, LockedPackage, WheelOrigin
 from wheelfactory.resolve.locked import locked_packages
-from wheelfactory.resolve.markers import oldest_patch
 from wheelfactory.resolve.our_wheels import OurWheels
 from wheelfactory.resolve.packages import Package
 from wheelfactory.resolve.policy import Context, Policy, Scope
@@ -29,6 +29,7 @@ from wheelfactory.resolve.select import NAMED, Selector
 from wheelfactory.resolve.solver import lines
 from wheelfactory.resolve.solver.redirects import Redirects
 from wheelfactory.resolve.solver.solver import Solver
+from wheelfactory.spec.markers import oldest_patch
 from wheelfactory.spec.target import (
     FRAMEWORK_PACKAGES,
     Framework,
@@ -51,7 +52,7 @@ def resolve(
     :raises InputError: Its requirements cannot be met, or an index cannot be read.
     """
     target = environment.target
-    if not oldest_patch(target, project.requires_python):
+    if not oldest_patch(target.python, project.requires_python):
         cause = f"the project needs Python {project.requires_python}, not {target.python}"
         raise Impossible(cause, "Change --python.")
     return _Resolution(project, environment, context, policy or Policy()).run()
@@ -224,6 +225,7 @@ class _Resolution:
 
         asked = {line.text for line in self.project.requirements}
         more = [text for text in dict.fromkeys(more) if text not in asked]
+        refuse_foreign_variables(more)
         left_out = [e.name for e in lock.missing if self._leave_out_if_for_cuda([e.name])]
         if more:
             # The project's own lines have passed --require-hashes, which cannot cover these.

@@ -16,13 +16,14 @@ from wheelfactory.resolve.choice.wanted import WantedPackage
 from wheelfactory.resolve.choice.wheel_source import Candidate
 from wheelfactory.resolve.environment import Environment
 from wheelfactory.resolve.lock import LockedPackage, NamedBuild, WheelOrigin
-from wheelfactory.resolve.markers import applies, marker_values
 from wheelfactory.resolve.metadata import CoreMetadata
 from wheelfactory.resolve.our_wheels import OurWheels
 from wheelfactory.resolve.packages import File, Kind, Package
 from wheelfactory.resolve.policy import Pin
 from wheelfactory.resolve.project import Project
+from wheelfactory.spec.markers import applies, marker_values
 from wheelfactory.spec.provenance import SourceRecord
+from wheelfactory.spec.wheel_name import WheelName
 
 log = logging.getLogger(__name__)
 
@@ -223,7 +224,7 @@ def _unmet(constraints: Sequence[str], packages: Mapping[str, Package]) -> list[
             continue
         is_wheel = (constraint.url or "").partition("#")[0].endswith(".whl")
         if constraint.url and is_wheel and not package.wheels:  # It names a wheel of ours.
-            version = File.at(constraint.url).filename.split("-")[1]
+            version = WheelName.split(File.at(constraint.url).filename).version
             is_met = Version(version).public == Version(package.version).public
         elif constraint.url:
             is_met = any(wheel.url in constraint.url for wheel in package.wheels)

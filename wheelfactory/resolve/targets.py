@@ -6,11 +6,11 @@ from dataclasses import replace
 from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.resolve.environment import Environment
 from wheelfactory.resolve.lock import Lock
-from wheelfactory.resolve.markers import oldest_patch
 from wheelfactory.resolve.policy import Context, Policy
 from wheelfactory.resolve.project import Project
 from wheelfactory.resolve.readers import pinned_python
 from wheelfactory.resolve.resolver import resolve
+from wheelfactory.spec.markers import oldest_patch
 from wheelfactory.spec.target import Target
 
 log = logging.getLogger(__name__)
@@ -25,10 +25,10 @@ def python_for(project: Project, active: Target) -> str:
     pinned = pinned_python(project.files.paths)
     if pinned and pinned != active.python:
         log.info("taking Python %s from .python-version; --python chooses another", pinned)
-    if pinned or oldest_patch(active, requires):
+    if pinned or oldest_patch(active.python, requires):
         return pinned or active.python
     for python in PYTHONS:
-        if oldest_patch(Target(python=python), requires):
+        if oldest_patch(python, requires):
             log.info("taking Python %s: the project needs %s; --python chooses", python, requires)
             return python
     return active.python

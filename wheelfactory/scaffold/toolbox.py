@@ -15,8 +15,8 @@ from packaging.version import InvalidVersion, Version
 
 from wheelfactory import files
 from wheelfactory.errors import InputError, shorten
-from wheelfactory.pinning.bump import recipe_for
 from wheelfactory.pinning.draft import patch_table
+from wheelfactory.planning.packages import recipe_named
 from wheelfactory.scaffold.project import MANIFEST_HEAD, without_login
 from wheelfactory.spec.documents import suggestion
 from wheelfactory.spec.manifest import FILE_NAME, parse_manifest, split_patch
@@ -103,7 +103,7 @@ class _Conversion:
         if mode == "pip-constraint":
             self._add_version(name, entry.get("version", ""))
         elif mode in REPOSITORY_MODES:
-            kind = "sources" if recipe_for(name, self.folder) else "dependencies"
+            kind = "sources" if recipe_named(name, self.folder) else "dependencies"
             self._add_repository(kind, name, entry)
         else:
             fix = suggestion(mode, [*REPOSITORY_MODES, "pip-constraint"])

@@ -12,6 +12,7 @@ from packaging.version import InvalidVersion, Version
 
 from wheelfactory import network, urls
 from wheelfactory.errors import BuildError, NotFound
+from wheelfactory.spec.markers import oldest_patch
 from wheelfactory.spec.target import parse_version
 
 Package = pypi_simple.DistributionPackage
@@ -96,7 +97,7 @@ def _runs_on(package: Package, python: str | None) -> bool:
         allowed = SpecifierSet(package.requires_python)
     except InvalidSpecifier:
         return True  # pip ignores it too.
-    return any(f"{python.removesuffix('t')}.{patch}" in allowed for patch in (0, 99))
+    return bool(oldest_patch(python, allowed))
 
 
 def _is_yanked(packages: Sequence[Package]) -> bool:

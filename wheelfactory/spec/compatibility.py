@@ -3,7 +3,7 @@
 from packaging.version import Version
 
 from wheelfactory.spec.archs import Arch
-from wheelfactory.spec.target import Framework, series
+from wheelfactory.spec.target import Framework, cuda_major, series
 
 TORCH = {  # Series: its oldest and newest Python, and the major CUDA versions of its releases.
     "2.4": ("3.8", "3.12", ("11", "12")),
@@ -33,7 +33,7 @@ def known_gap(framework: Framework, python: str, cuda: str | None) -> str | None
         oldest, newest, majors = TORCH[series(framework.version)]
         if not Version(oldest) <= Version(python) <= Version(newest):
             return f"{name} is for Python {oldest} to {newest}, not {python}"
-        if cuda and majors and cuda[:2] not in majors:
+        if cuda and majors and cuda_major(cuda) not in majors:
             return f"{name} is for CUDA {' and '.join(majors)}, not {cuda}"
     if framework.name == "jax":
         for first, oldest in JAX_OLDEST_PYTHON.items():

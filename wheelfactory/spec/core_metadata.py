@@ -8,6 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from wheelfactory.spec.documents import parse_toml
+from wheelfactory.spec.markers import oldest_patch
 
 
 def parse_metadata(text: str) -> Message:
@@ -54,7 +55,7 @@ def python_problem(metadata: Message, python: str) -> str | None:
         accepted = SpecifierSet(str(metadata.get("Requires-Python", "")))
     except InvalidSpecifier:
         return None  # Such as `>=3.6.*`, which old projects have and pip ignores.
-    if any(f"{python}.{patch}" in accepted for patch in range(100)):
+    if oldest_patch(python, accepted):
         return None
     project = " ".join(str(metadata[key]) for key in ("Name", "Version") if metadata[key])
     return f"{project} needs Python {accepted}, not {python}"

@@ -18,6 +18,7 @@ from wheelfactory import files
 from wheelfactory.errors import InputError, shorten
 from wheelfactory.spec import documents
 from wheelfactory.spec.manifest import LOCK, Manifest
+from wheelfactory.spec.markers import marker_values
 from wheelfactory.spec.target import Framework, Target, cuda_tag
 
 HEADER = "# format = 1. Written by `wheelfactory bump`; state what you need in manifest.toml.\n"
@@ -128,7 +129,7 @@ def versions(text: str, target: Target | None = None) -> dict[str, str]:
     """By name. With a target, only the lines whose marker it meets."""
     found = {}
     for pin in pins(text):
-        if not target or not pin.marker or pin.marker.evaluate(_marker_values(target)):
+        if not target or not pin.marker or pin.marker.evaluate(marker_values(target)):
             found[pin.name] = version_of(pin)
     return found
 
@@ -161,15 +162,6 @@ def _lines_for(name: str, found: Mapping[tuple[str, str], str]) -> Iterator[str]
         if any(v != version and other == python for (other, _), v in found.items()):
             markers.append(f"platform_machine == '{machine}'")
         yield f"{name}=={version} ; {' and '.join(markers)}" if markers else f"{name}=={version}"
-
-
-def _marker_values(target: Target) -> dict[str, str]:
-    python = target.python_version
-    return {
-        "python_version": python,
-        "python_full_version": f"{python}.0",
-        "platform_machine": target.machine,
-    }
 
 
 def _parts(asked: Target) -> list[str]:

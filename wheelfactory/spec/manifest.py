@@ -122,7 +122,7 @@ class Entry(Model):
         return tuple(self._live(patch) for patch in self.listed)
 
     @property
-    def floating(self) -> list[str]:
+    def missing_pins(self) -> list[str]:
         """What keeps this entry from a pinned build."""
         missing = [key for key in self._pin_keys() if not getattr(self, key)]
         return missing + [f"file for the patch {p.origin}" for p in self.listed if not p.file]

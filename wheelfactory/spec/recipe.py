@@ -261,6 +261,11 @@ class Recipe(BuildConfig):
     def names(self) -> set[str]:
         return {canonicalize_name(name) for name in (self.name, *self.aliases)}
 
+    def distributions(self) -> set[str]:
+        """The names of what it builds, or builds from, in any of its rules."""
+        names = (name for layer in self.layers for name in (layer.distribution, layer.sdist))
+        return {canonicalize_name(name) for name in names if name}
+
     def read(self, name: str) -> str:
         """A file of the recipe's folder."""
         return files.read_text((self.folder or Path()) / name)
@@ -294,6 +299,14 @@ def _folders(project: Path) -> dict[str, Path]:
 
 def all_recipes(project: Path) -> list[Recipe]:
     return [load_recipe(path) for _, path in sorted(_folders(project).items())]
+
+
+def recipe_for(name: str, recipes: Sequence[Recipe]) -> Recipe | None:
+    """Find a recipe by its name or an alias, else by a distribution that it builds."""
+    wanted = canonicalize_name(name)
+    by_name = (each for each in recipes if wanted in each.names())
+    by_distribution = (each for each in recipes if wanted in each.distributions())
+    return next(by_name, None) or next(by_distribution, None)
 
 
 def find_recipe(name: str, project: Path) -> Recipe:

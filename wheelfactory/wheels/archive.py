@@ -21,8 +21,10 @@ from packaging.version import InvalidVersion, Version
 
 from wheelfactory.errors import InputError
 from wheelfactory.spec.documents import validate
+from wheelfactory.spec.markers import marker_values
 from wheelfactory.spec.provenance import FORMATS, Provenance
 from wheelfactory.spec.target import Target
+from wheelfactory.spec.wheel_name import WheelName
 
 PROVENANCE_FILE = "wheelfactory.json"
 COMPILED_MAGIC = (b"\x7fELF", b"!<arch>\n")  # How a binary and a static library start.
@@ -71,12 +73,7 @@ class Wheel:
 
     def requirements_on(self, target: Target) -> list[Requirement]:
         """Return the requirements that apply there when no extra is asked for."""
-        where = {
-            "python_version": target.python_version,
-            "python_full_version": f"{target.python_version}.0",
-            "platform_machine": target.machine,
-            "extra": "",
-        }
+        where = marker_values(target)
         return [
             each for each in self.requirements if not each.marker or each.marker.evaluate(where)
         ]
@@ -145,11 +142,11 @@ def _refused(path: object, why: str) -> InputError:
 
 def _parse_name(path: Path) -> tuple[str, Version, str, frozenset[Tag]]:
     try:
-        name, version, build, tags = parse_wheel_filename(path.name)
+        name, version, _, tags = parse_wheel_filename(path.name)
     except (InvalidWheelFilename, InvalidVersion) as error:
         fix = "Name it NAME-VERSION-PYTHON-ABI-PLATFORM.whl, with + in place of %2B."
         raise InputError(f"{path} is not named like a wheel: {error}", fix) from None
-    return name, version, path.name.split("-")[2] if build else "", tags
+    return name, version, WheelName.split(path.name).build_tag, tags
 
 
 def _dist_info(path: Path, members: tuple[str, ...]) -> str:

@@ -4,6 +4,8 @@ import fnmatch
 import re
 from collections.abc import Iterable
 
+from wheelfactory.spec.target import cuda_major
+
 DRIVER = ("libcuda", "libnvidia-*")
 TORCH = (
     "libtorch", "libtorch_cpu", "libtorch_cuda*", "libtorch_python", "libtorch_global_deps",
@@ -51,7 +53,7 @@ def stem(soname: str) -> str:
     return found[1] if found else ""
 
 
-def cuda_major(soname: str) -> str | None:
+def cuda_major_of(soname: str) -> str | None:
     """`13` for libcudart.so.13. Most other libraries of the toolkit have numbers of their own."""
     found = re.fullmatch(r"lib(?:cudart|cublas|cublasLt|nvJitLink)\.so\.(1\d)(?:\.\d+)*", soname)
     return found[1] if found else None
@@ -67,7 +69,7 @@ def pip_folders(soname: str, cuda: str | None) -> list[str]:
         return []
     if kind_of(soname) == "torch":
         return ["torch/lib"]
-    major = int(cuda.split(".")[0]) if cuda else 0
+    major = int(cuda_major(cuda)) if cuda else 0
     for pattern, folder in {**TOOLKIT, **BESIDE_TOOLKIT}.items():
         if matches(stem(soname), [pattern]):
             own, shared = [f"nvidia/{folder}/lib"], [f"nvidia/cu{major or 13}/lib"]

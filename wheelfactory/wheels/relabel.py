@@ -14,6 +14,7 @@ from packaging.version import InvalidVersion, Version
 from wheelfactory import files
 from wheelfactory.errors import InputError
 from wheelfactory.spec.label import Label
+from wheelfactory.spec.wheel_name import WheelName
 from wheelfactory.wheels.archive import Wheel, open_zip
 from wheelfactory.wheels.record import (
     ABSENT,
@@ -91,7 +92,7 @@ def _project(wheel: Wheel) -> str:
 
 
 def _tags(wheel: Wheel, platform: str | None) -> str:
-    python, abi, old_platform = wheel.path.stem.split("-")[-3:]
+    *_, python, abi, old_platform = WheelName.split(wheel.path.name)
     return f"{python}-{abi}-{platform or old_platform}"
 
 

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from subprocess import CompletedProcess
 
-from packaging.utils import canonicalize_name
-
 from wheelfactory.cache import Cache
 from wheelfactory.environments import bytecode, isolation, landlocked, probe, sites, toolchain, venv
 from wheelfactory.environments.packages import Installer
@@ -16,6 +14,7 @@ from wheelfactory.environments.sandbox import USUAL_CUDA_HOME, Executor, Sandbox
 from wheelfactory.process import Argv
 from wheelfactory.spec.options import RunOptions
 from wheelfactory.spec.target import Target
+from wheelfactory.spec.wheel_name import project_of
 from wheelfactory.wheels import layout
 from wheelfactory.wheels.archive import Wheel
 
@@ -157,7 +156,7 @@ def _folders_with_others(
     """Other projects' wheels. Without the project's own, its next build reuses the lock."""
     own = wheel.name if wheel else None
     for path in (path for folder in folders for path in folder.glob("*.whl")):
-        if canonicalize_name(path.name.split("-")[0]) != own and not (links / path.name).exists():
+        if project_of(path.name) != own and not (links / path.name).exists():
             links.mkdir(exist_ok=True)
             (links / path.name).symlink_to(path.resolve())
     return (links,) if links.exists() else ()

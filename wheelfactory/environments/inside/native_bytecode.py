@@ -41,7 +41,7 @@ def serve() -> None:
         send(sys.stdout.buffer, code)
 
 
-class Compiler:
+class NativeCompiler:
     """The emulated side. A forked process starts a helper of its own."""
 
     def __init__(self, python: str) -> None:
@@ -85,7 +85,7 @@ class Compiler:
 def install(native_python: str) -> None:
     if sys.prefix == os.path.dirname(os.path.dirname(native_python)):
         return  # The native environment has the same .pth files.
-    compiler = Compiler(native_python)
+    compiler = NativeCompiler(native_python)
     loader = sys.modules["_frozen_importlib_external"].SourceFileLoader
     emulated = loader.source_to_code
 

@@ -66,7 +66,7 @@ def write(path: Path, lines: list[str]) -> str:
     return str(path)
 
 
-class Additions:
+class AddedRequirements:
     """Runs uv on the plan's input files and on those of requirements.d/."""
 
     def __init__(self, uv: str, plan: dict[str, Any], index: str | None, work: Path) -> None:
@@ -311,7 +311,7 @@ def main() -> None:
         flags += ["--extra-index-url", args.extra_index_url]
     with tempfile.TemporaryDirectory() as folder:
         if must_resolve(plan):
-            additions = Additions(args.uv, plan, args.extra_index_url, Path(folder))
+            additions = AddedRequirements(args.uv, plan, args.extra_index_url, Path(folder))
             resolved = additions.resolve()
             lines = additions.with_hashes(resolved)
             install(args.uv, plan, lines, additions.install_flags, Path(folder))

@@ -140,7 +140,7 @@ class ProjectTable:
         self.lines.insert(bisect.bisect_left(self.lines, True, key=is_worse), self._line(file))
 
     def _line(self, file: IndexFile) -> bytes:
-        tag = "-".join(file.filename.removesuffix(".whl").split("-")[-3:])
+        tag = file.tag
         known = (file.target, ranking.cuda_of(file), ranking.frameworks_of(file))
         kernels = tuple(map(tuple, file.kernels))
         target = self._number(

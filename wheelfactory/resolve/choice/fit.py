@@ -23,7 +23,7 @@ def fits(wheel: Candidate, wanted: WantedPackage, environment: Environment) -> b
 def misfits(wheel: Candidate, wanted: WantedPackage, environment: Environment) -> Iterator[str]:
     """Cheap rules come first, since `fits` stops at the first reason."""
     target = environment.target
-    yield from _platform(wheel.tag, target.python, target.machine, target.glibc)
+    yield from _platform(wheel.file.tag, target.python, target.machine, target.glibc)
     yield from _cuda(wheel, environment)
     for built_for in wheel.frameworks:
         yield from _framework(built_for, wheel, environment)

@@ -14,7 +14,7 @@ from wheelfactory.resolve.choice import conflicts
 from wheelfactory.spec.for_model import options_for, require_model_options
 from wheelfactory.spec.options import BuildOptions
 from wheelfactory.spec.provenance import SourceRecord
-from wheelfactory.spec.recipe import Recipe
+from wheelfactory.spec.recipe import Recipe, recipe_for
 
 
 @dataclass(frozen=True)
@@ -96,14 +96,6 @@ def _for_models(
         options_at_least=frozenset(chosen.keys() - own.keys()),
         default_options={key: ",".join(each.defaults) for key, each in recipe.options.items()},
     )
-
-
-def recipe_for(name: str, recipes: Sequence[Recipe]) -> Recipe | None:
-    """By its name or an alias, else by a distribution that it makes."""
-    for recipe in recipes:
-        if name in recipe.names():
-            return recipe
-    return next((recipe for recipe in recipes if name in _projects(recipe)), None)
 
 
 def _requirement(text: str) -> Requirement:

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfactory import files
@@ -21,6 +20,7 @@ from wheelfactory.indexes.downloads import downloaded
 from wheelfactory.resolve.packages import File, Kind, Package, path_of
 from wheelfactory.spec.provenance import Provenance
 from wheelfactory.spec.target import Framework, Target
+from wheelfactory.spec.wheel_name import project_of
 from wheelfactory.wheels import release_faults, signatures
 from wheelfactory.wheels.archive import read_wheel
 from wheelfactory.wheels.kernels import kernels_of
@@ -48,11 +48,6 @@ class Candidate:
     @functools.cached_property
     def version(self) -> Version:
         return Version(self.file.version)
-
-    @property
-    def tag(self) -> str:
-        """Such as `cp312-cp312-manylinux_2_28_x86_64`."""
-        return "-".join(self.file.filename.removesuffix(".whl").rsplit("-", 3)[1:])
 
     @property
     def target(self) -> Target | None:
@@ -280,7 +275,7 @@ class WheelSource:
             for folder, names in self._wheelhouses.items()
             if names is None or name in names
             for path in sorted(folder.glob("*.whl"))
-            if canonicalize_name(path.name.partition("-")[0]) == name
+            if project_of(path.name) == name
         ]
         for path in paths:
             if path not in self._local:

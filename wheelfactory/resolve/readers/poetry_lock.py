@@ -15,7 +15,6 @@ from pydantic import BeforeValidator, Field
 
 from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError
-from wheelfactory.resolve.markers import applies, marker_values
 from wheelfactory.resolve.packages import File, Kind, Package
 from wheelfactory.resolve.project import Project, ProjectFiles
 from wheelfactory.resolve.readers.common import (
@@ -28,12 +27,13 @@ from wheelfactory.resolve.readers.common import (
     reading,
 )
 from wheelfactory.spec import documents
+from wheelfactory.spec.markers import applies, marker_values
 from wheelfactory.spec.target import Target
 
 MAIN = "main"  # The group that is always installed.
 
 
-class Dependency(Table):
+class PoetryDependency(Table):
     version: str = "*"
     url: str = ""
     markers: str = ""
@@ -49,10 +49,10 @@ def _as_list(value: Any) -> Any:
     return [{"version": each} if isinstance(each, str) else each for each in choices]
 
 
-Dependencies = dict[Name, Annotated[tuple[Dependency, ...], BeforeValidator(_as_list)]]
+Dependencies = dict[Name, Annotated[tuple[PoetryDependency, ...], BeforeValidator(_as_list)]]
 
 
-class Source(Table):
+class PoetrySource(Table):
     type: str
     url: str
     resolved_reference: str = Field(default="", alias="resolved_reference")
@@ -69,7 +69,7 @@ class Artifact(Table):
         return {algorithm: value}
 
 
-class Entry(Table):
+class PoetryPackage(Table):
     name: Name
     version: str
     optional: bool = False
@@ -80,33 +80,33 @@ class Entry(Table):
     files: tuple[Artifact, ...] = ()
     dependencies: Dependencies = {}
     extras: dict[Name, tuple[str, ...]] = {}
-    source: Source | None = None
+    source: PoetrySource | None = None
 
 
-class Metadata(Table):
+class PoetryMetadata(Table):
     lock_version: str
     python_versions: str = "*"
 
 
-class Document(Table):
-    package: tuple[Entry, ...] = ()
+class PoetryDocument(Table):
+    package: tuple[PoetryPackage, ...] = ()
     extras: dict[Name, tuple[str, ...]] = {}
-    metadata: Metadata
+    metadata: PoetryMetadata
 
 
-class Group(Table):
+class PoetryGroup(Table):
     dependencies: Dependencies = {}
 
 
-class Poetry(Group):
+class Poetry(PoetryGroup):
     """[tool.poetry] of pyproject.toml."""
 
     dev_dependencies: Dependencies = {}
-    group: dict[Name, Group] = {}
+    group: dict[Name, PoetryGroup] = {}
 
 
 def read(path: Path, selected: ProjectFiles) -> Project:
-    document = documents.validate(Document, read_toml(path), path)
+    document = documents.validate(PoetryDocument, read_toml(path), path)
     version = document.metadata.lock_version
     if not version.startswith("2."):
         fix = "Run `poetry lock` with Poetry 2, which keeps the versions; or upgrade wheelfactory."
@@ -151,7 +151,7 @@ class _Pyproject(Table):
 @dataclass(frozen=True)
 class PoetryLock:
     path: Path
-    document: Document
+    document: PoetryDocument
     selected: ProjectFiles
     roots: Mapping[str, Dependencies] | None  # By group, for a lock from Poetry 1.
 
@@ -166,11 +166,11 @@ class PoetryLock:
                 packages.append(replace(self._package(entry), needs=tuple(sorted(needs))))
             return packages
 
-    def _marked(self, values: Mapping[str, str]) -> list[Entry]:
+    def _marked(self, values: Mapping[str, str]) -> list[PoetryPackage]:
         wanted = {MAIN, *self.selected.groups}
         extras = self.selected.extras_among(self.document.extras)
 
-        def is_needed(entry: Entry, group: str) -> bool:
+        def is_needed(entry: PoetryPackage, group: str) -> bool:
             markers = entry.markers
             marker = markers.get(group) if isinstance(markers, dict) else markers
             return group in wanted and applies(marker, values, extras)
@@ -178,12 +178,14 @@ class PoetryLock:
         entries = self.document.package
         return [e for e in entries if any(is_needed(e, group) for group in e.groups or ())]
 
-    def _walk(self, roots: Mapping[str, Dependencies], values: Mapping[str, str]) -> list[Entry]:
-        todo: list[tuple[str, Dependency]] = []
+    def _walk(
+        self, roots: Mapping[str, Dependencies], values: Mapping[str, str]
+    ) -> list[PoetryPackage]:
+        todo: list[tuple[str, PoetryDependency]] = []
         extras = tuple(self.selected.extras_among(self.document.extras))
         for group in (MAIN, *self.selected.groups):
             todo += _edges(roots.get(group, {}), self.document.extras, extras, values)
-        reached: dict[str, Entry] = {}
+        reached: dict[str, PoetryPackage] = {}
         followed = set()
         while todo:
             name, dependency = todo.pop()
@@ -194,14 +196,16 @@ class PoetryLock:
             todo += _edges(entry.dependencies, entry.extras, dependency.extras, values)
         return list(reached.values())
 
-    def _entry(self, name: str, dependency: Dependency, values: Mapping[str, str]) -> Entry:
+    def _entry(
+        self, name: str, dependency: PoetryDependency, values: Mapping[str, str]
+    ) -> PoetryPackage:
         """Of several entries, the highest that suits this Python and the dependency."""
         named = [entry for entry in self.document.package if entry.name == name]
         if not named:
             cause = f"{self.path} does not hold {name}, which the project needs"
             raise InputError(cause, "Run `poetry lock`.")
 
-        def merit(entry: Entry) -> tuple[bool, bool, bool, Version]:
+        def merit(entry: PoetryPackage) -> tuple[bool, bool, bool, Version]:
             is_named = bool(entry.source and entry.source.url == dependency.url)
             runs = _allows(entry.python_versions, values["python_full_version"])
             return (
@@ -213,7 +217,7 @@ class PoetryLock:
 
         return max(named, key=merit)
 
-    def _package(self, entry: Entry) -> Package:
+    def _package(self, entry: PoetryPackage) -> Package:
         source, folder = entry.source, self.path.parent
         files = [File.at("", each.hashes, each.file) for each in entry.files]
         if source is None or source.type == "legacy":
@@ -255,7 +259,7 @@ def _edges(
     offered: Mapping[str, tuple[str, ...]],
     extras: tuple[str, ...],
     values: Mapping[str, str],
-) -> Iterator[tuple[str, Dependency]]:
+) -> Iterator[tuple[str, PoetryDependency]]:
     """Those that apply. `offered` lists, for each extra, the optional ones that it turns on."""
     turned_on = {
         canonicalize_name(Requirement(text.partition("(")[0]).name)

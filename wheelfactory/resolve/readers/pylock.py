@@ -13,10 +13,11 @@ from wheelfactory import urls
 from wheelfactory.cache import Cache
 from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.errors import InputError, shorten
-from wheelfactory.resolve.markers import marker_values, supported_tags
 from wheelfactory.resolve.packages import ALGORITHMS, File, Kind, Package
 from wheelfactory.resolve.project import Project, ProjectFiles
 from wheelfactory.resolve.readers.common import as_url, checked_commit, other_index, read_toml
+from wheelfactory.resolve.tags import supported_tags
+from wheelfactory.spec.markers import marker_values
 from wheelfactory.spec.target import Target
 
 Artifact = pylock.PackageWheel | pylock.PackageSdist | pylock.PackageArchive
@@ -102,7 +103,7 @@ def _with_source(entry: pylock.Package, path: Path) -> Package:
     wheels = tuple(_file(each, folder) for each in entry.wheels or ())
     sdist = _file(entry.sdist, folder) if entry.sdist else None
     first = sdist or wheels[0]
-    # Few tools record the index. Without it, a name and a version could mean a stranger's package.
+    # Few tools record the index. Without it, a name and a version could mean another package.
     index = (
         other_index(as_url(entry.index, folder)) if entry.index else first.url.rpartition("/")[0]
     )

@@ -17,7 +17,7 @@ from wheelfactory.errors import InputError
 from wheelfactory.resolve.packages import Package
 from wheelfactory.resolve.project import Project, ProjectFiles
 from wheelfactory.resolve.readers.common import as_url, reading
-from wheelfactory.resolve.readers.pyproject_tables import FILE_NAME, Pyproject, Source
+from wheelfactory.resolve.readers.pyproject_tables import FILE_NAME, PyprojectFile, UvSource
 from wheelfactory.resolve.readers.uv_settings import UvSettings, read_uv_settings
 from wheelfactory.spec import documents
 from wheelfactory.spec.requirements import Line, parse_line
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def read(path: Path, selected: ProjectFiles) -> Project:
-    file = Pyproject.load(path)
+    file = PyprojectFile.load(path)
     _refuse_other_tools(file)
     _refuse_empty(file)
     if (lock := path.with_name("uv.lock")).is_file():
@@ -68,7 +68,7 @@ class RequirementCollector:
         """A local project. If its pyproject.toml states all that it needs, no code has to run."""
         if not any((folder / name).is_file() for name in (FILE_NAME, "setup.py")):
             raise line.error(f"leads to {folder}, which has no pyproject.toml", "Check the path.")
-        file = Pyproject.load(folder / FILE_NAME) if (folder / FILE_NAME).is_file() else None
+        file = PyprojectFile.load(folder / FILE_NAME) if (folder / FILE_NAME).is_file() else None
         extras = [str(canonicalize_name(name)) for name in extras]
         metadata = file.document.project if file else None
         if not file or not metadata or any(file.declared(each) is None for each in ("", *extras)):
@@ -91,7 +91,9 @@ class RequirementCollector:
         self._add(replace(by_name, config_settings=line.config_settings))
         self.add_dependencies(file, extras, marker)
 
-    def add_dependencies(self, file: Pyproject, extras: Sequence[str], marker: str = "") -> None:
+    def add_dependencies(
+        self, file: PyprojectFile, extras: Sequence[str], marker: str = ""
+    ) -> None:
         for extra in ("", *extras):
             if (file.folder, extra, marker) not in self._followed:
                 self._followed.add((file.folder, extra, marker))
@@ -99,7 +101,7 @@ class RequirementCollector:
 
     def add_lines(
         self,
-        file: Pyproject,
+        file: PyprojectFile,
         texts: Iterable[str],
         extra: str = "",
         group: str = "",
@@ -124,7 +126,7 @@ class RequirementCollector:
             if all(source.marker for source in sources):
                 self._add(_line(file.path, requirement))
 
-    def add_settings(self, file: Pyproject) -> None:
+    def add_settings(self, file: PyprojectFile) -> None:
         settings = read_uv_settings(file.root.path)
         own = read_uv_settings(file.path).project().indexes
         limits = Project(
@@ -135,17 +137,17 @@ class RequirementCollector:
         )
         self.project = limits.merged(settings.project()).merged(self.project)
 
-    def _limits(self, file: Pyproject, settings: UvSettings) -> list[Line]:
+    def _limits(self, file: PyprojectFile, settings: UvSettings) -> list[Line]:
         texts = settings.constraint_dependencies
         return [_line(file.path, _parse(file.path, text)) for text in texts]
 
-    def _overrides(self, file: Pyproject, settings: UvSettings) -> list[Line]:
+    def _overrides(self, file: PyprojectFile, settings: UvSettings) -> list[Line]:
         """An override replaces every requirement of that name, so it must keep the source."""
         inner = RequirementCollector()
         inner.add_lines(file, settings.override_dependencies)
         return list(inner.project.requirements)
 
-    def _sources_as_limits(self, file: Pyproject) -> list[Line]:
+    def _sources_as_limits(self, file: PyprojectFile) -> list[Line]:
         """A source also binds a package that is needed only by another: it may be a fork."""
         direct = {line.requirement.name for line in self.project.requirements if line.requirement}
         inner = RequirementCollector()
@@ -162,7 +164,7 @@ class RequirementCollector:
                     inner._add_from(source, requirement, owner)
         return list(inner.project.requirements)
 
-    def _add_from(self, source: Source, requirement: Requirement, owner: Pyproject) -> None:
+    def _add_from(self, source: UvSource, requirement: Requirement, owner: PyprojectFile) -> None:
         folder = _local_project(source, requirement.name, owner)
         if folder is None:
             if source.index is None:
@@ -172,7 +174,7 @@ class RequirementCollector:
             return
         marker = str(requirement.marker or "")
         if not source.package:
-            file = Pyproject.load(folder / FILE_NAME)
+            file = PyprojectFile.load(folder / FILE_NAME)
             self.add_dependencies(file, sorted(requirement.extras), marker)
             return
         editable = source.workspace if source.editable is None else source.editable
@@ -183,7 +185,7 @@ class RequirementCollector:
         self.project = replace(self.project, requirements=(*self.project.requirements, line))
 
 
-def _local_project(source: Source, name: str, owner: Pyproject) -> Path | None:
+def _local_project(source: UvSource, name: str, owner: PyprojectFile) -> Path | None:
     if source.workspace:
         if member := owner.members().get(name):
             return member.folder
@@ -193,7 +195,7 @@ def _local_project(source: Source, name: str, owner: Pyproject) -> Path | None:
     return None
 
 
-def _url(source: Source, name: str, owner: Pyproject) -> str:
+def _url(source: UvSource, name: str, owner: PyprojectFile) -> str:
     location = source.git or source.url or source.path
     if not location:
         fix = "Give it one of git, url, path, index or workspace."
@@ -205,7 +207,7 @@ def _url(source: Source, name: str, owner: Pyproject) -> str:
     return f"{url}#subdirectory={quote(source.subdirectory)}" if source.subdirectory else url
 
 
-def _group(file: Pyproject, name: str) -> Sequence[str]:
+def _group(file: PyprojectFile, name: str) -> Sequence[str]:
     try:
         return resolve_dependency_groups(file.groups, name)
     except ExceptionGroup as errors:
@@ -213,7 +215,7 @@ def _group(file: Pyproject, name: str) -> Sequence[str]:
         raise InputError(urls.redact(cause), "Correct [dependency-groups].") from None
 
 
-def _refuse_other_tools(file: Pyproject) -> None:
+def _refuse_other_tools(file: PyprojectFile) -> None:
     poetry = file.document.tool.poetry
     if poetry.get("source") or set(poetry.get("dependencies", ())) - {"python"}:
         cause = f"{file.path} has dependencies or sources that only Poetry reads"
@@ -225,7 +227,7 @@ def _refuse_other_tools(file: Pyproject) -> None:
         raise InputError(cause, "Move them to [project], or give -r a requirements file.")
 
 
-def _refuse_empty(file: Pyproject) -> None:
+def _refuse_empty(file: PyprojectFile) -> None:
     tools = file.document.tool
     has_setup = any((file.folder / name).is_file() for name in ("setup.py", "setup.cfg"))
     if not (file.document.project or file.groups or tools.uv.workspace or has_setup):

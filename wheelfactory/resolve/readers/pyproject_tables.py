@@ -16,7 +16,7 @@ FILE_NAME = "pyproject.toml"
 AsList = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 
 
-class Source(documents.Model):
+class UvSource(documents.Model):
     """An entry of [tool.uv.sources]. An unknown key is refused: it could change the code."""
 
     git: str | None = None
@@ -42,7 +42,7 @@ class Workspace(Table):
 
 
 class Uv(Table):
-    sources: dict[Name, Annotated[tuple[Source, ...], AsList]] = {}
+    sources: dict[Name, Annotated[tuple[UvSource, ...], AsList]] = {}
     workspace: Workspace | None = None
     dev_dependencies: tuple[str, ...] = ()
     default_groups: Literal["all"] | tuple[Name, ...] | None = None
@@ -55,7 +55,7 @@ class Tools(Table):
     setuptools: dict[str, Any] = {}
 
 
-class Metadata(Table):
+class ProjectTable(Table):
     name: Name
     version: str = ""
     requires_python: str = ""
@@ -64,32 +64,32 @@ class Metadata(Table):
     optional_dependencies: dict[Name, tuple[str, ...]] = {}
 
 
-class Document(Table):
-    project: Metadata | None = None
+class PyprojectDocument(Table):
+    project: ProjectTable | None = None
     dependency_groups: dict[Name, tuple[str | dict[str, str], ...]] = {}
     tool: Tools = Tools()
 
 
 @dataclass(frozen=True)
-class Pyproject:
+class PyprojectFile:
     path: Path
-    document: Document
+    document: PyprojectDocument
 
     @classmethod
-    def load(cls, path: Path) -> "Pyproject":
-        return cls(path, documents.validate(Document, read_toml(path), path))
+    def load(cls, path: Path) -> "PyprojectFile":
+        return cls(path, documents.validate(PyprojectDocument, read_toml(path), path))
 
     @property
     def folder(self) -> Path:
         return self.path.resolve().parent
 
     @cached_property
-    def root(self) -> "Pyproject":
+    def root(self) -> "PyprojectFile":
         """The workspace's, whose sources and settings apply to each member; else this one."""
         if not self.document.tool.uv.workspace:
             for folder in self.folder.parents:
                 if (folder / FILE_NAME).is_file():
-                    above = Pyproject.load(folder / FILE_NAME)
+                    above = PyprojectFile.load(folder / FILE_NAME)
                     return above if self.folder in above.member_folders() else self
         return self
 
@@ -99,16 +99,16 @@ class Pyproject:
         found = [each for each in self._matching(workspace.members) if each not in excluded]
         return [self.folder, *(each for each in found if (each / FILE_NAME).is_file())]
 
-    def members(self) -> "dict[str, Pyproject]":
+    def members(self) -> "dict[str, PyprojectFile]":
         """The projects of its workspace, by name."""
-        files = [Pyproject.load(folder / FILE_NAME) for folder in self.root.member_folders()]
+        files = [PyprojectFile.load(folder / FILE_NAME) for folder in self.root.member_folders()]
         return {each.document.project.name: each for each in files if each.document.project}
 
     def _matching(self, patterns: Sequence[str]) -> list[Path]:
         globs = [each for each in patterns if each.strip("./")]
         return [path.resolve() for pattern in globs for path in sorted(self.folder.glob(pattern))]
 
-    def sources(self, name: str) -> "tuple[tuple[Source, ...], Pyproject]":
+    def sources(self, name: str) -> "tuple[tuple[UvSource, ...], PyprojectFile]":
         """With the file that they are in, which their paths are relative to."""
         owner = self if name in self.document.tool.uv.sources else self.root
         return owner.document.tool.uv.sources.get(name, ()), owner

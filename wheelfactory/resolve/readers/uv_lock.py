@@ -14,15 +14,15 @@ from wheelfactory.cache import Cache
 from wheelfactory.environments import uv
 from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.errors import InputError
-from wheelfactory.resolve.markers import applies, marker_values
 from wheelfactory.resolve.packages import Package
 from wheelfactory.resolve.project import Project, ProjectFiles
 from wheelfactory.resolve.readers import pylock
 from wheelfactory.resolve.readers.common import MAX_LOCK_BYTES, Name, Table, reading
-from wheelfactory.resolve.readers.pyproject_tables import FILE_NAME, Pyproject
+from wheelfactory.resolve.readers.pyproject_tables import FILE_NAME, PyprojectFile
 from wheelfactory.resolve.readers.uv_output import dependencies_in
 from wheelfactory.resolve.readers.uv_settings import read_uv_settings
 from wheelfactory.spec import documents
+from wheelfactory.spec.markers import applies, marker_values
 from wheelfactory.spec.target import Target
 
 _PACKAGE = "\n[[package]]\n"
@@ -53,7 +53,7 @@ class Override(Table):
     name: Name
 
 
-class Workspace(Table):
+class LockManifest(Table):
     members: tuple[Name, ...] = ()
     overrides: tuple[Override, ...] = ()
     dependency_groups: dict[Name, object] = {}  # Of a root that is no package.
@@ -63,7 +63,7 @@ class Header(Table):
     version: int = 1
     requires_python: str = ""
     supported_markers: tuple[str, ...] = ()
-    manifest: Workspace = Workspace()
+    manifest: LockManifest = LockManifest()
     package: tuple[LocalProject, ...] = ()
 
 
@@ -81,7 +81,7 @@ def read(path: Path, selected: ProjectFiles) -> Project:
     if (beside := path.with_name(FILE_NAME)).is_file():
         # The lock does not record the names of its indexes, or how to build.
         settings = read_uv_settings(beside).project()
-        pyproject = Pyproject.load(beside)
+        pyproject = PyprojectFile.load(beside)
         if selected.member:
             pyproject = pyproject.members().get(selected.member, pyproject)
         default_groups = pyproject.default_groups  # An older uv recorded none in the lock.

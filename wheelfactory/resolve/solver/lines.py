@@ -9,11 +9,11 @@ from packaging.requirements import Requirement
 from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError
 from wheelfactory.resolve import sources
-from wheelfactory.resolve.markers import applies, marker_values
 from wheelfactory.resolve.packages import Kind, Package
 from wheelfactory.resolve.policy import Context
 from wheelfactory.resolve.project import PackageIndex, Project
 from wheelfactory.spec.documents import suggestion
+from wheelfactory.spec.markers import applies, marker_values
 from wheelfactory.spec.requirements import Line, public_url
 from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, Target
 

@@ -15,6 +15,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import VERSION_PATTERN, Version
 
+from wheelfactory.environments.private_files import refuse_foreign_variables
 from wheelfactory.environments.uv import ConflictingUrls, Unresolvable
 from wheelfactory.errors import InputError
 from wheelfactory.resolve import sources
@@ -48,6 +49,7 @@ class Solver:
     _metadata: dict[str, CoreMetadata] = field(default_factory=dict)  # By requirement.
     _postponed: dict[str, Requirement] = field(default_factory=dict)  # uv needs their metadata.
     _known_once_built: dict[str, Requirement] = field(default_factory=dict)  # By name.
+    _urls: dict[str, str] = field(default_factory=dict)  # What our wheels require by URL.
     _bound: dict[str, str] = field(default_factory=dict)  # Dependencies, to their one index.
     _torch_variant: str = ""
     _without_limits: Unresolvable | None = None  # Why the frameworks' limits were dropped.
@@ -57,6 +59,8 @@ class Solver:
         self.target = self.environment.target
         self._bounds = list(self.policy.bounds)
         self._installed: dict[str, CoreMetadata] = {}
+        # If the environment has all that our wheels need, the public index need not be in reach.
+        self._without_indexes = self.policy.scope is Scope.ADDITIONS
         if self.policy.scope is Scope.ADDITIONS:
             self._installed = _installed(self.environment, but=self.ours.required)
 
@@ -65,6 +69,7 @@ class Solver:
         fixed = {each.name: each for each in project.folders} | dict(locked)
         while True:
             self.project = self._with_bounds(self.redirects.applied_to(project))
+            self.project = self.project.adding(constraints=self._urls.values())
             lines.refuse_moving(self.project, locked)
             stated = {line.name for line in self.project.lines if line.has_source} | fixed.keys()
             self._look_for_ours({e.name for e in project.requirements} - stated)
@@ -149,7 +154,7 @@ class Solver:
             excludes=excludes,
             indexes=project.indexes,
             bound=self._bound | {name: index for name, index in bound.items() if name in direct},
-            settings=project.uv_settings,
+            settings={"no-index": True} if self._without_indexes else project.uv_settings,
             metadata=[*metadata, *forks],
             available=[*forks, *self._installed.values()],
             settled=settled,
@@ -178,11 +183,14 @@ class Solver:
             self._postponed[key] = error.requirement
             return True
         if isinstance(error, ConflictingUrls):
-            return self.redirects.settle_conflict(error.package)
+            return self.redirects.settle_conflict(error.package) or self._allow_url(error.package)
 
         assert isinstance(error, Unresolvable)
         redirected = [name for name in error.missing if self.redirects.add(name)]
         if redirected or self._look_for_ours(set(error.missing) - stated):
+            return True
+        if self._without_indexes:
+            self._without_indexes = False
             return True
 
         # A requirement beats a shipped bound that rules it out.
@@ -197,6 +205,16 @@ class Solver:
             return False
         self._without_limits = error
         return True
+
+    def _allow_url(self, name: str) -> bool:
+        """Let uv follow a URL that a wheel of ours requires, which it does for no release."""
+        for release in self._releases.values():
+            for need in map(Requirement, release.metadata.requires if release.metadata else ()):
+                if need.url and canonicalize_name(need.name) == name and name not in self._urls:
+                    self._urls[name] = f"{name} @ {need.url}"
+                    refuse_foreign_variables([self._urls[name]])
+                    return True
+        return False
 
     def _redirect(self, chosen: Sequence[Package]) -> bool:
         redirected = [each for each in chosen if self.redirects.add_package(each)]

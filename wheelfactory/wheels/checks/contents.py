@@ -145,7 +145,7 @@ def _true_label(subject: Subject) -> Iterator[CheckFinding]:
         if not target.framework(name):
             what = f"it links {name}, which its label and requirements do not name"
             yield fault(what, cause, f"Build it with --{name} VERSION.")
-    majors = {name: major for name in subject.needed if (major := libraries.cuda_major(name))}
+    majors = {name: major for name in subject.needed if (major := libraries.cuda_major_of(name))}
     if not target.cuda and subject.built_by_us and (majors or gpu_code_of(subject.binaries)):
         what = "it uses CUDA, which its label does not name"
         yield fault(what, cause, "Build it with --cuda VERSION.")

@@ -84,7 +84,7 @@ def why_missing(soname: str, target: Target) -> tuple[str, str]:
         return f"it was built against {kind}, and does not say so", f"Give --{kind} VERSION."
     if kind in FRAMEWORK_PACKAGES:
         return f"it was built for another {kind}, or another CUDA", "Build it for this target."
-    major = libraries.cuda_major(soname)
+    major = libraries.cuda_major_of(soname)
     if major and target.cuda and not target.cuda.startswith(f"{major}."):
         cause = f"it was built for CUDA {major}, and the target has {target.cuda}"
         return cause, f"Build it for this target, or give --cuda {major}.N."

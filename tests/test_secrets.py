@@ -274,6 +274,7 @@ def test_an_ordinary_variable_is_no_credential(variable):
     assert not holds_credential(*variable.split("=", 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["flag", "file", "include", "recipe"])
 @pytest.mark.parametrize(
     ("name", "value"),

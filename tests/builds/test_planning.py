@@ -42,6 +42,7 @@ def test_an_index_that_cannot_be_reached_is_not_blamed_on_the_versions(plan):
     assert "`torch-index`" in said and "other versions" not in said and "hunter2" not in said
 
 
+@pytest.mark.slow
 def test_cuda_is_the_frameworks_and_another_comes_from_its_own_index(plan):
     [default] = plan("--torch", "2.99")
     assert (default["target"]["cuda"], default["target"]["archs"]) == (
@@ -58,6 +59,7 @@ def test_cuda_is_the_frameworks_and_another_comes_from_its_own_index(plan):
     assert len({row["digest"] for row in rows}) == 3 and rows[2]["digest"] == default["digest"]
 
 
+@pytest.mark.slow
 def test_one_pin_serves_every_python_and_platform(plan):
     rows = plan("--torch", "2.99", "--python", "3.11,3.13", "--platform", "amd64,arm64")
     assert len(rows) == 4 and len({row["digest"] for row in rows}) == 1
@@ -80,6 +82,7 @@ def test_whatever_a_consumer_could_notice_changes_the_digest(plan, tmp_path):
     assert len({plan("--torch=2.99", change)[0]["digest"] for change in changes}) == len(changes)
 
 
+@pytest.mark.slow
 def test_the_impossible_is_skipped_in_a_matrix_and_refused_alone(plan):
     rows = plan("--torch", "2.99", "--python", "3.10,3.12")
     assert [(row["status"], row["reason"]) for row in rows] == [

@@ -38,6 +38,7 @@ def test_a_pairing_that_fails_is_noticed(tmp_path, engine, attention, fix):
     assert [fix in each for each in found] == ([True] if fix else [])
 
 
+@pytest.mark.slow
 def test_a_label_above_the_maximum_is_noticed_and_the_bare_wheel_is_the_route(cli, tmp_path):
     venv = make_venv(tmp_path / "venv", make_wheel(tmp_path, "engine", "2.12.0"))
     published(tmp_path / "index", labelled := built(tmp_path, "attention", "2.8.3"))
@@ -49,6 +50,7 @@ def test_a_label_above_the_maximum_is_noticed_and_the_bare_wheel_is_the_route(cl
     assert installed(venv)["attention"] == "2.8.3"
 
 
+@pytest.mark.slow
 def test_the_single_wheel_is_not_installed_over_leftover_split_packages(cli, tmp_path):
     split = [make_wheel(tmp_path, n, "2.12.0") for n in ("engine", "engine-cu13", "engine-torch")]
     before = installed(venv := make_venv(tmp_path / "venv", *split))

@@ -42,6 +42,7 @@ def test_a_lock_becomes_plain_constraints_however_it_was_saved(tmp_path, encodin
     assert read_constraints([tmp_path / "lock.txt"]) == PLAIN
 
 
+@pytest.mark.slow
 def test_pip_refuses_the_lock_and_obeys_what_we_make_of_it(tmp_path):
     write_files(tmp_path, {"lock.txt": LOCK, **NESTED})
     for version in ("1.0", "2.0"):

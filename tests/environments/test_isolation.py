@@ -47,6 +47,7 @@ def test_a_local_sandbox_has_none_of_this_machines_settings(new_sandbox):
     assert shell(sandbox, "id -un; echo $USER; wc -l </etc/passwd") == ["builder", "builder", "1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", [None, "podman"])
 def test_only_the_recorded_compilers_run(new_sandbox, engine, request):
     sandbox = new_sandbox(Executor(engine, engine and request.getfixturevalue("base_image")))
@@ -56,6 +57,7 @@ def test_only_the_recorded_compilers_run(new_sandbox, engine, request):
     assert shell(sandbox, f"{tools.tools['cc']} -dumpfullversion") == [tools.versions["gcc"]]
 
 
+@pytest.mark.slow
 def test_an_images_logins_are_blanked_and_any_user_id_has_a_name(
     new_sandbox, base_image, tmp_path, monkeypatch
 ):
@@ -137,12 +139,14 @@ def silent_server(monkeypatch):
         yield f"127.0.0.1:{server.getsockname()[1]}"
 
 
+@pytest.mark.slow
 def test_a_silent_conda_channel_is_given_up(silent_server, tmp_path, monkeypatch):
     monkeypatch.setenv("WHEELFACTORY_CONDA_CHANNEL", f"http://me:hunter2@{silent_server}/forge")
     with pytest.raises(Stalled, match=f"^http://{silent_server}/forge stalled"):
         conda.tool("ninja", Cache(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_silent_package_index_is_given_up(silent_server, cache, monkeypatch):
     monkeypatch.setenv("UV_INDEX_URL", f"http://{silent_server}/simple")
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")

@@ -79,6 +79,7 @@ def test_a_reader_hears_that_it_may_not_upload(registry, logged_in):
         index_at(registry.url).check_upload_access()
 
 
+@pytest.mark.slow
 def test_a_secret_stays_out_of_the_output_even_if_the_server_repeats_it(registry, cli, tmp_path):
     url = registry.url.replace("//", f"//{USER}:hunter2@")
     done = cli("publish", built(tmp_path), "--to", url, code=1)

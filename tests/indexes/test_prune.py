@@ -27,6 +27,7 @@ def doomed(folder, keep, *constraints):
     return {file.filename for file in planned.to_remove}
 
 
+@pytest.mark.slow
 def test_prune_shows_first_and_removes_only_when_told(cli, nightlies, tmp_path, cache):
     folder = tmp_path / "index"
     publish(nightlies, index_at(folder), cache)
@@ -147,6 +148,7 @@ def test_an_interrupted_prune_is_finished_by_the_next(cli, nightlies, tmp_path, 
     assert [path.name for path in (tmp_path / "index").rglob("*.whl")] == [nightlies[4].name]
 
 
+@pytest.mark.slow
 def test_bad_input_removes_nothing(cli, nightlies, registry, logged_in):
     assert "Keep 1" in cli("prune", "wheelhouse", "--keep", "0", "--yes", code=2).stderr
     assert "typo" in cli("prune", "wheelhouse", "--keep=1", "--yes", "-c", "typo", code=2).stderr
@@ -176,6 +178,7 @@ def test_the_projects_locks_spare_what_they_pin(nightlies, tmp_path, monkeypatch
     assert doomed(old.parent, 1) == {nightlies[day].name for day in (0, 2, 3)}
 
 
+@pytest.mark.slow
 def test_a_real_uv_lock_spares_its_commit_wherever_it_is_named(cli, tmp_path):
     repo = git_package(tmp_path / "toy", "toy", "")
     far = tmp_path / "a/b/c"
@@ -197,6 +200,7 @@ def test_a_real_uv_lock_spares_its_commit_wherever_it_is_named(cli, tmp_path):
     assert verdict("-r", "other.txt") == ["spare", old.name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["wheelhouse", "index"])
 def test_upstreams_nightlies_replace_no_fork_patch_or_variable(
     nightlies, tmp_path, cache, monkeypatch, place

@@ -168,6 +168,7 @@ def test_two_input_sets_cannot_share_a_name_in_a_channel(tmp_path, folder, cache
         assert {first.name, fixed.name} <= set(on_page(target, root=CHANNEL))
 
 
+@pytest.mark.slow
 def test_a_yanked_wheel_is_marked_in_every_root_and_can_be_restored(cli, tmp_path, folder, cache):
     old, new = built(tmp_path), built(tmp_path, day=1)
     publish([old, new], index_at(folder), cache)
@@ -185,6 +186,7 @@ def test_a_yanked_wheel_is_marked_in_every_root_and_can_be_restored(cli, tmp_pat
     assert version_of(new) in cli("yank", "toy==1.0", code=2).stderr
 
 
+@pytest.mark.slow
 def test_list_shows_the_newest_first_and_filters(cli, tmp_path, folder, cache):
     wheels = [built(tmp_path, day=day, cuda=cuda) for day in (0, 1) for cuda in ("12.8", "13.0")]
     publish([*wheels, make_wheel(tmp_path, "plain")], index_at(folder), cache)
@@ -195,6 +197,7 @@ def test_list_shows_the_newest_first_and_filters(cli, tmp_path, folder, cache):
     assert "no index at" in cli("list", "--index", "elsewhere", code=2).stderr
 
 
+@pytest.mark.slow
 def test_adding_a_wheel_opens_no_other_wheel_and_no_other_project(tmp_path, folder, cache):
     there = [built(tmp_path / "a", name, day=day) for name in ("toy", "other") for day in (0, 1)]
     publish(there, index_at(folder), cache)
@@ -226,6 +229,7 @@ def test_a_look_up_in_a_folder_loads_no_heavy_library(tmp_path, folder, cache):
     assert not {"httpx", "keyring", "pypi_simple", "filelock", "rich", "aiohttp"} & set(loaded)
 
 
+@pytest.mark.slow
 def test_publishers_at_once_lose_nothing(cli, tmp_path, folder):
     sets = [[built(tmp_path / str(n), day=n * 10 + day) for day in range(6)] for n in range(3)]
     with ThreadPoolExecutor() as pool:

@@ -165,6 +165,7 @@ def test_a_failure_on_a_gpu_reaches_the_index_and_only_a_pass_on_one_clears_it(c
     assert not file.failed and file.gpu_passed
 
 
+@pytest.mark.slow
 def test_with_trusted_keys_the_install_line_names_the_signed_bytes(cli, key, tmp_path):
     (tmp_path / "wheelfactory.toml").write_text('sign = "key.pem"\ntrust = "key.pub"')
     wheel = built(tmp_path / "below")

@@ -80,6 +80,7 @@ def test_bump_pins_freezes_and_keeps_every_comment(path, repo, move):
     assert move() == "" and snapshot(path.parent) == before
 
 
+@pytest.mark.slow
 def test_bump_prints_commit_ranges_and_keeps_the_file_of_a_force_pushed_patch(path, repo, move):
     move()
     old, frozen = head(repo), load_manifest(path).source("toy").patches
@@ -97,6 +98,7 @@ def test_bump_prints_commit_ranges_and_keeps_the_file_of_a_force_pushed_patch(pa
     assert "(0 commits; 2 dropped)" in move()
 
 
+@pytest.mark.slow
 def test_each_mode_takes_its_own_commit_and_patches(path, repo, move, cache, empty_cache):
     with pytest.raises(InputError, match="no commit\nRun `wheelfactory bump`"):
         resolve_entry("toy", load_manifest(path), "pinned", cache)
@@ -119,6 +121,7 @@ def test_a_merged_pull_request_and_a_deleted_branch_do_not_stop_a_bump(path, rep
     assert (tree / "kernel.cu").read_text() == FIXED and (tree / "tables.h").exists()
 
 
+@pytest.mark.slow
 def test_a_conflict_or_an_impossible_lock_changes_nothing(path, repo, move, packages):
     move(relock=True)
     commit(repo, {"a": "1"})
@@ -144,6 +147,7 @@ def test_a_write_that_fails_or_an_edit_meanwhile_changes_nothing(path, cache, pa
         draft.save()
 
 
+@pytest.mark.slow
 def test_the_lock_covers_the_manifest_the_recipe_and_the_project(path, repo, move, packages):
     for name in ("listed", "filed", "backend", "tool", "needed", "triton"):
         packages(name, "1.0")
@@ -188,6 +192,7 @@ def on_torch(path, packages):
     return release
 
 
+@pytest.mark.slow
 def test_each_framework_version_of_the_matrix_has_a_lock(path, move, on_torch):
     def locked(torch):
         frameworks = () if torch is None else (Framework(name="torch", version=torch),)
@@ -209,6 +214,7 @@ def test_each_framework_version_of_the_matrix_has_a_lock(path, move, on_torch):
     assert "torch==2.10.0" in lock_of(path)
 
 
+@pytest.mark.slow
 def test_torch_moves_alone_and_a_relock_moves_nothing(path, repo, move, packages, on_torch):
     path.write_text('requirements = ["vision"]\n' + MANIFEST)
     move(relock=True)
@@ -226,6 +232,7 @@ def test_torch_moves_alone_and_a_relock_moves_nothing(path, repo, move, packages
     assert load_manifest(path).source("toy").commit == pinned
 
 
+@pytest.mark.slow
 def test_a_single_lock_with_no_framework_serves_every_version_until_the_next_lock(
     path, move, packages, on_torch
 ):
@@ -239,6 +246,7 @@ def test_a_single_lock_with_no_framework_serves_every_version_until_the_next_loc
     assert {"wheel==1.0", "torch==2.10.0"} <= set(lock_of(path, "pinned-torch2.10.txt"))
 
 
+@pytest.mark.slow
 def test_jax_moves_with_its_jaxlib(path, move, packages):
     def release(version):
         packages("jaxlib", version)
@@ -327,6 +335,7 @@ def test_a_recipe_is_added_by_name_and_an_sdist_moves_by_version(path, move, pac
         move("tyo")
 
 
+@pytest.mark.slow
 def test_the_command_keeps_line_ends_and_a_dry_run_writes_nothing(path, repo, cli):
     path.write_bytes(MANIFEST.replace("\n", "\r\n").encode("utf-16"))
     before = snapshot(path.parent)

@@ -39,6 +39,7 @@ def private(tmp_path, public, monkeypatch):
         yield index
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "text"),
     [
@@ -94,6 +95,7 @@ def test_an_index_of_our_wheels_hides_no_sdist(tmp_path, cache, public, private)
     assert resolve_sdist("toy", None, cache).version == "2.0"
 
 
+@pytest.mark.slow
 def test_a_mirror_of_torchs_index_serves_only_what_it_must(cli, tmp_path, cache, public, private):
     write_files(tmp_path, {"uv.toml": f'[[index]]\nurl = "{private.url}"'})
     for name in ("torch", "torchvision", "six"):
@@ -137,6 +139,7 @@ def test_a_cuda_that_uv_does_not_know_is_asked_of_pytorchs_index(cache, public, 
     assert any("pytorch" in host for host in asked)
 
 
+@pytest.mark.slow
 def test_install_trusts_the_certificates_that_builds_trust(cli, tmp_path):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     names = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]

@@ -81,6 +81,7 @@ def test_a_project_that_names_our_wheel_gets_it_only_if_pin_would(tmp_path, url,
         api.pin(**project)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", FILES)
 def test_it_is_judged_although_another_index_is_the_default(tmp_path, url, key, file):
     published(tmp_path / "ours", wheel := built(tmp_path))
@@ -93,6 +94,7 @@ def test_it_is_judged_although_another_index_is_the_default(tmp_path, url, key, 
         api.pin(requirements=file, arch="120")
 
 
+@pytest.mark.slow
 def test_install_copy_and_image_refuse_it_too(tmp_path, url, key):
     published(tmp_path / "ours", wheel := built(tmp_path))
     name_in_every_way(tmp_path, url, wheel)
@@ -110,6 +112,7 @@ def test_install_copy_and_image_refuse_it_too(tmp_path, url, key):
     assert not installed(venv) and not (tmp_path / "image/Dockerfile").exists()
 
 
+@pytest.mark.slow
 def test_a_plain_name_on_our_index_does_not_escape_trust(tmp_path, url, key):
     plain_index(tmp_path / "ours", wheel := make_wheel(tmp_path, "toy"))
     name_in_every_way(tmp_path, url, wheel)
@@ -119,6 +122,7 @@ def test_a_plain_name_on_our_index_does_not_escape_trust(tmp_path, url, key):
             api.pin(requirements=file, to=url, trust=key.public)
 
 
+@pytest.mark.slow
 def test_the_signed_file_is_installed_though_uv_would_prefer_another(tmp_path, url, key, cli):
     signed = built(tmp_path, files={"toy.py": "SIGNED = True"})
     api.publish(signed, to=tmp_path / "ours", sign=key.private)
@@ -134,6 +138,7 @@ def test_the_signed_file_is_installed_though_uv_would_prefer_another(tmp_path, u
     sh(venv / "bin/python", "-c", "import toy; assert toy.SIGNED")
 
 
+@pytest.mark.slow
 def test_a_signed_wheel_brings_no_unsigned_one(tmp_path, url, key, public):
     public.wheel("helper", "9.0")
     api.publish(built(tmp_path, requires=["helper"]), to=tmp_path / "ours", sign=key.private)
@@ -152,6 +157,7 @@ def test_a_signed_wheel_brings_no_unsigned_one(tmp_path, url, key, public):
     assert installed(venv)["helper"] == version_of(helper)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("asked", ["by name", "pyproject.toml", "as an extra index"])
 def test_a_requirement_added_beside_a_signed_wheel_is_not_obeyed(
     tmp_path, url, key, public, monkeypatch, asked
@@ -181,6 +187,7 @@ def test_a_requirement_added_beside_a_signed_wheel_is_not_obeyed(
     assert names_installed("b", trust=key.public) == ["toy"]
 
 
+@pytest.mark.slow
 def test_install_leaves_what_is_there_and_builds_a_dependency_in_the_sandbox(tmp_path, url, public):
     ran = tmp_path / "ran"
     public.add_build_tools()
@@ -200,6 +207,7 @@ def test_install_leaves_what_is_there_and_builds_a_dependency_in_the_sandbox(tmp
     assert not ran.exists()
 
 
+@pytest.mark.slow
 def test_install_needs_no_public_index_if_the_environment_has_the_rest(tmp_path, url, monkeypatch):
     published(tmp_path / "ours", built(tmp_path, torch="2.11.0", requires=["six", "helper"]))
     published(tmp_path / "ours", built(tmp_path, "helper"))

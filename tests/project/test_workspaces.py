@@ -117,7 +117,8 @@ def planned(file, flags):
     return {each.title for each in api.plan(**keywords)}
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [pytest.param(0, marks=pytest.mark.quick), *range(1, 16)])
 def test_a_generated_workspace_gives_what_uv_sync_installs(tmp_path, private, seed):
     rng = random.Random(seed)
     folder = tmp_path / "app"
@@ -154,6 +155,7 @@ def pinned(file, **keywords):
     return [each.name[-1] for each in api.pin(requirements=file, **keywords).wheels]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["uv.lock", "pyproject.toml"])
 def test_dev_is_built_and_not_pinned_unless_it_is_a_stated_default(app, file):
     app()
@@ -181,6 +183,7 @@ def test_a_member_can_be_chosen_and_an_excluded_one_cannot(tmp_path, app, file):
         pinned(file, member="two")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text", ["3.10\n", "# Ours\r\n3.10.14\r\n", "cpython@3.10", "cpython-3.10.1-linux-x86_64-gnu"]
 )

@@ -159,6 +159,11 @@ def web_server(folder, tls=None):
         def log_message(self, *_):
             asked.append(self.path)
 
+        def end_headers(self):
+            # Ports are reused, and uv would take an earlier test's page from its cache.
+            self.send_header("Cache-Control", "no-cache")
+            super().end_headers()
+
     folder.mkdir(parents=True, exist_ok=True)
     handler = functools.partial(Handler, directory=folder)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:

@@ -175,7 +175,10 @@ class _Usage:
 
     @staticmethod
     def _offset(entry: Path) -> int:
-        """Not from the whole path: containers may see one cache in several places."""
+        """Return the byte of the lock file that stands for this cache entry, from its name alone.
+
+        Not from the whole path: containers may see one cache in several places.
+        """
         return int(files.digest(entry.name)[:15], 16)
 
 

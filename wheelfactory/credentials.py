@@ -41,5 +41,5 @@ def _is_credential(name: str, value: str) -> bool:
 
 
 def _words(name: str) -> str:
-    """In lower case with underscores, from X-Api-Key or apiKey."""
+    """Spell a name such as X-Api-Key or apiKey in lower case, with underscores."""
     return re.sub(r"[.-]|(?<=[a-z])(?=[A-Z])", "_", name).lower()

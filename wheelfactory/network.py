@@ -61,7 +61,7 @@ def _add_url_secrets(request: httpx.Request) -> None:
 
 
 def _hide_secrets(record: logging.LogRecord) -> bool:
-    """httpx logs each URL at the level INFO, which a program that uses the library may show."""
+    """Redact a record of httpx, which logs each URL at a level that a program may show."""
     record.msg, record.args = urls.redact(record.getMessage()), ()
     return True
 
@@ -277,7 +277,7 @@ def _save(reply: httpx.Response, path: Path, max_bytes: int | None) -> None:
 
 
 def _auth(url: str) -> httpx.Auth | None:
-    """httpx drops the header when a redirect leads to another host."""
+    """Return the login for a URL. httpx drops it when a redirect leads to another host."""
     import httpx
 
     login = urls.login_for(url) or netrc_login(url)

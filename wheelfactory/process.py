@@ -83,7 +83,7 @@ def _not_installed(name: str) -> CommandError:
 
 
 def _read_until_silent(child: subprocess.Popen[bytes], stall: float) -> list[bytearray] | None:
-    """Its stdout and stderr. None if it fell silent before it ended."""
+    """Read a child's stdout and stderr. Return None if it fell silent before it ended."""
     output = [bytearray(), bytearray()]
     step = min(stall, 1)
     silence = 0.0

@@ -76,7 +76,7 @@ def redact_query(text: str) -> str:
 
 
 def for_display(text: str) -> str:
-    """As `redact`, and with whatever else looks secret masked. Its URLs may no longer work."""
+    """Redact a text, and mask whatever else looks secret. Its URLs may no longer work."""
     text = _LOGIN_WITHOUT_SCHEME.sub(r"\1:***@", redact(text))
     return _FIELD.sub(lambda match: f"{match[1]}=***" if _is_secret(match[0]) else match[0], text)
 
@@ -106,8 +106,9 @@ def take_query_secrets(text: str) -> str:
 
 
 def take_variables(url: str, values: Mapping[str, str]) -> str:
-    """As `take_login`, with each `${VARIABLE}` filled in. One that may be a token keeps its name.
+    """Fill in a URL's variables, and move its login to memory as `take_login` does.
 
+    A variable that may be a token keeps its name.
     That is any in the query, and a folder of the path with a name like `${TOKEN}`. Only for URLs
     that the user wrote: an index's link must not be able to ask for a variable.
     """
@@ -174,7 +175,7 @@ def login_for(url: str) -> UrlLogin | None:
 
 
 def with_login(url: str) -> str:
-    """With its user and password, escaped. For another program's environment, never its argv."""
+    """Put a URL's user and password back, for another program's environment and never its argv."""
     login = login_for(url)
     if login is None:
         return url
@@ -201,12 +202,12 @@ def take_inherited_logins() -> None:
 
 
 def origin(url: str) -> str:
-    """`scheme://host:port` in lower case, without `git+` or a login. Empty for a path."""
+    """Return a URL's `scheme://host:port` in lower case, without `git+`. Empty for a path."""
     return _address(redact_userinfo(url))[0]
 
 
 def forget_logins() -> None:
-    """For a long-lived program whose next call must not use the logins of its last."""
+    """Forget every login, so that a long-lived program's next call cannot use those of its last."""
     _logins.clear()
     _queries.clear()
     _asked.clear()
@@ -243,7 +244,7 @@ def _without_secrets(url: str) -> str:
 
 
 def _with_variable_names(url: str) -> str:
-    """With `${NAME}` again wherever its value is a whole folder, field or query."""
+    """Put `${NAME}` back wherever its value is a whole folder, field or query."""
     if not _variables:
         return url
     for name, value in list(_variables.get(origin(url), {}).items()):
@@ -289,7 +290,10 @@ def _is_ssh(scheme: str) -> bool:
 
 
 def _public_start(match: re.Match[str]) -> str:
-    """ssh's user name is part of the address. Anywhere else, a name alone may be a token."""
+    """Return a URL's start without its login.
+
+    Only ssh's user name stays: another may be a token.
+    """
     if _is_ssh(match["scheme"]):
         return f"{match['scheme']}{match['login'].partition(':')[0]}@"
     return match["scheme"]

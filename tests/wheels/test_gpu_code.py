@@ -12,7 +12,7 @@ from wheelfactory import api
 from wheelfactory.environments import conda
 from wheelfactory.errors import NothingFitsError
 from wheelfactory.indexes.catalog import Catalog
-from wheelfactory.indexes.landing.data import ProjectTable
+from wheelfactory.indexes.landing.data import WheelTable
 from wheelfactory.indexes.stores import FolderStore
 from wheelfactory.spec.archs import parse_arch, parse_archs
 from wheelfactory.spec.label import Label
@@ -204,7 +204,7 @@ def test_the_code_decides_which_gpus_fit(
     binary = linked(*(kernel(*for_archs(*names)) for names in source_files))
     examined = subject(publish(binary, asked, tmp_path, cache))
     record = Catalog(FolderStore(tmp_path / "index")).record("toy")
-    [on_page] = ProjectTable("toy").updated(record).head["targets"]
+    [on_page] = WheelTable("toy").updated(record).head["targets"]
     code = examined.binaries[0].gpu_code
     for gpu in (80, 100, 103):
         fits = gpu in served

@@ -37,7 +37,7 @@ class CopyReport:
 
     @property
     def ok(self) -> bool:
-        """No wheel failed, and not all were left out."""
+        """Whether no wheel failed, and not all were left out."""
         statuses = {result.status for result in self.wheels}
         return "failed" not in statuses and statuses != {"left out"}
 

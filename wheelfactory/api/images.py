@@ -62,7 +62,10 @@ def image(
 
 
 def image_request(settings: Settings, flags: Mapping[str, Any]) -> ImageRequest:
-    """`flags` has the keys of `[image]`. Each replaces that key, in the devices' tables too."""
+    """Combine the settings and the flags into a request for images.
+
+    `flags` has the keys of `[image]`. Each replaces that key, in the devices' tables too.
+    """
     stated = _anchored(documents.validate(ImageSettings, flags, "command line"), Path.cwd())
     changes = {key: getattr(stated, key) for key in stated.model_fields_set}
     for_devices = {key: changes[key] for key in ImageContents.model_fields.keys() & changes.keys()}
@@ -87,7 +90,10 @@ def image_request(settings: Settings, flags: Mapping[str, Any]) -> ImageRequest:
 
 
 def _table_of(settings: Settings) -> ImageSettings:
-    """Without a table, the top of the file describes builds alone, and gives only constraints."""
+    """Return the `[image]` table, less the keys that this run's flags replace.
+
+    Without a table, the top of the file describes builds alone, and gives only constraints.
+    """
     if settings.image is None:
         return ImageSettings().model_copy(update={"constraints": settings.constraints})
     table = _anchored(settings.image, settings.project)

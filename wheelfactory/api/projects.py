@@ -31,7 +31,7 @@ ONE_PACKAGE_KEYS = ("githash", "ref", "version", "source", "patch", "framework")
 
 
 def context_for(settings: Settings, index: Index | None = None) -> Context:
-    """`index` is ours, by default where `publish` goes."""
+    """Make the resolver's context. `index` is ours, by default the one where `publish` writes."""
     indexes = settings.index_options
     index = index or open_index(None, indexes)
     return Context.of(index, settings.build_options, settings.run_options, indexes)

@@ -226,7 +226,7 @@ def _verify(
 def _smoke_test_alone(
     path: Path, statement: Statement, overrides: Overrides, settings: Settings
 ) -> Report | None:
-    """None if the other checks have to be run too."""
+    """Run only the smoke test on the GPU. Return None if the other checks must run too."""
     executor = overrides.executor
     if overrides.hints.overrides or (executor and executor.image):
         return None

@@ -118,7 +118,7 @@ def _badge_name(word: str, project: Path) -> str:
 
 
 def markdown(document: dict[str, Any]) -> str:
-    """summary.md, from the content of summary.json."""
+    """Render summary.md from the content of summary.json."""
     run = f", CI run {_text(document['ci_run'])}" if document["ci_run"] else ""
     lines = [f"## wheelfactory: {'passed' if document['ok'] else 'failed'}", ""]
     lines += [f"Started {document['started']}, {document['seconds']:.0f} s{run}.", ""]

@@ -59,7 +59,7 @@ def _plan(args: argparse.Namespace, settings: Settings, summary: Summary) -> Non
 
 
 def _print_result(items: list[BuildResult]) -> None:
-    """Most of a project's packages need nothing of us, and would bury those that do."""
+    """Print the packages that concern us. Public ones would bury them, so they are only counted."""
     ours = [item for item in items if item.status != "public"]
     if len(ours) < len(items):
         log.info("with public wheels: %d packages (`plan` lists them)", len(items) - len(ours))

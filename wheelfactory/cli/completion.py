@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _offer_files(command: argparse.ArgumentParser) -> None:
-    """Most values that are not a fixed choice can be a path."""
+    """Complete file names for each flag that takes a value and has no fixed choices."""
     for action in command._actions:
         if action.nargs != 0 and not action.choices:
             action.complete = shtab.FILE  # type: ignore[attr-defined]

@@ -23,12 +23,12 @@ def value(metavar: str, help: str, **more: Any) -> Options:
 
 
 def repeated(metavar: str, help: str, **more: Any) -> Options:
-    """It may be given several times, and a comma is part of a value."""
+    """Declare a flag that may be given several times. A comma is part of a value."""
     return value(metavar, help, action="append", **more)
 
 
 def listed(help: str, **more: Any) -> Options:
-    """It may be given several times, and a comma separates values."""
+    """Declare a flag that may be given several times. A comma separates values."""
     return value("A,B", help, action=Joined, **more)
 
 

@@ -22,7 +22,7 @@ class StderrHandler(logging.Handler):
 
 @contextlib.contextmanager
 def show_log(args: argparse.Namespace) -> Iterator[None]:
-    """Only for the command, since a program that calls `main` may use the library afterwards."""
+    """Show the log during the block only, since a caller of `main` may use the library later."""
     logger = logging.getLogger("wheelfactory")
     handlers, propagate, level = logger.handlers, logger.propagate, logger.level
     logger.handlers = [StderrHandler()]

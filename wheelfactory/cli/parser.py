@@ -50,6 +50,9 @@ class Parser(argparse.ArgumentParser):
         self.register("action", "store", Single)
 
     def error(self, message: str) -> NoReturn:
-        """argparse quotes what it cannot parse, which may hold a login or a variable's value."""
+        """Exit with argparse's message, less the values of variables.
+
+        argparse quotes what it cannot parse, which may hold a login or a variable's value.
+        """
         message = re.sub(r"(?<![\w?&-])([A-Za-z_]\w*)=\S+", r"\1=...", message)
         super().error(shorten(message, LONGEST_LINE))

@@ -65,7 +65,7 @@ def as_json(result: "api.VerifyResult") -> dict[str, Any]:
 
 
 def exit_code(results: Sequence["api.VerifyResult"]) -> int:
-    """That of the worst result."""
+    """Return the exit code of the worst result."""
     codes = [result.error.exit_code for result in results if result.error]
     codes += [1 for result in results if not result.passed]
     return max(codes, default=0)

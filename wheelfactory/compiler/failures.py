@@ -35,7 +35,7 @@ def keeping(
     wheel: Path | None = None,
     environment: BuildEnvironment | None = None,
 ) -> Iterator[None]:
-    """If the block fails, keep the evidence and add to the error where it is."""
+    """Keep the evidence if the block fails, and add to the error where it is."""
     try:
         yield
     except WheelfactoryError as error:

@@ -48,7 +48,7 @@ class CompilerCache:
 
     @contextlib.contextmanager
     def opened(self, warn: Callable[[str], None]) -> Iterator[Entries]:
-        """This machine's entries, backed by the team's. Afterwards they are held to `size`."""
+        """Open this machine's entries, backed by the team's, and trim them to `size` afterwards."""
         with contextlib.ExitStack() as stack:
             if self.recompile:  # An empty cache, which the work ahead of the build still needs.
                 yield FolderEntries(stack.enter_context(self.cache.scratch()))

@@ -118,7 +118,10 @@ def _link(links: dict[str, str], folder: Path) -> None:
 
 
 def _add(wanted: list[tuple[Library, str]], sandbox: Sandbox, python: Path, folder: Path) -> None:
-    """`python` is the interpreter itself: a wheel can replace the files of its environment."""
+    """Compile these modules in the sandbox, and keep their bytecode in the folder.
+
+    `python` is the interpreter itself: a wheel can replace the files of its environment.
+    """
     output = sandbox.writable(sandbox.private / "output")
     own = sandbox.folder / sandbox.private
     shutil.copy(Path(inside.__file__).with_name("compile_bytecode.py"), own / "script.py")

@@ -25,7 +25,7 @@ IDLE_BYTES = 1024  # An engine that only waits still reads a little.
 
 @functools.cache
 def find_engine(name: str = "auto") -> str | None:
-    """`name`, or for `auto` the first of podman and docker, if it answers."""
+    """Find the engine `name`, or for `auto` the first of podman and docker, if it answers."""
     for engine in ("podman", "docker") if name == "auto" else (name,):
         if shutil.which(engine) and not run([engine, "ps", "-q"], check=False).returncode:
             return engine
@@ -50,7 +50,7 @@ def user_flags(engine: str) -> tuple[str, ...]:
 
 
 def runs_as_root(engine: str) -> bool:
-    """If not, commands run under a user id that the image may not know."""
+    """Whether commands run as root. If not, the image may not know their user id."""
     return user_flags(engine)[1].startswith("0:")
 
 
@@ -74,7 +74,7 @@ def identify(engine: str, image: str) -> str | None:
 
 
 def machine_of(engine: str, image: str) -> str:
-    """That of an image which is here."""
+    """Return the CPU architecture of an image that is on this machine."""
     done = run([engine, "image", "inspect", "--format={{.Architecture}}", image])
     return parse_machine(done.stdout)
 
@@ -124,7 +124,7 @@ def transfer(argv: Sequence[str], title: str) -> str | None:
 
 
 def _bytes_read(pid: int) -> int:
-    """By a process and its descendants. 0 if the kernel does not say."""
+    """Count the bytes that a process and its descendants read. 0 if the kernel does not say."""
     try:
         own = int(Path(f"/proc/{pid}/io").read_text().split()[1])
         lists = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")]

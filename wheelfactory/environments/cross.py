@@ -33,7 +33,10 @@ SYMPTOMS = {
 
 
 def refuse_other_compilers(specs: Sequence[str]) -> None:
-    """Only gcc and nvcc are set up for the target. Any other compiler would make x86-64 code."""
+    """Refuse conda packages of compilers that a cross build cannot use.
+
+    Only gcc and nvcc are set up for the target. Any other compiler would make x86-64 code.
+    """
     if found := [name for name in map(_name, specs) if OTHER_COMPILERS.fullmatch(name)]:
         raise InputError(f"{', '.join(found)} cannot be used in a cross build", ADVICE)
 

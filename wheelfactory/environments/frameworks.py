@@ -39,7 +39,7 @@ class FrameworkFinder:
     def exact(
         self, target: Target, *, default_cuda: str | None = None, any_minor: bool = False
     ) -> Target:
-        """`target`, with an exact build of each framework and with the CUDA that they have.
+        """Return `target` with an exact build of each framework, and the CUDA that they have.
 
         A framework's version may be a release, a series or empty. If the target names no CUDA and
         needs one, pass `default_cuda`: it applies unless torch has its own. With `any_minor`,
@@ -151,7 +151,10 @@ class FrameworkFinder:
         return newest
 
     def _lock_with_plugin(self, jax: Framework, target: Target, cuda: str) -> dict[str, str]:
-        """uv only warns of an extra that a release lacks, so look for what the extra installs."""
+        """Resolve jax with its CUDA plugin, or raise Impossible.
+
+        uv only warns of an extra that a release lacks, so look for what the extra installs.
+        """
         cause = f"{_name(jax)} has no CUDA {cuda_major(cuda)} plugin for {_place(target)}"
         fix = "Choose another --cuda or --jax."
         try:

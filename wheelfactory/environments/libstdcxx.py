@@ -14,7 +14,10 @@ HIDDEN = 0x8000
 
 
 def lower_floor(prefix: Path, triple: str) -> None:
-    """For the gcc of that target triple. A cross toolchain has another beside it."""
+    """Make gcc link against only those libstdc++ symbols that the glibc floor allows.
+
+    For the gcc of that target triple. A cross toolchain has another beside it.
+    """
     found = prefix.glob("**/libstdc++.so")
     links = [path for path in found if triple in path.relative_to(prefix).parts]
     if not links:

@@ -24,7 +24,7 @@ class _Index(documents.Model, extra="ignore"):
 
     @property
     def word(self) -> str:
-        """As uv's variables take it. The name leads uv to the login."""
+        """Spell the index as uv's variables take it. The name leads uv to the login."""
         return f"{self.name}={self.url}" if self.name else self.url
 
 
@@ -77,7 +77,7 @@ def index_url() -> str | None:
 
 
 def index_order() -> list[str | None]:
-    """Each index that uv would ask for a package, the default one last. None: the public one."""
+    """List the indexes that uv would ask, the default one last. None is the public index."""
     indexes = _of_variables({**os.environ, **index_variables()}) + _of_user_files()
     first = [_public(each) for each in indexes if not each.default and each.format == "simple"]
     default = _default_of(indexes)
@@ -104,7 +104,7 @@ def login_variables(index_name: str) -> tuple[str, str]:
 
 
 def remember_login(index_name: str, url: str) -> None:
-    """We download sdists ourselves, and so need the login that the user gave uv."""
+    """Remember the login that the user gave uv for an index, since we download sdists ourselves."""
     username, password = (os.environ.get(name, "") for name in login_variables(index_name))
     if password:
         login = f"{quote(username, safe='')}:{quote(password, safe='')}"
@@ -122,7 +122,10 @@ def _public(index: _Index) -> str:
 
 
 def _extra_indexes_of_pip() -> list[str]:
-    """pip has no order. uv asks extra indexes first, which the public one must never be."""
+    """Order pip's extra indexes for uv, with the public index last.
+
+    pip has no order. uv asks extra indexes first, which the public one must never be.
+    """
     extra = network.pip_setting("extra-index-url").split()
     remote = [url for url in extra if url.lower().startswith("http")]
     public = [url for url in remote if is_public_index(url)]
@@ -175,7 +178,7 @@ def _reads_no_files() -> bool:
 
 
 def _read(path: Path) -> _Settings | None:
-    """None for a pyproject.toml that has no settings for uv."""
+    """Read a file's index settings. Return None for a pyproject.toml that has none for uv."""
     if path.name != "pyproject.toml":
         table = documents.parse_toml(files.read_text(path), path)
     else:

@@ -48,7 +48,7 @@ class Installer:
         max_age: float = DAY,
         overrides: Sequence[str] = (),
     ) -> tuple[str, ...]:
-        """Every package that `requirements` needs, as name==version, but those in `exclude`.
+        """Resolve `requirements` to name==version lines, leaving out the packages in `exclude`.
 
         One that was required by URL is `name @ URL`. Raises Unresolvable or IndexUnreachable.
         """

@@ -78,7 +78,7 @@ def interpreter(name: str) -> Path | None:
 
 
 def active_python(otherwise: str | None = None) -> Path:
-    """That of the activated environment. Without one, `otherwise` or our own."""
+    """Return the Python of the activated environment, else `otherwise`, else our own."""
     home = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     return (interpreter(home) if home else None) or Path(otherwise or sys.executable)
 

@@ -100,7 +100,10 @@ class Sandbox:
 
     @property
     def can_mount(self) -> bool:
-        """If not, commands see the folder at its real path, and links stand in for mounts."""
+        """Whether folders can be mounted into the sandbox.
+
+        If not, commands see the folder at its real path, and links stand in for mounts.
+        """
         return self.confinement in ("container", "bubblewrap")
 
     @property

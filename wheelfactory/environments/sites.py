@@ -74,7 +74,7 @@ def _take_spare(pool: Path, key: str, site: Path, locked: Sequence[str]) -> bool
 
 
 def _distributions(site: Path) -> dict[str, Path]:
-    """Each one's .dist-info folder, by normalised name."""
+    """Map each distribution's normalised name to its .dist-info folder."""
     return {project_of(path.name): path for path in site.glob("*.dist-info")}
 
 

@@ -70,7 +70,7 @@ def for_build(sandbox: Sandbox, build: Build) -> Toolchain:
 
 
 def conda_specs(target: Target, gcc: str, extra: Sequence[str]) -> list[str]:
-    """For a build on the target's own machine."""
+    """List the conda packages of a toolchain that runs on the target's own machine."""
     specs = [*_gcc_specs(target, gcc), "ninja", "make", *extra]
     if target.cuda:
         specs += [f"cuda-version={target.cuda}", *CUDA_PACKAGES]
@@ -98,7 +98,10 @@ def _arm_gcc(sandbox: Sandbox, wanted: str) -> str:
 def from_conda(
     sandbox: Sandbox, target: Target, specs: Sequence[str], extra: Sequence[str] = ()
 ) -> Toolchain:
-    """`extra` are those of the specs that the recipe added."""
+    """Install a toolchain from conda-forge, and make it available in the sandbox.
+
+    `extra` are those of the specs that the recipe added.
+    """
     machine, is_cross = sandbox.executor.machine, sandbox.executor.emulates(target)
 
     def adapt(path: Path) -> None:
@@ -174,7 +177,7 @@ def from_system(sandbox: Sandbox, target: Target) -> Toolchain:
 
 
 def system_cuda_home() -> Path | None:
-    """This machine's toolkit: that of CUDA_HOME, else the usual one, else that on PATH."""
+    """Find this machine's CUDA toolkit: in CUDA_HOME, else the usual place, else on PATH."""
     on_path = Path(shutil.which("nvcc") or "/").resolve().parent.parent
     homes = [Path(os.environ.get("CUDA_HOME", "/")), USUAL_CUDA_HOME, on_path]
     return next((each.resolve() for each in homes if (each / "bin/nvcc").exists()), None)

@@ -241,7 +241,7 @@ class Pip:
         raise CommandError("uv does not know this CUDA version", "Upgrade uv, or set torch-index.")
 
     def _write_torch_project(self) -> Path:
-        """Only a pyproject.toml can bind a package to one index."""
+        """Write a pyproject.toml that binds torch to its index, which no other kind of file can."""
         index = {"name": TORCH_INDEX, "url": urls.with_url_secrets(self._torch_url)}
         path = self.folder / TORCH_INDEX / "pyproject.toml"
         bound = dict.fromkeys(sorted(self._from_torch_index), TORCH_INDEX)

@@ -112,7 +112,7 @@ def _lay_out(sandbox: Sandbox, name: str, base: Path, target: Target, emulated: 
 
 
 def _copy_scripts(source: Path, destination: Path, python: Path) -> None:
-    """uv writes this machine's Python into each script's first line."""
+    """Copy scripts, with `python` in place of the interpreter that uv wrote in their first line."""
     for script in filter(Path.is_file, source.glob("*")):
         copy = destination / script.name
         if copy.exists() or copy.is_symlink():

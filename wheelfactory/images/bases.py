@@ -29,7 +29,7 @@ class Base:
     facts: probe.Probe | None = None
 
     def target_for(self, image: Image) -> Target:
-        """With what the image states, and else what this base has."""
+        """Return an image's target: what the image states, and else what this base has."""
         facts = self.facts
         if facts and image.python not in (None, facts.python):
             fix = "Leave out --python, or choose another --base-image."
@@ -45,7 +45,10 @@ class Base:
         )
 
     def frameworks_for(self, target: Target) -> tuple[Framework, ...]:
-        """Its own, if they serve this CUDA: torch needs the very same, and jax the same major."""
+        """Return the base's own frameworks if they serve the target's CUDA.
+
+        Its own, if they serve this CUDA: torch needs the very same, and jax the same major.
+        """
         facts = self.facts
         if not facts or facts.machine != target.machine:
             return ()

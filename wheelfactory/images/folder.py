@@ -111,7 +111,7 @@ class Folder:
                 log.info("keeping your %s", self.path / name)
 
     def write_scripts(self, plan: WrittenPlan) -> None:
-        """With this image as their default."""
+        """Write the Dockerfile and the scripts, with this image as their default."""
         values = self._values(plan)
         texts = {name: filled(name, values) for name in SCRIPTS}
         for name, text in {**texts, IGNORE_FILE: self._ignored()}.items():
@@ -120,7 +120,7 @@ class Folder:
                 (self.path / name).chmod(0o755 if name.endswith(".sh") else 0o644)
 
     def _write_profiles(self) -> None:
-        """Only once: from then on they are the user's."""
+        """Write the network profiles if there are none. From then on they are the user's."""
         folder = self.path / "profiles"
         if "gpu" in self.request.devices and not any(folder.glob("*/")):
             shutil.copytree(TEMPLATE / "profiles", folder, dirs_exist_ok=True)

@@ -71,7 +71,7 @@ class ImageInputs:
 
     @property
     def project_to_resolve(self) -> Project:
-        """Without the packages that the base image brings."""
+        """Return the project without the packages that the base image brings."""
         constraints = tuple(_without_variant(e, self.project) for e in self.project.constraints)
         project = replace(self.project, constraints=constraints)
         return project.adding(excludes=self.base.packages_of(self.base_frameworks))

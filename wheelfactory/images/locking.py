@@ -196,7 +196,7 @@ class _ImageLocker:
                 )
 
     def _frameworks_of_builds(self) -> dict[str, str]:
-        """So that an image has the torch that its wheels are built for."""
+        """Read the frameworks of the build lock, so that an image has the torch of its wheels."""
         texts = locks.read_locks(self.inputs.manifest.manifest.folder)
         try:
             name = locks.choose(texts, self.inputs.target)
@@ -214,7 +214,7 @@ class _ImageLocker:
         if key == self.old.tool.system_for:
             return key, self.old.tool.system
         if not container.can_run(image.machine):
-            cause = f"locking system packages for {image.machine} takes running its programs"
+            cause = f"locking system packages for {image.machine} needs to run its programs"
             raise InputError(cause, "Install qemu-user-static, or bump on such a machine.")
         name = container.require_engine(self.planner.bases.engine or "auto", "a system package")
         engine = Engine(name, self.context.cache, self.inputs.request.table.network)

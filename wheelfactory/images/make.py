@@ -186,7 +186,7 @@ def _build(
 
 
 def _engine(request: ImageRequest, steps: Steps) -> str | None:
-    """Also refuse now whatever would otherwise fail after the build."""
+    """Find the container engine, and refuse now what would otherwise fail after the build."""
     builder = request.run.builder
     name = "auto" if builder == "local" else builder
     if not steps.build:

@@ -81,7 +81,7 @@ class PlanWriter:
         return f"{locked.name} @ {url}" if url else export.hashed_requirement(locked)
 
     def _url(self, locked: LockedPackage) -> str:
-        """With its hash or commit. Empty for a release on the default index."""
+        """Return a package's URL with its hash or commit; empty for one on the default index."""
         package, file = locked.package, locked.file or locked.package.sdist
         inside = "" if locked.file else package.subdirectory
         if not file and self._must_carry_source(locked):

@@ -40,7 +40,10 @@ class ImagePlanner:
         self.context = Context.of(self.index, request.build, request.run, request.indexes)
 
     def inputs(self, image: Image, base: Base) -> ImageInputs:
-        """Nothing is looked up yet. Raises Impossible if the image is excluded or cannot be."""
+        """Gather what one image is planned from.
+
+        Nothing is looked up yet. Raises Impossible if the image is excluded or cannot be.
+        """
         request, recipes, target = self.request, self.context.recipes, base.target_for(image)
         project = read_image_project(request, image)
         names = [*(line.name for line in project.requirements), *image.contents.packages]

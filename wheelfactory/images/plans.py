@@ -79,7 +79,10 @@ def read_plan(path: Path) -> ImagePlan:
 
 
 def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
-    """Its install.py held the rules for derived images, and the plan only their inputs."""
+    """Migrate a plan of format 1.
+
+    Its install.py held the rules for derived images, and the plan only their inputs.
+    """
     plan = {**stored, "format": FORMAT}
     if "unavailable" in plan:
         return plan

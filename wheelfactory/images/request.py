@@ -48,7 +48,7 @@ class Image:
 
     @property
     def name(self) -> str:
-        """As setup.sh spells it."""
+        """The image's name, as setup.sh spells it."""
         cuda = self.cuda and cuda_tag(self.cuda)
         return "-".join(filter(None, [self.device, cuda, self.machine, self.variant]))
 

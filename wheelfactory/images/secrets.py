@@ -24,7 +24,10 @@ UV_SETTINGS = (
 def build_secrets(
     index: Index | None, folder: Path, plan: ImagePlan, cache: Cache
 ) -> dict[str, bytes]:
-    """By the ids that the Dockerfile mounts. Call it for each build, since a token expires."""
+    """Gather the secrets of one image build, by the ids that the Dockerfile mounts.
+
+    Call it for each build, since a token expires.
+    """
     added = [path for path in folder.glob("requirements.d/*") if path.is_file()]
     named = "\n".join([plan.text, *map(files.read_text, added)])
     # A plan names each file, or its version on the default index. Only additions need others.
@@ -65,7 +68,10 @@ def _index_logins(index: Index | None) -> dict[str, tuple[str, str]]:
 
 
 def _logins_for(named: str) -> dict[str, tuple[str, str]]:
-    """Only for hosts that the image names: any dependency's setup.py can read the mount."""
+    """Find the logins for the hosts in this text.
+
+    No other login is taken, since any dependency's setup.py can read the mount.
+    """
     found = {}
     for url in re.findall(r"https?://[^\s\"]+", urls.redact(named)):
         if login := urls.login_for(url) or network.netrc_login(url):

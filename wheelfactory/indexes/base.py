@@ -173,7 +173,7 @@ class Index(ABC):
             return components_of(read_wheel(path))
 
     def fetch(self, file: IndexFile, path: Path) -> IndexFile:
-        """Only the wheel, whoever signed it. Returns the entry with its hash checked."""
+        """Download only the wheel, whoever signed it, and return its entry with a checked hash."""
         self._fetch(file, path)
         sha256 = files.sha256(path)
         if file.sha256 not in (None, sha256):
@@ -184,7 +184,7 @@ class Index(ABC):
         return file._replace(sha256=sha256)
 
     def with_hash(self, file: IndexFile) -> IndexFile:
-        """Not every registry lists hashes. The wheel is then fetched to find it."""
+        """Return the entry with its hash. If the registry lists none, the wheel is fetched."""
         if file.sha256:
             return file
         with tempfile.TemporaryDirectory(prefix="wheelfactory-") as folder:

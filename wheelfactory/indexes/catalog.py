@@ -206,7 +206,7 @@ class Catalog:
         return int(self.overview()["projects"].get(project, UNLISTED)["written"])
 
     def record(self, project: str) -> Record:
-        """Not to be changed: it is kept, and parsed again only when its bytes differ."""
+        """Read a project's record. Do not change it: it is reused while its bytes stay the same."""
         key = _record_key(project)
         content = self.store.read(key)
         known = self._parsed.get(key)

@@ -44,7 +44,7 @@ class Component(NamedTuple):
 
 
 def components_of(wheel: Wheel) -> list[Component]:
-    """Its libraries and submodules, then its build requirements, toolchain and compilers."""
+    """List a wheel's libraries, submodules, build requirements, toolchain and compilers."""
     found = []
     for member in wheel.members:
         if library := _LIBRARY.fullmatch(PurePosixPath(member).name):

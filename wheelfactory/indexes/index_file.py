@@ -172,7 +172,7 @@ class IndexFile(NamedTuple):
         return built_for
 
     def with_torches_of(self, wheel: Wheel) -> "IndexFile":
-        """With what the wheel declares of torch's stable ABI."""
+        """Return this entry with what the wheel declares of torch's stable ABI."""
         oldest = stable_abi.declared_floor(wheel)
         if not oldest or not wheel.provenance:
             return self._replace(stable_abi=False, oldest_torch="")
@@ -180,7 +180,7 @@ class IndexFile(NamedTuple):
         return self._replace(stable_abi=True, oldest_torch="" if is_own else oldest.version)
 
     def with_provenance(self, made: Provenance) -> "IndexFile":
-        """With the facts that a wheel is chosen by."""
+        """Return this entry with the facts of the provenance that a wheel is chosen by."""
         return self._replace(
             revision=made.revision,
             commit=made.source.commit,

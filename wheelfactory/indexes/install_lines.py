@@ -23,7 +23,10 @@ class Access:
 
     @property
     def flags(self) -> list[str]:
-        """uv's. pip asks unbidden, and with these would pass over a keyring in its environment."""
+        """The flags that make uv ask a keyring.
+
+        pip asks by itself, and with these would pass over a keyring in its environment.
+        """
         return ["--keyring-provider", "subprocess"] if self.username else []
 
     def url(self, url: str) -> str:

@@ -68,7 +68,7 @@ class Pins:
                     self._add_version(line.requirement.name, clause.version, line.where)
 
     def add_found_file(self, path: Path) -> None:
-        """As `add_file`, for a file that nobody named, and that may be another tool's."""
+        """Add the pins of a file that nobody named, and that may be another tool's."""
         try:
             self.add_file(path)
         except InputError:

@@ -37,7 +37,7 @@ class PublicMirror:
         self.dry_run = dry_run
 
     def copy(self, wanted: Sequence[IndexFile], progress: Progress | None) -> list[Result]:
-        """Each of `wanted` has a name, a URL and a hash."""
+        """Copy public wheels, each of which has a name, a URL and a hash."""
         jobs = [
             transfers.Transfer(None, each, functools.partial(self._one, each)) for each in wanted
         ]

@@ -32,7 +32,7 @@ class Addresses(NamedTuple):
 
 
 def addresses(url: str, pages: str = "simple") -> Addresses:
-    """Both URLs of a repository, from either one."""
+    """Derive both URLs of a repository from either one."""
     url = url.strip().rstrip("/")
     base, _, last = url.rpartition("/")
     if base.endswith("/"):  # `last` is the host's name.

@@ -60,7 +60,7 @@ class ConstraintsFile:
 
 
 def resolve_locks(manifest: Manifest, options: BumpOptions, kept: Kept) -> list[ConstraintsFile]:
-    """`options` are in pinned mode, and name this manifest."""
+    """Resolve the manifest's build locks. `options` are in pinned mode, and name that manifest."""
     own = _own_project(manifest, options)
     groups = _by_lock(find_needs(manifest, options))
     resolved = []
@@ -162,7 +162,10 @@ def _framework_name(framework: Framework, need: Need) -> str:
 
 
 def _targets(needs: Sequence[Need]) -> list[Target]:
-    """x86-64 and the oldest Python first, since their versions are the likeliest to serve all."""
+    """List the targets that one lock must serve.
+
+    x86-64 and the oldest Python first, since their versions are the likeliest to serve all.
+    """
     frameworks = tuple(dict.fromkeys(each for need in needs for each in need.target.frameworks))
     cudas = [need.target.cuda for need in needs if need.target.framework("torch")]
     common = {"frameworks": frameworks, "cuda": cudas[0] if cudas else None}
@@ -197,6 +200,6 @@ def _resolve(
 
 
 def _versions(lock: Lock) -> dict[str, str]:
-    """Without torch's +cu128 and the like: the build's CUDA and platform choose that."""
+    """Map each release to its version, without a +cu128 or the like: the build chooses that."""
     releases = [each for each in lock.packages if each.package.kind is Kind.INDEX]
     return {each.name: without_variant(each.version) for each in releases}

@@ -20,11 +20,11 @@ class BumpOptions:
 
     @property
     def context(self) -> Context:
-        """For the locks of builds, in which our index has no say."""
+        """The resolver's context for build locks, in which our index has no say."""
         return Context.of(None, self.matrix.options, self.run, self.indexes)
 
     def pinned_to(self, manifest: Path, out: Path | None = None) -> "BumpOptions":
-        """For pinned builds of another manifest, perhaps into another wheelhouse."""
+        """Return options for pinned builds of another manifest, perhaps into another wheelhouse."""
 
         def pinned(options: BuildOptions) -> BuildOptions:
             return replace(options, manifest=manifest, mode="pinned")

@@ -24,7 +24,7 @@ def review(
 ) -> tuple[str, ...]:
     """The run-time requirements that the wheel must state, the recipe's first.
 
-    Raises Misjudged if the binaries use a framework or CUDA that the label would not name.
+    It is an error if the binaries use a framework or CUDA that the label would not name.
     """
     confirm_metadata(build, wheel.metadata)
     _confirm_label(build, binaries)

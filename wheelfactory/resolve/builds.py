@@ -83,7 +83,10 @@ def _plan_builds(
     dev_only: Collection[str] = (),
     pins_folders: bool = True,
 ) -> list[PlanRow]:
-    """Without `pins_folders`, a folder is built in no mode, since no manifest can pin it."""
+    """Plan the builds of a lock's missing packages.
+
+    Without `pins_folders`, a folder is built in no mode, since no manifest can pin it.
+    """
     needs = _dependencies(lock, missing, context)
     names = {each.name for each in missing}
     all_constraints = tuple(_as_constraints(lock, ()))

@@ -45,7 +45,7 @@ class Environment:
         return specifier
 
     def wanting(self, frameworks: Sequence[Framework]) -> "Environment":
-        """With frameworks that are still to be installed, each a series or a release."""
+        """Return a copy that asks for these frameworks, each a series or a release."""
         return replace(
             self,
             limits=(*self.limits, *(Requirement(f.package + f.specifier) for f in frameworks)),
@@ -57,7 +57,7 @@ class Environment:
         return replace(self, target=self.target.model_copy(update=changes))
 
     def overridden(self, stated: Target) -> "Environment":
-        """With what flags state. Facts that went with a replaced one are dropped."""
+        """Return a copy with what the flags state, less the facts that went with a replaced one."""
         result = self
         if stated.machine and stated.machine != self.target.machine:
             result = result.with_target(glibc=None, archs=())
@@ -71,7 +71,7 @@ class Environment:
         return replace(result, target=result.target.updated(stated))
 
     def holding(self, packages: Sequence[Package]) -> "Environment":
-        """With the frameworks and the CUDA that these packages have, in place of its own."""
+        """Return a copy that has the frameworks and the CUDA of these packages."""
         target = self.target
         versions = {each.name: each.version for each in packages if each.version}
         frameworks = {each.name: each for each in target.frameworks}
@@ -153,7 +153,7 @@ def active_python() -> str:
 
 
 def probed(place: str, engine: str | None = None) -> Environment:
-    """`place` is a Python, a virtual environment or an image."""
+    """Read the environment of a Python, a virtual environment or an image."""
     found = probe.probe(place, engine)
     target = found.target
     if probe.interpreter(place):  # This machine's GPUs say nothing of where an image will run.

@@ -63,7 +63,7 @@ def source_url(locked: LockedPackage) -> str:
 
 
 def with_variables(url: str, project: Project) -> str:
-    """With the `${VARIABLE}` login that the project's own files give that host."""
+    """Add to a URL the `${VARIABLE}` login that the project's own files give its host."""
     text = " ".join(line.text for line in (*project.options, *project.requirements))
     for scheme, login, host in re.findall(r"(https?://)([^/\s]*\$\{\w+\}@)([^/\s]+)", text):
         if urls.origin(url.removeprefix("git+")) == urls.origin(scheme + host):

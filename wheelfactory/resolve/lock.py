@@ -57,7 +57,7 @@ class LockedPackage:
 
     @property
     def version(self) -> str:
-        """With the label, if the wheel is ours."""
+        """The version, with the label if the wheel is ours."""
         return self.wheel.file.version if self.wheel else self.package.version
 
     @property

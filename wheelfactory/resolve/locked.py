@@ -28,7 +28,7 @@ def locked_packages(project: Project, target: Target, cache: Cache) -> dict[str,
 
 
 def with_fitting_wheels(package: Package, project: Project, target: Target) -> Package:
-    """With only the wheels that the target takes, and none if the project wants it built."""
+    """Keep only the wheels that the target takes, and none if the project wants a build."""
     wheels = fitting_wheels(package.wheels, target)
     if package.wheels and not wheels and not package.sdist:
         glibc = f" with glibc {target.glibc}" if target.glibc else ""
@@ -63,7 +63,7 @@ def _with_urls(packages: Sequence[Package], target: Target, cache: Cache) -> lis
 
 
 def _placed(package: Package, listed: Package) -> Package:
-    """With the URLs that the index has for the locked files."""
+    """Give the locked files the URLs that the index has for them."""
     by_name = {file.filename: file for file in listed.files}
 
     def placed(file: File | None) -> File | None:

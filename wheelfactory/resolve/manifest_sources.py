@@ -61,7 +61,7 @@ class ManifestSources:
         return self._records[name]
 
     def requirement(self, name: str) -> str:
-        """For the resolver, which has to read the source."""
+        """Spell the manifest's source as a requirement for the resolver, which has to read it."""
         entry = self.entry(name)
         if isinstance(entry, Source) and entry.sdist:
             return f"{name}=={entry.version}"
@@ -72,7 +72,7 @@ class ManifestSources:
         return f"{name} @ {text.partition(' @ ')[2]}"
 
     def url(self, name: str) -> str:
-        """For an installer, which follows the tracked ref by itself. It knows of no patch."""
+        """Spell the manifest's source as a URL for an installer, which knows of no patch."""
         pinned = self._mode_of(name) == "pinned"
         return urls.redact(self.entry(name).requirement(name, pinned).partition(" @ ")[2])
 

@@ -82,7 +82,7 @@ class OurWheels:
         return self.narrowed(replace(wanted, projects=(name,)))
 
     def narrowed(self, wanted: WantedPackage) -> WantedPackage:
-        """With the label, the hashes and the source that are pinned for it."""
+        """Narrow a wanted package to the label, hashes and source that are pinned for it."""
         for name in wanted.projects:
             if label := self.labels.get(name):
                 wanted = replace(wanted, specifier=wanted.specifier & f"=={label}")
@@ -129,7 +129,7 @@ class OurWheels:
         return None
 
     def metadata_of(self, package: Package, target: Target) -> CoreMetadata | None:
-        """That of a wheel from the same source, which spares asking the sandbox."""
+        """Take the metadata from a wheel of the same source, which spares asking the sandbox."""
         sha256 = package.sdist.sha256 if package.sdist else None
 
         def is_alike(wheel: Candidate) -> bool:
@@ -173,7 +173,7 @@ class OurWheels:
         return OurRelease(package, self._metadata(wheel))
 
     def _metadata(self, wheel: Candidate) -> CoreMetadata:
-        """Without the framework pin that we added: the project's files choose the framework."""
+        """Read a wheel's metadata, less our framework pin: the project chooses the framework."""
         metadata = CoreMetadata.parse(self.source.metadata(wheel))
         pins = {Requirement(each.requirement): each.package for each in wheel.frameworks}
         requires = (pins.get(Requirement(text), text) for text in metadata.requires)
@@ -189,7 +189,7 @@ def exact_version(line: Line) -> Version | None:
 
 
 def has_label(version: Version) -> bool:
-    """torch's +cu128 and +cpu are local versions too, and no labels of ours."""
+    """Whether a version has a label of ours. torch's +cu128 and +cpu are none."""
     return "+" in without_variant(str(version))
 
 

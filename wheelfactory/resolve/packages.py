@@ -39,7 +39,7 @@ class File:
 
     @classmethod
     def at(cls, url: str, hashes: Mapping[str, str] | None = None, filename: str = "") -> "File":
-        """`hashes` has a value for each algorithm."""
+        """Describe the file at a URL. `hashes` has a value for each algorithm."""
         known = {name.lower(): value.lower() for name, value in (hashes or {}).items()}
         filename = filename or unquote(urlsplit(url).path.rpartition("/")[2])
         others = [f"{name}:{known[name]}" for name in ALGORITHMS if name in known]
@@ -78,7 +78,7 @@ class File:
         return replace(self, sha256=found[0].removeprefix("sha256:"))
 
     def _hashes(self, algorithms: list[str], cache: Cache) -> list[str]:
-        """Its sha256, then these others, all of the same bytes."""
+        """Compute the file's sha256, and then these other hashes, all of the same bytes."""
 
         def read(path: Path) -> list[str]:
             found = [f"sha256:{files.sha256(path)}"]
@@ -141,7 +141,7 @@ class Package:
 
     @property
     def requirement(self) -> str:
-        """Its source, as pip takes it.
+        """The package and its source, as pip takes them.
 
         Only the default index is asked by version, so that no other can be mistaken for it.
         """

@@ -39,7 +39,7 @@ class Context:
         return self.run.cache
 
     def without_wheels(self) -> "Context":
-        """For a resolution in which our index has no say."""
+        """Return a context in which our index has no say."""
         return replace(self, wheels=WheelSource(self.cache))
 
 

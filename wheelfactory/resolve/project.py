@@ -56,7 +56,10 @@ class ProjectFiles:
         return sorted(name for name in offered if self.all_extras or name in self.extras)
 
     def groups_among(self, offered: Collection[str], defaults: Sequence[str] | None) -> list[str]:
-        """`defaults` is the file's `default-groups`, or None if it sets none."""
+        """Choose the dependency groups to take, among those that a file offers.
+
+        `defaults` is the file's `default-groups`, or None if it sets none.
+        """
         if defaults is None:
             defaults = ["dev"] if self.implicit_dev else []
         taken = set(self.groups) if self.no_default_groups else {*self.groups, *defaults}
@@ -170,7 +173,7 @@ class Project:
         )
 
     def from_file(self, path: Path) -> "Project":
-        """With each requirement marked as coming from this file."""
+        """Return a copy with each requirement marked as coming from this file."""
         marked = tuple(replace(line, file=path) for line in self.requirements)
         return replace(self, requirements=marked)
 

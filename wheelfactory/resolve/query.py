@@ -118,7 +118,10 @@ def _is_pinned(query: Query, answer: _Answer) -> bool:
 
 
 def _ask(query: Query, variables: dict[str, str], cache: Cache) -> _Answer:
-    """uv answers twice: in one format with indexes and dependencies, in another with files."""
+    """Run uv on a query.
+
+    uv answers twice: in one format with indexes and dependencies, in another with files.
+    """
     with uv.pip(cache, variables) as pip:
         folder = pip.folder
         uv.write_project(folder / "pyproject.toml", ROOT, query.bound, _settings(query))

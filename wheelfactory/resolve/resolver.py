@@ -134,7 +134,7 @@ class _Resolution:
             return self.chooser.choose(named, environment)
 
     def _environment_before_solving(self) -> Environment:
-        """With the limits that the project puts on wheels and on frameworks."""
+        """Return the environment with the limits that the project puts on wheels and frameworks."""
         if not self.project.lines and not self.locked:
             return self.environment
         project = self.project

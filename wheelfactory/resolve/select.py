@@ -43,7 +43,10 @@ class Selector:
     def select(
         self, packages: Sequence[Package], environment: Environment
     ) -> tuple[list[LockedPackage], Environment]:
-        """Also returns the environment with whatever framework or CUDA our wheels bring."""
+        """Choose a wheel for each package, or mark it as needing a build.
+
+        Also returns the environment with whatever framework or CUDA our wheels bring.
+        """
         by_name = {}
         for package in packages:
             hashes = self.policy.pins.get(package.name, Pin()).hashes
@@ -191,7 +194,7 @@ class Selector:
     def _source_to_build(
         self, wanted: WantedPackage, nearest: Sequence[tuple[Candidate, str]]
     ) -> str | None:
-        """Its recipe, else the source of a wheel that is there, which may be the user's fork."""
+        """Name what to build: the recipe, else an existing wheel's source, which may be a fork."""
         if wanted.has_recipe:
             return wanted.name
         for wheel, _ in nearest[:1]:

@@ -61,7 +61,7 @@ def backend_metadata(request: Request, context: Context) -> CoreMetadata:
 def release_metadata(
     package: Package, request: Request, context: Context, unbuilt: set[str]
 ) -> CoreMetadata:
-    """As `backend_metadata`, or else what the sdist's maker saw.
+    """Ask a release's build backend for its metadata, or else read the sdist's PKG-INFO.
 
     The backend may need the network, or one of the project's packages that are still `unbuilt`.
     """

@@ -20,7 +20,7 @@ PYTHONS = [f"3.{minor}" for minor in (*range(12, 30), 11, 10, 9, 8)]
 
 
 def python_for(project: Project, active: Target) -> str:
-    """That of the project's .python-version, else the active one, else one that it allows."""
+    """Choose the Python of .python-version, else the active one, else one that is allowed."""
     requires = project.requires_python
     pinned = pinned_python(project.files.paths)
     if pinned and pinned != active.python:
@@ -49,7 +49,7 @@ def resolve_near(
 
 
 def _keeping_vendor_builds(project: Project, environment: Environment) -> Project:
-    """No index has a vendor's torch, so one that the project allows is left out of the set."""
+    """Leave a vendor's torch out of the set if the project allows it, since no index has it."""
     for framework in environment.frameworks:
         if not framework.version or not framework.is_vendor_build or project.locks:
             continue

@@ -16,7 +16,7 @@ from wheelfactory.spec.markers import oldest_patch
 from wheelfactory.spec.target import parse_version
 
 Package = pypi_simple.DistributionPackage
-Offers = dict[Version, list[Package]]
+FilesByVersion = dict[Version, list[Package]]
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def find(
     with one of `hashes` comes first, and the caller checks that it has one.
     """
     offered = _on_first_index(indexes, name)
-    sdists: Offers = {}
+    sdists: FilesByVersion = {}
     for each, packages in offered.items():
         if found := [package for package in packages if package.package_type == "sdist"]:
             sdists[each] = found
@@ -64,7 +64,7 @@ def find(
     return Release(str(Version(str(best.version))), url, best.digests.get("sha256"))
 
 
-def _on_first_index(indexes: Sequence[str | None], name: str) -> Offers:
+def _on_first_index(indexes: Sequence[str | None], name: str) -> FilesByVersion:
     """The files on the first index that has the name, so that no later one can replace them."""
     *first, default = (each or pypi_simple.PYPI_SIMPLE_ENDPOINT for each in indexes)
     for index in first:
@@ -78,7 +78,7 @@ def _on_first_index(indexes: Sequence[str | None], name: str) -> Offers:
 
 
 def _newest_fitting(
-    sdists: Offers, specifier: SpecifierSet, hashes: Sequence[str], python: str | None
+    sdists: FilesByVersion, specifier: SpecifierSet, hashes: Sequence[str], python: str | None
 ) -> Version | None:
     is_exact = any(each.operator in ("==", "===") and "*" not in each.version for each in specifier)
     usable = [version for version in sdists if is_exact or not _is_yanked(sdists[version])]
@@ -109,8 +109,8 @@ def _rank(package: Package, hashes: Sequence[str]) -> tuple[bool, ...]:
     return has_hash, not package.is_yanked, package.filename.endswith(".tar.gz")
 
 
-def _by_version(packages: list[Package]) -> Offers:
-    found: Offers = {}
+def _by_version(packages: list[Package]) -> FilesByVersion:
+    found: FilesByVersion = {}
     for package in packages:
         with contextlib.suppress(InvalidVersion):
             found.setdefault(Version(package.version or ""), []).append(package)

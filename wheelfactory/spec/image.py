@@ -22,7 +22,7 @@ def _device(word: str) -> str:
 
 
 def _system_package(word: str) -> str:
-    """These become words of a command, so none may look like an option or hold a space."""
+    """Refuse a package name that looks like an option or has a space: it goes into a command."""
     if not re.fullmatch(r"[A-Za-z0-9][\w+.:-]*(=[\w+.:~-]+)?", word, re.ASCII):
         raise InputError(f"{word!r} is not a system package", "Write it like git or git=VERSION.")
     return word

@@ -66,7 +66,7 @@ def lock_for(manifest: Manifest, asked: Target) -> Path | None:
 
 
 def choose(locks: Locks, asked: Target) -> str | None:
-    """As `lock_for`, among these locks. Raises NotLocked."""
+    """Choose the lock for a build, as `lock_for` does, among these. Raises NotLocked."""
     main = MAIN if MAIN in locks else None
     rivals = [name for name in locks if name != MAIN and not is_for_image(name)]
     if not rivals or not asked.frameworks:
@@ -126,7 +126,7 @@ def version_of(pin: Requirement) -> str:
 
 
 def versions(text: str, target: Target | None = None) -> dict[str, str]:
-    """By name. With a target, only the lines whose marker it meets."""
+    """Map a lock's packages to their versions; with a target, only those whose marker it meets."""
     found = {}
     for pin in pins(text):
         if not target or not pin.marker or pin.marker.evaluate(marker_values(target)):

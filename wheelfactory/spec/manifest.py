@@ -101,7 +101,7 @@ class Entry(Model):
         return self
 
     def requirement(self, name: str, pinned: bool = True) -> str:
-        """`name @ git+URL@COMMIT`, or at the tracked ref. It says nothing of the patches."""
+        """Spell the source as `name @ git+URL@COMMIT`, or at the tracked ref, with no patch."""
         if pinned and not self.commit:
             raise InputError(f"the manifest has no commit for {name}", RUN_BUMP)
         url = str(self.url).removeprefix("git+")
@@ -113,7 +113,7 @@ class Entry(Model):
 
     @property
     def patches(self) -> tuple[str, ...]:
-        """For `resolve_patches`: the frozen file of each, where there is one."""
+        """The patches as `resolve_patches` takes them: each as its frozen file, if it has one."""
         return tuple(patch.file or self._live(patch) for patch in self.listed)
 
     @property
@@ -207,7 +207,7 @@ class Manifest(Model):
         return next((each for key, each in self.entries.items() if _among(key, (name,))), None)
 
     def image(self, tag: str) -> str | None:
-        """`repository@sha256:...`, if that image is pinned."""
+        """Return the image as `repository@sha256:...`, if it is pinned."""
         if "@sha256:" in tag:
             return tag
         digest = next((pin for key, pin in self.images.items() if same_image(key, tag)), None)

@@ -39,7 +39,10 @@ def marker_values(target: Target, requires_python: SpecifierSet | None = None) -
 
 
 def applies(marker: object, values: Mapping[str, str], extras: Iterable[str] = ()) -> bool:
-    """`extra == "a"` holds if `a` is among the extras, so that several can hold at once."""
+    """Whether a marker holds for these values and extras.
+
+    `extra == "a"` holds if `a` is among the extras, so that several can hold at once.
+    """
     if not marker:
         return True
     active = set(map(canonicalize_name, extras))

@@ -23,7 +23,7 @@ def paths_in(value: str) -> list[Path]:
 
 
 def hash_named_files(env: Mapping[str, str], cache: Cache) -> dict[str, str]:
-    """For each variable that names files, a hash of their content."""
+    """Hash the content of the files that each variable names."""
     hashes = {}
     for name, value in env.items():
         if paths := [file for path in paths_in(value) for file in _files_under(path)]:

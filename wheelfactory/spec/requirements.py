@@ -114,7 +114,7 @@ def parse_line(where: str, text: str) -> Line:
 
 
 def public_url(url: str) -> str:
-    """With `${VARIABLE}` filled in, as pip does it. Logins and tokens go to memory."""
+    """Fill in each `${VARIABLE}` as pip does, and move logins and tokens to memory."""
     for name in re.findall(r"\$\{(\w+)\}", url):
         if not os.environ.get(name):
             raise InputError(f"the project uses ${{{name}}} in a URL", f"Set {name}.")
@@ -134,7 +134,10 @@ def as_constraint(line: Line) -> str:
 def _read(
     path: Path, constraint: bool, parents: tuple[Path, ...], included: list[Path]
 ) -> list[Line]:
-    """`parents` are the files that led here, and `included` all that were followed so far."""
+    """Read one file and those that it includes.
+
+    `parents` are the files that led here, and `included` all that were followed so far.
+    """
     parents = (*parents, path.resolve())
     lines: list[Line] = []
     for number, text in _logical_lines(files.read_text(path)):
@@ -183,7 +186,10 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _refuse_credentials(line: Line) -> None:
-    """These lines are copied into provenance and images. A user name or `${VARIABLE}` may be."""
+    """Refuse a line that holds a password or a token.
+
+    These lines are copied into provenance and images. A user name or `${VARIABLE}` is allowed.
+    """
     harmless = r"(?:[^/\s:@]*:)?(?:\$\{\w+\}|oauth2accesstoken|__token__)@"
     rest = re.sub(f"(?<=://){harmless}", "", line.text)
     if urls.redact_userinfo(rest) != rest:
@@ -229,7 +235,7 @@ def _requirement(line: Line, text: str) -> Requirement:
 
 
 def _with_name(text: str) -> str | None:
-    """`NAME @ URL`, if a bare URL is a wheel's or ends in `#egg=NAME`."""
+    """Turn a bare URL into `NAME @ URL`, if it is a wheel's or ends in `#egg=NAME`."""
     location, _, marker = text.partition("; ")
     url, _, fragment = location.strip().partition("#")
     parts = [part for part in fragment.split("&") if part]

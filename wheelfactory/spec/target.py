@@ -73,7 +73,7 @@ def host_machine() -> str:
 
 
 def series(version: str) -> str:
-    """`2.11` for `2.11.0+cu130`."""
+    """Return a version's series: `2.11` for `2.11.0+cu130`."""
     parsed = Version(version)
     return f"{parsed.major}.{parsed.minor}"
 
@@ -87,7 +87,7 @@ def cuda_major(cuda: str) -> str:
 
 
 def jax_requirement(cuda: str | None, tpu: bool = False) -> str:
-    """jax, with the extra that brings its plugin for this CUDA or for a TPU."""
+    """Require jax, with the extra that brings its plugin for this CUDA or for a TPU."""
     if tpu:
         return "jax[tpu]"
     return f"jax[cuda{cuda_major(cuda)}]" if cuda else "jax"
@@ -127,20 +127,20 @@ class Framework(Model):
 
     @property
     def specifier(self) -> str:
-        """`==2.11.*` for a series, `==2.11.0` for a release, nothing for the newest."""
+        """The specifier: `==2.11.*` for a series, `==2.11.0` for a release, or none."""
         if self.is_release:
             return f"=={self.version}"
         return f"=={Version(self.version).public}.*" if self.version else ""
 
     @property
     def variant(self) -> str:
-        """`cu128` for 2.11.0+cu128, or `cpu`: the part of PyTorch's own index that has it."""
+        """The part of PyTorch's own index that has it: `cu128` for 2.11.0+cu128, or `cpu`."""
         local = self.version.partition("+")[2]
         return local if re.fullmatch(r"cu\d+|cpu", local) else ""
 
     @property
     def variant_cuda(self) -> str | None:
-        """`12.8` for 2.11.0+cu128."""
+        """The CUDA that the version names: `12.8` for 2.11.0+cu128."""
         return parse_cuda(self.variant) if self.variant.startswith("cu") else None
 
     @property
@@ -173,12 +173,12 @@ class Target(Model):
 
     @property
     def python_tag(self) -> str:
-        """`cp312`, or `cp314t`: the ABI part of a wheel's name."""
+        """The ABI part of a wheel's name: `cp312`, or `cp314t`."""
         return "cp" + self.python.replace(".", "")
 
     @property
     def interpreter_tag(self) -> str:
-        """`cp314`, free-threaded or not: the Python part of a wheel's name."""
+        """The Python part of a wheel's name: `cp314`, free-threaded or not."""
         return self.python_tag.removesuffix("t")
 
     @property

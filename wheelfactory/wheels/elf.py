@@ -42,7 +42,7 @@ def section(elf: Any, kind: str) -> Any:
 
 
 def versions_needed(elf: Any) -> dict[str, dict[int, str]]:
-    """For each library, the symbol versions that are asked of it, by their index."""
+    """Map each library to the symbol versions that are asked of it, by their index."""
     table = section(elf, "SHT_GNU_verneed")
     return {
         need.name: {version["vna_other"]: version.name for version in versions}

@@ -52,7 +52,7 @@ def mapped_files() -> set[str]:
 
 
 def installed_libraries(plan: Facts, binaries: Iterable[str]) -> dict[str, str]:
-    """By name, the libraries that a package might load by hand: torch's, NVIDIA's and its own."""
+    """Find the libraries that a package might load by hand: torch's, NVIDIA's and its own."""
     paths = list(binaries)
     for site in sites(plan):
         for folder in ("torch/lib", "nvidia/*/lib"):
@@ -157,7 +157,7 @@ def settle(plan: Facts, first: Facts) -> Facts:
 
 
 def owners(plan: Facts) -> dict[str, tuple[str, str]]:
-    """Each installed library's distribution and version."""
+    """Map each installed library to its distribution and version."""
     found = {}
     for site in reversed(sites(plan)):
         for record in glob.glob(f"{glob.escape(site)}/*.dist-info/RECORD"):

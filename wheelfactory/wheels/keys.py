@@ -155,7 +155,7 @@ def _fingerprint(public: Any) -> str:
 
 
 def _kms_key(name: str) -> tuple[str, SSlibKey] | None:
-    """securesystemslib's URI for the key, and its public half. None if `name` is a path."""
+    """Look a KMS key up: its URI for securesystemslib, and its public half. None for a path."""
     if "-----BEGIN" in name:
         raise InputError("a key was given in place of its file's path", "Save it in a file.")
     google, aws = _GOOGLE_KEY.fullmatch(name), _AWS_KEY.fullmatch(name)

@@ -49,7 +49,7 @@ def top_level_names(wheel: Wheel) -> frozenset[str]:
 
 
 def packages(wheel: Wheel, extensions: Collection[str] = ()) -> list[str]:
-    """Its outermost packages and Python modules, those inside namespace packages included."""
+    """List a wheel's outermost packages and modules, those in namespace packages included."""
     paths = map(installed_path, wheel.members)
     sources = {path.with_suffix("").parts for path in paths if path and path.suffix == ".py"}
     regular = {parts[:-1] for parts in sources if parts[-1] == "__init__"}

@@ -48,13 +48,16 @@ def kind_of(soname: str) -> str | None:
 
 
 def stem(soname: str) -> str:
-    """`libcudart` for `libcudart.so.13`, and for a copy that was renamed with a hash."""
+    """Return a library's stem: `libcudart` for `libcudart.so.13`, or for a renamed copy of it."""
     found = re.match(r"(.+?)\.so(\.|$)", PRIVATE_COPY.sub("", soname))
     return found[1] if found else ""
 
 
 def cuda_major_of(soname: str) -> str | None:
-    """`13` for libcudart.so.13. Most other libraries of the toolkit have numbers of their own."""
+    """Read the CUDA major version from a soname: `13` for libcudart.so.13.
+
+    Most libraries of the toolkit have numbers of their own, and give None.
+    """
     found = re.fullmatch(r"lib(?:cudart|cublas|cublasLt|nvJitLink)\.so\.(1\d)(?:\.\d+)*", soname)
     return found[1] if found else None
 

@@ -55,7 +55,7 @@ def too_new(binary: Binary, machine: str, glibc: int) -> list[str]:
 
 
 def culprits(binary: Binary, machine: str, glibc: int) -> list[str]:
-    """`too_new`, with the symbols that ask for each version, as `name@VERSION`."""
+    """List the symbols that ask for each version in `too_new`, as `name@VERSION`."""
     if not (versions := too_new(binary, machine, glibc)):
         return []
     symbols = sorted(binary.symbols.undefined.items())

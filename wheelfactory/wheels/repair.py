@@ -68,7 +68,7 @@ def moved(binary: Binary, member: str) -> Binary:
 
 
 def torch_openmp(target: Target, site: Path | None) -> PurePosixPath | None:
-    """torch's own libgomp. Some releases have given the file a hash, in one of two folders."""
+    """Find torch's own libgomp. Some releases give the file a hash, in one of two folders."""
     if not target.framework("torch"):
         return None
     for pattern in ("torch/lib/libgomp*.so*", "torch.libs/libgomp*.so*"):

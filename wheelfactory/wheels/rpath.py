@@ -27,8 +27,9 @@ def missing_pip_entries(binary: Binary, binaries: Sequence[Binary], target: Targ
 def wanted_rpath(
     binary: Binary, binaries: Sequence[Binary], target: Target, more: Iterable[PurePosixPath] = ()
 ) -> tuple[str, ...]:
-    """Its own relative entries, then the way to the wheel's, torch's and NVIDIA's libraries.
+    """Compute the search path that a binary should have.
 
+    Its own relative entries, then the way to the wheel's, torch's and NVIDIA's libraries.
     `more` are further folders under site-packages.
     """
     kept = [entry for entry in binary.rpath if ORIGIN.match(entry)]
@@ -46,7 +47,7 @@ def _folder(binary: Binary) -> PurePosixPath:
 
 
 def _sibling_folders(binary: Binary, binaries: Sequence[Binary]) -> list[PurePosixPath]:
-    """For each of the wheel's libraries that it needs and would not find, where that is."""
+    """Find the folders of the wheel's own libraries that a binary needs and would not find."""
     found = []
     for name in binary.needed:
         folders = [_folder(each) for each in binaries if each.name == name]

@@ -44,7 +44,7 @@ class Subject:
 
     @property
     def conflicts(self) -> list[Requirement]:
-        """Its requirements that the target's framework does not satisfy."""
+        """The wheel's requirements that the target's framework does not satisfy."""
         versions = {each.package: each.version for each in self.target.frameworks}
         return [
             each

@@ -188,7 +188,7 @@ def ensure_verified(wheel: Path, run_options: RunOptions, *, need_gpu: bool = Fa
 
 
 def default_executor(wheel: Wheel, run_options: RunOptions) -> Executor:
-    """This machine, unless the wheel was built against the framework of an image."""
+    """Choose where to verify: here, unless the wheel was built against an image's framework."""
     builder = wheel.provenance.builder if wheel.provenance else None
     if builder and builder.supplies_framework and builder.image:
         return image_executor(builder.image, run_options.builder)

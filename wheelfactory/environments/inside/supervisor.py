@@ -304,7 +304,7 @@ def load_filter(policy: dict[str, Any]) -> int:
 
 
 def become(command: list[str], policy: dict[str, Any], to_supervisor: socket.socket) -> None:
-    """In the child: confine this process for good, and run the command in it."""
+    """Confine this child process for good, and run the command in it."""
     libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     if not policy["terminal"]:
         os.setsid()

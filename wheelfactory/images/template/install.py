@@ -40,7 +40,7 @@ def name_of(line: str) -> str:
 
 
 def read_lines(path: Path) -> list[str]:
-    """As pip does: a derived image's file is as its user saved it, perhaps from PowerShell."""
+    """Read a requirements file as pip does, however it was saved, perhaps from PowerShell."""
     data = path.read_bytes()
     text = "\n".join(data.decode(json.detect_encoding(data), "replace").splitlines())
     lines = re.sub(r"(?m)(^|\s)#.*", "", text).replace("\\\n", " ").splitlines()
@@ -57,7 +57,7 @@ def exact(line: str) -> tuple[str, str] | None:
 
 
 def without_queries(text: str) -> str:
-    """For what uv prints, since a URL's query may hold a token."""
+    """Remove the queries of URLs from what uv prints, since one may hold a token."""
     return re.sub(r"(://[^\s?]+)\?[^\s`)]+", r"\1", text)
 
 
@@ -146,7 +146,7 @@ class AddedRequirements:
             )
 
     def with_hashes(self, answer: list[str]) -> list[str]:
-        """uv's answer lacks the hashes of the plan and of the added files, and their indexes."""
+        """Add to uv's answer the hashes and the indexes of the plan and of the added files."""
         stated = list(self.added)
         if self.plan["python"] == PYTHON:  # Another Python takes other files.
             stated = self.plan["wheels"] + stated
@@ -172,7 +172,7 @@ def matches(rule: dict[str, Any], said: str) -> list[str]:
 
 
 def from_other_index(plan: dict[str, Any]) -> None:
-    """For INDEX_URL: our wheels by version and hash, in place of their URLs."""
+    """Change the plan to name our wheels by version and hash, not by URL, for INDEX_URL."""
     versions = {name_of(line): line for line in plan["resolved"]}
     for name in plan["ours"]:
         [line] = [each for each in plan["wheels"] if name_of(each) == name]
@@ -262,7 +262,7 @@ def succeeds(argv: list[str], folder: Path, env: dict[str, str]) -> bool:
 
 
 def forget_queries(names: set[str]) -> None:
-    """uv records a package's URL beside it, and a token in the query would stay in the image."""
+    """Remove the query from each URL that uv recorded, or a token would stay in the image."""
     for path in Path(sysconfig.get_paths()["purelib"]).glob("*.dist-info/direct_url.json"):
         origin = json.loads(path.read_text())
         if "?" in origin["url"] and canonical(path.parent.name.partition("-")[0]) in names:

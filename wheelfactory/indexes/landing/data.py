@@ -46,7 +46,7 @@ def compact(value: object) -> bytes:
     return pages.compact(value).encode()
 
 
-class ProjectTable:
+class WheelTable:
     """A line for each wheel: name, hash, size, commit, its time, and a target's and facts' number.
 
     Wheels share few targets and facts, so those are in the head. A new wheel is put in its place
@@ -60,7 +60,7 @@ class ProjectTable:
         self._numbers: dict[tuple[str, str], int] = {}
 
     @classmethod
-    def parse(cls, content: bytes | None) -> "ProjectTable | None":
+    def parse(cls, content: bytes | None) -> "WheelTable | None":
         """Parse a table. None if the file is missing, damaged or of another format."""
         if not content or not content.endswith(_END):
             return None
@@ -77,16 +77,16 @@ class ProjectTable:
     def serial(self) -> int:
         return int(self.head["serial"])
 
-    def updated(self, record: Record) -> "ProjectTable":
+    def updated(self, record: Record) -> "WheelTable":
         new = [file for added, file in record.listing() if added > self.serial]
-        table = self if self.serial >= record.edited else ProjectTable(self.head["name"])
+        table = self if self.serial >= record.edited else WheelTable(self.head["name"])
         if len(table.lines) + len(new) > len(record.files):
             table = table._of([file for added, file in record.listing() if added <= self.serial])
         if table.lines and len(table.lines) + len(new) == len(record.files):
             for file in new:
                 table._insert(file, record)
         else:
-            table = ProjectTable(self.head["name"])
+            table = WheelTable(self.head["name"])
             table.lines = [table._line(file) for file in sorted(record.files, key=_order)][::-1]
         table.head["serial"] = record.serial
         if record.files:
@@ -110,10 +110,10 @@ class ProjectTable:
     def to_bytes(self) -> bytes:
         return _START + compact(self.head) + _HEAD_END + _SEPARATOR.join(self.lines) + _END
 
-    def _of(self, wheels: Iterable[IndexFile]) -> "ProjectTable":
+    def _of(self, wheels: Iterable[IndexFile]) -> "WheelTable":
         """The lines of these wheels, under a head that tells of no others."""
         remaining = {(file.filename, file.sha256): file for file in wheels}
-        table = ProjectTable(self.head["name"])
+        table = WheelTable(self.head["name"])
 
         @functools.cache
         def renumbered(kind: str, number: int) -> int:
@@ -164,7 +164,7 @@ class ProjectTable:
             head["release"] = public
 
     def _number(self, kind: str, value: Document) -> int:
-        """Its place in the head's list, to which it is added if it is new."""
+        """Return a value's place in the head's list, and add it there if it is new."""
         key = (kind, repr(value))
         if key not in self._numbers:
             if value not in self.head[kind]:

@@ -44,7 +44,7 @@ def _write_project(catalog: Catalog, project: str, record: Record) -> Document:
     summary: Document = {}
 
     def change(old: bytes | None) -> bytes | None:
-        table = data.ProjectTable.parse(old) or data.ProjectTable(project)
+        table = data.WheelTable.parse(old) or data.WheelTable(project)
         is_stale = table.serial < record.serial
         if is_stale:
             table = table.updated(record)

@@ -133,7 +133,10 @@ def _platform(tag: str, python: str, machine: str, glibc: str | None) -> tuple[s
 
 
 def _cuda(wheel: Candidate, environment: Environment) -> Iterator[str]:
-    """torch's interface can differ between two CUDA minors. Others need only the same major."""
+    """Yield why a wheel's CUDA does not fit the environment.
+
+    torch's interface can differ between two CUDA minors. Others need only the same major.
+    """
     needed, present = wheel.cuda, environment.target.cuda
     if needed and environment.no_cuda:
         yield f"it needs CUDA {needed}, and there is none"
@@ -188,7 +191,10 @@ def _equivalents(built_for: Framework, named: list[str]) -> Iterator[str]:
 
 @functools.cache
 def _same_interface(built_for: Framework, present: Framework, exact: bool) -> bool:
-    """`exact`: the wheel's framework is known from its provenance, and not only from its label."""
+    """Whether a wheel that was built for one framework can load with the other.
+
+    `exact`: the wheel's framework is known from its provenance, and not only from its label.
+    """
     if exact and (built_for.is_vendor_build or present.is_vendor_build):
         return Version(built_for.version) == Version(present.version)
     return f"{built_for.compatible}.".startswith(f"{present.compatible}.")

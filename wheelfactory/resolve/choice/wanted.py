@@ -43,7 +43,7 @@ def parse_wanted(
     options: Mapping[str, str] | None = None,
     models: Sequence[Path] = (),
 ) -> list[WantedPackage]:
-    """Each name is a recipe's or a distribution's, with extras and a specifier if need be."""
+    """Parse names of recipes or distributions, each with extras and a specifier if need be."""
     if githash is not None:
         githash = githash.strip().lower()
         if not re.fullmatch(r"[0-9a-f]{4,40}", githash):
@@ -85,7 +85,7 @@ def options_known_to(recipe: Recipe | None, given: Mapping[str, str]) -> dict[st
 def _for_models(
     wanted: WantedPackage, recipe: Recipe | None, models: Sequence[Path], given: Mapping[str, str]
 ) -> WantedPackage:
-    """With the options that these models need. A wheel that holds more serves them too."""
+    """Add the options that these models need. A wheel that holds more serves them too."""
     if not recipe or not models:
         return wanted
     own = options_known_to(recipe, given)
@@ -117,7 +117,10 @@ def _projects(recipe: Recipe) -> tuple[str, ...]:
 def _own_options(
     recipe: Recipe | None, all_recipes: Sequence[Recipe | None], given: Mapping[str, str]
 ) -> dict[str, str]:
-    """With several packages, an option goes to those that have it. Defaults are left out."""
+    """Pick the given options that concern this recipe.
+
+    With several packages, an option goes to those that have it. Defaults are left out.
+    """
     known = {key for each in all_recipes if each for key in each.options}
     if not recipe or not (known or all(all_recipes)):
         return dict(given)  # A wheel's recipe need not be on this machine.

@@ -51,7 +51,7 @@ class Candidate:
 
     @property
     def target(self) -> Target | None:
-        """None until provenance has been seen. The properties below then read the label."""
+        """The wheel's target, once its provenance was read. Until then, the label stands in."""
         return self.file.target
 
     @property
@@ -72,7 +72,7 @@ class Candidate:
         return bool(self.file.target_fields or "+" in self.file.version or self.file.build)
 
     def download(self, cache: Cache) -> Path:
-        """Its path on this machine. A published wheel is checked against its hash."""
+        """Return the wheel's path on this machine. A download is checked against its hash."""
         if self.path:
             return self.path
         assert self.index
@@ -188,7 +188,7 @@ class WheelSource:
         return known
 
     def with_kernels(self, wheel: Candidate) -> Candidate:
-        """With the GPU code that its binaries hold. The wheel is fetched."""
+        """Fetch the wheel, and return it with the GPU code that its binaries hold."""
         kernels = kernels_of(read_wheel(wheel.download(self.cache)))
         wheel = replace(wheel, file=wheel.file._replace(kernels=kernels))
         self._known[wheel.file.url] = wheel

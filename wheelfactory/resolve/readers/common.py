@@ -31,7 +31,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """`packaging` raises ValueError for a bad version, marker or specifier."""
+    """Turn the ValueError of a bad version, marker or specifier into an error about this file."""
     try:
         yield
     except ValueError as error:
@@ -53,7 +53,7 @@ def checked_commit(commit: str, name: str, path: Path) -> str:
 
 
 def other_index(url: str) -> str | None:
-    """None for the user's default index, and for the public one, which theirs stands in for."""
+    """Return the URL, or None for the user's default index and the public one that it replaces."""
     if url.rstrip("/") == (index_url() or "").rstrip("/"):
         return None
     return None if is_public_index(url) else url

@@ -74,7 +74,7 @@ class Pylock:
 
 
 def to_package(entry: pylock.Package, path: Path) -> Package:
-    """`path` is the lock's own, which other paths are relative to."""
+    """Convert a lock's entry. `path` is the lock's own, which other paths are relative to."""
     package = _with_source(entry, path)
     if entry.dependencies is None:
         return package
@@ -122,7 +122,7 @@ def _file(artifact: Artifact, folder: Path) -> File:
 
 
 def _allow_missing_hashes(data: Mapping[str, Any]) -> None:
-    """uv writes `hashes = {}` for an index that lists none, which the standard forbids."""
+    """Fill in the `hashes = {}` that uv writes for an index with none: pylock forbids it."""
     entries = data.get("packages")
     for entry in entries if isinstance(entries, list) else ():
         if not isinstance(entry, dict) or not isinstance(entry.get("wheels", []), list):

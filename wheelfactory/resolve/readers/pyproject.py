@@ -107,7 +107,7 @@ class RequirementCollector:
         group: str = "",
         marker: str = "",
     ) -> None:
-        """`marker` is that of the requirement that led to this project."""
+        """Add a file's requirements, under the marker of the requirement that led to the file."""
         for text in texts:
             requirement = _with_marker(_parse(file.path, text), marker)
             metadata = file.document.project

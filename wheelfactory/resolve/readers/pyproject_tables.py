@@ -109,7 +109,7 @@ class PyprojectFile:
         return [path.resolve() for pattern in globs for path in sorted(self.folder.glob(pattern))]
 
     def sources(self, name: str) -> "tuple[tuple[UvSource, ...], PyprojectFile]":
-        """With the file that they are in, which their paths are relative to."""
+        """Return a package's sources, and the file that their paths are relative to."""
         owner = self if name in self.document.tool.uv.sources else self.root
         return owner.document.tool.uv.sources.get(name, ()), owner
 
@@ -143,6 +143,6 @@ class PyprojectFile:
 
     @property
     def default_groups(self) -> Sequence[str] | None:
-        """None if it sets none."""
+        """The project's default groups, or None if it sets none."""
         defaults = self.document.tool.uv.default_groups
         return list(self.groups) if defaults == "all" else defaults

@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 
 
 def dependencies_in(text: str) -> dict[str, list[str]]:
-    """For each package, the names of those that it depends on."""
+    """Map each package in uv's output to the names of those that it depends on."""
     needs: dict[str, list[str]] = {}
     for name, comments in _comments(text):
         for comment in comments:
@@ -17,7 +17,7 @@ def dependencies_in(text: str) -> dict[str, list[str]]:
 
 
 def indexes_in(text: str) -> dict[str, str]:
-    """For each package that is a release on an index, that index."""
+    """Map each release in uv's output to the index that it is on."""
     return {
         name: comment.split()[1]
         for name, comments in _comments(text)

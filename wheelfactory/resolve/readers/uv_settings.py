@@ -84,7 +84,7 @@ class UvSettings(Table, extra="allow"):
 
 
 def read_uv_settings(path: Path) -> UvSettings:
-    """`path` is a pyproject.toml. As uv has it, a key in the uv.toml beside it wins."""
+    """Read uv's settings of a pyproject.toml. As for uv, a key in the uv.toml beside it wins."""
     folder = path.resolve().parent
     values = {**read_toml(path).get("tool", {}).get("uv", {})}
     if (folder / "uv.toml").is_file():

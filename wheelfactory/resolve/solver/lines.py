@@ -21,7 +21,7 @@ _UNNAMED = re.compile(r"(?P<url>\S+?)(?P<extras>\[[\w.,-]*\])?(?:\s*;\s+(?P<mark
 
 
 def for_target(project: Project, target: Target, context: Context) -> Project:
-    """With only the lines that apply. Each has a name, and neither a marker nor a login."""
+    """Keep only the lines that apply to the target, each with a name and no marker or login."""
     values = marker_values(target, project.requires_python)
 
     def applying(lines: Iterable[Line]) -> tuple[Line, ...]:
@@ -76,7 +76,7 @@ def refuse_moving(project: Project, locked: Mapping[str, Package]) -> None:
 
 
 def with_stated_hashes(package: Package, project: Project, cache: Cache) -> Package:
-    """With only the files that the project's `--hash` options allow."""
+    """Keep only the files that the project's `--hash` options allow."""
     lines = [e for e in (*project.requirements, *project.constraints) if e.name == package.name]
     hashed = [line for line in lines if line.hashes]
     if not hashed:
@@ -115,7 +115,7 @@ def _agrees(requirement: Requirement, package: Package) -> bool:
 def _named(
     line: Line, values: Mapping[str, str], project: Project, target: Target, context: Context
 ) -> Requirement | None:
-    """`NAME @ URL` for a line that is only a URL. None if its marker rules it out."""
+    """Give a name to a line that is only a URL. Return None if its marker rules it out."""
     match = _UNNAMED.fullmatch(line.text)
     try:
         if not match or not applies(match["marker"], values):
@@ -140,7 +140,7 @@ def _with_pinned_frameworks(target: Target, lines: Sequence[Line]) -> Target:
 
 
 def _indexes(indexes: Sequence[PackageIndex]) -> tuple[PackageIndex, ...]:
-    """Each with a name of its own, which its login is passed under."""
+    """Give each index a name of its own, which its login is passed under."""
     last_default = next((each for each in reversed(indexes) if each.default), None)
     named: dict[str, PackageIndex] = {}
     for number, index in enumerate(indexes):

@@ -111,7 +111,7 @@ class Redirects:
 
 
 def _repository(url: str) -> str:
-    """Without the ref. The @ of ssh://git@host is before the path."""
+    """Remove the ref from a git URL. The @ of ssh://git@host is before the path, and stays."""
     return re.sub(r"(://[^/]*/[^@#]*).*", r"\1", url)
 
 

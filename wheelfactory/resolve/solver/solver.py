@@ -221,7 +221,10 @@ class Solver:
         return bool(redirected)
 
     def _find_ours_among(self, answer: Sequence[Package], stated: set[str]) -> bool:
-        """Our index may hold a package that another needs, or the version that uv fell back to."""
+        """Look on our index for the packages in uv's answer, and tell whether to solve again.
+
+        Our index may hold a package that another needs, or the version that uv fell back to.
+        """
         hashed = {line.name for line in self.project.lines if line.hashes}
         releases = [each for each in answer if each.kind is Kind.INDEX and each.name not in hashed]
         for package in releases:
@@ -362,7 +365,7 @@ class Solver:
         return found
 
     def _as_required(self, package: Package) -> Package:
-        """With only the files that the target and the project's lines allow."""
+        """Keep only the files that the target and the project's lines allow."""
         project = self.project
         package = with_fitting_wheels(package, project, self.target)
         if package.name in self._known_once_built:

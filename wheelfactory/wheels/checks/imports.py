@@ -94,7 +94,10 @@ def _shadowed(subject: Subject, loading: Loading) -> Iterator[CheckFinding]:
 
 
 def _first_imports(subject: Subject, loading: Loading, loader: Loader) -> Iterator[CheckFinding]:
-    """If a binary loads only after something else has, try each way in as a user's first line."""
+    """Check that the wheel loads whichever of its packages a user imports first.
+
+    If a binary loads only after something else has, try each way in as a user's first line.
+    """
     needy = {loading.short(trace.path) for trace in loading.traces or () if trace.needs_help}
     if not needy:
         return
@@ -123,7 +126,7 @@ def _first_imports(subject: Subject, loading: Loading, loader: Loader) -> Iterat
 def _without_system_libraries(
     subject: Subject, loading: Loading, loader: Loader
 ) -> Iterator[CheckFinding]:
-    """If the imports opened libraries of this system, find out whether they need them."""
+    """Check whether the imports need the libraries of this system that they opened."""
     names = {path: _soname(path) for path in loading.system_libraries}
     if any(libraries.matches(name, subject.expect.external_libraries) for name in names.values()):
         return  # What such a library loads in turn is its own affair.
@@ -148,7 +151,7 @@ def _without_system_libraries(
 
 
 def _soname(path: str) -> str:
-    """`libz.so.1` for the file libz.so.1.2.13."""
+    """Derive a library's soname from its path: `libz.so.1` for libz.so.1.2.13."""
     return re.sub(r"(\.so\.\d+)[.\d]*$", r"\1", PurePosixPath(path).name)
 
 

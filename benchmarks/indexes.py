@@ -21,11 +21,12 @@ from tests.support.showcase import tag
 from tests.support.wheels import passing_report
 from wheelfactory import files
 from wheelfactory.cache import Cache
-from wheelfactory.indexes import IndexFile, catalog, pages, sidecars
-from wheelfactory.indexes.landing.writer import write_landing
-from wheelfactory.indexes.publish import publish
-from wheelfactory.spec.label import DEFAULT_TEMPLATE, make_label
-from wheelfactory.wheels.statement import write_statement
+from wheelfactory.indexes import IndexFile
+from wheelfactory.indexes.operations.publish import publish
+from wheelfactory.indexes.static import catalog, pages, sidecars
+from wheelfactory.indexes.static.landing.writer import write_landing
+from wheelfactory.spec.targets.label import DEFAULT_TEMPLATE, make_label
+from wheelfactory.wheels.attestation.statement import write_statement
 
 WHEELFACTORY = [sys.executable, "-m", "wheelfactory"]
 PUBLISH = [*WHEELFACTORY, "publish"]

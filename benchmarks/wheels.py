@@ -13,11 +13,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.measure import Row, Run, Sample, timed
-from wheelfactory.spec.label import Label
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.record import format_record, read_record
-from wheelfactory.wheels.relabel import relabel
-from wheelfactory.wheels.zipwriter import ZipWriter
+from wheelfactory.spec.targets.label import Label
+from wheelfactory.wheels.finishing.relabel import relabel
+from wheelfactory.wheels.reading.archive import read_wheel
+from wheelfactory.wheels.reading.record import format_record, read_record
+from wheelfactory.wheels.reading.zipwriter import ZipWriter
 
 CORE, VISION = "transformer-engine-cu13==2.21.0", "torchvision==0.26.0"
 # The core checks for its metapackage, and loads cuRAND; its metadata requires neither.
@@ -38,9 +38,9 @@ VERDICTS = {  # The wheel, the flags, and what a refusal must name.
 }
 RELABEL = """
 import pathlib, sys
-from wheelfactory.spec.label import Label
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.relabel import relabel
+from wheelfactory.spec.targets.label import Label
+from wheelfactory.wheels.reading.archive import read_wheel
+from wheelfactory.wheels.finishing.relabel import relabel
 relabel(read_wheel(pathlib.Path(sys.argv[1])), pathlib.Path(sys.argv[2]), Label("cu130.torch2.11"))
 """
 REPACK = '"$0" -m wheel unpack -d "$2" "$1" && "$0" -m wheel pack -d "$2" "$2"/*/'

@@ -16,7 +16,7 @@ from proofs.repositories import commit_all
 from wheelfactory import api, files
 from wheelfactory.environments import conda
 from wheelfactory.spec.settings import load_settings
-from wheelfactory.spec.target import Target, host_machine
+from wheelfactory.spec.targets.target import Target, host_machine
 
 IMAGE = "localhost/slim:bookworm"
 PROJECT = """\

@@ -6,7 +6,7 @@ from pathlib import Path
 import pypi_simple
 
 from wheelfactory import network
-from wheelfactory.environments.package_indexes import index_url
+from wheelfactory.environments.uv.package_indexes import index_url
 from wheelfactory.sources.resolve import resolve_sdist
 from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.settings import load_settings

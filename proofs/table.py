@@ -6,7 +6,7 @@ python -m proofs.table
 import re
 from pathlib import Path
 
-from wheelfactory.spec.recipe import PROOF_LEVELS, all_recipes
+from wheelfactory.spec.recipes.recipe import PROOF_LEVELS, all_recipes
 
 ROOT = Path(__file__).parents[1]
 GUIDE = ROOT / "docs/guides/recipes.md"

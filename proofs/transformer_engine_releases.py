@@ -15,14 +15,14 @@ from packaging.version import Version
 
 from proofs.repositories import files_of
 from wheelfactory import api
-from wheelfactory.environments.frameworks import Impossible
-from wheelfactory.environments.packages import Installer, framework_requirement
+from wheelfactory.environments.uv.frameworks import Impossible
+from wheelfactory.environments.uv.installer import Installer, framework_requirement
 from wheelfactory.errors import WheelfactoryError
 from wheelfactory.planning.requirements import stated_metadata
-from wheelfactory.spec.build import Build
+from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.core_metadata import requirements_of
 from wheelfactory.spec.settings import load_settings
-from wheelfactory.wheels.preflight import preflight
+from wheelfactory.wheels.verification.preflight import preflight
 
 OLDEST = Version("1.13")
 SDISTS = {"pytorch": "transformer-engine-torch", "jax": "transformer-engine-jax"}

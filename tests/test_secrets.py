@@ -18,11 +18,11 @@ from tests.support.packages import make_sdist, source_files, toy_index
 from tests.support.projects import built, write_recipe
 from tests.support.wheels import make_wheel
 from wheelfactory import network, urls
-from wheelfactory.compiler.store import TeamServer
+from wheelfactory.compiler.serving.store import TeamServer
 from wheelfactory.credentials import holds_credential
-from wheelfactory.environments.packages import Installer
+from wheelfactory.environments.uv.installer import Installer
 from wheelfactory.errors import InputError
-from wheelfactory.spec.target import Target
+from wheelfactory.spec.targets.target import Target
 
 SECRET = "s3cr3t7c1e94d2"
 SIGNED = f"X-Amz-Credential=AKIA{SECRET}%2Fs3&X-Amz-Date=20270101&X-Amz-Signature={SECRET}"

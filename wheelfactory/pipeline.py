@@ -9,29 +9,30 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from wheelfactory.compiler import attempts, failures, plain
+from wheelfactory.compiler import attempts
 from wheelfactory.compiler.compile import Compiler
-from wheelfactory.environments import builders
-from wheelfactory.environments.sandbox import ROOT, Executor, Sandbox
+from wheelfactory.compiler.outcome import failures, plain
+from wheelfactory.environments.confinement import builders
+from wheelfactory.environments.confinement.sandbox import ROOT, Executor, Sandbox
 from wheelfactory.errors import CheckError
 from wheelfactory.planning.review import review
 from wheelfactory.progress import Task
 from wheelfactory.sources.tree import source_tree
-from wheelfactory.spec.actor import ci_run_id
-from wheelfactory.spec.build import Build
+from wheelfactory.spec.builds.actor import ci_run_id
+from wheelfactory.spec.builds.build import Build
+from wheelfactory.spec.builds.provenance import SourceRecord
 from wheelfactory.spec.options import RunOptions
-from wheelfactory.spec.provenance import SourceRecord
-from wheelfactory.spec.wheel_name import project_of
-from wheelfactory.wheels import traces
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.binaries import unpack_binaries
-from wheelfactory.wheels.compile_facts import CompileFacts
-from wheelfactory.wheels.finish import finish
-from wheelfactory.wheels.preflight import preflight
-from wheelfactory.wheels.report import Report
-from wheelfactory.wheels.statement import read_statement
-from wheelfactory.wheels.verify import record_also, verify
-from wheelfactory.wheels.wheelhouse import admit
+from wheelfactory.spec.targets.wheel_name import project_of
+from wheelfactory.wheels.abi.compile_facts import CompileFacts
+from wheelfactory.wheels.attestation.report import Report
+from wheelfactory.wheels.attestation.statement import read_statement
+from wheelfactory.wheels.attestation.wheelhouse import admit
+from wheelfactory.wheels.finishing.finish import finish
+from wheelfactory.wheels.reading.archive import read_wheel
+from wheelfactory.wheels.reading.binaries import unpack_binaries
+from wheelfactory.wheels.verification import traces
+from wheelfactory.wheels.verification.preflight import preflight
+from wheelfactory.wheels.verification.verify import record_also, verify
 
 
 @dataclass(frozen=True)

@@ -10,19 +10,20 @@ from packaging.utils import parse_wheel_filename
 
 from wheelfactory import files
 from wheelfactory.compiler.compile import Compiler
-from wheelfactory.compiler.diagnosis import WrongGuess
-from wheelfactory.compiler.scheduler import Scheduler
-from wheelfactory.compiler.store import CompilerCache
+from wheelfactory.compiler.outcome.diagnosis import WrongGuess
+from wheelfactory.compiler.serving.scheduler import Scheduler
+from wheelfactory.compiler.serving.store import CompilerCache
 from wheelfactory.environments import machine
 from wheelfactory.errors import BuildError, WheelfactoryError
 from wheelfactory.pipeline import Pipeline
-from wheelfactory.planning import guesses, sharing
+from wheelfactory.planning import sharing
 from wheelfactory.planning.corrections import corrected_build
 from wheelfactory.planning.existing import WheelFinder, in_wheelhouse
+from wheelfactory.planning.guessing import guesses
 from wheelfactory.planning.plan import in_order, with_existing_wheel
 from wheelfactory.planning.rows import PlanRow
 from wheelfactory.progress import OnProgress, Progress, Task, duration
-from wheelfactory.spec.build import Build
+from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.options import IndexOptions, RunOptions
 
 log = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ from elftools.elf.elffile import ELFFile
 from tests.support.git import make_repo
 from tests.support.projects import KERNEL, SHARED, extract
 from tests.support.sources import Files, make_sdist, serve
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.statement import read_statement
+from wheelfactory.wheels.attestation.statement import read_statement
+from wheelfactory.wheels.reading.archive import read_wheel
 
 pytestmark = pytest.mark.slow
 
@@ -83,7 +83,9 @@ def test_scikit_build_core(made, tmp_path):
 @pytest.mark.parametrize("has_namespaces", [True, False])
 def test_meson_python(made, tmp_path, monkeypatch, has_namespaces):
     if not has_namespaces:  # meson finds Python's headers by the paths in Python's own settings.
-        monkeypatch.setattr("wheelfactory.environments.isolation.bubblewrap", lambda cache: ())
+        monkeypatch.setattr(
+            "wheelfactory.environments.confinement.isolation.bubblewrap", lambda cache: ()
+        )
     files = {**SHARED, "kernel.cu": KERNEL, "meson.build": MESON}
     files["pyproject.toml"] = pyproject("meson-python", "mesonpy")
     wheel = made(make_repo(tmp_path / "toy", files), arch="90").wheel

@@ -19,7 +19,7 @@ from tests.support.projects import (
     toy_torch,
     write_recipe,
 )
-from wheelfactory.wheels.archive import read_wheel
+from wheelfactory.wheels.reading.archive import read_wheel
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("podman")]  # They remove images.
 CHECKOUT = Path(__file__).parents[2]

@@ -7,14 +7,18 @@ from tests.support.projects import host_project, pure, write_recipe
 from tests.support.wheels import make_wheel
 from wheelfactory import api
 from wheelfactory.errors import WheelfactoryError
-from wheelfactory.indexes.static import StaticIndex
+from wheelfactory.indexes.static.index import StaticIndex
 from wheelfactory.progress import Task
 from wheelfactory.runner import local_pipeline
-from wheelfactory.spec.build import Build
-from wheelfactory.spec.digest import former_digest
+from wheelfactory.spec.builds.build import Build
+from wheelfactory.spec.builds.digest import former_digest
 from wheelfactory.spec.settings import load_settings
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.statement import read_statement, statement_path, write_statement
+from wheelfactory.wheels.attestation.statement import (
+    read_statement,
+    statement_path,
+    write_statement,
+)
+from wheelfactory.wheels.reading.archive import read_wheel
 
 OPTION = """uses-cuda = false
 [options.sizes]

@@ -18,9 +18,9 @@ from tests.support.projects import (
 )
 from wheelfactory.cache import Cache
 from wheelfactory.environments import conda
-from wheelfactory.spec.target import host_machine
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.statement import read_statement
+from wheelfactory.spec.targets.target import host_machine
+from wheelfactory.wheels.attestation.statement import read_statement
+from wheelfactory.wheels.reading.archive import read_wheel
 
 pytestmark = pytest.mark.slow
 CHECKOUT = Path(__file__).parents[2]

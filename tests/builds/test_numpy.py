@@ -9,10 +9,10 @@ from tests.support.git import make_repo
 from tests.support.projects import host_files
 from tests.support.wheels import read_zip
 from tests.wheels.toys import toy_wheel
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.checks import contents
-from wheelfactory.wheels.infer import Hints
-from wheelfactory.wheels.subject import examine
+from wheelfactory.wheels.reading.archive import read_wheel
+from wheelfactory.wheels.reading.infer import Hints
+from wheelfactory.wheels.verification.checks import contents
+from wheelfactory.wheels.verification.subject import examine
 
 pytestmark = pytest.mark.slow
 

@@ -10,9 +10,9 @@ from tests.support.git import make_repo
 from tests.support.machine import need
 from tests.support.projects import built, cuda_files, cuda_project, host_files, write_recipe
 from wheelfactory.environments import conda
-from wheelfactory.spec.target import Target, host_machine
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.statement import read_statement
+from wheelfactory.spec.targets.target import Target, host_machine
+from wheelfactory.wheels.attestation.statement import read_statement
+from wheelfactory.wheels.reading.archive import read_wheel
 
 pytestmark = pytest.mark.slow
 ARM64 = ("--platform", "linux/arm64")

@@ -5,8 +5,8 @@ import pytest
 from tests.support.git import make_repo
 from tests.support.projects import built, host_files, write_recipe
 from tests.wheels.toys import torch_wheel
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.statement import read_statement
+from wheelfactory.wheels.attestation.statement import read_statement
+from wheelfactory.wheels.reading.archive import read_wheel
 
 pytestmark = pytest.mark.slow
 LINK_TORCH = "libraries=['c10'], library_dirs=[torch.__path__[0] + '/lib']"

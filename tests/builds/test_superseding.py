@@ -9,10 +9,10 @@ from tests.support.projects import host_project, write_recipe
 from tests.support.registry import USER, stand_in
 from tests.support.wheels import make_wheel, passing_report
 from wheelfactory import api
-from wheelfactory.spec.digest import former_digest
-from wheelfactory.spec.label import DEFAULT_TEMPLATE
-from wheelfactory.spec.target import host_machine
-from wheelfactory.wheels.statement import write_statement
+from wheelfactory.spec.builds.digest import former_digest
+from wheelfactory.spec.targets.label import DEFAULT_TEMPLATE
+from wheelfactory.spec.targets.target import host_machine
+from wheelfactory.wheels.attestation.statement import write_statement
 
 PLAIN = "uses-cuda = false\n"
 PRECOMPILE = 'precompile = "{source}/include/value.h"\n'

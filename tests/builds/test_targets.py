@@ -13,7 +13,7 @@ from tests.support.sources import PASSWORD, Files, make_sdist, serve, with_login
 from tests.support.wheels import make_wheel
 from wheelfactory import api, network
 from wheelfactory.errors import InputError
-from wheelfactory.planning.drafts import ProjectHints, draft
+from wheelfactory.planning.guessing.drafts import ProjectHints, draft
 from wheelfactory.planning.packages import find_package
 from wheelfactory.planning.plan import in_order, plan_requests
 from wheelfactory.spec.matrix import Request

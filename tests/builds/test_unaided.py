@@ -16,8 +16,8 @@ from wheelfactory.planning.new_recipe import write_recipe
 from wheelfactory.progress import Task
 from wheelfactory.spec.options import BuildOptions, RunOptions
 from wheelfactory.spec.settings import load_settings
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.statement import read_statement
+from wheelfactory.wheels.attestation.statement import read_statement
+from wheelfactory.wheels.reading.archive import read_wheel
 
 pytestmark = pytest.mark.slow
 

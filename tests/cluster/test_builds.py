@@ -10,7 +10,7 @@ from tests.support.cluster import kernels, many_kernels, processes, wait_for
 from tests.support.git import make_repo
 from tests.support.projects import cuda_files
 from wheelfactory import __version__
-from wheelfactory.wheels.statement import read_statement
+from wheelfactory.wheels.attestation.statement import read_statement
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]  # They share one cluster.
 AGENT = "inside.agent"

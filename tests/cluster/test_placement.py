@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks.cluster import makespan
 from tests.support.machine import need
-from wheelfactory.spec.archs import parse_archs
-from wheelfactory.spec.provenance import BuilderRecord
+from wheelfactory.spec.builds.provenance import BuilderRecord
+from wheelfactory.spec.targets.archs import parse_archs
 
 GIB = 2**30
 

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from tests.support.wrapper import compiler_wrapper
-from wheelfactory.compiler import session
+from wheelfactory.compiler.serving import session
 
 
 @pytest.fixture

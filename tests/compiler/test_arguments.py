@@ -6,7 +6,7 @@ import pytest
 
 from wheelfactory.compiler.inside import architectures, arguments, options
 from wheelfactory.compiler.inside.options import parse, words_of
-from wheelfactory.compiler.logs import Log
+from wheelfactory.compiler.outcome.logs import Log
 
 THEIRS = "-gencode arch=compute_53,code=sm_53 -gencode=arch=compute_80,code=sm_80 -O3"
 HOPPER = "--generate-code=arch=compute_90a,code=[sm_90a] -O3"

@@ -26,7 +26,7 @@ from tests.support.projects import (
 )
 from wheelfactory import files
 from wheelfactory.cache import Cache
-from wheelfactory.compiler.store import CompilerCache, TeamServer
+from wheelfactory.compiler.serving.store import CompilerCache, TeamServer
 from wheelfactory.environments import conda
 from wheelfactory.maintenance import cache_upkeep
 

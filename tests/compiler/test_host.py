@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.support.git import write_files
-from wheelfactory.compiler import session
+from wheelfactory.compiler.serving import session
 
 pytestmark = pytest.mark.slow
 MAIN = """

@@ -10,7 +10,7 @@ from tests.support.projects import answer_of, built, host_files
 from tests.support.restricted import NO_NAMESPACES
 from tests.support.wheels import make_wheel
 from wheelfactory.compiler.inside.channel import Channel, tell
-from wheelfactory.wheels.verify import verify
+from wheelfactory.wheels.verification.verify import verify
 
 pytestmark = pytest.mark.slow
 MACHINES = pytest.mark.parametrize("under", [[], NO_NAMESPACES], ids=["usual", "no namespaces"])

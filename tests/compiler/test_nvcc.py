@@ -5,9 +5,9 @@ import re
 import pytest
 
 from tests.support.git import write_files
-from wheelfactory.compiler import cccl
 from wheelfactory.compiler.inside import nvcc
 from wheelfactory.compiler.inside.job import NotSplittable
+from wheelfactory.compiler.setup import cccl
 
 pytestmark = pytest.mark.slow
 KERNEL = """

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from tests.support.git import write_files
-from wheelfactory.compiler.history import CompileHistory, Cost
 from wheelfactory.compiler.inside import channel
-from wheelfactory.compiler.scheduler import Scheduler, Ticket
-from wheelfactory.compiler.session import Session
-from wheelfactory.compiler.stats import CompileStats, SourceFile
+from wheelfactory.compiler.serving.history import CompileHistory, Cost
+from wheelfactory.compiler.serving.scheduler import Scheduler, Ticket
+from wheelfactory.compiler.serving.session import Session
+from wheelfactory.compiler.serving.stats import CompileStats, SourceFile
 from wheelfactory.environments import machine
 
 GB = 2**30
@@ -125,7 +125,7 @@ def test_no_work_is_sought_ahead_once_the_known_files_have_begun():
 
 
 def test_no_core_is_kept_for_a_file_that_is_being_compiled_ahead(tmp_path, monkeypatch):
-    monkeypatch.setattr("wheelfactory.compiler.session.YIELD_SECONDS", 1000)
+    monkeypatch.setattr("wheelfactory.compiler.serving.session.YIELD_SECONDS", 1000)
     history = CompileHistory(tmp_path / "costs.json")
     history.learn("long.c", Cost(5000, GB))
     session = Session(Scheduler(2, 8 * GB), history, lambda *_: None)

@@ -16,9 +16,9 @@ from tests.support.projects import answer_of, built, cuda_files, host_files
 from tests.support.restricted import NO_CONFINEMENT, NO_NAMESPACES
 from tests.support.wheels import make_provenance, make_wheel
 from wheelfactory import files
-from wheelfactory.spec.provenance import Expectations
-from wheelfactory.spec.target import Target
-from wheelfactory.wheels.statement import read_statement
+from wheelfactory.spec.builds.provenance import Expectations
+from wheelfactory.spec.targets.target import Target
+from wheelfactory.wheels.attestation.statement import read_statement
 
 pytestmark = pytest.mark.slow
 MACHINES = pytest.mark.parametrize("under", [[], NO_NAMESPACES], ids=["usual", "no namespaces"])

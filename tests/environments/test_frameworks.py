@@ -5,14 +5,14 @@ from packaging.tags import parse_tag
 
 from tests.support.downstream import web_server
 from tests.support.wheels import make_wheel
-from wheelfactory.environments.frameworks import FrameworkFinder, Impossible
 from wheelfactory.environments.uv import IndexUnreachable, Unresolvable
+from wheelfactory.environments.uv.frameworks import FrameworkFinder, Impossible
 from wheelfactory.errors import InputError
 from wheelfactory.planning.target import make_target
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.options import BuildOptions, RunOptions
-from wheelfactory.spec.recipe import BuildConfig
-from wheelfactory.spec.target import Framework, PartialTarget, Target
+from wheelfactory.spec.recipes.recipe import BuildConfig
+from wheelfactory.spec.targets.target import Framework, PartialTarget, Target
 
 X86, ARM = "py3-none-manylinux_2_28_x86_64", "py3-none-manylinux_2_28_aarch64"
 

@@ -10,14 +10,17 @@ from tests.support.machine import need
 from tests.support.wheels import make_wheel
 from wheelfactory import network
 from wheelfactory.cache import Cache
-from wheelfactory.environments import bytecode, conda, container, isolation, sites, toolchain, venv
-from wheelfactory.environments.packages import Installer
-from wheelfactory.environments.sandbox import Executor, Sandbox
+from wheelfactory.environments import conda, container
+from wheelfactory.environments.compilers import toolchain
+from wheelfactory.environments.confinement import isolation
+from wheelfactory.environments.confinement.sandbox import Executor, Sandbox
+from wheelfactory.environments.python import bytecode, sites, venv
 from wheelfactory.environments.uv import IndexUnreachable
+from wheelfactory.environments.uv.installer import Installer
 from wheelfactory.errors import Stalled
 from wheelfactory.images.engine import Engine
 from wheelfactory.process import run
-from wheelfactory.spec.target import Target
+from wheelfactory.spec.targets.target import Target
 
 TARGET = Target(python="3.12")
 COMPILERS = "/usr/bin/gcc /bin/g++ /usr/bin/cc /usr/local/cuda/bin/nvcc"

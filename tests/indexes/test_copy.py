@@ -14,7 +14,7 @@ from wheelfactory.api.copying import copy
 from wheelfactory.api.curating import yank
 from wheelfactory.api.publishing import publish
 from wheelfactory.errors import InputError
-from wheelfactory.indexes.static import StaticIndex
+from wheelfactory.indexes.static.index import StaticIndex
 
 pytestmark = pytest.mark.usefixtures("logged_in")
 CHANNEL = "cu130-torch2.11"

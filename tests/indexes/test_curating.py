@@ -13,7 +13,7 @@ from tests.support.wheels import make_provenance, make_wheel
 from wheelfactory.api.curating import history, list_wheels, plan_prune, yank
 from wheelfactory.api.publishing import publish
 from wheelfactory.errors import InputError
-from wheelfactory.spec.provenance import BuilderRecord
+from wheelfactory.spec.builds.provenance import BuilderRecord
 
 
 @pytest.fixture(autouse=True)

@@ -12,8 +12,8 @@ from tests.support.publishing import built, index_at
 from wheelfactory.api.publishing import publish
 from wheelfactory.environments import conda
 from wheelfactory.errors import InputError, PublishError
-from wheelfactory.wheels.keys import load_signing_key, load_trusted_keys
-from wheelfactory.wheels.signatures import bundle_path
+from wheelfactory.wheels.attestation.keys import load_signing_key, load_trusted_keys
+from wheelfactory.wheels.attestation.signatures import bundle_path
 
 GOOGLE_KEY = "projects/acme/locations/global/keyRings/ci/cryptoKeys/wheels"
 AWS_ARN = "arn:aws:kms:us-east-1:111122223333:key/1234abcd"

@@ -14,7 +14,7 @@ from tests.support.showcase import MARKUP, VENDOR_TORCH, showcase
 from wheelfactory.api.installing import pin
 from wheelfactory.api.publishing import publish
 from wheelfactory.cli import main
-from wheelfactory.indexes.landing.writer import write_landing
+from wheelfactory.indexes.static.landing.writer import write_landing
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("landing")]
 USUAL = {"package": "attention", "framework": "torch 2.11", "cuda": "13.0", "python": "3.12"}
@@ -137,7 +137,7 @@ def test_a_missing_combination_leads_to_its_build_command(page, site, monkeypatc
     row.locator("a.missing").first.click()
     flags = "--python 3.13 --cuda 12.8 --torch 2.9 --arch 90 --platform x86_64 --publish"
     assert first_line(page) == f"wheelfactory build https://example.invalid/x {flags}"
-    monkeypatch.setattr("wheelfactory.cli.build.run", lambda args: 0)
+    monkeypatch.setattr("wheelfactory.cli.commands.build.run", lambda args: 0)
     assert main(shlex.split(first_line(page))[1:]) == 0  # `build` has these flags.
     visit(page, site, package="attention", platform="aarch64", glibc="2.31")
     assert "No wheel fits" in page.inner_text("article")

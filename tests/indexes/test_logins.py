@@ -13,8 +13,8 @@ from tests.support.projects import host_project
 from tests.support.publishing import built, index_at, publish
 from tests.support.registry import USER, stand_in
 from wheelfactory.errors import InputError, PublishError
-from wheelfactory.indexes import client, logins
 from wheelfactory.indexes.install_lines import lines_for_published
+from wheelfactory.indexes.registry import client, logins
 
 TOKEN = "s3cret-token"
 
@@ -189,7 +189,7 @@ class Tokens(http.server.BaseHTTPRequestHandler):
 
 server = http.server.HTTPServer(("127.0.0.1", 8123), Tokens)
 threading.Thread(target=server.serve_forever, daemon=True).start()
-from wheelfactory.indexes.logins import find_login
+from wheelfactory.indexes.registry.logins import find_login
 login = find_login("https://us-python.pkg.dev/acme/wheels/")
 print(login.username, login.password, login.problem)
 """

@@ -14,7 +14,7 @@ from tests.support.publishing import built, index_at, on_page, publish, version_
 from tests.support.wheels import make_wheel
 from wheelfactory import files
 from wheelfactory.api.curating import plan_prune
-from wheelfactory.wheels.archive import read_wheel
+from wheelfactory.wheels.reading.archive import read_wheel
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from tests.support.publishing import (
 )
 from wheelfactory import files
 from wheelfactory.errors import PublishError
-from wheelfactory.indexes.round_trip import round_trip
+from wheelfactory.indexes.operations.round_trip import round_trip
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ import pytest
 from tests.support.publishing import built, index_at, publish
 from tests.support.wheels import make_wheel
 from wheelfactory.errors import InputError, WheelfactoryError
-from wheelfactory.wheels.statement import read_statement
+from wheelfactory.wheels.attestation.statement import read_statement
 
 
 @pytest.mark.parametrize("template", ["{commit}.{digest}", ""])

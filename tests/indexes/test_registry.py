@@ -12,7 +12,7 @@ import pytest
 from tests.support.publishing import built, index_at, publish
 from wheelfactory import files
 from wheelfactory.errors import InputError, PublishError
-from wheelfactory.wheels.statement import read_statement
+from wheelfactory.wheels.attestation.statement import read_statement
 
 pytestmark = pytest.mark.usefixtures("logged_in")
 CHANNEL = "cu130-torch2.11"

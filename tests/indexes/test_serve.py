@@ -10,7 +10,7 @@ from tests.support.publishing import built, index_at, publish, run_line, version
 from wheelfactory import urls
 from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError, PublishError
-from wheelfactory.indexes.server import HTML, JSON
+from wheelfactory.indexes.static.server import HTML, JSON
 
 pytestmark = pytest.mark.slow
 

@@ -3,8 +3,9 @@ import tomllib
 import pytest
 
 from wheelfactory.errors import InputError
-from wheelfactory.indexes import artifact_registry, open_index
-from wheelfactory.indexes.registry import addresses
+from wheelfactory.indexes import open_index
+from wheelfactory.indexes.registry import artifact_registry
+from wheelfactory.indexes.registry.index import addresses
 from wheelfactory.spec.settings import load_settings
 
 # Only parsed. The settings are offline, so nothing here can send a request.

@@ -21,9 +21,9 @@ from tests.support.publishing import (
 from tests.support.wheels import make_provenance, make_wheel, read_zip
 from wheelfactory import files
 from wheelfactory.errors import InputError, PublishError
-from wheelfactory.indexes import pages
-from wheelfactory.spec.provenance import PatchRecord
-from wheelfactory.wheels.statement import read_statement
+from wheelfactory.indexes.static import pages
+from wheelfactory.spec.builds.provenance import PatchRecord
+from wheelfactory.wheels.attestation.statement import read_statement
 
 CHANNEL = "cu130-torch2.11"
 

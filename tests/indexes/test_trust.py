@@ -25,8 +25,12 @@ from wheelfactory.api.publishing import publish
 from wheelfactory.errors import NothingFitsError
 from wheelfactory.indexes import open_index
 from wheelfactory.spec.settings import load_settings
-from wheelfactory.wheels.signatures import UntrustedError, bundle_path, claimed_statement
-from wheelfactory.wheels.statement import read_statement
+from wheelfactory.wheels.attestation.signatures import (
+    UntrustedError,
+    bundle_path,
+    claimed_statement,
+)
+from wheelfactory.wheels.attestation.statement import read_statement
 
 
 @pytest.fixture

@@ -15,11 +15,11 @@ from wheelfactory.pinning.bump import bump
 from wheelfactory.pinning.capture import capture
 from wheelfactory.planning.modes import resolve_entry
 from wheelfactory.sources.tree import source_tree
+from wheelfactory.spec.builds.provenance import BuilderRecord
 from wheelfactory.spec.locks import HEADER, NotLocked, lock_for, read_locks
 from wheelfactory.spec.manifest import load_manifest
-from wheelfactory.spec.provenance import BuilderRecord
 from wheelfactory.spec.settings import Settings
-from wheelfactory.spec.target import Framework, Target
+from wheelfactory.spec.targets.target import Framework, Target
 
 FIXED = TEXT.replace("line 15\n", "fixed\n")
 MANIFEST = """\

@@ -14,7 +14,7 @@ from wheelfactory import files, urls
 from wheelfactory.environments import conda
 from wheelfactory.pinning.draft import Draft
 from wheelfactory.spec.manifest import load_manifest
-from wheelfactory.wheels.archive import read_wheel
+from wheelfactory.wheels.reading.archive import read_wheel
 
 pytestmark = pytest.mark.slow
 

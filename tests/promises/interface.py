@@ -8,7 +8,7 @@ import inspect
 def flags_of(command):
     """Each flag, and whether it takes a value."""
     parser = argparse.ArgumentParser()
-    importlib.import_module(f"wheelfactory.cli.{command}").configure(parser)
+    importlib.import_module(f"wheelfactory.cli.commands.{command}").configure(parser)
     return {flag: action.nargs != 0 for action in parser._actions for flag in action.option_strings}
 
 

@@ -10,12 +10,12 @@ import pytest
 
 from wheelfactory import api
 from wheelfactory.indexes import open_index
-from wheelfactory.spec.build import Build
+from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.manifest import find_manifest
-from wheelfactory.spec.recipe import find_recipe
+from wheelfactory.spec.recipes.recipe import find_recipe
 from wheelfactory.spec.settings import load_settings
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.statement import read_statement
+from wheelfactory.wheels.attestation.statement import read_statement
+from wheelfactory.wheels.reading.archive import read_wheel
 
 
 def assert_holds(read, stored, where=""):

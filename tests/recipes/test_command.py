@@ -8,8 +8,8 @@ import pytest
 
 from tests.support.git import commit, git, head, make_repo
 from tests.support.projects import built, host_project
-from wheelfactory.planning.drafts import draft_to_keep
-from wheelfactory.spec.recipe import Facts, find_recipe
+from wheelfactory.planning.guessing.drafts import draft_to_keep
+from wheelfactory.spec.recipes.recipe import Facts, find_recipe
 
 TORCH_SETUP = """
 import os, torch

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from wheelfactory.errors import InputError
-from wheelfactory.spec.for_model import options_for, require_model_options
-from wheelfactory.spec.recipe import find_recipe
+from wheelfactory.spec.recipes.for_model import options_for, require_model_options
+from wheelfactory.spec.recipes.recipe import find_recipe
 
 ROOT = Path(__file__).parents[2]
 RECIPE = find_recipe("flash-attention", ROOT)

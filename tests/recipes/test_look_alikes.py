@@ -10,8 +10,8 @@ import pytest
 from tests.support import look_alikes
 from tests.support.git import commit, head
 from tests.support.projects import built, extract
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.statement import read_statement
+from wheelfactory.wheels.attestation.statement import read_statement
+from wheelfactory.wheels.reading.archive import read_wheel
 
 pytestmark = pytest.mark.slow
 CORE = "transformer_engine/libtransformer_engine.so"

@@ -3,7 +3,7 @@
 import pytest
 
 from wheelfactory.errors import InputError
-from wheelfactory.spec.recipe import Facts, find_recipe, load_recipe
+from wheelfactory.spec.recipes.recipe import Facts, find_recipe, load_recipe
 
 OPTION = '[options.sizes]\nvalues = ["64", "128"]\n'
 

@@ -13,8 +13,7 @@ from packaging.requirements import Requirement
 from proofs import table
 from tests.support.git import git, make_repo
 from wheelfactory.resolve.choice.conflicts import problems
-from wheelfactory.spec.archs import parse_archs
-from wheelfactory.spec.recipe import (
+from wheelfactory.spec.recipes.recipe import (
     Condition,
     Facts,
     Option,
@@ -25,6 +24,7 @@ from wheelfactory.spec.recipe import (
     all_recipes,
     find_recipe,
 )
+from wheelfactory.spec.targets.archs import parse_archs
 
 ROOT = Path(__file__).parents[2]
 RECIPES = all_recipes(ROOT)

@@ -12,7 +12,7 @@ from wheelfactory.errors import BuildError, InputError
 from wheelfactory.sources.patches import clean_patch, resolve_patches
 from wheelfactory.sources.resolve import resolve_git
 from wheelfactory.sources.tree import source_tree
-from wheelfactory.spec.provenance import SourceRecord
+from wheelfactory.spec.builds.provenance import SourceRecord
 
 FIXED = TEXT.replace("line 15\n", "fixed\n")
 

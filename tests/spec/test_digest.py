@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from wheelfactory.spec.build import Build, parse_recipe
-from wheelfactory.spec.digest import RECIPE_KEYS, UNNOTICED_KEYS, former_digest, input_digest
-from wheelfactory.spec.provenance import Additions, Provenance, SourceRecord
-from wheelfactory.spec.recipe import BuildConfig, find_recipe
-from wheelfactory.spec.target import Framework, Target
+from wheelfactory.spec.builds.build import Build, parse_recipe
+from wheelfactory.spec.builds.digest import RECIPE_KEYS, UNNOTICED_KEYS, former_digest, input_digest
+from wheelfactory.spec.builds.provenance import Additions, Provenance, SourceRecord
+from wheelfactory.spec.recipes.recipe import BuildConfig, find_recipe
+from wheelfactory.spec.targets.target import Framework, Target
 
 ROOT = Path(__file__).parents[2]
 TORCH = (Framework(name="torch", version="2.11.0"),)

@@ -5,8 +5,8 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from wheelfactory.errors import InputError
-from wheelfactory.spec.label import DEFAULT_TEMPLATE, Label, make_label, parse_template
-from wheelfactory.spec.target import Framework, Target
+from wheelfactory.spec.targets.label import DEFAULT_TEMPLATE, Label, make_label, parse_template
+from wheelfactory.spec.targets.target import Framework, Target
 
 TORCH = Framework(name="torch", version="2.11.0")
 TARGET = Target(python="3.12", cuda="13.0", frameworks=(TORCH,))

@@ -15,11 +15,11 @@ from tests.support.wheels import make_provenance, make_wheel
 from wheelfactory.cache import Cache
 from wheelfactory.files import digest
 from wheelfactory.indexes import open_index
-from wheelfactory.spec.label import DEFAULT_TEMPLATE, make_label
+from wheelfactory.spec.builds.provenance import SourceRecord
 from wheelfactory.spec.options import IndexOptions
-from wheelfactory.spec.provenance import SourceRecord
-from wheelfactory.spec.target import Framework, Target, host_machine
-from wheelfactory.wheels import stable_abi
+from wheelfactory.spec.targets.label import DEFAULT_TEMPLATE, make_label
+from wheelfactory.spec.targets.target import Framework, Target, host_machine
+from wheelfactory.wheels.abi import stable_abi
 
 PYTHON = f"3.{sys.version_info.minor}"
 SLIM_IMAGE = "localhost/slim:bookworm"  # Python 3.11 and git, and no compiler.

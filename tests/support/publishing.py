@@ -13,14 +13,14 @@ from pypi_simple import ProjectPage
 
 from tests.support.wheels import make_provenance, make_wheel, passing_report
 from wheelfactory.indexes import open_index
-from wheelfactory.indexes import publish as publishing
-from wheelfactory.spec.label import DEFAULT_TEMPLATE, make_label
+from wheelfactory.indexes.operations import publish as publishing
+from wheelfactory.spec.builds.provenance import PatchRecord, SourceRecord
 from wheelfactory.spec.options import RunOptions
-from wheelfactory.spec.provenance import PatchRecord, SourceRecord
 from wheelfactory.spec.settings import Settings
-from wheelfactory.spec.target import Framework, Target
-from wheelfactory.wheels.report import SMOKE_TEST, Check
-from wheelfactory.wheels.statement import write_statement
+from wheelfactory.spec.targets.label import DEFAULT_TEMPLATE, make_label
+from wheelfactory.spec.targets.target import Framework, Target
+from wheelfactory.wheels.attestation.report import SMOKE_TEST, Check
+from wheelfactory.wheels.attestation.statement import write_statement
 
 FIRST_DAY = 1768383000
 

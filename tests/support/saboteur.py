@@ -11,7 +11,14 @@ from tests.support.publishing import index_at, publish
 from wheelfactory import network
 from wheelfactory.errors import WheelfactoryError
 
-PRELOAD = [__name__, "wheelfactory.indexes.web", "pypi_simple", "filelock", "httpcore", "pytest"]
+PRELOAD = [
+    __name__,
+    "wheelfactory.indexes.registry.web",
+    "pypi_simple",
+    "filelock",
+    "httpcore",
+    "pytest",
+]
 """Imported once, by the process that the children are forked from."""
 WATCHED = ("stores.py", "bucket.py", "client.py", "upload_form.py")
 

@@ -7,10 +7,10 @@ import zipfile
 from packaging.tags import parse_tag
 
 from wheelfactory.files import sha256
-from wheelfactory.spec.provenance import Provenance, SourceRecord
-from wheelfactory.spec.target import Target
-from wheelfactory.wheels.report import CHECKS, SMOKE_TEST, Check, Report
-from wheelfactory.wheels.statement import write_statement
+from wheelfactory.spec.builds.provenance import Provenance, SourceRecord
+from wheelfactory.spec.targets.target import Target
+from wheelfactory.wheels.attestation.report import CHECKS, SMOKE_TEST, Check, Report
+from wheelfactory.wheels.attestation.statement import write_statement
 
 
 def make_provenance(package="toy", **fields):

@@ -10,18 +10,18 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from wheelfactory.compiler.history import CompileHistory
 from wheelfactory.compiler.inside import launcher
 from wheelfactory.compiler.inside.job import Call
-from wheelfactory.compiler.precompiled import PrecompiledHeaders
-from wheelfactory.compiler.scheduler import Scheduler
-from wheelfactory.compiler.session import Session, StepContext
-from wheelfactory.compiler.stats import CompileStats
-from wheelfactory.compiler.steps import StepRunner
-from wheelfactory.compiler.store import CompilerCache
+from wheelfactory.compiler.serving.history import CompileHistory
+from wheelfactory.compiler.serving.precompiled import PrecompiledHeaders
+from wheelfactory.compiler.serving.scheduler import Scheduler
+from wheelfactory.compiler.serving.session import Session, StepContext
+from wheelfactory.compiler.serving.stats import CompileStats
+from wheelfactory.compiler.serving.steps import StepRunner
+from wheelfactory.compiler.serving.store import CompilerCache
 from wheelfactory.environments import conda
-from wheelfactory.environments.sandbox import ROOT, Executor, Sandbox
-from wheelfactory.environments.toolchain import Toolchain
+from wheelfactory.environments.compilers.toolchain import Toolchain
+from wheelfactory.environments.confinement.sandbox import ROOT, Executor, Sandbox
 
 NVCC = "cuda-version={} cuda-nvcc-impl cuda-cudart-dev cuda-cuobjdump gxx_impl_linux-64=12"
 

@@ -4,13 +4,13 @@ import os
 import pytest
 
 from tests.wheels import toys
-from wheelfactory.environments.sandbox import Executor
-from wheelfactory.spec.target import PartialTarget
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.infer import Hints
-from wheelfactory.wheels.report import Report
-from wheelfactory.wheels.subject import examine
-from wheelfactory.wheels.verify import CleanEnvironments, load_checks
+from wheelfactory.environments.confinement.sandbox import Executor
+from wheelfactory.spec.targets.target import PartialTarget
+from wheelfactory.wheels.attestation.report import Report
+from wheelfactory.wheels.reading.archive import read_wheel
+from wheelfactory.wheels.reading.infer import Hints
+from wheelfactory.wheels.verification.subject import examine
+from wheelfactory.wheels.verification.verify import CleanEnvironments, load_checks
 
 
 @pytest.fixture(scope="session")

@@ -9,11 +9,11 @@ from tests.support.machine import need
 from tests.support.wheels import make_wheel
 from tests.wheels import toys
 from tests.wheels.toys import calls, defines, errors
-from wheelfactory.environments import emulation
-from wheelfactory.spec.label import Label
-from wheelfactory.wheels.finish import finish
-from wheelfactory.wheels.statement import read_statement, write_statement
-from wheelfactory.wheels.verify import verify
+from wheelfactory.environments.confinement import emulation
+from wheelfactory.spec.targets.label import Label
+from wheelfactory.wheels.attestation.statement import read_statement, write_statement
+from wheelfactory.wheels.finishing.finish import finish
+from wheelfactory.wheels.verification.verify import verify
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("toy_index", "gpus")]
 EXTENSION = "toy/_ext.cpython-312-aarch64-linux-gnu.so"

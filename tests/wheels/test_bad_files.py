@@ -8,11 +8,11 @@ import pytest
 from tests.support.wheels import make_wheel, read_zip, with_record, write_zip
 from tests.wheels import toys
 from wheelfactory.errors import InputError
-from wheelfactory.spec.label import Label
-from wheelfactory.wheels import archive
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.binaries import read_binary, unpack_binaries
-from wheelfactory.wheels.relabel import relabel
+from wheelfactory.spec.targets.label import Label
+from wheelfactory.wheels.finishing.relabel import relabel
+from wheelfactory.wheels.reading import archive
+from wheelfactory.wheels.reading.archive import read_wheel
+from wheelfactory.wheels.reading.binaries import read_binary, unpack_binaries
 
 
 def with_member(folder, name, mode=0o100644, method=zipfile.ZIP_STORED):

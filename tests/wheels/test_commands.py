@@ -13,12 +13,12 @@ from tests.wheels import toys
 from tests.wheels.toys import MACHINE, built, torch_extension, toy_wheel
 from wheelfactory import api
 from wheelfactory.errors import CheckError, InputError
+from wheelfactory.spec.builds.provenance import Expectations
 from wheelfactory.spec.options import RunOptions
-from wheelfactory.spec.provenance import Expectations
-from wheelfactory.spec.target import Framework, Target
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.statement import read_statement, statement_path
-from wheelfactory.wheels.verify import ensure_verified
+from wheelfactory.spec.targets.target import Framework, Target
+from wheelfactory.wheels.attestation.statement import read_statement, statement_path
+from wheelfactory.wheels.reading.archive import read_wheel
+from wheelfactory.wheels.verification.verify import ensure_verified
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("toy_index", "gpus")]
 ABI3 = f"cp39-abi3-manylinux_2_28_{MACHINE}"

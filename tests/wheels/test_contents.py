@@ -3,7 +3,7 @@ import pytest
 from tests.support.wheels import make_wheel
 from tests.wheels import toys
 from tests.wheels.toys import EXTENSION, built, errors, extension, named, toy_wheel, warnings
-from wheelfactory.wheels.checks import contents
+from wheelfactory.wheels.verification.checks import contents
 
 pytestmark = [pytest.mark.slow, pytest.mark.quick]
 

@@ -8,11 +8,11 @@ from packaging.requirements import Requirement
 from tests.support.wheels import make_wheel, read_zip, write_zip
 from tests.wheels import toys
 from tests.wheels.toys import EXTENSION, MACHINE, RAW, built, extension, named, toy_wheel
-from wheelfactory.spec.label import Label
-from wheelfactory.spec.provenance import BuilderRecord, PatchRecord
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.compare import differences
-from wheelfactory.wheels.finish import finish
+from wheelfactory.spec.builds.provenance import BuilderRecord, PatchRecord
+from wheelfactory.spec.targets.label import Label
+from wheelfactory.wheels.finishing.finish import finish
+from wheelfactory.wheels.reading.archive import read_wheel
+from wheelfactory.wheels.verification.compare import differences
 
 pytestmark = [pytest.mark.slow, pytest.mark.quick]
 

@@ -11,17 +11,17 @@ from tests.wheels.toys import MACHINE, built, errors, extension, warnings
 from wheelfactory import api
 from wheelfactory.environments import conda
 from wheelfactory.errors import NothingFitsError
-from wheelfactory.indexes.catalog import Catalog
-from wheelfactory.indexes.landing.data import WheelTable
-from wheelfactory.indexes.stores import FolderStore
-from wheelfactory.spec.archs import parse_arch, parse_archs
-from wheelfactory.spec.label import Label
-from wheelfactory.wheels.binaries import read_binary
-from wheelfactory.wheels.checks import gpu_code, smoke
-from wheelfactory.wheels.explain import gpu_verdict
-from wheelfactory.wheels.fatbin import FatbinError, GpuCode, read_fatbin
-from wheelfactory.wheels.finish import finish
-from wheelfactory.wheels.statement import write_statement
+from wheelfactory.indexes.static.catalog import Catalog
+from wheelfactory.indexes.static.landing.data import WheelTable
+from wheelfactory.indexes.static.stores import FolderStore
+from wheelfactory.spec.targets.archs import parse_arch, parse_archs
+from wheelfactory.spec.targets.label import Label
+from wheelfactory.wheels.attestation.statement import write_statement
+from wheelfactory.wheels.finishing.finish import finish
+from wheelfactory.wheels.reading.binaries import read_binary
+from wheelfactory.wheels.reading.fatbin import FatbinError, GpuCode, read_fatbin
+from wheelfactory.wheels.verification.checks import gpu_code, smoke
+from wheelfactory.wheels.verification.explain import gpu_verdict
 
 pytestmark = pytest.mark.slow
 TOOLCHAIN = "cuda-version=13.0 cuda-nvcc-impl cuda-cudart-dev cuda-driver-dev "

@@ -19,13 +19,13 @@ from tests.wheels.toys import (
     named,
     torch_extension,
 )
-from wheelfactory.environments.sandbox import Executor
+from wheelfactory.environments.confinement.sandbox import Executor
 from wheelfactory.errors import CheckError
-from wheelfactory.spec.label import Label
-from wheelfactory.spec.target import Target
-from wheelfactory.wheels.finish import finish
-from wheelfactory.wheels.preflight import preflight
-from wheelfactory.wheels.verify import verify
+from wheelfactory.spec.targets.label import Label
+from wheelfactory.spec.targets.target import Target
+from wheelfactory.wheels.finishing.finish import finish
+from wheelfactory.wheels.verification.preflight import preflight
+from wheelfactory.wheels.verification.verify import verify
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("toy_index", "gpus")]
 

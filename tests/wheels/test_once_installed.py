@@ -23,13 +23,13 @@ from tests.wheels.toys import (
     toy_wheel,
     warnings,
 )
-from wheelfactory.environments.sandbox import ROOT
-from wheelfactory.spec.label import Label
-from wheelfactory.wheels import layout
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.checks import contents
-from wheelfactory.wheels.finish import finish
-from wheelfactory.wheels.verify import verify
+from wheelfactory.environments.confinement.sandbox import ROOT
+from wheelfactory.spec.targets.label import Label
+from wheelfactory.wheels.finishing.finish import finish
+from wheelfactory.wheels.reading import layout
+from wheelfactory.wheels.reading.archive import read_wheel
+from wheelfactory.wheels.verification.checks import contents
+from wheelfactory.wheels.verification.verify import verify
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("toy_index", "gpus")]
 TOP_LEVEL_EXTENSION = EXTENSION.removeprefix("toy/")

@@ -18,7 +18,7 @@ from tests.wheels.toys import (
     toy_wheel,
     warnings,
 )
-from wheelfactory.wheels.checks import platform
+from wheelfactory.wheels.verification.checks import platform
 
 pytestmark = [pytest.mark.slow, pytest.mark.quick]
 

@@ -13,12 +13,12 @@ from packaging.version import Version
 from wheel.wheelfile import WheelFile
 
 from tests.support.wheels import make_wheel, read_zip, with_record
-from wheelfactory.spec.archs import Arch, parse_archs
-from wheelfactory.spec.label import DEFAULT_TEMPLATE, Label, make_label
-from wheelfactory.spec.target import Framework, Target
-from wheelfactory.wheels import zipwriter
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.relabel import relabel, set_header
+from wheelfactory.spec.targets.archs import Arch, parse_archs
+from wheelfactory.spec.targets.label import DEFAULT_TEMPLATE, Label, make_label
+from wheelfactory.spec.targets.target import Framework, Target
+from wheelfactory.wheels.finishing.relabel import relabel, set_header
+from wheelfactory.wheels.reading import zipwriter
+from wheelfactory.wheels.reading.archive import read_wheel
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 hexes = st.text("0123456789abcdef", min_size=40, max_size=40)

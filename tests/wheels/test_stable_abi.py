@@ -10,15 +10,19 @@ from tests.wheels import toys
 from tests.wheels.toys import built, calls, errors, extension, toy_wheel
 from wheelfactory import api
 from wheelfactory.errors import CheckError, NothingFitsError
-from wheelfactory.spec.label import Label
 from wheelfactory.spec.options import RunOptions
-from wheelfactory.wheels import stable_abi
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.checks import contents
-from wheelfactory.wheels.compile_facts import CompileFacts
-from wheelfactory.wheels.finish import finish
-from wheelfactory.wheels.statement import read_statement, statement_path, write_statement
-from wheelfactory.wheels.verify import ensure_verified, record_also, verify
+from wheelfactory.spec.targets.label import Label
+from wheelfactory.wheels.abi import stable_abi
+from wheelfactory.wheels.abi.compile_facts import CompileFacts
+from wheelfactory.wheels.attestation.statement import (
+    read_statement,
+    statement_path,
+    write_statement,
+)
+from wheelfactory.wheels.finishing.finish import finish
+from wheelfactory.wheels.reading.archive import read_wheel
+from wheelfactory.wheels.verification.checks import contents
+from wheelfactory.wheels.verification.verify import ensure_verified, record_also, verify
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("toy_index", "gpus")]
 

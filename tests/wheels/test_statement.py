@@ -7,18 +7,18 @@ import pytest
 from tests.support.wheels import make_wheel, passing_report
 from wheelfactory.errors import CheckError
 from wheelfactory.files import sha256
-from wheelfactory.spec.actor import current_actor
+from wheelfactory.spec.builds.actor import current_actor
 from wheelfactory.spec.options import RunOptions
-from wheelfactory.wheels import statement
-from wheelfactory.wheels.report import Check, fault, judged
-from wheelfactory.wheels.statement import (
+from wheelfactory.wheels.attestation import statement
+from wheelfactory.wheels.attestation.report import Check, fault, judged
+from wheelfactory.wheels.attestation.statement import (
     is_verified,
     read_statement,
     statement_path,
     write_statement,
 )
-from wheelfactory.wheels.verify import ensure_verified
-from wheelfactory.wheels.wheelhouse import admit
+from wheelfactory.wheels.attestation.wheelhouse import admit
+from wheelfactory.wheels.verification.verify import ensure_verified
 
 
 def with_check(report, check):

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.wheels import make_provenance, make_wheel, read_zip, with_record, write_zip
 from tests.wheels.toys import errors
-from wheelfactory.wheels.checks import structure
+from wheelfactory.wheels.verification.checks import structure
 
 pytestmark = pytest.mark.slow
 INFO = "toy-1.0.dist-info"

@@ -10,9 +10,9 @@ from tests.support.git import make_repo, write_files
 from tests.support.projects import built, host_files
 from tests.support.restricted import NO_NAMESPACES
 from tests.support.wheels import make_wheel
-from wheelfactory.wheels import traces
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.statement import read_statement
+from wheelfactory.wheels.attestation.statement import read_statement
+from wheelfactory.wheels.reading.archive import read_wheel
+from wheelfactory.wheels.verification import traces
 
 START = datetime(2030, 3, 4, 23, 59, 50, tzinfo=UTC).timestamp()
 COMMIT_TIME = int(datetime(2030, 3, 1, 23, 59, 55, tzinfo=UTC).timestamp())

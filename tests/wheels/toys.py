@@ -8,10 +8,10 @@ from pathlib import Path
 
 from tests.support.machine import need
 from tests.support.wheels import make_provenance, make_wheel
-from wheelfactory.spec.label import Label
-from wheelfactory.spec.provenance import Expectations
-from wheelfactory.spec.target import Framework, Target, host_machine
-from wheelfactory.wheels.finish import finish
+from wheelfactory.spec.builds.provenance import Expectations
+from wheelfactory.spec.targets.label import Label
+from wheelfactory.spec.targets.target import Framework, Target, host_machine
+from wheelfactory.wheels.finishing.finish import finish
 
 MACHINE = host_machine()
 RAW = f"cp312-cp312-linux_{MACHINE}"

@@ -36,13 +36,13 @@ if TYPE_CHECKING:
     from wheelfactory.api.serving import serve
     from wheelfactory.api.verifying import VerifyResult, adopt, inspect, verify
     from wheelfactory.indexes.index_file import IndexFile
-    from wheelfactory.indexes.prune import PrunePlan
+    from wheelfactory.indexes.operations.prune import PrunePlan
     from wheelfactory.maintenance.doctor import Finding
     from wheelfactory.maintenance.recipe_check import RecipeCheck
     from wheelfactory.pinning.draft import Change
-    from wheelfactory.spec.recipe import Recipe
+    from wheelfactory.spec.recipes.recipe import Recipe
     from wheelfactory.spec.settings import Settings, load_settings
-    from wheelfactory.wheels.explain import Explanation
+    from wheelfactory.wheels.verification.explain import Explanation
 
 __all__ = [
     "BuildResult", "CacheUsage", "Change", "CopyReport", "Explanation", "Finding", "History",
@@ -70,13 +70,13 @@ _MODULES = {
     "api.serving": "serve",
     "api.verifying": "VerifyResult adopt inspect verify",
     "indexes.index_file": "IndexFile",
-    "indexes.prune": "PrunePlan",
+    "indexes.operations.prune": "PrunePlan",
     "maintenance.doctor": "Finding",
     "maintenance.recipe_check": "RecipeCheck",
     "pinning.draft": "Change",
-    "spec.recipe": "Recipe",
+    "spec.recipes.recipe": "Recipe",
     "spec.settings": "Settings load_settings",
-    "wheels.explain": "Explanation",
+    "wheels.verification.explain": "Explanation",
 }
 
 # Without a handler of its own, `logging` would print warnings in a program that set none up.

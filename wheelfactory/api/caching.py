@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Unpack
 
 from wheelfactory.api.keywords import CacheKeywords, settings_for
-from wheelfactory.compiler.store import CompilerCache
+from wheelfactory.compiler.serving.store import CompilerCache
 from wheelfactory.errors import InputError
 from wheelfactory.maintenance import cache_upkeep
 from wheelfactory.spec.settings import Settings

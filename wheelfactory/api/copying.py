@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, Unpack
 from wheelfactory.api.keywords import PROJECT_PARTS, CopyKeywords, flag_of, settings_for
 from wheelfactory.api.publishing import log_results
 from wheelfactory.errors import InputError
-from wheelfactory.indexes import Index, IndexFile, open_index, selection
-from wheelfactory.indexes.copying import Copier
+from wheelfactory.indexes import Index, IndexFile, open_index
 from wheelfactory.indexes.opening import load_key
-from wheelfactory.indexes.public_wheels import PublicMirror
-from wheelfactory.indexes.static import check_exists
-from wheelfactory.indexes.transfers import Progress, Result
+from wheelfactory.indexes.operations import selection
+from wheelfactory.indexes.operations.copying import Copier
+from wheelfactory.indexes.operations.public_wheels import PublicMirror
+from wheelfactory.indexes.operations.transfers import Progress, Result
+from wheelfactory.indexes.static.index import check_exists
 from wheelfactory.spec.matrix import TARGET_AXES
 from wheelfactory.spec.settings import Settings
 
@@ -141,7 +142,7 @@ def _once_each(wheels: Sequence[IndexFile]) -> list[IndexFile]:
 
 
 def _install_line(mirror: PublicMirror, lock: "Lock") -> str:
-    from wheelfactory.resolve.export import offline_requirements
+    from wheelfactory.resolve.consumers.export import offline_requirements
 
     for each in lock.packages:
         if not each.file:

@@ -7,13 +7,14 @@ from typing import Any, Unpack
 
 from wheelfactory.api.keywords import IndexKeywords, PruneKeywords, settings_for
 from wheelfactory.errors import InputError
-from wheelfactory.indexes import IndexFile, open_index, selection
-from wheelfactory.indexes import prune as pruning
+from wheelfactory.indexes import IndexFile, open_index
 from wheelfactory.indexes.components import Component
-from wheelfactory.indexes.history import Event
-from wheelfactory.indexes.pins import pins_of_project
-from wheelfactory.indexes.prune import PrunePlan
-from wheelfactory.indexes.static import check_exists, existing_static
+from wheelfactory.indexes.operations import prune as pruning
+from wheelfactory.indexes.operations import selection
+from wheelfactory.indexes.operations.pins import pins_of_project
+from wheelfactory.indexes.operations.prune import PrunePlan
+from wheelfactory.indexes.static.history import Event
+from wheelfactory.indexes.static.index import check_exists, existing_static
 from wheelfactory.spec.image import DEVICES
 from wheelfactory.spec.manifest import find_manifest
 from wheelfactory.spec.settings import FILE_NAME, Settings, load_settings

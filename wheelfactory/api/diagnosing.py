@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Unpack
 
 from wheelfactory.api.keywords import DoctorKeywords, MachineKeywords, RebuildKeywords, settings_for
-from wheelfactory.compiler import failures
+from wheelfactory.compiler.outcome import failures
 from wheelfactory.maintenance import rebuild as rebuilding
 from wheelfactory.maintenance import shell as entering
 from wheelfactory.maintenance.doctor import Finding, examine

@@ -16,7 +16,7 @@ from wheelfactory.images.request import AXES, ImageRequest
 from wheelfactory.progress import OnProgress
 from wheelfactory.spec import documents
 from wheelfactory.spec.image import DEVICES, ImageContents, ImageSettings
-from wheelfactory.spec.recipe import all_recipes
+from wheelfactory.spec.recipes.recipe import all_recipes
 from wheelfactory.spec.settings import Settings
 
 Contents = TypeVar("Contents", bound=ImageContents)

@@ -14,12 +14,12 @@ from wheelfactory.api.keywords import InstallKeywords, PinKeywords, settings_for
 from wheelfactory.environments.probe import named_python
 from wheelfactory.errors import InputError
 from wheelfactory.progress import OnProgress
-from wheelfactory.resolve import install as installer
-from wheelfactory.resolve.builds import resolve_and_build
 from wheelfactory.resolve.choice import conflicts
 from wheelfactory.resolve.choice.wanted import parse_wanted
+from wheelfactory.resolve.consumers import install as installer
+from wheelfactory.resolve.consumers.builds import resolve_and_build
+from wheelfactory.resolve.consumers.export import NAMED_FORMATS, PROJECT_FORMATS, Format, PinWriter
 from wheelfactory.resolve.environment import Environment, active_python, probed
-from wheelfactory.resolve.export import NAMED_FORMATS, PROJECT_FORMATS, Format, PinWriter
 from wheelfactory.resolve.lock import Lock, LockedPackage
 from wheelfactory.resolve.policy import Context, Policy, Scope
 from wheelfactory.resolve.project import Project
@@ -28,7 +28,7 @@ from wheelfactory.resolve.targets import python_for, resolve_near
 from wheelfactory.spec import documents
 from wheelfactory.spec.matrix import TARGET_AXES
 from wheelfactory.spec.settings import Settings
-from wheelfactory.spec.target import PartialTarget, Target
+from wheelfactory.spec.targets.target import PartialTarget, Target
 
 log = logging.getLogger(__name__)
 

@@ -7,22 +7,22 @@ from packaging.utils import canonicalize_name
 
 from wheelfactory.api.keywords import project_files
 from wheelfactory.environments import probe
-from wheelfactory.environments.frameworks import Impossible
+from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import Index, open_index
 from wheelfactory.planning.rows import PlanRow
-from wheelfactory.resolve.builds import plan_lock
+from wheelfactory.resolve.consumers.builds import plan_lock
 from wheelfactory.resolve.environment import Environment, probed
 from wheelfactory.resolve.lock import Lock, WheelOrigin
 from wheelfactory.resolve.policy import Context, Policy
 from wheelfactory.resolve.project import Project
 from wheelfactory.resolve.readers import read_project
 from wheelfactory.resolve.targets import python_for, resolve_near
-from wheelfactory.spec.for_model import require_model_options
 from wheelfactory.spec.matrix import Request
-from wheelfactory.spec.recipe import recipe_for
+from wheelfactory.spec.recipes.for_model import require_model_options
+from wheelfactory.spec.recipes.recipe import recipe_for
 from wheelfactory.spec.settings import Settings
-from wheelfactory.spec.target import Framework, PartialTarget
+from wheelfactory.spec.targets.target import Framework, PartialTarget
 
 log = logging.getLogger(__name__)
 

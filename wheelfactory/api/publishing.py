@@ -8,10 +8,10 @@ from typing import Any, Unpack
 
 from wheelfactory.api.keywords import PublishKeywords, settings_for
 from wheelfactory.indexes import open_index
-from wheelfactory.indexes import publish as publishing
 from wheelfactory.indexes.install_lines import InstallLines, lines_for_published
 from wheelfactory.indexes.opening import signing_key
-from wheelfactory.indexes.transfers import Progress, Result
+from wheelfactory.indexes.operations import publish as publishing
+from wheelfactory.indexes.operations.transfers import Progress, Result
 from wheelfactory.spec.settings import Settings
 
 log = logging.getLogger(__name__)

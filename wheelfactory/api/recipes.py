@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from wheelfactory.api.keywords import CheckKeywords, CommonKeywords, DraftKeywords, settings_for
 from wheelfactory.progress import OnProgress, Progress
-from wheelfactory.spec.recipe import Recipe, all_recipes, find_recipe
+from wheelfactory.spec.recipes.recipe import Recipe, all_recipes, find_recipe
 from wheelfactory.spec.settings import Settings
 
 if TYPE_CHECKING:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Unpack
 
 from wheelfactory.api.keywords import IndexKeywords, settings_for
-from wheelfactory.indexes import open_index, server
+from wheelfactory.indexes import open_index
+from wheelfactory.indexes.static import server
 from wheelfactory.spec.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -10,19 +10,19 @@ from typing import Any, Unpack
 from wheelfactory import urls
 from wheelfactory.api.keywords import AdoptKeywords, SandboxKeywords, VerifyKeywords, settings_for
 from wheelfactory.environments import probe
-from wheelfactory.environments.sandbox import Executor
+from wheelfactory.environments.confinement.sandbox import Executor
 from wheelfactory.errors import InputError, WheelfactoryError
 from wheelfactory.indexes.opening import trusted_keys
 from wheelfactory.spec import documents
 from wheelfactory.spec.settings import Axes, Origin, Settings
 from wheelfactory.wheels import adopt as adopting
-from wheelfactory.wheels import verify as checking
-from wheelfactory.wheels.archive import Wheel, read_wheel
-from wheelfactory.wheels.explain import Explanation, explain
-from wheelfactory.wheels.overrides import Overrides, take_overrides
-from wheelfactory.wheels.report import SMOKE_TEST, Report
-from wheelfactory.wheels.signatures import require_signed
-from wheelfactory.wheels.statement import Statement, read_statement, write_statement
+from wheelfactory.wheels.attestation.report import SMOKE_TEST, Report
+from wheelfactory.wheels.attestation.signatures import require_signed
+from wheelfactory.wheels.attestation.statement import Statement, read_statement, write_statement
+from wheelfactory.wheels.reading.archive import Wheel, read_wheel
+from wheelfactory.wheels.verification import verify as checking
+from wheelfactory.wheels.verification.explain import Explanation, explain
+from wheelfactory.wheels.verification.overrides import Overrides, take_overrides
 
 log = logging.getLogger(__name__)
 

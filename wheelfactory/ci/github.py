@@ -10,7 +10,7 @@ from typing import Any
 from wheelfactory.errors import InputError
 from wheelfactory.planning.plan import in_order
 from wheelfactory.planning.rows import PlanRow
-from wheelfactory.spec.build import Build
+from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.manifest import Manifest, find_manifest
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.options import BuildOptions

@@ -1,4 +1,4 @@
-"""The command line. A command is a module here, with `configure(parser)` and `run(args)`.
+"""The command line. A command is a module in commands/, with `configure(parser)` and `run(args)`.
 
 Only the command that was named is imported, which keeps `--help` and no-op builds quick.
 """
@@ -70,7 +70,7 @@ def configure_command(name: str, parser: argparse.ArgumentParser) -> ModuleType:
     """Give the parser a command's flags, and return the command's module."""
     from wheelfactory.cli.flags import add_flags  # Here, since the list of commands needs none.
 
-    command = importlib.import_module(f"wheelfactory.cli.{name}")
+    command = importlib.import_module(f"wheelfactory.cli.commands.{name}")
     command.configure(parser)
     output = parser.add_argument_group("output").add_mutually_exclusive_group()
     add_flags(output, "--verbose --quiet")

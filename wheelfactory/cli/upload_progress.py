@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # Uploading takes longer to import than a no-op build takes in all.
     from wheelfactory.indexes import IndexFile
-    from wheelfactory.indexes.transfers import Progress
+    from wheelfactory.indexes.operations.transfers import Progress
 
 log = logging.getLogger(__name__)
 

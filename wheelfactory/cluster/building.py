@@ -14,22 +14,22 @@ from wheelfactory.cluster.compiling import StepRequest, StepResult
 from wheelfactory.cluster.nodes import interruptible
 from wheelfactory.cluster.payload import BuildPayload, SourceArchive
 from wheelfactory.cluster.rpc import RpcClient
-from wheelfactory.compiler import failures
-from wheelfactory.compiler.build_environment import BuildEnvironment
 from wheelfactory.compiler.compile import Compiler
-from wheelfactory.compiler.scheduler import Scheduler
-from wheelfactory.compiler.session import Elsewhere
-from wheelfactory.compiler.stats import CompileStats, SourceFile
-from wheelfactory.compiler.steps import Step, StepOutcome
-from wheelfactory.compiler.store import CompilerCache, Entries
+from wheelfactory.compiler.outcome import failures
+from wheelfactory.compiler.serving.scheduler import Scheduler
+from wheelfactory.compiler.serving.session import Elsewhere
+from wheelfactory.compiler.serving.stats import CompileStats, SourceFile
+from wheelfactory.compiler.serving.steps import Step, StepOutcome
+from wheelfactory.compiler.serving.store import CompilerCache, Entries
+from wheelfactory.compiler.setup.build_environment import BuildEnvironment
 from wheelfactory.environments import machine
 from wheelfactory.errors import WheelfactoryError
 from wheelfactory.pipeline import Pipeline
 from wheelfactory.progress import Task
 from wheelfactory.runner import local_pipeline
-from wheelfactory.spec.build import Build
-from wheelfactory.spec.provenance import SourceRecord
-from wheelfactory.wheels.report import Report
+from wheelfactory.spec.builds.build import Build
+from wheelfactory.spec.builds.provenance import SourceRecord
+from wheelfactory.wheels.attestation.report import Report
 
 REPORT_SECONDS = 2  # Each report wakes three processes, on cores that could be compiling.
 LEND_SECONDS = 1

@@ -14,12 +14,13 @@ import ray
 
 from wheelfactory import files
 from wheelfactory.cluster.payload import BuildPayload
-from wheelfactory.compiler.stats import SourceFile
-from wheelfactory.compiler.steps import WORK, Step, StepRunner, with_outputs
-from wheelfactory.environments import builders, toolchain
-from wheelfactory.environments.sandbox import Sandbox
+from wheelfactory.compiler.serving.stats import SourceFile
+from wheelfactory.compiler.serving.steps import WORK, Step, StepRunner, with_outputs
+from wheelfactory.environments.compilers import toolchain
+from wheelfactory.environments.confinement import builders
+from wheelfactory.environments.confinement.sandbox import Sandbox
 from wheelfactory.errors import BuildError, WheelfactoryError
-from wheelfactory.spec.provenance import BuilderRecord
+from wheelfactory.spec.builds.provenance import BuilderRecord
 
 Packed = dict[str, bytes]
 """Files by name, compressed: preprocessed text shrinks to a sixth."""

@@ -13,10 +13,10 @@ from wheelfactory.cluster.compiling import Refusal, StepRequest, StepResult
 from wheelfactory.cluster.nodes import Killed, NoRoom, Resources
 from wheelfactory.cluster.payload import BuildPayload
 from wheelfactory.cluster.pool import Pool
-from wheelfactory.compiler.history import CompileHistory, Cost
-from wheelfactory.compiler.scheduler import more_room
-from wheelfactory.compiler.stats import CompileStats, SourceFile
-from wheelfactory.compiler.store import Entries
+from wheelfactory.compiler.serving.history import CompileHistory, Cost
+from wheelfactory.compiler.serving.scheduler import more_room
+from wheelfactory.compiler.serving.stats import CompileStats, SourceFile
+from wheelfactory.compiler.serving.store import Entries
 from wheelfactory.progress import Task
 
 

@@ -17,19 +17,19 @@ from wheelfactory.cluster.nodes import Cluster, Resources
 from wheelfactory.cluster.payload import BuildPayload, SourceArchive
 from wheelfactory.cluster.pool import BUILD_MEMORY, Pool
 from wheelfactory.cluster.rpc import RpcServer
-from wheelfactory.compiler.history import CompileHistory
-from wheelfactory.compiler.store import Entries
-from wheelfactory.environments import emulation
+from wheelfactory.compiler.serving.history import CompileHistory
+from wheelfactory.compiler.serving.store import Entries
+from wheelfactory.environments.confinement import emulation
 from wheelfactory.errors import BuildError
 from wheelfactory.pipeline import Pipeline
 from wheelfactory.planning.rows import PlanRow
 from wheelfactory.progress import OnProgress, Task
-from wheelfactory.spec.build import Build
+from wheelfactory.spec.builds.build import Build
+from wheelfactory.spec.builds.provenance import SourceRecord
 from wheelfactory.spec.options import IndexOptions, RunOptions
-from wheelfactory.spec.provenance import SourceRecord
-from wheelfactory.spec.wheel_name import project_of
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.report import Report
+from wheelfactory.spec.targets.wheel_name import project_of
+from wheelfactory.wheels.attestation.report import Report
+from wheelfactory.wheels.reading.archive import read_wheel
 
 WIDEST = 128  # A build offers two files for each core, and every file that waits has threads.
 

@@ -14,8 +14,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from wheelfactory import __version__
 from wheelfactory.errors import BuildError, WheelfactoryError
-from wheelfactory.spec.archs import Arch
-from wheelfactory.spec.target import host_machine
+from wheelfactory.spec.targets.archs import Arch
+from wheelfactory.spec.targets.target import host_machine
 
 T = TypeVar("T")
 RETRIES = 5  # Of a task whose node or worker died.
@@ -174,7 +174,7 @@ def _describer() -> Any:
         try:
             import wheelfactory
             from wheelfactory.environments import probe
-            from wheelfactory.spec.target import host_machine as machine
+            from wheelfactory.spec.targets.target import host_machine as machine
 
             return {"version": wheelfactory.__version__, "machine": machine(), "gpus": probe.gpus()}
         except Exception as error:

@@ -13,7 +13,7 @@ from wheelfactory import files
 from wheelfactory.cache import Cache
 from wheelfactory.environments.container import builder_dockerfile
 from wheelfactory.process import run
-from wheelfactory.spec.build import Build
+from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.options import RunOptions
 from wheelfactory.urls import redact
 

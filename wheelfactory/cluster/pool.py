@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 from wheelfactory.cluster.nodes import POLL_SECONDS, Cluster, Resources
-from wheelfactory.compiler.scheduler import Scheduler, Ticket
+from wheelfactory.compiler.serving.scheduler import Scheduler, Ticket
 from wheelfactory.errors import BuildError
 
 BUILD_MEMORY = 2**30  # setup.py with torch imported, the agent, and the link.

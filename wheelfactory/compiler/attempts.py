@@ -7,15 +7,16 @@ from pathlib import Path
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
-from wheelfactory.compiler import build_environment, diagnosis, failures
-from wheelfactory.compiler.build_environment import BuildEnvironment
 from wheelfactory.compiler.compile import BackendFailed, Compiler, Goal, UnmetRequirements
-from wheelfactory.compiler.logs import Log
-from wheelfactory.environments.sandbox import Executor
+from wheelfactory.compiler.outcome import diagnosis, failures
+from wheelfactory.compiler.outcome.logs import Log
+from wheelfactory.compiler.setup import build_environment
+from wheelfactory.compiler.setup.build_environment import BuildEnvironment
+from wheelfactory.environments.confinement.sandbox import Executor
 from wheelfactory.errors import BuildError, WheelfactoryError
 from wheelfactory.progress import Task
-from wheelfactory.spec.build import Build
-from wheelfactory.spec.provenance import Additions, Provenance
+from wheelfactory.spec.builds.build import Build
+from wheelfactory.spec.builds.provenance import Additions, Provenance
 
 
 @dataclass(frozen=True)

@@ -8,21 +8,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from wheelfactory.compiler import cpu_stand_in, notices, omissions
-from wheelfactory.compiler.build_environment import BuildEnvironment
-from wheelfactory.compiler.confirm import confirm_metadata
-from wheelfactory.compiler.diagnosis import SkipsKernels
-from wheelfactory.compiler.history import CompileHistory
-from wheelfactory.compiler.logs import Log
-from wheelfactory.compiler.precompiled import PrecompiledHeaders
-from wheelfactory.compiler.scheduler import Scheduler
-from wheelfactory.compiler.session import POLL_SECONDS, Elsewhere, Session, StepContext
-from wheelfactory.compiler.stats import CompileStats
-from wheelfactory.compiler.store import CompilerCache
+from wheelfactory.compiler.outcome import omissions
+from wheelfactory.compiler.outcome.confirm import confirm_metadata
+from wheelfactory.compiler.outcome.diagnosis import SkipsKernels
+from wheelfactory.compiler.outcome.logs import Log
+from wheelfactory.compiler.serving import notices
+from wheelfactory.compiler.serving.history import CompileHistory
+from wheelfactory.compiler.serving.precompiled import PrecompiledHeaders
+from wheelfactory.compiler.serving.scheduler import Scheduler
+from wheelfactory.compiler.serving.session import POLL_SECONDS, Elsewhere, Session, StepContext
+from wheelfactory.compiler.serving.stats import CompileStats
+from wheelfactory.compiler.serving.store import CompilerCache
+from wheelfactory.compiler.setup.build_environment import BuildEnvironment
+from wheelfactory.compiler.stand_ins import cpu_stand_in
 from wheelfactory.errors import BuildError
 from wheelfactory.process import ends_within
 from wheelfactory.progress import Task
-from wheelfactory.spec.build import Build
+from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.core_metadata import parse_metadata
 
 Farm = Callable[[Build, BuildEnvironment], contextlib.AbstractContextManager[Elsewhere]]

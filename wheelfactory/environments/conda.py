@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from wheelfactory import files, network, urls
 from wheelfactory.cache import DAY, Cache
 from wheelfactory.errors import BuildError, InputError, Stalled, WheelfactoryError
-from wheelfactory.spec.target import Target, host_machine
+from wheelfactory.spec.targets.target import Target, host_machine
 
 T = TypeVar("T")
 SUBDIRS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}

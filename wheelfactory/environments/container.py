@@ -14,7 +14,7 @@ from wheelfactory import files, network
 from wheelfactory.cache import Cache
 from wheelfactory.errors import BuildError, InputError, Stalled
 from wheelfactory.process import run
-from wheelfactory.spec.target import host_machine, parse_machine
+from wheelfactory.spec.targets.target import host_machine, parse_machine
 from wheelfactory.urls import redact
 
 DEFAULT_BASE = "debian:bookworm-slim"

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from wheelfactory.environments import container
 from wheelfactory.errors import InputError
 from wheelfactory.process import run
-from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, Target
+from wheelfactory.spec.targets.target import FRAMEWORK_PACKAGES, Framework, Target
 
 SCRIPT = """
 import importlib.metadata as metadata, glob, json, os, platform, re, sys, sysconfig

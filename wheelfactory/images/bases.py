@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from wheelfactory.cache import Cache
 from wheelfactory.environments import container, probe
-from wheelfactory.environments.frameworks import Impossible
+from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import InputError
 from wheelfactory.images.request import DEFAULT_CUDA, DEFAULT_PYTHON, Image
 from wheelfactory.spec.manifest import RUN_BUMP, Manifest
-from wheelfactory.spec.target import Framework, Target, cuda_major
+from wheelfactory.spec.targets.target import Framework, Target, cuda_major
 
 DEFAULT_BASES_GLIBC = "2.36"
 FRAMEWORK_FAMILIES = {

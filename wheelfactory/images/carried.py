@@ -10,7 +10,7 @@ from wheelfactory import files
 from wheelfactory.cache import Cache
 from wheelfactory.sources.resolve import resolve_git
 from wheelfactory.sources.tree import source_tree
-from wheelfactory.spec.provenance import SourceRecord
+from wheelfactory.spec.builds.provenance import SourceRecord
 
 FOLDER = "files"  # In modes/MODE/.
 ARCHIVE_TIME = 1_000_000_000  # Any fixed time that a wheel's zip format can hold.

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from wheelfactory.environments.uv import TORCH_PACKAGES
 from wheelfactory.spec.documents import Model
-from wheelfactory.spec.target import cuda_tag, jax_requirement
+from wheelfactory.spec.targets.target import cuda_tag, jax_requirement
 
 NEEDS_CUDA = r"^(nvidia-(cu|nccl|nv)|jax-cuda|cuda-(toolkit|bindings)|\S+==\S+\+cu\d).*"
 """Matches a line such as `nvidia-cublas==13.0`."""

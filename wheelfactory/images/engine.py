@@ -18,7 +18,7 @@ from wheelfactory.images.folder import IGNORE_FILE, filled
 from wheelfactory.images.plans import WrittenPlan
 from wheelfactory.images.request import Image, ImageRequest
 from wheelfactory.process import Argv, run
-from wheelfactory.spec.target import host_machine
+from wheelfactory.spec.targets.target import host_machine
 from wheelfactory.urls import redact
 
 log = logging.getLogger(__name__)

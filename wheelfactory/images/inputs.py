@@ -18,9 +18,9 @@ from wheelfactory.resolve.our_wheels import exact_version
 from wheelfactory.resolve.policy import Policy
 from wheelfactory.resolve.project import Project
 from wheelfactory.resolve.readers import read_project
-from wheelfactory.spec.markers import applies, marker_values
 from wheelfactory.spec.requirements import Line, as_constraint, parse_line, read_requirements
-from wheelfactory.spec.target import Framework, Target
+from wheelfactory.spec.targets.markers import applies, marker_values
+from wheelfactory.spec.targets.target import Framework, Target
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from wheelfactory import files
 from wheelfactory.environments import container
-from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.environments.uv import Unresolvable
+from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import InputError
 from wheelfactory.images.bases import IMMUTABLE, Bases
 from wheelfactory.images.engine import Engine
@@ -16,8 +16,8 @@ from wheelfactory.images.inputs import ImageInputs
 from wheelfactory.images.pinned import PinnedImage, ToolTable, lock_name, own_lock, system_key
 from wheelfactory.images.planner import ImagePlanner
 from wheelfactory.images.request import ImageRequest
-from wheelfactory.resolve import export
 from wheelfactory.resolve.choice.wanted import parse_wanted
+from wheelfactory.resolve.consumers import export
 from wheelfactory.resolve.environment import Environment, without_variant
 from wheelfactory.resolve.lock import Lock, LockedPackage, WheelOrigin
 from wheelfactory.resolve.our_wheels import has_label
@@ -33,7 +33,7 @@ from wheelfactory.spec.manifest import LOCK, Manifest
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.pyproject import parse_pyproject
 from wheelfactory.spec.requirements import parse_line
-from wheelfactory.spec.target import FRAMEWORK_PACKAGES
+from wheelfactory.spec.targets.target import FRAMEWORK_PACKAGES
 
 log = logging.getLogger(__name__)
 

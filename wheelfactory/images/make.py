@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from wheelfactory import files, urls
 from wheelfactory.environments import container, probe
-from wheelfactory.environments.frameworks import Impossible
 from wheelfactory.environments.uv import IndexUnreachable
+from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import InputError, WheelfactoryError
 from wheelfactory.images.bases import Bases
 from wheelfactory.images.engine import Engine
@@ -17,8 +17,8 @@ from wheelfactory.images.planner import ImagePlanner
 from wheelfactory.images.plans import ImagePlan, WrittenPlan
 from wheelfactory.images.request import DEFAULT_CUDA, MODES, Image, ImageRequest
 from wheelfactory.images.secrets import build_secrets
-from wheelfactory.resolve.builds import RunPlan
 from wheelfactory.resolve.choice import conflicts
+from wheelfactory.resolve.consumers.builds import RunPlan
 from wheelfactory.spec import locks
 from wheelfactory.spec.image import DEVICES
 from wheelfactory.spec.manifest import FILE_NAME, Manifest, find_manifest

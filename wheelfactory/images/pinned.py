@@ -23,7 +23,7 @@ from wheelfactory.resolve.readers import pylock
 from wheelfactory.spec import documents, locks
 from wheelfactory.spec.manifest import Manifest
 from wheelfactory.spec.requirements import Line, parse_line
-from wheelfactory.spec.target import Target, cuda_tag
+from wheelfactory.spec.targets.target import Target, cuda_tag
 
 RELOCK = "Run `wheelfactory bump --relock`."
 

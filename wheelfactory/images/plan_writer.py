@@ -4,18 +4,18 @@ import re
 from dataclasses import dataclass, replace
 
 from wheelfactory import urls
-from wheelfactory.environments.private_files import download
+from wheelfactory.environments.uv.private_files import download
 from wheelfactory.errors import InputError
 from wheelfactory.images.carried import Carried
 from wheelfactory.images.derived import NEEDS_CUDA, rules_for
 from wheelfactory.images.inputs import ImageInputs
 from wheelfactory.images.plans import ImagePlan, WrittenPlan
-from wheelfactory.resolve import export
+from wheelfactory.resolve.consumers import export
 from wheelfactory.resolve.lock import Lock, LockedPackage, WheelOrigin
 from wheelfactory.resolve.packages import Kind, path_of
 from wheelfactory.resolve.policy import Context
 from wheelfactory.spec.manifest import canonical
-from wheelfactory.spec.recipe import recipe_for
+from wheelfactory.spec.recipes.recipe import recipe_for
 
 
 @dataclass

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from packaging.requirements import Requirement
 
 from wheelfactory import __version__, files
-from wheelfactory.environments.frameworks import Impossible
+from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.images.bases import Base, Bases
 from wheelfactory.images.inputs import ImageInputs, read_image_project, shipped_bounds
 from wheelfactory.images.pinned import find_lock
@@ -16,15 +16,15 @@ from wheelfactory.images.plan_writer import PlanWriter
 from wheelfactory.images.plans import ImagePlan, WrittenPlan
 from wheelfactory.images.request import Image, ImageRequest
 from wheelfactory.indexes import open_index
-from wheelfactory.resolve.builds import RunPlan, resolve_and_build
 from wheelfactory.resolve.choice.wanted import wanted_among_many
+from wheelfactory.resolve.consumers.builds import RunPlan, resolve_and_build
 from wheelfactory.resolve.lock import Lock, LockedPackage, WheelOrigin
 from wheelfactory.resolve.manifest_sources import ManifestSources
 from wheelfactory.resolve.policy import Context
 from wheelfactory.resolve.resolver import resolve
 from wheelfactory.spec import locks
 from wheelfactory.spec.manifest import Manifest
-from wheelfactory.spec.recipe import recipe_for
+from wheelfactory.spec.recipes.recipe import recipe_for
 
 
 @dataclass

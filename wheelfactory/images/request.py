@@ -14,7 +14,7 @@ from wheelfactory.spec import matrix
 from wheelfactory.spec.image import ImageContents, ImageSettings
 from wheelfactory.spec.manifest import split_tag
 from wheelfactory.spec.options import BuildOptions, IndexOptions, RunOptions
-from wheelfactory.spec.target import Framework, cuda_tag, host_machine
+from wheelfactory.spec.targets.target import Framework, cuda_tag, host_machine
 
 MODES = ("pinned", "stable", "nightly")
 AXES = ("python", "cuda", "torch", "jax", "platform")

@@ -11,16 +11,16 @@ from wheelfactory import files
 from wheelfactory.errors import PublishError
 from wheelfactory.indexes.components import Component, components_of
 from wheelfactory.indexes.index_file import IndexFile
+from wheelfactory.spec.builds.provenance import Provenance
 from wheelfactory.spec.index import IndexSettings
-from wheelfactory.spec.provenance import Provenance
-from wheelfactory.wheels import signatures
-from wheelfactory.wheels.archive import Wheel, read_wheel
-from wheelfactory.wheels.signatures import UntrustedError
-from wheelfactory.wheels.statement import Statement, dump_statement, statement_path
+from wheelfactory.wheels.attestation import signatures
+from wheelfactory.wheels.attestation.signatures import UntrustedError
+from wheelfactory.wheels.attestation.statement import Statement, dump_statement, statement_path
+from wheelfactory.wheels.reading.archive import Wheel, read_wheel
 
 if TYPE_CHECKING:  # A look-up in a folder waits for no HTTP or cryptography library.
-    from wheelfactory.indexes.client import Client
-    from wheelfactory.wheels.keys import TrustedKeys
+    from wheelfactory.indexes.registry.client import Client
+    from wheelfactory.wheels.attestation.keys import TrustedKeys
 
 log = logging.getLogger(__name__)
 

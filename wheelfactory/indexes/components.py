@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from wheelfactory.wheels.archive import Wheel
+from wheelfactory.wheels.reading.archive import Wheel
 
 # auditwheel adds a hash to the name of a library that it bundles: libssl-1a2b3c4d.so.3.
 _LIBRARY = re.compile(

@@ -12,15 +12,16 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from wheelfactory import files
 from wheelfactory.errors import InputError
-from wheelfactory.spec.archs import Arch, Kernels, kernel_archs, kernels_serve
-from wheelfactory.spec.provenance import Provenance
-from wheelfactory.spec.target import Framework, Target
-from wheelfactory.spec.wheel_name import WheelName
-from wheelfactory.wheels import signatures, stable_abi
-from wheelfactory.wheels.archive import Wheel
-from wheelfactory.wheels.kernels import kernels_of
-from wheelfactory.wheels.report import SMOKE_TEST
-from wheelfactory.wheels.statement import Statement
+from wheelfactory.spec.builds.provenance import Provenance
+from wheelfactory.spec.targets.archs import Arch, Kernels, kernel_archs, kernels_serve
+from wheelfactory.spec.targets.target import Framework, Target
+from wheelfactory.spec.targets.wheel_name import WheelName
+from wheelfactory.wheels.abi import stable_abi
+from wheelfactory.wheels.attestation import signatures
+from wheelfactory.wheels.attestation.report import SMOKE_TEST
+from wheelfactory.wheels.attestation.statement import Statement
+from wheelfactory.wheels.reading.archive import Wheel
+from wheelfactory.wheels.reading.kernels import kernels_of
 
 CHANNEL = re.compile(r"(cpu|cu\d+)(-[a-z]+[\d.]+)*")
 RELEASE_TAG = re.compile(r"(refs/tags/.+|v?\d+(\.\d+)+([.-]?(a|b|rc|post)\.?\d+)*)")

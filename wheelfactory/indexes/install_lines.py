@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 from urllib.parse import quote
 
-from wheelfactory.indexes import artifact_registry
 from wheelfactory.indexes.base import Index
 from wheelfactory.indexes.index_file import IndexFile
-from wheelfactory.indexes.logins import KEYRING, NETRC, VARIABLES
+from wheelfactory.indexes.registry import artifact_registry
+from wheelfactory.indexes.registry.logins import KEYRING, NETRC, VARIABLES
 
 
 @dataclass(frozen=True)

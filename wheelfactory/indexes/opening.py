@@ -8,18 +8,18 @@ from urllib.parse import unquote, urlsplit
 
 from wheelfactory import urls
 from wheelfactory.errors import InputError
-from wheelfactory.indexes import artifact_registry
 from wheelfactory.indexes.base import Index
-from wheelfactory.indexes.bucket import BucketStore
-from wheelfactory.indexes.catalog import OVERVIEW, Catalog
-from wheelfactory.indexes.static import StaticIndex
-from wheelfactory.indexes.stores import FolderStore, Store
+from wheelfactory.indexes.registry import artifact_registry
+from wheelfactory.indexes.static.bucket import BucketStore
+from wheelfactory.indexes.static.catalog import OVERVIEW, Catalog
+from wheelfactory.indexes.static.index import StaticIndex
+from wheelfactory.indexes.static.stores import FolderStore, Store
 from wheelfactory.spec.documents import suggestion
 from wheelfactory.spec.index import IndexSettings
 from wheelfactory.spec.options import IndexOptions
 
 if TYPE_CHECKING:
-    from wheelfactory.wheels.keys import SigningKey, TrustedKeys
+    from wheelfactory.wheels.attestation.keys import SigningKey, TrustedKeys
 
 DEFAULT_FOLDER = "index"
 
@@ -47,7 +47,7 @@ def trusted_keys(
         names, base = config.trust, options.project
     if not names:
         return None
-    from wheelfactory.wheels.keys import load_trusted_keys  # Slow to import.
+    from wheelfactory.wheels.attestation.keys import load_trusted_keys  # Slow to import.
 
     return load_trusted_keys(names, base)
 
@@ -61,7 +61,7 @@ def signing_key(options: IndexOptions, config: IndexSettings) -> "SigningKey | N
 
 
 def load_key(name: str, base: Path) -> "SigningKey":
-    from wheelfactory.wheels.keys import load_signing_key  # Slow to import.
+    from wheelfactory.wheels.attestation.keys import load_signing_key  # Slow to import.
 
     return load_signing_key(name, base)
 
@@ -70,7 +70,7 @@ def _open(name: str, config: IndexSettings, base: Path, options: IndexOptions) -
     url = urls.take_login(artifact_registry.configured_url(config) or config.url or "")
     if url.lower().startswith(("http://", "https://")):
         # httpx and the page parser would double the start-up time of a look-up in a folder.
-        from wheelfactory.indexes.web import open_web_index
+        from wheelfactory.indexes.registry.web import open_web_index
 
         companion = None
         if config.provenance:

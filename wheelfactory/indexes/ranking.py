@@ -12,7 +12,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from wheelfactory.indexes.index_file import IndexFile
-from wheelfactory.spec.target import Framework
+from wheelfactory.spec.targets.target import Framework
 
 _FRAMEWORK = re.compile(r"\btorch\d+\.\d+|\b(?:jax|paddle)\d+\.\d+\.\d+")
 _CUDA = re.compile(r"\bcu(1\d)(\d)")

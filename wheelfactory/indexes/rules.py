@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from wheelfactory.errors import InputError, PublishError
 from wheelfactory.indexes.index_file import IndexFile
-from wheelfactory.wheels.archive import Wheel
+from wheelfactory.wheels.reading.archive import Wheel
 
 
 class ConflictError(PublishError):

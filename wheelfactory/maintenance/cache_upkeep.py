@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from wheelfactory.cache import DAY, Cache
-from wheelfactory.compiler.store import KIND, CompilerCache, FolderEntries
+from wheelfactory.compiler.serving.store import KIND, CompilerCache, FolderEntries
 
 KINDS = {
     KIND: "compiled files, held to cache-size",

@@ -10,18 +10,19 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
-from wheelfactory.environments import container, machine, toolchain
+from wheelfactory.environments import container, machine
+from wheelfactory.environments.compilers import toolchain
+from wheelfactory.environments.confinement.sandbox import CannotConfine, Executor, Sandbox
 from wheelfactory.environments.probe import active_python, gpus, probe
-from wheelfactory.environments.sandbox import CannotConfine, Executor, Sandbox
 from wheelfactory.errors import InputError, WheelfactoryError
 from wheelfactory.indexes import open_index
-from wheelfactory.indexes import round_trip as trip
+from wheelfactory.indexes.operations import round_trip as trip
 from wheelfactory.process import run
 from wheelfactory.resolve.choice.conflicts import problems
 from wheelfactory.spec.matrix import Matrix
 from wheelfactory.spec.options import IndexOptions, RunOptions
-from wheelfactory.spec.recipe import BuildConfig
-from wheelfactory.spec.target import Target, host_machine
+from wheelfactory.spec.recipes.recipe import BuildConfig
+from wheelfactory.spec.targets.target import Target, host_machine
 from wheelfactory.urls import redact
 
 GIB = 2**30

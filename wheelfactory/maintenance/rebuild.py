@@ -8,10 +8,10 @@ from wheelfactory.errors import InputError
 from wheelfactory.progress import Progress
 from wheelfactory.runner import local_pipeline
 from wheelfactory.sources.git import locate
-from wheelfactory.spec.build import Build
+from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.options import RunOptions
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.compare import differences
+from wheelfactory.wheels.reading.archive import read_wheel
+from wheelfactory.wheels.verification.compare import differences
 
 
 def rebuild(

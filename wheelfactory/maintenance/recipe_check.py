@@ -6,19 +6,19 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from wheelfactory import runner
-from wheelfactory.environments.frameworks import FrameworkFinder, Impossible
+from wheelfactory.environments.uv.frameworks import FrameworkFinder, Impossible
 from wheelfactory.errors import WheelfactoryError
 from wheelfactory.planning.plan import plan
 from wheelfactory.planning.rows import PlanRow
 from wheelfactory.planning.target import active_environment
 from wheelfactory.progress import Progress
-from wheelfactory.spec.build import Build
-from wheelfactory.spec.conditions import Facts
+from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.manifest import find_manifest
 from wheelfactory.spec.matrix import Matrix
 from wheelfactory.spec.options import IndexOptions, RunOptions
-from wheelfactory.spec.recipe import Recipe
-from wheelfactory.spec.target import Framework, Target, host_machine
+from wheelfactory.spec.recipes.conditions import Facts
+from wheelfactory.spec.recipes.recipe import Recipe
+from wheelfactory.spec.targets.target import Framework, Target, host_machine
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 import subprocess
 
-from wheelfactory.compiler import build_environment, failures
-from wheelfactory.environments import builders
+from wheelfactory.compiler.outcome import failures
+from wheelfactory.compiler.setup import build_environment
+from wheelfactory.environments.confinement import builders
 from wheelfactory.progress import Progress
 from wheelfactory.runner import local_pipeline
-from wheelfactory.spec.build import Build
+from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.options import RunOptions
 
 # Sourcing the user's profile would put other compilers first on PATH.

@@ -19,12 +19,12 @@ from wheelfactory.sources.mirror import Mirror
 from wheelfactory.sources.patches import MERGED, MissingRef, patch_bytes, resolve_patches
 from wheelfactory.sources.resolve import resolve_git, resolve_sdist
 from wheelfactory.sources.tree import source_tree
+from wheelfactory.spec.builds.provenance import PatchRecord, SourceRecord
 from wheelfactory.spec.documents import suggestion
 from wheelfactory.spec.locks import versions
 from wheelfactory.spec.manifest import Entry, Source, canonical, same_image
-from wheelfactory.spec.provenance import PatchRecord, SourceRecord
-from wheelfactory.spec.recipe import Recipe, find_recipe
-from wheelfactory.spec.target import FRAMEWORK_PACKAGES
+from wheelfactory.spec.recipes.recipe import Recipe, find_recipe
+from wheelfactory.spec.targets.target import FRAMEWORK_PACKAGES
 
 log = logging.getLogger(__name__)
 

@@ -15,12 +15,12 @@ from wheelfactory.pinning.image_digests import full_name
 from wheelfactory.planning.packages import recipe_named
 from wheelfactory.sources.git import locate
 from wheelfactory.spec import locks
-from wheelfactory.spec.build import RECIPE_FILE, parse_recipe
+from wheelfactory.spec.builds.build import RECIPE_FILE, parse_recipe
+from wheelfactory.spec.builds.provenance import PatchRecord, Provenance
 from wheelfactory.spec.manifest import Source, canonical, split_patch
 from wheelfactory.spec.options import RunOptions
-from wheelfactory.spec.provenance import PatchRecord, Provenance
-from wheelfactory.spec.target import Framework
-from wheelfactory.wheels.archive import read_wheel
+from wheelfactory.spec.targets.target import Framework
+from wheelfactory.wheels.reading.archive import read_wheel
 
 
 def capture(path: Path, wheel: Path, run_options: RunOptions, images: Sequence[str] = ()) -> Draft:

@@ -10,14 +10,14 @@ from wheelfactory.pinning.lock import Kept, resolve_locks
 from wheelfactory.pinning.options import BumpOptions
 from wheelfactory.planning.plan import plan_requests
 from wheelfactory.planning.rows import PlanRow
-from wheelfactory.resolve.builds import reachable
+from wheelfactory.resolve.consumers.builds import reachable
 from wheelfactory.resolve.lock import Lock
 from wheelfactory.resolve.packages import Kind
 from wheelfactory.resolve.sources import request_for
 from wheelfactory.spec.locks import MAIN, read_locks
 from wheelfactory.spec.manifest import Manifest, canonical
 from wheelfactory.spec.options import IndexOptions
-from wheelfactory.wheels.statement import statement_path
+from wheelfactory.wheels.attestation.statement import statement_path
 
 log = logging.getLogger(__name__)
 

@@ -19,6 +19,7 @@ from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError
 from wheelfactory.sources.patches import MAX_BYTES, patch_bytes
 from wheelfactory.spec import documents
+from wheelfactory.spec.builds.provenance import PatchRecord
 from wheelfactory.spec.locks import MAIN, Locks, pins, read_locks, version_of
 from wheelfactory.spec.manifest import (
     LOCK,
@@ -28,7 +29,6 @@ from wheelfactory.spec.manifest import (
     parse_manifest,
     same_image,
 )
-from wheelfactory.spec.provenance import PatchRecord
 
 EMPTY = "format = 1\n"
 

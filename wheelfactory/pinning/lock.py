@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
-from wheelfactory.environments.frameworks import PRIMARY_MACHINE, Impossible
 from wheelfactory.environments.uv import Unresolvable
+from wheelfactory.environments.uv.frameworks import PRIMARY_MACHINE, Impossible
 from wheelfactory.errors import InputError, shorten
 from wheelfactory.pinning.needs import Need, find_needs
 from wheelfactory.pinning.options import BumpOptions
@@ -23,9 +23,9 @@ from wheelfactory.resolve.resolver import resolve
 from wheelfactory.spec import locks
 from wheelfactory.spec.locks import MAIN, Locks
 from wheelfactory.spec.manifest import Manifest, canonical
-from wheelfactory.spec.recipe import all_recipes
+from wheelfactory.spec.recipes.recipe import all_recipes
 from wheelfactory.spec.requirements import read_constraints
-from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, Target, jax_requirement
+from wheelfactory.spec.targets.target import FRAMEWORK_PACKAGES, Framework, Target, jax_requirement
 
 log = logging.getLogger(__name__)
 

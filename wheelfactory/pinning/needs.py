@@ -13,7 +13,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from wheelfactory.cache import Cache
-from wheelfactory.environments.frameworks import Impossible
+from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import InputError
 from wheelfactory.images.locking import missing_builds
 from wheelfactory.pinning.options import BumpOptions
@@ -29,14 +29,14 @@ from wheelfactory.resolve.readers import read_project
 from wheelfactory.resolve.resolver import resolve
 from wheelfactory.resolve.sources import request_for
 from wheelfactory.sources.resolve import read_file
+from wheelfactory.spec.builds.provenance import SourceRecord
+from wheelfactory.spec.builds.providers import held_to_cuda
 from wheelfactory.spec.manifest import Manifest, canonical
 from wheelfactory.spec.matrix import Matrix, Request
 from wheelfactory.spec.options import RunOptions
-from wheelfactory.spec.provenance import SourceRecord
-from wheelfactory.spec.providers import held_to_cuda
 from wheelfactory.spec.pyproject import parse_pyproject
-from wheelfactory.spec.recipe import BuildConfig
-from wheelfactory.spec.target import Framework, Target, host_machine
+from wheelfactory.spec.recipes.recipe import BuildConfig
+from wheelfactory.spec.targets.target import Framework, Target, host_machine
 
 log = logging.getLogger(__name__)
 

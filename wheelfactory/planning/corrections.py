@@ -1,11 +1,11 @@
 """Correct a guessed recipe after a build has shown it to be wrong."""
 
-from wheelfactory.compiler import failures
-from wheelfactory.compiler.diagnosis import WrongGuess
-from wheelfactory.planning import guesses
+from wheelfactory.compiler.outcome import failures
+from wheelfactory.compiler.outcome.diagnosis import WrongGuess
+from wheelfactory.planning.guessing import guesses
 from wheelfactory.planning.inputs import sealed
 from wheelfactory.planning.resolve import BuildResolver
-from wheelfactory.spec.build import Build
+from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.options import RunOptions
 

@@ -11,14 +11,14 @@ from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError, WheelfactoryError
 from wheelfactory.indexes import Index, IndexFile, open_index
 from wheelfactory.indexes.downloads import downloaded
-from wheelfactory.spec.build import Build
-from wheelfactory.spec.digest import former_digest, input_digest
-from wheelfactory.spec.markers import marker_values
+from wheelfactory.spec.builds.build import Build
+from wheelfactory.spec.builds.digest import former_digest, input_digest
+from wheelfactory.spec.builds.provenance import Provenance
 from wheelfactory.spec.options import IndexOptions, RunOptions
-from wheelfactory.spec.provenance import Provenance
-from wheelfactory.wheels import release_faults
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.statement import Statement, is_verified, read_statement
+from wheelfactory.spec.targets.markers import marker_values
+from wheelfactory.wheels.attestation import release_faults
+from wheelfactory.wheels.attestation.statement import Statement, is_verified, read_statement
+from wheelfactory.wheels.reading.archive import read_wheel
 
 
 @dataclass(frozen=True)

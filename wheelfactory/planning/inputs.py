@@ -8,20 +8,20 @@ from packaging.utils import canonicalize_name
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
-from wheelfactory.environments.frameworks import FrameworkFinder
+from wheelfactory.environments.uv.frameworks import FrameworkFinder
 from wheelfactory.errors import InputError
 from wheelfactory.planning.requirements import build_requirements
 from wheelfactory.planning.target import asked_target
 from wheelfactory.sources.patches import resolve_patches
-from wheelfactory.spec.build import Build
-from wheelfactory.spec.digest import input_digest
+from wheelfactory.spec.builds.build import Build
+from wheelfactory.spec.builds.digest import input_digest
+from wheelfactory.spec.builds.outside_files import hash_named_files
+from wheelfactory.spec.builds.provenance import Additions, Expectations
 from wheelfactory.spec.locks import lock_for
 from wheelfactory.spec.manifest import Manifest
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.options import BuildOptions, RunOptions
-from wheelfactory.spec.outside_files import hash_named_files
-from wheelfactory.spec.provenance import Additions, Expectations
-from wheelfactory.spec.recipe import BuildConfig
+from wheelfactory.spec.recipes.recipe import BuildConfig
 from wheelfactory.spec.requirements import read_constraints
 
 NO_PROJECT = Path("/dev/null")  # Has no files, so those that we ship are found.

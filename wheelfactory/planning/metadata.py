@@ -7,20 +7,21 @@ from packaging.version import InvalidVersion, Version
 from wheelfactory.cache import Cache
 from wheelfactory.compiler import attempts
 from wheelfactory.compiler.compile import Compiler
-from wheelfactory.compiler.diagnosis import WrongGuess
-from wheelfactory.compiler.scheduler import Scheduler
-from wheelfactory.compiler.store import CompilerCache
-from wheelfactory.environments import builders, machine
+from wheelfactory.compiler.outcome.diagnosis import WrongGuess
+from wheelfactory.compiler.serving.scheduler import Scheduler
+from wheelfactory.compiler.serving.store import CompilerCache
+from wheelfactory.environments import machine
+from wheelfactory.environments.confinement import builders
 from wheelfactory.planning.corrections import corrected_build
 from wheelfactory.planning.requirements import stated_metadata
 from wheelfactory.planning.resolve import BuildResolver
 from wheelfactory.progress import Task
 from wheelfactory.sources.tree import source_tree
-from wheelfactory.spec.build import Build
+from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.core_metadata import parse_metadata
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.options import RunOptions
-from wheelfactory.wheels.archive import read_wheel
+from wheelfactory.wheels.reading.archive import read_wheel
 
 NEEDED_FIELDS = {"version", "requires-dist", "requires-python", "provides-extra"}
 

@@ -6,17 +6,17 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelfactory.cache import Cache
-from wheelfactory.environments.packages import Installer, framework_requirement
+from wheelfactory.environments.uv.installer import Installer, framework_requirement
 from wheelfactory.errors import InputError
 from wheelfactory.planning.requirements import declared_requirements
 from wheelfactory.sources.patches import resolve_patches
 from wheelfactory.sources.resolve import latest_release_tag, read_file, resolve_git, resolve_sdist
 from wheelfactory.sources.tree import source_tree
-from wheelfactory.spec.build import Build
+from wheelfactory.spec.builds.build import Build
+from wheelfactory.spec.builds.provenance import Provenance, SourceRecord
 from wheelfactory.spec.locks import exactly_pinned, require_pins
 from wheelfactory.spec.manifest import RUN_BUMP, Dependency, Entry, Manifest, Source
 from wheelfactory.spec.options import RunOptions
-from wheelfactory.spec.provenance import Provenance, SourceRecord
 
 PROJECT_FILES = ("pyproject.toml", "setup.py")
 

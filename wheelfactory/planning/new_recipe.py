@@ -9,17 +9,17 @@ from typing import Any
 from wheelfactory import files
 from wheelfactory.compiler import attempts
 from wheelfactory.errors import InputError
-from wheelfactory.planning import guesses
-from wheelfactory.planning.drafts import draft_to_keep, name_from
+from wheelfactory.planning.guessing import guesses
+from wheelfactory.planning.guessing.drafts import draft_to_keep, name_from
 from wheelfactory.planning.packages import find_package
 from wheelfactory.planning.source import SourceFinder, with_choices_of
 from wheelfactory.sources.git import is_url
 from wheelfactory.sources.tree import source_tree
+from wheelfactory.spec.builds.provenance import Additions, Provenance, SourceRecord
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.options import BuildOptions, RunOptions
-from wheelfactory.spec.provenance import Additions, Provenance, SourceRecord
-from wheelfactory.spec.recipe import BuildConfig
-from wheelfactory.wheels.archive import read_wheel
+from wheelfactory.spec.recipes.recipe import BuildConfig
+from wheelfactory.wheels.reading.archive import read_wheel
 
 HEADER = """\
 # Drafted by `wheelfactory recipes new`. Still to add: `imports`, the modules that must load, and

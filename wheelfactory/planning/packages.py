@@ -14,7 +14,7 @@ from wheelfactory.errors import InputError, shorten
 from wheelfactory.sources.git import is_url
 from wheelfactory.sources.sdist import is_archive
 from wheelfactory.spec.manifest import Manifest
-from wheelfactory.spec.recipe import (
+from wheelfactory.spec.recipes.recipe import (
     NoSuchRecipe,
     Recipe,
     all_recipes,

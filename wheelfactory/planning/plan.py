@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelfactory.environments.frameworks import Impossible
+from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import InputError, NotFound, WheelfactoryError
 from wheelfactory.planning import sharing
 from wheelfactory.planning.existing import WheelFinder
@@ -17,11 +17,11 @@ from wheelfactory.planning.modes import require_pinned_requirements
 from wheelfactory.planning.requirements import build_requirements, stated_metadata
 from wheelfactory.planning.resolve import BuildResolver
 from wheelfactory.planning.rows import PlanRow
-from wheelfactory.spec.build import Build
+from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.core_metadata import requirements_of
-from wheelfactory.spec.for_model import require_model_options
 from wheelfactory.spec.matrix import Matrix, Request
 from wheelfactory.spec.options import IndexOptions, RunOptions
+from wheelfactory.spec.recipes.for_model import require_model_options
 
 
 def plan(matrix: Matrix, run_options: RunOptions, index_options: IndexOptions) -> list[PlanRow]:

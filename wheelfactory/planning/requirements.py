@@ -7,11 +7,11 @@ from packaging.requirements import Requirement
 
 from wheelfactory.cache import Cache
 from wheelfactory.sources.resolve import read_file
-from wheelfactory.spec.build import Build
+from wheelfactory.spec.builds.build import Build
+from wheelfactory.spec.builds.provenance import SourceRecord
 from wheelfactory.spec.core_metadata import metadata_of_pyproject, parse_metadata
-from wheelfactory.spec.markers import marker_values
-from wheelfactory.spec.provenance import SourceRecord
 from wheelfactory.spec.pyproject import parse_pyproject
+from wheelfactory.spec.targets.markers import marker_values
 
 
 def stated_metadata(source: SourceRecord, subdirectory: str, cache: Cache) -> Message:

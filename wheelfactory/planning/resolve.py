@@ -12,10 +12,11 @@ from packaging.utils import canonicalize_name
 from wheelfactory import urls
 from wheelfactory.cache import Cache
 from wheelfactory.credentials import holds_credential
-from wheelfactory.environments.frameworks import Impossible
+from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import InputError, NotCached, Unreachable
-from wheelfactory.planning import guesses, inputs
+from wheelfactory.planning import inputs
 from wheelfactory.planning import target as targets
+from wheelfactory.planning.guessing import guesses
 from wheelfactory.planning.packages import NamedPackage, find_package, recipe_named
 from wheelfactory.planning.requirements import (
     stated_metadata,
@@ -29,22 +30,22 @@ from wheelfactory.planning.source import (
 from wheelfactory.sources.git import is_url
 from wheelfactory.sources.patches import resolve_patches
 from wheelfactory.sources.versions import with_version_tags
-from wheelfactory.spec.build import RECIPE_FILE, Build, parse_recipe
-from wheelfactory.spec.conditions import Facts
-from wheelfactory.spec.core_metadata import python_problem
-from wheelfactory.spec.for_model import options_for
-from wheelfactory.spec.manifest import Manifest, find_manifest
-from wheelfactory.spec.markers import marker_values
-from wheelfactory.spec.matrix import Request
-from wheelfactory.spec.options import BuildOptions, RunOptions
-from wheelfactory.spec.provenance import (
+from wheelfactory.spec.builds.build import RECIPE_FILE, Build, parse_recipe
+from wheelfactory.spec.builds.provenance import (
     BuilderRecord,
     Provenance,
     SourceRecord,
 )
-from wheelfactory.spec.recipe import BuildConfig, Recipe
+from wheelfactory.spec.core_metadata import python_problem
+from wheelfactory.spec.manifest import Manifest, find_manifest
+from wheelfactory.spec.matrix import Request
+from wheelfactory.spec.options import BuildOptions, RunOptions
+from wheelfactory.spec.recipes.conditions import Facts
+from wheelfactory.spec.recipes.for_model import options_for
+from wheelfactory.spec.recipes.recipe import BuildConfig, Recipe
 from wheelfactory.spec.requirements import read_constraints
-from wheelfactory.spec.target import python_version
+from wheelfactory.spec.targets.markers import marker_values
+from wheelfactory.spec.targets.target import python_version
 
 log = logging.getLogger(__name__)
 

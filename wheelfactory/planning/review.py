@@ -10,13 +10,13 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfactory.compiler.attempts import Compiled
-from wheelfactory.compiler.confirm import confirm_metadata
-from wheelfactory.compiler.diagnosis import wrong_guess
-from wheelfactory.spec.build import Build
-from wheelfactory.spec.providers import find_provider, provider_of_soname
-from wheelfactory.wheels import libraries
-from wheelfactory.wheels.archive import Wheel
-from wheelfactory.wheels.binaries import Binary, gpu_code_of
+from wheelfactory.compiler.outcome.confirm import confirm_metadata
+from wheelfactory.compiler.outcome.diagnosis import wrong_guess
+from wheelfactory.spec.builds.build import Build
+from wheelfactory.spec.builds.providers import find_provider, provider_of_soname
+from wheelfactory.wheels.reading import libraries
+from wheelfactory.wheels.reading.archive import Wheel
+from wheelfactory.wheels.reading.binaries import Binary, gpu_code_of
 
 
 def review(

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from wheelfactory.planning.build_files import BuildFiles
 from wheelfactory.planning.existing import ExistingWheel, WheelFinder
+from wheelfactory.planning.guessing.build_files import BuildFiles
 from wheelfactory.planning.rows import PlanRow
-from wheelfactory.spec.build import Build
-from wheelfactory.wheels import stable_abi
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.statement import read_statement
-from wheelfactory.wheels.wheelhouse import admit
+from wheelfactory.spec.builds.build import Build
+from wheelfactory.wheels.abi import stable_abi
+from wheelfactory.wheels.attestation.statement import read_statement
+from wheelfactory.wheels.attestation.wheelhouse import admit
+from wheelfactory.wheels.reading.archive import read_wheel
 
 
 def torch_version(build: Build) -> Version:

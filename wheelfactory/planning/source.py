@@ -18,11 +18,11 @@ from wheelfactory.sources.git import is_url
 from wheelfactory.sources.resolve import latest_release_tag, read_file, resolve_git, resolve_sdist
 from wheelfactory.sources.sdist import is_archive
 from wheelfactory.sources.tree import source_tree
+from wheelfactory.spec.builds.provenance import SourceRecord
 from wheelfactory.spec.documents import suggestion
 from wheelfactory.spec.manifest import Manifest, Source
 from wheelfactory.spec.options import BuildOptions, RunOptions
-from wheelfactory.spec.provenance import SourceRecord
-from wheelfactory.spec.recipe import BuildConfig, all_recipes
+from wheelfactory.spec.recipes.recipe import BuildConfig, all_recipes
 
 
 def with_choices_of(package: NamedPackage, options: BuildOptions) -> BuildOptions:

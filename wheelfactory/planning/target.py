@@ -3,16 +3,16 @@
 from dataclasses import dataclass, replace
 
 from wheelfactory.environments import container, probe
-from wheelfactory.environments.frameworks import FrameworkFinder, Impossible
 from wheelfactory.environments.probe import Probe
+from wheelfactory.environments.uv.frameworks import FrameworkFinder, Impossible
 from wheelfactory.errors import InputError
-from wheelfactory.spec import compatibility
-from wheelfactory.spec.archs import Arch, parse_archs
 from wheelfactory.spec.manifest import Manifest
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.options import BuildOptions, RunOptions
-from wheelfactory.spec.recipe import BuildConfig
-from wheelfactory.spec.target import Framework, Target, host_machine
+from wheelfactory.spec.recipes.recipe import BuildConfig
+from wheelfactory.spec.targets import compatibility
+from wheelfactory.spec.targets.archs import Arch, parse_archs
+from wheelfactory.spec.targets.target import Framework, Target, host_machine
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from wheelfactory.environments import probe
-from wheelfactory.environments.frameworks import Impossible
+from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.resolve.packages import Package
-from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, Target, cuda_major
+from wheelfactory.spec.targets.target import FRAMEWORK_PACKAGES, Framework, Target, cuda_major
 
 
 @dataclass(frozen=True)

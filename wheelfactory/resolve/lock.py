@@ -14,9 +14,9 @@ from wheelfactory.resolve.choice.wheel_source import Candidate
 from wheelfactory.resolve.environment import Environment
 from wheelfactory.resolve.packages import File, Package
 from wheelfactory.resolve.project import Project
+from wheelfactory.spec.builds.provenance import SourceRecord
 from wheelfactory.spec.options import BuildOptions
-from wheelfactory.spec.provenance import SourceRecord
-from wheelfactory.spec.target import Target
+from wheelfactory.spec.targets.target import Target
 
 DEFAULT_GLIBC = Version("2.28")  # What a build aims at, unless it is told otherwise.
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from wheelfactory.cache import Cache
-from wheelfactory.environments.frameworks import Impossible
+from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import InputError
 from wheelfactory.resolve.metadata import CoreMetadata
 from wheelfactory.resolve.packages import File, Package
 from wheelfactory.resolve.project import PackageIndex, Project
 from wheelfactory.resolve.query import Query, solve
 from wheelfactory.resolve.tags import fitting_wheels
-from wheelfactory.spec.target import Target
+from wheelfactory.spec.targets.target import Target
 
 
 def locked_packages(project: Project, target: Target, cache: Cache) -> dict[str, Package]:

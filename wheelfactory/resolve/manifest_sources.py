@@ -12,9 +12,9 @@ from wheelfactory.planning.modes import entry_requirement, is_python_project, re
 from wheelfactory.resolve.choice.wanted import parse_wanted
 from wheelfactory.resolve.lock import NamedBuild
 from wheelfactory.sources.patches import resolve_patches
+from wheelfactory.spec.builds.provenance import SourceRecord
 from wheelfactory.spec.manifest import Dependency, Entry, Manifest, Source, canonical
-from wheelfactory.spec.provenance import SourceRecord
-from wheelfactory.spec.recipe import Recipe
+from wheelfactory.spec.recipes.recipe import Recipe
 
 
 @dataclass

@@ -18,9 +18,9 @@ from wheelfactory.resolve.metadata import CoreMetadata
 from wheelfactory.resolve.packages import File, Kind, Package
 from wheelfactory.resolve.policy import Context, Pin, Policy
 from wheelfactory.resolve.project import Project
-from wheelfactory.spec.provenance import SourceRecord
+from wheelfactory.spec.builds.provenance import SourceRecord
 from wheelfactory.spec.requirements import Line
-from wheelfactory.spec.target import Target, cuda_major
+from wheelfactory.spec.targets.target import Target, cuda_major
 
 
 @dataclass(frozen=True)

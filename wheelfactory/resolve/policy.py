@@ -11,7 +11,7 @@ from wheelfactory.cache import Cache
 from wheelfactory.indexes import Index, open_index
 from wheelfactory.resolve.choice.wheel_source import WheelSource
 from wheelfactory.spec.options import BuildOptions, IndexOptions, RunOptions
-from wheelfactory.spec.recipe import Recipe, all_recipes
+from wheelfactory.spec.recipes.recipe import Recipe, all_recipes
 from wheelfactory.spec.requirements import Line
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from wheelfactory.resolve.choice.wanted import WantedPackage
 from wheelfactory.resolve.packages import Package
 from wheelfactory.spec.documents import suggestion
 from wheelfactory.spec.requirements import Line, parse_line
-from wheelfactory.spec.target import Target
+from wheelfactory.spec.targets.target import Target
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from wheelfactory import files, urls
 from wheelfactory.cache import DAY, Cache
 from wheelfactory.environments import uv
-from wheelfactory.environments.package_indexes import indexes_of_user_files
+from wheelfactory.environments.uv.package_indexes import indexes_of_user_files
 from wheelfactory.errors import CommandError, InputError
 from wheelfactory.process import Done, run
 from wheelfactory.resolve.metadata import CoreMetadata
@@ -24,7 +24,7 @@ from wheelfactory.resolve.readers import pylock
 from wheelfactory.resolve.readers.common import as_url, other_index
 from wheelfactory.resolve.readers.uv_output import dependencies_in, indexes_in
 from wheelfactory.spec import documents
-from wheelfactory.spec.target import Target
+from wheelfactory.spec.targets.target import Target
 
 ROOT = "wheelfactory-project"  # The name of the project that uv is shown.
 REFUSED = 97

@@ -12,9 +12,9 @@ from dataclasses import replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from wheelfactory.environments.frameworks import Impossible
-from wheelfactory.environments.packages import framework_requirement
-from wheelfactory.environments.private_files import refuse_foreign_variables
+from wheelfactory.environments.uv.frameworks import Impossible
+from wheelfactory.environments.uv.installer import framework_requirement
+from wheelfactory.environments.uv.private_files import refuse_foreign_variables
 from wheelfactory.resolve.choice.choose import Chooser, NoFittingWheel
 from wheelfactory.resolve.choice.wanted import WantedPackage
 from wheelfactory.resolve.choice.wheel_source import Candidate
@@ -29,8 +29,8 @@ from wheelfactory.resolve.select import NAMED, Selector
 from wheelfactory.resolve.solver import lines
 from wheelfactory.resolve.solver.redirects import Redirects
 from wheelfactory.resolve.solver.solver import Solver
-from wheelfactory.spec.markers import oldest_patch
-from wheelfactory.spec.target import (
+from wheelfactory.spec.targets.markers import oldest_patch
+from wheelfactory.spec.targets.target import (
     FRAMEWORK_PACKAGES,
     Framework,
     Target,

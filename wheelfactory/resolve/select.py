@@ -21,9 +21,9 @@ from wheelfactory.resolve.our_wheels import OurWheels
 from wheelfactory.resolve.packages import File, Kind, Package
 from wheelfactory.resolve.policy import Pin
 from wheelfactory.resolve.project import Project
-from wheelfactory.spec.markers import applies, marker_values
-from wheelfactory.spec.provenance import SourceRecord
-from wheelfactory.spec.wheel_name import WheelName
+from wheelfactory.spec.builds.provenance import SourceRecord
+from wheelfactory.spec.targets.markers import applies, marker_values
+from wheelfactory.spec.targets.wheel_name import WheelName
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from wheelfactory.resolve.policy import Context
 from wheelfactory.resolve.project import Project
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.options import BuildOptions
-from wheelfactory.spec.target import Target
+from wheelfactory.spec.targets.target import Target
 
 log = logging.getLogger(__name__)
 

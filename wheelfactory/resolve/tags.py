@@ -7,8 +7,8 @@ from packaging import tags
 from packaging.version import Version
 
 from wheelfactory.resolve.packages import File
-from wheelfactory.spec.target import NEWEST_GLIBC, Target
-from wheelfactory.wheels.manylinux import LEGACY
+from wheelfactory.spec.targets.target import NEWEST_GLIBC, Target
+from wheelfactory.wheels.reading.manylinux import LEGACY
 
 _OLD_PLATFORMS = {minor: name for name, minor in LEGACY.items()}
 

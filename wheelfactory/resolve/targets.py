@@ -3,15 +3,15 @@
 import logging
 from dataclasses import replace
 
-from wheelfactory.environments.frameworks import Impossible
+from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.resolve.environment import Environment
 from wheelfactory.resolve.lock import Lock
 from wheelfactory.resolve.policy import Context, Policy
 from wheelfactory.resolve.project import Project
 from wheelfactory.resolve.readers import pinned_python
 from wheelfactory.resolve.resolver import resolve
-from wheelfactory.spec.markers import oldest_patch
-from wheelfactory.spec.target import Target
+from wheelfactory.spec.targets.markers import oldest_patch
+from wheelfactory.spec.targets.target import Target
 
 log = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ import tomlkit
 
 from wheelfactory import files
 from wheelfactory.errors import InputError
-from wheelfactory.indexes import artifact_registry
-from wheelfactory.planning.drafts import name_from
+from wheelfactory.indexes.registry import artifact_registry
+from wheelfactory.planning.guessing.drafts import name_from
 from wheelfactory.sources.git import is_url, locate
 from wheelfactory.spec import documents
-from wheelfactory.spec.recipe import find_recipe
+from wheelfactory.spec.recipes.recipe import find_recipe
 from wheelfactory.spec.settings import Settings
 
 INDEX_NAME = "main"

@@ -15,7 +15,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from wheelfactory.errors import InputError
-from wheelfactory.indexes import artifact_registry
+from wheelfactory.indexes.registry import artifact_registry
 from wheelfactory.scaffold.project import without_login
 from wheelfactory.spec import manifest
 from wheelfactory.spec.index import IndexSettings

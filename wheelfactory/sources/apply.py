@@ -10,7 +10,7 @@ from pathlib import Path
 from wheelfactory.errors import BuildError, InputError
 from wheelfactory.sources import git
 from wheelfactory.sources.patches import MERGED, patch_bytes
-from wheelfactory.spec.provenance import PatchRecord
+from wheelfactory.spec.builds.provenance import PatchRecord
 
 
 class Conflict(BuildError):

@@ -13,8 +13,8 @@ from wheelfactory.errors import InputError, NotFound
 from wheelfactory.sources import git
 from wheelfactory.sources.git import locate
 from wheelfactory.sources.mirror import Mirror
+from wheelfactory.spec.builds.provenance import PatchRecord, SourceRecord
 from wheelfactory.spec.manifest import split_patch
-from wheelfactory.spec.provenance import PatchRecord, SourceRecord
 
 MAX_BYTES = 64 * 2**20
 _HUNK = re.compile(rb"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")

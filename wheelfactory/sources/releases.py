@@ -12,8 +12,8 @@ from packaging.version import InvalidVersion, Version
 
 from wheelfactory import network, urls
 from wheelfactory.errors import BuildError, NotFound
-from wheelfactory.spec.markers import oldest_patch
-from wheelfactory.spec.target import parse_version
+from wheelfactory.spec.targets.markers import oldest_patch
+from wheelfactory.spec.targets.target import parse_version
 
 Package = pypi_simple.DistributionPackage
 FilesByVersion = dict[Version, list[Package]]

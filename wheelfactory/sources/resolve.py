@@ -16,8 +16,8 @@ from wheelfactory.sources.git import locate
 from wheelfactory.sources.mirror import Mirror, check_ref, commit_of, expand
 from wheelfactory.sources.tree import source_tree
 from wheelfactory.sources.versions import with_nearest_tag
+from wheelfactory.spec.builds.provenance import SourceRecord
 from wheelfactory.spec.documents import suggestion
-from wheelfactory.spec.provenance import SourceRecord
 
 
 def resolve_sdist(

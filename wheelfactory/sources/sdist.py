@@ -12,10 +12,10 @@ from packaging.utils import canonicalize_name
 
 from wheelfactory import files, network, urls
 from wheelfactory.cache import Cache
-from wheelfactory.environments.package_indexes import index_order
+from wheelfactory.environments.uv.package_indexes import index_order
 from wheelfactory.errors import BuildError, InputError
 from wheelfactory.sources.unpack import MAX_BYTES
-from wheelfactory.spec.provenance import SourceRecord
+from wheelfactory.spec.builds.provenance import SourceRecord
 
 SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
 

@@ -13,7 +13,7 @@ from wheelfactory.sources import apply, lfs, local, sdist
 from wheelfactory.sources.mirror import Mirror
 from wheelfactory.sources.submodules import Submodules
 from wheelfactory.sources.unpack import unpack
-from wheelfactory.spec.provenance import SourceRecord
+from wheelfactory.spec.builds.provenance import SourceRecord
 
 log = logging.getLogger(__name__)
 

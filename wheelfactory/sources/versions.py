@@ -20,8 +20,8 @@ from wheelfactory.errors import InputError, Unreachable
 from wheelfactory.sources import git
 from wheelfactory.sources.mirror import BRANCHES, Mirror
 from wheelfactory.sources.tree import source_tree
+from wheelfactory.spec.builds.provenance import SourceRecord
 from wheelfactory.spec.documents import parse_toml
-from wheelfactory.spec.provenance import SourceRecord
 
 log = logging.getLogger(__name__)
 

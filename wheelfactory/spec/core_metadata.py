@@ -8,7 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from wheelfactory.spec.documents import parse_toml
-from wheelfactory.spec.markers import oldest_patch
+from wheelfactory.spec.targets.markers import oldest_patch
 
 
 def parse_metadata(text: str) -> Message:

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from wheelfactory.errors import InputError
 from wheelfactory.spec.documents import Model, Words, suggestion
-from wheelfactory.spec.target import parse_cuda, parse_machine, parse_python, parse_version
+from wheelfactory.spec.targets.target import parse_cuda, parse_machine, parse_python, parse_version
 
 DEVICES = ("gpu", "tpu", "cpu")
 MAX_USER_ID = 2**31 - 1

@@ -18,8 +18,8 @@ from wheelfactory import files
 from wheelfactory.errors import InputError, shorten
 from wheelfactory.spec import documents
 from wheelfactory.spec.manifest import LOCK, Manifest
-from wheelfactory.spec.markers import marker_values
-from wheelfactory.spec.target import Framework, Target, cuda_tag
+from wheelfactory.spec.targets.markers import marker_values
+from wheelfactory.spec.targets.target import Framework, Target, cuda_tag
 
 HEADER = "# format = 1. Written by `wheelfactory bump`; state what you need in manifest.toml.\n"
 MAIN = LOCK.name

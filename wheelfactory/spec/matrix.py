@@ -8,9 +8,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfactory.errors import InputError
-from wheelfactory.spec import compatibility
-from wheelfactory.spec.archs import parse_archs
 from wheelfactory.spec.options import BuildOptions
+from wheelfactory.spec.targets import compatibility
+from wheelfactory.spec.targets.archs import parse_archs
 
 TARGET_AXES = ("python", "cuda", "torch", "jax", "platform")
 SOURCE_CHOICES = ("githash", "ref", "version")

@@ -7,7 +7,7 @@ from typing import Literal
 
 from wheelfactory.cache import Cache
 from wheelfactory.spec.index import IndexSettings
-from wheelfactory.spec.label import DEFAULT_TEMPLATE
+from wheelfactory.spec.targets.label import DEFAULT_TEMPLATE
 
 DEFAULT_CACHE_SIZE = 50 * 2**30
 DEFAULT_WHEELHOUSE = Path("wheelhouse")

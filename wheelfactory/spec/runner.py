@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 
 from wheelfactory.errors import InputError
 from wheelfactory.spec.documents import Model, Words
-from wheelfactory.spec.target import parse_machine
+from wheelfactory.spec.targets.target import parse_machine
 
 
 def _machines(words: tuple[str, ...]) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from wheelfactory.spec.manifest import Manifest
-from wheelfactory.spec.recipe import Recipe
+from wheelfactory.spec.recipes.recipe import Recipe
 from wheelfactory.spec.settings import Settings
 
 FORMATS: dict[str, tuple[type[BaseModel], set[str]]] = {

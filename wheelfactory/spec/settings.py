@@ -14,11 +14,9 @@ from wheelfactory import urls
 from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError
 from wheelfactory.spec import documents
-from wheelfactory.spec.archs import parse_archs
 from wheelfactory.spec.documents import Model, Words
 from wheelfactory.spec.image import ImageSettings
 from wheelfactory.spec.index import IndexSettings
-from wheelfactory.spec.label import DEFAULT_TEMPLATE, parse_template
 from wheelfactory.spec.matrix import SOURCE_CHOICES, Matrix
 from wheelfactory.spec.options import (
     DEFAULT_CACHE_SIZE,
@@ -28,7 +26,9 @@ from wheelfactory.spec.options import (
     RunOptions,
 )
 from wheelfactory.spec.runner import Runner
-from wheelfactory.spec.target import (
+from wheelfactory.spec.targets.archs import parse_archs
+from wheelfactory.spec.targets.label import DEFAULT_TEMPLATE, parse_template
+from wheelfactory.spec.targets.target import (
     parse_cuda,
     parse_glibc,
     parse_machine,

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
-from wheelfactory.environments.sandbox import Executor
+from wheelfactory.environments.confinement.sandbox import Executor
 from wheelfactory.errors import InputError
-from wheelfactory.spec.label import make_label
-from wheelfactory.spec.provenance import BuilderRecord, Provenance, SourceRecord
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.finish import finish
-from wheelfactory.wheels.infer import Hints
-from wheelfactory.wheels.report import Report
-from wheelfactory.wheels.subject import Subject, examine, with_exact_frameworks
-from wheelfactory.wheels.verify import verify
-from wheelfactory.wheels.wheelhouse import admit
+from wheelfactory.spec.builds.provenance import BuilderRecord, Provenance, SourceRecord
+from wheelfactory.spec.targets.label import make_label
+from wheelfactory.wheels.attestation.report import Report
+from wheelfactory.wheels.attestation.wheelhouse import admit
+from wheelfactory.wheels.finishing.finish import finish
+from wheelfactory.wheels.reading.archive import read_wheel
+from wheelfactory.wheels.reading.infer import Hints
+from wheelfactory.wheels.verification.subject import Subject, examine, with_exact_frameworks
+from wheelfactory.wheels.verification.verify import verify
 
 
 def adopt(

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from wheelfactory import files
-from wheelfactory.environments.sandbox import Sandbox
+from wheelfactory.environments.confinement.sandbox import Sandbox
 from wheelfactory.errors import BuildError
 
 SOURCES = Path(__file__).parent

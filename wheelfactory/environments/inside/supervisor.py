@@ -8,7 +8,7 @@ the path between a judgement and its own call.
 Calls that open a file stop here too. That is not for safety, which Landlock keeps. It makes the
 machine look as a sandbox with mounts does: some files are replaced, and the rest are absent.
 
-`environments/landlocked.py` writes the policy, and starts this file as a script.
+`environments/confinement/landlocked.py` writes the policy, and starts this file as a script.
 """
 
 import contextlib

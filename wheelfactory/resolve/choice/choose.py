@@ -16,8 +16,8 @@ from wheelfactory.resolve.choice.fit import depends_on_unknown_kernels, fits, la
 from wheelfactory.resolve.choice.wanted import WantedPackage
 from wheelfactory.resolve.choice.wheel_source import Candidate, WheelSource
 from wheelfactory.resolve.environment import Environment
-from wheelfactory.spec.recipe import Recipe
-from wheelfactory.spec.target import Framework
+from wheelfactory.spec.recipes.recipe import Recipe
+from wheelfactory.spec.targets.target import Framework
 
 
 class NoFittingWheel(Exception):

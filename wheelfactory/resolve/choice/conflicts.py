@@ -7,7 +7,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
-from wheelfactory.spec.recipe import Pairing, Recipe, all_recipes
+from wheelfactory.spec.recipes.recipe import Pairing, Recipe, all_recipes
 
 
 def problems(distributions: Mapping[str, str], project: Path) -> list[str]:

@@ -10,10 +10,10 @@ from packaging.version import Version
 from wheelfactory.resolve.choice.wanted import WantedPackage
 from wheelfactory.resolve.choice.wheel_source import Candidate
 from wheelfactory.resolve.environment import Environment
-from wheelfactory.spec.archs import FIRST_WITH_SUFFIX
-from wheelfactory.spec.target import Framework, Target, cuda_major
-from wheelfactory.wheels import stable_abi
-from wheelfactory.wheels.manylinux import glibc_of_tag
+from wheelfactory.spec.targets.archs import FIRST_WITH_SUFFIX
+from wheelfactory.spec.targets.target import Framework, Target, cuda_major
+from wheelfactory.wheels.abi import stable_abi
+from wheelfactory.wheels.reading.manylinux import glibc_of_tag
 
 
 def fits(wheel: Candidate, wanted: WantedPackage, environment: Environment) -> bool:

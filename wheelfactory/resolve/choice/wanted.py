@@ -11,10 +11,10 @@ from packaging.utils import canonicalize_name
 
 from wheelfactory.errors import InputError
 from wheelfactory.resolve.choice import conflicts
-from wheelfactory.spec.for_model import options_for, require_model_options
+from wheelfactory.spec.builds.provenance import SourceRecord
 from wheelfactory.spec.options import BuildOptions
-from wheelfactory.spec.provenance import SourceRecord
-from wheelfactory.spec.recipe import Recipe, recipe_for
+from wheelfactory.spec.recipes.for_model import options_for, require_model_options
+from wheelfactory.spec.recipes.recipe import Recipe, recipe_for
 
 
 @dataclass(frozen=True)

@@ -13,18 +13,18 @@ from packaging.version import Version
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
-from wheelfactory.environments import private_files
+from wheelfactory.environments.uv import private_files
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import Index, IndexFile, ranking
 from wheelfactory.indexes.downloads import downloaded
 from wheelfactory.resolve.packages import File, Kind, Package, path_of
-from wheelfactory.spec.provenance import Provenance
-from wheelfactory.spec.target import Framework, Target
-from wheelfactory.spec.wheel_name import project_of
-from wheelfactory.wheels import release_faults, signatures
-from wheelfactory.wheels.archive import read_wheel
-from wheelfactory.wheels.kernels import kernels_of
-from wheelfactory.wheels.statement import Statement, read_statement
+from wheelfactory.spec.builds.provenance import Provenance
+from wheelfactory.spec.targets.target import Framework, Target
+from wheelfactory.spec.targets.wheel_name import project_of
+from wheelfactory.wheels.attestation import release_faults, signatures
+from wheelfactory.wheels.attestation.statement import Statement, read_statement
+from wheelfactory.wheels.reading.archive import read_wheel
+from wheelfactory.wheels.reading.kernels import kernels_of
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from wheelfactory.errors import InputError
 from wheelfactory.files import read_text
 from wheelfactory.resolve.project import Project, ProjectFiles
-from wheelfactory.spec.target import parse_python
+from wheelfactory.spec.targets.target import parse_python
 
 FORMATS = "a requirements file, pyproject.toml, uv.lock, pylock.toml or poetry.lock"
 OTHER_TOOLS = {

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, ConfigDict
 
 from wheelfactory import files, urls
-from wheelfactory.environments.package_indexes import index_url, is_public_index
+from wheelfactory.environments.uv.package_indexes import index_url, is_public_index
 from wheelfactory.errors import InputError, shorten
 from wheelfactory.spec import documents
 

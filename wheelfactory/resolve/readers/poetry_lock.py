@@ -27,8 +27,8 @@ from wheelfactory.resolve.readers.common import (
     reading,
 )
 from wheelfactory.spec import documents
-from wheelfactory.spec.markers import applies, marker_values
-from wheelfactory.spec.target import Target
+from wheelfactory.spec.targets.markers import applies, marker_values
+from wheelfactory.spec.targets.target import Target
 
 MAIN = "main"  # The group that is always installed.
 

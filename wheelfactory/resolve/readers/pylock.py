@@ -11,14 +11,14 @@ from packaging.specifiers import SpecifierSet
 
 from wheelfactory import urls
 from wheelfactory.cache import Cache
-from wheelfactory.environments.frameworks import Impossible
+from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import InputError, shorten
 from wheelfactory.resolve.packages import ALGORITHMS, File, Kind, Package
 from wheelfactory.resolve.project import Project, ProjectFiles
 from wheelfactory.resolve.readers.common import as_url, checked_commit, other_index, read_toml
 from wheelfactory.resolve.tags import supported_tags
-from wheelfactory.spec.markers import marker_values
-from wheelfactory.spec.target import Target
+from wheelfactory.spec.targets.markers import marker_values
+from wheelfactory.spec.targets.target import Target
 
 Artifact = pylock.PackageWheel | pylock.PackageSdist | pylock.PackageArchive
 KNOWN_HASHES = ("sha256", *ALGORITHMS)

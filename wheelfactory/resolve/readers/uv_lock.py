@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 from wheelfactory import files, urls
 from wheelfactory.cache import Cache
 from wheelfactory.environments import uv
-from wheelfactory.environments.frameworks import Impossible
+from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import InputError
 from wheelfactory.resolve.packages import Package
 from wheelfactory.resolve.project import Project, ProjectFiles
@@ -22,8 +22,8 @@ from wheelfactory.resolve.readers.pyproject_tables import FILE_NAME, PyprojectFi
 from wheelfactory.resolve.readers.uv_output import dependencies_in
 from wheelfactory.resolve.readers.uv_settings import read_uv_settings
 from wheelfactory.spec import documents
-from wheelfactory.spec.markers import applies, marker_values
-from wheelfactory.spec.target import Target
+from wheelfactory.spec.targets.markers import applies, marker_values
+from wheelfactory.spec.targets.target import Target
 
 _PACKAGE = "\n[[package]]\n"
 _IS_LOCAL = re.compile(r"(?m)^source = \{ (editable|virtual|directory) ")

@@ -9,11 +9,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelfactory import urls
-from wheelfactory.environments.package_indexes import remember_login
+from wheelfactory.environments.uv.package_indexes import remember_login
 from wheelfactory.resolve.project import PackageIndex, Project
 from wheelfactory.resolve.readers.common import Name, Table, as_url, read_toml, reading
 from wheelfactory.spec import documents
-from wheelfactory.spec.target import FRAMEWORK_PACKAGES
+from wheelfactory.spec.targets.target import FRAMEWORK_PACKAGES
 
 log = logging.getLogger(__name__)
 

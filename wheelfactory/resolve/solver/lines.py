@@ -13,9 +13,9 @@ from wheelfactory.resolve.packages import Kind, Package
 from wheelfactory.resolve.policy import Context
 from wheelfactory.resolve.project import PackageIndex, Project
 from wheelfactory.spec.documents import suggestion
-from wheelfactory.spec.markers import applies, marker_values
 from wheelfactory.spec.requirements import Line, public_url
-from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Framework, Target
+from wheelfactory.spec.targets.markers import applies, marker_values
+from wheelfactory.spec.targets.target import FRAMEWORK_PACKAGES, Framework, Target
 
 _UNNAMED = re.compile(r"(?P<url>\S+?)(?P<extras>\[[\w.,-]*\])?(?:\s*;\s+(?P<marker>.*))?")
 

@@ -15,8 +15,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import VERSION_PATTERN, Version
 
-from wheelfactory.environments.private_files import refuse_foreign_variables
 from wheelfactory.environments.uv import ConflictingUrls, Unresolvable
+from wheelfactory.environments.uv.private_files import refuse_foreign_variables
 from wheelfactory.errors import InputError
 from wheelfactory.resolve import sources
 from wheelfactory.resolve.environment import Environment, framework_limit
@@ -30,7 +30,7 @@ from wheelfactory.resolve.query import MetadataNeeded, Query, solve
 from wheelfactory.resolve.solver import lines
 from wheelfactory.resolve.solver.redirects import Redirects
 from wheelfactory.spec.requirements import Line
-from wheelfactory.spec.target import FRAMEWORK_PACKAGES, Target, cuda_tag
+from wheelfactory.spec.targets.target import FRAMEWORK_PACKAGES, Target, cuda_tag
 
 log = logging.getLogger(__name__)
 

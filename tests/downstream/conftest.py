@@ -1,1 +1,0 @@
-from tests.downstream.image_site import site  # noqa: F401

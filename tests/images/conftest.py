@@ -1,0 +1,1 @@
+from tests.images.image_site import site  # noqa: F401

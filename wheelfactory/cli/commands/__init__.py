@@ -1,0 +1,1 @@
+"""One module for each command: it picks its flags, calls the library, and prints."""

@@ -1,0 +1,94 @@
+"""wheelfactory build"""
+
+import argparse
+import logging
+
+from wheelfactory import api
+from wheelfactory.api.building import BuildResult, check_publishable, run_plan
+from wheelfactory.ci.summary import Summary
+from wheelfactory.cli.build_progress import build_progress
+from wheelfactory.cli.commands.plan import add_targets, print_items
+from wheelfactory.cli.commands.publish import print_install_lines
+from wheelfactory.cli.common import print_json, settings_from
+from wheelfactory.cli.flags import (
+    BUILD,
+    Group,
+    add_flags,
+)
+from wheelfactory.cli.upload_progress import upload_progress
+from wheelfactory.spec.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_targets(parser)
+    add_flags(
+        parser, *BUILD, Group("the run", "--ray --ray-wait --publish --sign --dry-run --json")
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    settings = settings_from(args)
+    summary = Summary(settings.out, settings.project, settings.matrix.all_packages)
+    if args.dry_run:
+        _plan(args, settings, summary)
+        if not args.json:
+            print_items(summary.items)
+    else:
+        with summary.kept():
+            _plan(args, settings, summary)
+            _build(args, settings, summary)
+
+    if args.json:
+        result: dict[str, object] = {"builds": [item.to_json() for item in summary.items]}
+        if summary.published:
+            result["published"] = summary.published
+        print_json(result)
+    if failures := [item.exit_code for item in summary.items if item.exit_code]:
+        return min(failures)
+    if summary.published and not summary.published["ok"]:
+        return 1
+    return 0
+
+
+def _plan(args: argparse.Namespace, settings: Settings, summary: Summary) -> None:
+    summary.items = api.plan(settings=settings)
+    if args.publish:
+        check_publishable(summary.items, settings)
+
+
+def _print_result(items: list[BuildResult]) -> None:
+    """Print the packages that concern us. Public ones would bury them, so they are only counted."""
+    ours = [item for item in items if item.status != "public"]
+    if len(ours) < len(items):
+        log.info("with public wheels: %d packages (`plan` lists them)", len(items) - len(ours))
+    if ours:
+        print_items(ours)
+
+
+def _build(args: argparse.Namespace, settings: Settings, summary: Summary) -> None:
+    if any(item.status == "to build" for item in summary.items):
+        summary.write()  # It says "failed" until the run ends, so it is true after a kill.
+        with build_progress() as progress:
+            summary.items = run_plan(
+                summary.items, settings.run_options, settings.index_options, progress
+            )
+    if not args.json:
+        _print_result(summary.items)
+    wheels = [item.wheel for item in summary.items if item.wheel and item.status != "on index"]
+    if not wheels:
+        return
+    if not args.publish:
+        log.info("next: wheelfactory publish")
+        return
+    with upload_progress() as sent:
+        report = api.publish(*dict.fromkeys(wheels), progress=sent, settings=settings)
+    summary.published = report.to_json()
+    if args.json:
+        return
+    if report.ok and all(item.why for item in summary.items):
+        # A line for each wheel would install it without the project's other versions.
+        log.info("next: wheelfactory install, or pin, with the same -r")
+    else:
+        print_install_lines(summary.published)

@@ -1,0 +1,1 @@
+"""Judge what a build made, or find out why it failed."""

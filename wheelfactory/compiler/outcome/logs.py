@@ -1,0 +1,112 @@
+"""Find the cause of a failure among the thousands of lines that a build's tools print."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelfactory.spec.builds.providers import Kind
+
+COMPILER = re.compile(
+    r"^(\S.*?(:\d+|\(\d+\))|At end of source|<command-line>): (fatal |catastrophic )?error\b"
+    r"|^(nvcc|ptxas|nvlink)\b.*\b(fatal|error)\s+:"
+    r"|undefined reference to|: cannot find -l|^CMake Error|^[\w+./-]+: (fatal )?error: "
+    r"|^error\[E\d+\]|^\S*meson\.build:\d+:\d+: ERROR"
+)
+PYTHON = re.compile(r"^([\w.]+(Error|Exception)\b|[Ee]rror: )")
+CONTEXT = 4
+LONGEST_LINE = 300
+
+MISSING_PATTERNS: tuple[tuple[Kind, str], ...] = (
+    ("headers", r"fatal error: (\S+): No such file"),
+    ("headers", r'cannot open source file "([^"]+)"'),
+    ("libraries", r"cannot find -l:?(?:lib)?([\w+-]+)"),
+    ("libraries", r"^\s+CUDA::(\w+)$"),  # CMake: "links to ... but the target was not found".
+    ("libraries", r'links to target "CUDA::(\w+)"'),
+    ("libraries", r"\bCUDA_([a-z]\w+)_LIBRARY \(ADVANCED\)"),  # CMake's older FindCUDA.
+    ("libraries", r"ERROR: (?:Dependency|C\S* shared or static library) .(?:lib)?([\w+-]+). not f"),
+    ("libraries", r"Could NOT find (\w+)"),
+    ("modules", r"^ModuleNotFoundError: No module named '(\w+)"),
+    ("programs", r"No such file or directory: '(?:[\w./-]*/)?([\w+-]+)'$"),
+    ("programs", r"\b([\w+-]+): (?:command )?not found$"),
+    ("programs", r"(?i)\b([\w+-]+) (?:executable not found|must be installed)"),
+    ("programs", r"(?i)cannot find (\w+) executable"),
+)
+"""How gcc, nvcc, ld, CMake, meson, Python and the shell say that something is not there."""
+
+NO_CUDA_COMPILER = re.compile(
+    r"No CMAKE_CUDA_COMPILER|Failed to find nvcc|Could not find `?nvcc"
+    r"|nvcc.{0,40}not (be )?(found|located)"
+    r"|CUDA_HOME environment variable is not set|Unknown compiler\(s\): .*nvcc"
+    r"|Specify CUDA_TOOLKIT_ROOT_DIR|(directory|command|execute):? '\S*nvcc'"
+)
+NETWORK = re.compile(
+    r"Temporary failure in name resolution|Name or service not known|Network is unreachable"
+    r"|Could(n't| not) resolve host|Failed to establish a new connection|urlopen error"
+    r"|Couldn't connect to server|Failed to connect to|No matching distribution found"
+    r"|offline mode|--offline was specified"
+)
+FORBIDDEN_TMP = re.compile(r"Permission denied: '/tmp/|\s/tmp/\S+: Permission denied")
+ABSENT_SOURCE = re.compile(
+    r"ninja: error: '([^']+)', needed by .* missing and no known rule"
+    r"|error: (\S+\.(?:c|cc|cpp|cxx|cu)): No such file|Cannot find source file:\s+(\S+)"
+    r"|ValueError: '(\S+\.pyx)' doesn't match any files"
+    r"|^FileNotFoundError: .* '(\S*(?:\.txt|\.md|\.rst|VERSION))'$",
+    re.MULTILINE,
+)
+SKIPPED_EXTENSION = re.compile(r"""building extension ["'](\S+)["'] failed""")
+
+
+@dataclass(frozen=True)
+class MissingDependency:
+    kind: Kind
+    name: str
+
+
+@dataclass(frozen=True)
+class Log:
+    text: str
+
+    @classmethod
+    def read(cls, path: Path) -> "Log":
+        lines = path.read_text(errors="replace").splitlines()
+        # A command line can have a megabyte, and no cause is that long.
+        return cls("\n".join(line[: 4 * LONGEST_LINE].rstrip() for line in lines if line.strip()))
+
+    def first_error(self) -> str:
+        """The first compiler error with its context, else Python's last, else the log's end."""
+        lines = [line[:LONGEST_LINE] for line in self.text.splitlines()]
+        for number, line in enumerate(lines):
+            if COMPILER.search(line):
+                after = [each for each in lines[number + 1 : number + CONTEXT] if each[0].isspace()]
+                return "\n".join([line, *after])
+        raised = [line for line in lines if PYTHON.search(line)]
+        raised = [line for line in raised if "CalledProcessError" not in line]
+        return raised[-1] if raised else "\n".join(lines[-CONTEXT * 2 :])
+
+    def missing_dependencies(self) -> list[MissingDependency]:
+        """What a tool looked for and did not find, in the log's order. Some may be optional."""
+        found = []
+        for kind, pattern in MISSING_PATTERNS:
+            for match in re.finditer(pattern, self.text, re.MULTILINE):
+                found.append((match.start(), MissingDependency(kind, match[1])))
+        found.sort(key=lambda pair: pair[0])
+        return list(dict.fromkeys(missing for _, missing in found))
+
+    def lacks_nvcc(self) -> bool:
+        return bool(NO_CUDA_COMPILER.search(self.text))
+
+    def tried_the_network(self) -> bool:
+        return bool(NETWORK.search(self.text))
+
+    def wrote_to_tmp(self) -> bool:
+        """Whether a write to /tmp failed, as it does where the sandbox cannot mount one."""
+        return bool(FORBIDDEN_TMP.search(self.text))
+
+    def absent_source(self) -> str | None:
+        """A file of the project that its own build could not find."""
+        match = ABSENT_SOURCE.search(self.text)
+        return next(filter(None, match.groups())) if match else None
+
+    def skipped_extensions(self) -> list[str]:
+        """List the `optional` extensions that did not compile, and were left out."""
+        return list(dict.fromkeys(SKIPPED_EXTENSION.findall(self.text)))

@@ -1,0 +1,1 @@
+"""Answer the compiler wrapper: schedule each step, run it, and cache its output."""

@@ -1,0 +1,1 @@
+"""Lay a build's folder out, before anything compiles."""

@@ -1,0 +1,1 @@
+"""The compilers of a build, for this machine or for another."""

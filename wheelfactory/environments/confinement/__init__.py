@@ -1,0 +1,1 @@
+"""Where a package's code runs, and what it may see there."""

@@ -1,0 +1,1 @@
+"""The interpreter and the installed packages inside a sandbox."""

@@ -1,0 +1,1 @@
+"""What is done to any kind of index: publish, copy, select and prune."""

@@ -1,0 +1,1 @@
+"""An index that is only files, in a folder or a bucket."""

@@ -1,0 +1,1 @@
+"""A recipe for a project that has none."""

@@ -1,0 +1,1 @@
+"""What is done with a lock: write its pins, install it, or build what it lacks."""

@@ -1,0 +1,240 @@
+"""Plan and run the builds that a lock is missing."""
+
+import logging
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from wheelfactory.errors import BuildError, InputError, WheelfactoryError
+from wheelfactory.planning.plan import plan_requests
+from wheelfactory.planning.rows import PlanRow
+from wheelfactory.resolve.choice.wanted import options_known_to
+from wheelfactory.resolve.environment import Environment
+from wheelfactory.resolve.lock import Lock, LockedPackage, NamedBuild, WheelOrigin, old_glibc
+from wheelfactory.resolve.our_wheels import OurWheels
+from wheelfactory.resolve.packages import Kind, Package
+from wheelfactory.resolve.policy import Context, Policy
+from wheelfactory.resolve.solver.redirects import Redirects
+from wheelfactory.resolve.solver.solver import Solver
+from wheelfactory.resolve.sources import request_at, request_for
+from wheelfactory.spec.matrix import Request, is_excluded
+from wheelfactory.spec.options import BuildOptions, IndexOptions, RunOptions
+from wheelfactory.spec.recipes.recipe import recipe_for
+from wheelfactory.spec.targets.target import FRAMEWORK_PACKAGES
+
+log = logging.getLogger(__name__)
+
+RunPlan = Callable[[list[PlanRow], RunOptions, IndexOptions], list[PlanRow]]
+
+
+def resolve_and_build(
+    resolve: Callable[[], Lock],
+    context: Context,
+    indexes: IndexOptions,
+    run_plan: RunPlan,
+    may_build: Callable[[LockedPackage], bool] = lambda _: True,
+) -> Lock:
+    """Build into the wheelhouse what has no wheel, and resolve again, until nothing more can be.
+
+    Each package gets one build. A new wheel may require another package in turn.
+    """
+    attempted: set[str] = set()
+    while True:
+        lock = resolve()
+        missing = [e for e in lock.missing if e.name not in attempted and may_build(e)]
+        # The others may be built against a named package, and its wheel may change the set.
+        missing = [each for each in missing if each.build] or missing
+        missing = [each for each in missing if each.build or _has_source(each.package)]
+        if not missing:
+            return lock
+        attempted.update(each.name for each in missing)
+
+        gpus = tuple(map(str, lock.environment.gpus))
+        options = replace(context.build, arch=gpus or context.build.arch)
+        for_gpus = replace(context, build=options)
+        planned = _plan_builds(lock, missing, for_gpus, indexes, pins_folders=False)
+        results = run_plan(planned, _with_torch_index(context.run, lock), indexes)
+        if failed := [each for each in results if each.exit_code]:
+            reasons = "\n".join(f"{each.title}: {each.reason}" for each in failed)
+            raise BuildError(f"a missing wheel could not be built:\n{reasons}")
+
+        names = {each.build.distribution for each in results if each.build}
+        context.wheels.add_wheelhouse(context.run.out, names)
+
+
+def plan_lock(
+    lock: Lock, context: Context, indexes: IndexOptions, dev_only: Collection[str] = ()
+) -> list[PlanRow]:
+    """A row for each package: first those that need no build, then the builds in their order.
+
+    :param dev_only: Packages that `pin` and `install` leave out. They limit no other's build, so
+        that a new test tool renames no wheel.
+    """
+    missing = [each for each in lock.missing if _has_source(each.package)]
+    rows = [_row_without_build(each, lock) for each in lock.packages if each not in missing]
+    return rows + _plan_builds(lock, missing, context, indexes, dev_only)
+
+
+def _plan_builds(
+    lock: Lock,
+    missing: Sequence[LockedPackage],
+    context: Context,
+    indexes: IndexOptions,
+    dev_only: Collection[str] = (),
+    pins_folders: bool = True,
+) -> list[PlanRow]:
+    """Plan the builds of a lock's missing packages.
+
+    Without `pins_folders`, a folder is built in no mode, since no manifest can pin it.
+    """
+    needs = _dependencies(lock, missing, context)
+    names = {each.name for each in missing}
+    all_constraints = tuple(_as_constraints(lock, ()))
+    shipped_constraints = tuple(_as_constraints(lock, dev_only))
+
+    rows, requests, reasons = [], [], {}
+    for each in missing:
+        if each.build:
+            request = _named_request(each.build, lock, context.build)
+        else:
+            request = request_for(each.package, lock.project, lock.target, context.build)
+            by_name = replace(request, package=each.name)
+            if is_excluded(by_name):
+                why_not = "an [[exclude]] matches it"
+                rows.append(PlanRow(by_name, "skipped", reason=why_not, why=each.why))
+                continue
+            # An --option goes to the packages whose recipes have it.
+            chosen = options_known_to(recipe_for(each.name, context.recipes), context.build.option)
+            options = replace(request.options, option=chosen)
+            if each.package.kind is Kind.FOLDER and not pins_folders:
+                options = replace(options, mode=None)
+            needed = tuple(name for name in reachable(each.name, needs) if name in names)
+            constraints = all_constraints if each.name in dev_only else shipped_constraints
+            request = replace(request, options=options, needs=needed, locked=constraints)
+        requests.append(request)
+        reasons[request.package] = each.why
+
+    for row in plan_requests(requests, _with_torch_index(context.run, lock), indexes):
+        why = reasons.get(row.request.package, "a recipe needs it")
+        rows.append(_refusing_cuda_without_it(replace(row, why=why), lock))
+    return rows
+
+
+def _named_request(build: NamedBuild, lock: Lock, options: BuildOptions) -> Request:
+    """The same request as `wheelfactory build NAME` makes, so that the wheel has the same name."""
+    environment, target = lock.environment, lock.environment.target
+    torch, jax = environment.framework_version("torch"), environment.framework_version("jax")
+    stated = {"torch": torch, "jax": jax, "cuda": target.cuda, "arch": environment.gpus}
+    options = replace(
+        options.without_source(),
+        must_apply=frozenset(key for key, value in stated.items() if value),
+        githash=build.githash,
+        version=build.version,
+        patch=build.patches,
+        patch_folder=None,
+        mode=build.mode or options.mode,
+        option=dict(build.options),
+        for_model=(),  # It has chosen the options already.
+        glibc=old_glibc(target),
+        match=None,
+        base_image=None,
+    )
+    return Request(
+        options,
+        build.package,
+        python=target.python,
+        platform=target.machine,
+        cuda=target.cuda,
+        torch=torch,
+        jax=jax,
+        named=(build.package,),
+    )
+
+
+def _has_source(package: Package) -> bool:
+    """A name and a version are no source: on another index they may mean another package."""
+    return bool(package.url or package.sdist)
+
+
+def _row_without_build(locked: LockedPackage, lock: Lock) -> PlanRow:
+    package = locked.package
+    title = f"{package.name}=={package.version}" if package.version else package.name
+    request = request_at(title, lock.target, lock.build_options)
+    if locked.wheel:
+        return PlanRow(request, "on index", wheel=Path(locked.wheel.file.filename), why=locked.why)
+    if locked.origin is WheelOrigin.BUILD:
+        nearest = "".join(f"{filename} does not do: {why}.\n" for filename, why in locked.nearest)
+        reason = (
+            f"{nearest}The project does not say what {package.name} can be built from.\n"
+            f"Build it by its path, or write `{package.name} @ URL`."
+        )
+        return PlanRow(request, "failed", reason=reason, exit_code=1, why=locked.why)
+    # Without a target in its title, one row stands for the whole matrix.
+    request = Request(lock.build_options, title)
+    return PlanRow(request, "public" if locked.file else "local", why=locked.why)
+
+
+def _as_constraints(lock: Lock, but: Collection[str]) -> Iterator[str]:
+    """The wheels that exist, so that builds and their checks use the project's versions."""
+    # A package may refuse a version that the project has overridden.
+    left_out = {*but, *lock.project.overridden_names, *FRAMEWORK_PACKAGES.values()}
+    for each in lock.packages:
+        if each.file and each.name not in left_out:
+            by_url = f"{each.name} @ {each.file.hashed_url}"
+            yield by_url if each.wheel else each.package.requirement
+
+
+def _dependencies(
+    lock: Lock, missing: Sequence[LockedPackage], context: Context
+) -> dict[str, tuple[str, ...]]:
+    """What each package needs. A pylock.toml need not say, and uv is then asked of the builds."""
+    needs = {each.name: each.package.needs or () for each in lock.packages}
+    if len(missing) < 2 or all(each.package.needs is not None for each in missing):
+        return needs
+
+    asked = {each.name: each.package.requirement for each in missing}
+    others = {e.name: e.package for e in lock.packages if e.name not in asked}
+    project = replace(lock.project, requirements=(), constraints=(), overrides=(), options=())
+    without_ours = OurWheels(context.without_wheels(), Policy())
+    solver = Solver(Environment(lock.target), without_ours, Redirects(without_ours, []), {})
+    try:
+        found = solver.solve(project.adding(asked.values()), others)
+    except WheelfactoryError as error:  # The lock may have been made with overrides.
+        log.warning("the order of the builds may be wrong: %s", error.cause)
+        return needs
+    return needs | {each.name: each.needs or () for each in found}
+
+
+def reachable(name: str, needs: dict[str, tuple[str, ...]]) -> list[str]:
+    """All that a package depends on, directly or not."""
+    found: set[str] = set()
+    todo = [name]
+    while todo:
+        new = set(needs.get(todo.pop(), ())) - found
+        found |= new
+        todo += new
+    return sorted(found - {name})
+
+
+def _with_torch_index(run: RunOptions, lock: Lock) -> RunOptions:
+    """A torch such as 2.11.0+cu128 is fetched for builds from where the project takes it."""
+    torch = lock.target.framework("torch")
+    if run.torch_index or not torch or not torch.variant:
+        return run
+    for each in lock.packages:
+        if each.name == torch.package and each.package.index:
+            # A lock that names no index leaves only the folder that the files are in.
+            return replace(run, torch_index=each.package.index.removesuffix(f"/{each.name}"))
+    return run
+
+
+def _refusing_cuda_without_it(row: PlanRow, lock: Lock) -> PlanRow:
+    """Refuse now a wheel that would not load beside the project's own framework."""
+    has_cpu_torch = lock.environment.no_cuda and lock.target.framework("torch")
+    if not row.build or not (has_cpu_torch and row.build.target.cuda):
+        return row
+    reason = (
+        f"{row.build.distribution} needs CUDA, and the project's torch is a CPU build.\n"
+        "Give the project a torch with CUDA."
+    )
+    return replace(row, status="failed", reason=reason, exit_code=InputError.exit_code)

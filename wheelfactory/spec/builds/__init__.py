@@ -1,0 +1,1 @@
+"""One build: its inputs, their digest, and the record of them."""

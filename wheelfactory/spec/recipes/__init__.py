@@ -1,0 +1,1 @@
+"""Recipes, their rules, and the options that a model needs."""

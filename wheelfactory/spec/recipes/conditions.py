@@ -1,0 +1,79 @@
+"""The `when` of a recipe's rule, and the facts of a build that it is held against."""
+
+import fnmatch
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
+from pydantic import AfterValidator
+
+from wheelfactory.spec.documents import Model, Words, parsed_by
+from wheelfactory.spec.targets.target import parse_machine
+
+
+def _range(text: str) -> None:
+    try:
+        SpecifierSet(text)
+    except InvalidSpecifier:
+        raise ValueError("Write a range of versions, such as >=2.14 or ==2.14.*") from None
+
+
+Specifier = Annotated[str, parsed_by(_range)]
+
+
+class Condition(Model):
+    version: Specifier | None = None
+    cuda: Specifier | None = None
+    torch: Specifier | None = None
+    jax: Specifier | None = None
+    python: Specifier | None = None
+    platform: Annotated[str, AfterValidator(parse_machine)] | None = None
+    source: Literal["git", "sdist"] | None = None
+    variant: Words = ()  # All of them are chosen.
+    arch: Specifier | None = None  # One of the architectures, as a number such as 90, is in it.
+    arch_name: Words = ()  # One of the architectures, such as 120a, matches one of these globs.
+    vendor: bool | None = None  # Whether an image or an environment supplies the framework.
+    option: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What is known of a build. A rule on something that is not known does not apply."""
+
+    variants: tuple[str, ...] = ()
+    options: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    source: str | None = None
+    platform: str | None = None
+    versions: Mapping[str, str | None] = field(default_factory=dict)  # version, cuda, torch...
+    archs: tuple[int, ...] = ()
+    arch_names: tuple[str, ...] = ()
+    vendor: bool | None = None
+
+    def meet(self, condition: Condition) -> bool:
+        for name in ("version", "cuda", "torch", "jax", "python"):
+            wanted = getattr(condition, name)
+            if wanted and not _in_range(self.versions.get(name), wanted):
+                return False
+        if condition.arch and not any(_in_range(str(n), condition.arch) for n in self.archs):
+            return False
+        globs = condition.arch_name
+        if globs and not any(fnmatch.filter(self.arch_names, glob) for glob in globs):
+            return False
+        return (
+            condition.source in (None, self.source)
+            and condition.platform in (None, self.platform)
+            and condition.vendor in (None, self.vendor)
+            and set(condition.variant) <= set(self.variants)
+            and all(value in self.options.get(key, ()) for key, value in condition.option.items())
+        )
+
+
+def _in_range(version: str | None, specifier: str) -> bool:
+    if not version:
+        return False
+    if specifier.startswith("==="):  # The one way to tell a release from its .post1.
+        return version in SpecifierSet(specifier)
+    # A development version follows the rules of the release that it leads to.
+    return Version(version).base_version in SpecifierSet(specifier)

@@ -1,0 +1,1 @@
+"""What a wheel is for, and how its name says so."""

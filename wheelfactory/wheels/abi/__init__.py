@@ -1,0 +1,1 @@
+"""The binary interfaces that a wheel depends on, and where it looks for them."""

@@ -1,0 +1,1 @@
+"""What is recorded and signed about a wheel that was verified."""

@@ -1,0 +1,124 @@
+"""The results of verification."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from wheelfactory.spec.documents import Model
+from wheelfactory.spec.targets.target import Target
+
+SMOKE_TEST = "smoke-test"
+CHECKS = ("structure", "contents", "symbols", "platform", "gpu-code", "import", SMOKE_TEST)
+MAX_LISTED = 5
+
+Status = Literal["passed", "failed", "not run", "not applicable"]
+
+
+class CheckFinding(Model):
+    """What is wrong, the likely cause and the fix. A warning does not fail its check."""
+
+    what: str
+    cause: str
+    fix: str
+    warning: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.what}\n  likely cause: {self.cause}\n  fix: {self.fix}"
+
+
+class Check(Model):
+    name: str
+    status: Status
+    summary: str = ""
+    findings: tuple[CheckFinding, ...] = ()
+
+
+class Report(Model):
+    """What the checks found in the file with this name and hash."""
+
+    wheel: str
+    sha256: str
+    target: Target | None = None
+    also_verified: tuple[Target, ...] = ()  # Other targets that it was loaded and imported on.
+    emulated: bool = False  # Whether its code ran under an emulator.
+    checks: tuple[Check, ...] = ()
+
+    def check(self, name: str) -> Check:
+        missing = Check(name=name, status="not run")
+        return next((check for check in self.checks if check.name == name), missing)
+
+    @property
+    def passed(self) -> bool:
+        """Whether no check failed, and none but the smoke test was left to run."""
+        return not self._blocking
+
+    def covers(self, target: Target) -> bool:
+        """Whether the wheel was loaded and imported on that Python, beside those frameworks."""
+        if not self.target:
+            return True
+        tried = (self.target, *self.also_verified)
+        return any((each.python, each.channel) == (target.python, target.channel) for each in tried)
+
+    @property
+    def gpu_passed(self) -> bool:
+        return self.check(SMOKE_TEST).status == "passed"
+
+    @property
+    def failures(self) -> str:
+        """Why the wheel did not pass, for people."""
+        found = [
+            f"{check.name}: {finding}"
+            for check in self._blocking
+            for finding in check.findings
+            if not finding.warning
+        ]
+        return "\n".join(found or [f"{c.name}: {c.status}. {c.summary}" for c in self._blocking])
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"{c.name}: {each}" for c in self.checks for each in c.findings if each.warning]
+
+    @property
+    def _blocking(self) -> list[Check]:
+        return [
+            check
+            for check in map(self.check, CHECKS)
+            if check.status == "failed" or (check.status == "not run" and check.name != SMOKE_TEST)
+        ]
+
+
+def fault(what: str, cause: str, fix: str, *, warning: bool = False) -> CheckFinding:
+    return CheckFinding(what=what, cause=cause, fix=fix, warning=warning)
+
+
+def judged(name: str, findings: Iterable[CheckFinding], summary: str = "") -> Check:
+    """The result of a check that ran."""
+    found = tuple(dict.fromkeys(findings))
+    failed = any(not finding.warning for finding in found)
+    return Check(
+        name=name, status="failed" if failed else "passed", summary=summary, findings=found
+    )
+
+
+def combined(first: Check, second: Check, where: str) -> Check:
+    """One check on two targets, of which `where` names the second. The worse result counts."""
+    worst_first: tuple[Status, ...] = ("failed", "not run", "passed", "not applicable")
+    if second.status == "not applicable":
+        return first
+    news = [each for each in second.findings if each not in first.findings]
+    placed = [each.model_copy(update={"what": f"with {where}: {each.what}"}) for each in news]
+    summary = f"{first.summary}; also with {where}"
+    if second.status == "not run":
+        summary += f", where it was not run: {second.summary}"
+    return Check(
+        name=first.name,
+        status=min(first.status, second.status, key=worst_first.index),
+        summary=summary,
+        findings=(*first.findings, *placed),
+    )
+
+
+def listing(items: Iterable[object], separator: str = ", ") -> str:
+    """The first few items, and a count of the rest."""
+    words = [str(item) for item in items]
+    rest = [f"and {len(words) - MAX_LISTED} more"] if len(words) > MAX_LISTED else []
+    return separator.join(words[:MAX_LISTED] + rest)

@@ -1,0 +1,1 @@
+"""Turn the wheel that a backend made into the one that is shipped."""

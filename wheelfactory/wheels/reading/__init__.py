@@ -1,0 +1,1 @@
+"""Read a wheel and its binaries, without running them."""

@@ -1,0 +1,1 @@
+"""Run the checks on a wheel, and explain the result."""

@@ -1,0 +1,192 @@
+"""Check 6: the wheel imports, beside nothing but its requirements and the target's framework."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from wheelfactory.wheels.attestation.report import Check, CheckFinding, fault, judged, listing
+from wheelfactory.wheels.reading import layout, libraries, manylinux
+from wheelfactory.wheels.verification.checks import symbols
+from wheelfactory.wheels.verification.loading import ImportFailure, Loader, Loading
+from wheelfactory.wheels.verification.subject import Subject
+
+MISFIT = "it does not fit the target's libraries", "See the symbols check."
+NO_SUCH_LIBRARY = re.compile(r"(\S+): cannot open shared object file")
+
+
+def check(subject: Subject, loading: Loading, loader: Loader, *, portable: bool = True) -> Check:
+    """Check the imports. A `portable` wheel may not count on this system's libraries."""
+    found = [*conflicts(subject), *_errors(subject, loading), *_shadowed(subject, loading)]
+    if not found:
+        found += _first_imports(subject, loading, loader)
+    if not found and portable:
+        found += _without_system_libraries(subject, loading, loader)
+    found += [*_commands(subject, loading), *_side_effects(subject, loading)]
+    if not found and not subject.modules:
+        return Check(name="import", status="not applicable", summary="no modules")
+    return judged("import", found, listing(subject.modules))
+
+
+def conflicts(subject: Subject) -> Iterator[CheckFinding]:
+    frameworks = ", ".join(f"{each.package} {each.version}" for each in subject.target.frameworks)
+    for requirement in subject.conflicts:
+        what = f"it requires {requirement}, and the target has {frameworks}"
+        yield fault(what, "it was built for another version", "Use that one, or build for this.")
+
+
+def _failures(loading: Loading) -> dict[str, ImportFailure]:
+    """Collect failures, a dead process included, by what was being imported."""
+    if not loading.death:
+        return loading.errors
+    return {**loading.errors, loading.importing: ImportFailure(text=loading.death, died=True)}
+
+
+def _errors(subject: Subject, loading: Loading) -> Iterator[CheckFinding]:
+    commands = set(layout.commands(subject.wheel).values()) - set(subject.modules)
+    for module, failure in _failures(loading).items():
+        if module not in commands:
+            what = f"import {module}: {failure.text}" if module else failure.text
+            yield fault(what, *_why(subject, failure))
+
+
+def _why(subject: Subject, failure: ImportFailure) -> tuple[str, str]:
+    """The likely cause and the fix."""
+    if failure.died:
+        return "its start-up code crashes or hangs", "Import it with -X faulthandler."
+    if subject.conflicts:
+        return MISFIT
+    if package := _foreign_package(subject, failure):
+        cause = "it needs a package that its metadata does not require"
+        if package in ("torch", "jax"):
+            return cause, f"Give --{package} VERSION."
+        return cause, f"Give --with {package}, or the name of the distribution that holds it."
+    if failure.lacks_module:
+        return "the wheel lacks one of its own files", "Look in the build's log for that module."
+    if "undefined symbol" in failure.text or "not found (required by" in failure.text:
+        return MISFIT
+    if found := NO_SUCH_LIBRARY.search(failure.text):
+        return symbols.why_missing(found[1], subject.target)
+    cause = (
+        "it needs a package that it does not require, a path or variable of the builder, or a GPU"
+    )
+    return cause, "Patch the package, or name the modules to try in a recipe's `imports`."
+
+
+def _foreign_package(subject: Subject, failure: ImportFailure) -> str:
+    """The top-level package that was not found, unless the wheel itself should have had it."""
+    package = failure.lacks_module.partition(".")[0]
+    own = {name.partition(".")[0] for name in layout.top_level_names(subject.wheel)}
+    return "" if package in own else package
+
+
+def _shadowed(subject: Subject, loading: Loading) -> Iterator[CheckFinding]:
+    """Report imports that something other than the wheel's own file answered."""
+    for module, path in loading.imported.items():
+        files = [str(each.installed) for each in subject.binaries if each.module == module]
+        if files:
+            is_own = path in [f"{loading.sites[0]}/{file}" for file in files]
+        else:
+            is_stated = module not in subject.modules or bool(subject.expect.imports)
+            is_own = is_stated or path.startswith(f"{loading.sites[0]}/")
+        if not is_own:
+            what = f"import {module} loaded {loading.short(path) or 'a built-in'}, not its own file"
+            yield fault(what, "another module has that name", "Rename or remove one of them.")
+
+
+def _first_imports(subject: Subject, loading: Loading, loader: Loader) -> Iterator[CheckFinding]:
+    """Check that the wheel loads whichever of its packages a user imports first.
+
+    If a binary loads only after something else has, try each way in as a user's first line.
+    """
+    needy = {loading.short(trace.path) for trace in loading.traces or () if trace.needs_help}
+    if not needy:
+        return
+    frameworks = [each.name for each in subject.target.frameworks]
+    tries = {}
+    for module in subject.modules:
+        files = {str(each.installed) for each in subject.binaries if each.module == module}
+        if not files:
+            # Of a wheel from elsewhere, the habit of importing the framework first is accepted.
+            tries[module] = [] if subject.built_by_us else frameworks
+        elif files & needy and "." in module:  # One outside any package is a package's to import.
+            tries[module] = frameworks
+    for module, before in tries.items():
+        if module == subject.modules[0] and before == frameworks:
+            continue  # That was the first try.
+        imports = [*subject.expect.preload, module]
+        again = loader.load(needed=subject.needed, frameworks=before, imports=imports)
+        for failure in _failures(again).values():
+            yield fault(
+                f"import {module} fails unless another import comes first: {failure.text}",
+                "a binary counts on a library or symbol that only that import loads",
+                "Link the library that it needs, or name that import in a recipe's `preload`.",
+            )
+
+
+def _without_system_libraries(
+    subject: Subject, loading: Loading, loader: Loader
+) -> Iterator[CheckFinding]:
+    """Check whether the imports need the libraries of this system that they opened."""
+    names = {path: _soname(path) for path in loading.system_libraries}
+    if any(libraries.matches(name, subject.expect.external_libraries) for name in names.values()):
+        return  # What such a library loads in turn is its own affair.
+    linked = {path for trace in loading.traces or () for path in trace.libraries.values()}
+    opened = [
+        path
+        for path, name in names.items()
+        if path not in linked and not _is_everywhere(name, subject.target.machine)
+    ]
+    if not opened:
+        return
+    what = f"importing it opens this system's {listing(opened)}"
+    why = symbols.why_missing(names[opened[0]], subject.target)
+    if not loader.runtime.hide(opened):
+        yield fault(f"{what}, and only a sandbox can show whether it must", *why, warning=True)
+        return
+    frameworks = [each.name for each in subject.target.frameworks]
+    imports = [*subject.expect.preload, *subject.modules]
+    again = loader.load(needed=subject.needed, frameworks=frameworks, imports=imports)
+    if failed := _failures(again):
+        yield fault(f"{what}; without, import {listing(failed)} fails", *why)
+
+
+def _soname(path: str) -> str:
+    """Derive a library's soname from its path: `libz.so.1` for libz.so.1.2.13."""
+    return re.sub(r"(\.so\.\d+)[.\d]*$", r"\1", PurePosixPath(path).name)
+
+
+def _is_everywhere(soname: str, machine: str) -> bool:
+    if soname.startswith("libnss_") or libraries.kind_of(soname) == "driver":
+        return True
+    return manylinux.is_system_library(soname, machine)
+
+
+def _commands(subject: Subject, loading: Loading) -> Iterator[CheckFinding]:
+    failures = _failures(loading)
+    for name, entry in layout.commands(subject.wheel).items():
+        if failure := failures.get(entry):
+            # Many commands serve an optional feature, or do their work as they are imported.
+            is_doubtful = failure.exited or _foreign_package(subject, failure)
+            yield fault(
+                f"the command {name} cannot start: import {entry}: {failure.text}",
+                *_why(subject, failure),
+                warning=bool(is_doubtful or subject.expect.imports),
+            )
+
+
+def _side_effects(subject: Subject, loading: Loading) -> Iterator[CheckFinding]:
+    """Warn of what imports changed. The wheel works, and a requirement may be the cause."""
+    if module := loading.switched_on.get("gil"):
+        yield fault(
+            f"import {module} turns the GIL back on",
+            "an extension that it loads does not declare that it can run without",
+            "Threads will take turns. PYTHON_GIL=0 keeps the GIL off, at your own risk.",
+            warning=True,
+        )
+    if module := loading.switched_on.get("flush-to-zero"):
+        yield fault(
+            f"import {module} makes the whole process flush subnormal numbers to zero",
+            "a library that it loads was linked with -ffast-math, or sets the mode itself",
+            "Other packages' results can change. Link that library without the flag.",
+            warning=True,
+        )

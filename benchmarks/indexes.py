@@ -129,6 +129,9 @@ def fill(folder: Path, projects: int, size: int) -> None:
             wheel.parent.mkdir()
             for suffix in ("", *sidecars.SUFFIXES):
                 Path(f"{wheel}{suffix}").write_bytes(b"placeholder")
+            # `prune` reads this one, to tell how each wheel was built.
+            provenance = folder / "index" / (catalog.key_of(file) + sidecars.PROVENANCE)
+            Path(f"{wheel}{sidecars.PROVENANCE}").write_bytes(provenance.read_bytes())
         files.write(folder / f"index/catalog/{project}.json", record.to_bytes())
         pages.write_pages(index.catalog, project, record)
         write_landing(index.catalog, project, record)

@@ -130,7 +130,7 @@ def _from_pylock(text: str, where: str) -> PinnedImage:
         package = pylock.to_package(entry, Path(where))
         url = (entry.tool or {}).get("wheelfactory", {}).get("source", "")
         if package.kind is Kind.GIT:
-            url = package.requirement.partition(" @ ")[2]
+            url = package.direct_url
         hashes = frozenset(file.sha256 for file in package.files if file.sha256)
         pins[package.name] = Pin(entry.version, hashes, url)
     table = (document.tool or {}).get("wheelfactory", {})

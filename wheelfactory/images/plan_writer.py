@@ -1,5 +1,6 @@
 """Turn an image's lock into its plan."""
 
+import functools
 import re
 from dataclasses import dataclass, replace
 
@@ -76,8 +77,13 @@ class PlanWriter:
             [*lock.notices, *notices],
         )
 
+    @functools.cached_property
+    def _urls(self) -> dict[str, str]:
+        """Each package's URL, found once, since that may fetch and pack its source."""
+        return {each.name: self._url(each) for each in self.packages}
+
     def _line(self, locked: LockedPackage) -> str:
-        url = self._url(locked)
+        url = self._urls[locked.name]
         return f"{locked.name} @ {url}" if url else export.hashed_requirement(locked)
 
     def _url(self, locked: LockedPackage) -> str:
@@ -113,7 +119,7 @@ class PlanWriter:
     def _as_constraint(self, locked: LockedPackage) -> str:
         if locked.file or locked.package.kind is Kind.INDEX:
             return f"{locked.name}=={locked.version}"
-        return f"{locked.name} @ {self._url(locked)}"
+        return f"{locked.name} @ {self._urls[locked.name]}"
 
     def _inside_context(self, locked: LockedPackage) -> str:
         context, folder = self.inputs.request.context, locked.package.folder
@@ -147,7 +153,7 @@ class PlanWriter:
     def _for_derived_images(self, plan: ImagePlan) -> ImagePlan:
         """Add uv's input files. With them it keeps each source, and each version that is locked."""
         project, mode = self.lock.project, self.image.mode
-        by_url = {each.name: url for each in self.packages if (url := self._url(each))}
+        by_url = {name: url for name, url in self._urls.items() if url}
         excludes = {*project.excludes, *(each.name for each in self.code)}
         fixed = {*by_url, *(each.name for each in self.code)}
         releases = [each for each in self.packages if each.name not in fixed]

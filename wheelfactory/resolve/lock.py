@@ -117,7 +117,7 @@ class Lock:
         elif self.project.files.paths:
             words = self.project.files.flags
             flags = [("--for-model", str(path)) for path in self.build_options.for_model]
-        elif locked.package.url or locked.package.sdist:
+        elif locked.package.has_source:
             words, flags = [locked.package.requirement], []
         else:
             return None

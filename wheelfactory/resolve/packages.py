@@ -140,13 +140,24 @@ class Package:
         return [*self.wheels, self.sdist] if self.sdist else list(self.wheels)
 
     @property
+    def has_source(self) -> bool:
+        """Whether it can be built. On another index, a name and a version may mean another."""
+        return bool(self.url or self.sdist)
+
+    @property
     def requirement(self) -> str:
         """The package and its source, as pip takes them.
 
         Only the default index is asked by version, so that no other can be mistaken for it.
         """
+        url = self.direct_url
+        return f"{self.name} @ {url}" if url else f"{self.name}=={self.version}"
+
+    @property
+    def direct_url(self) -> str:
+        """Its URL, with the commit, hash and subdirectory. Empty if it is asked by version."""
         if self.is_on_default_index or not (self.url or self.files):
-            return f"{self.name}=={self.version}"
+            return ""
 
         fragments = []
         if self.kind is Kind.GIT:
@@ -160,4 +171,4 @@ class Package:
                 fragments.append(f"sha256={file.sha256}")
         if self.subdirectory:
             fragments.append(f"subdirectory={quote(self.subdirectory)}")
-        return f"{self.name} @ {url}#{'&'.join(fragments)}".removesuffix("#")
+        return f"{url}#{'&'.join(fragments)}".removesuffix("#")

@@ -111,6 +111,11 @@ class Project:
         return {*(line.name for line in self.overrides), *self.overridden}
 
     @property
+    def names_by_url(self) -> set[str]:
+        """The packages that a line gives a URL for."""
+        return {line.name for line in self.lines if line.url}
+
+    @property
     def lines(self) -> tuple[Line, ...]:
         return (*self.requirements, *self.constraints, *self.overrides)
 

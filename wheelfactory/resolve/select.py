@@ -171,15 +171,12 @@ class Selector:
             return replace(wanted, files={file.filename: file.sha256 for file in package.wheels})
         if package.name in self.ours.sources:
             return wanted
-        if package.is_ours and (package.kind is not Kind.GIT or package.name not in self._by_url):
+        is_asked_from_git = package.kind is Kind.GIT and package.name in self.project.names_by_url
+        if package.is_ours and not is_asked_from_git:
             version = Version(package.version).public
             return replace(wanted, specifier=wanted.specifier & f"=={version}")
         source = self._source(package)
         return replace(wanted, githash=source.commit, source=source)
-
-    @property
-    def _by_url(self) -> set[str]:
-        return {line.name for line in self.project.lines if line.url}
 
     def _source(self, package: Package) -> SourceRecord:
         if package.kind is Kind.FOLDER:

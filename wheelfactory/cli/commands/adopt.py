@@ -6,11 +6,7 @@ from typing import Any
 from wheelfactory import api
 from wheelfactory.cli.commands import verify
 from wheelfactory.cli.common import keywords_from, print_json
-from wheelfactory.cli.flags import (
-    ONE_WHEEL,
-    SETTINGS,
-    add_flags,
-)
+from wheelfactory.cli.flags import ONE_WHEEL, SETTINGS, add_flags
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -10,11 +10,7 @@ from wheelfactory.cli.build_progress import build_progress
 from wheelfactory.cli.commands.plan import add_targets, print_items
 from wheelfactory.cli.commands.publish import print_install_lines
 from wheelfactory.cli.common import print_json, settings_from
-from wheelfactory.cli.flags import (
-    BUILD,
-    Group,
-    add_flags,
-)
+from wheelfactory.cli.flags import BUILD, Group, add_flags
 from wheelfactory.cli.upload_progress import upload_progress
 from wheelfactory.spec.settings import Settings
 

@@ -4,10 +4,7 @@ import argparse
 
 from wheelfactory import api
 from wheelfactory.cli.common import keywords_from, print_json, print_table
-from wheelfactory.cli.flags import (
-    SETTINGS,
-    add_flags,
-)
+from wheelfactory.cli.flags import SETTINGS, add_flags
 from wheelfactory.cli.upload_progress import human_size
 from wheelfactory.maintenance.cache_upkeep import KINDS
 

@@ -5,12 +5,7 @@ import collections
 
 from wheelfactory import api
 from wheelfactory.cli.common import keywords_from, print_json
-from wheelfactory.cli.flags import (
-    PROJECT,
-    SETTINGS,
-    Group,
-    add_flags,
-)
+from wheelfactory.cli.flags import PROJECT, SETTINGS, Group, add_flags
 from wheelfactory.cli.upload_progress import upload_progress
 
 

@@ -5,12 +5,7 @@ import argparse
 from wheelfactory import api
 from wheelfactory.cli.build_progress import PlainLines
 from wheelfactory.cli.common import keywords_from
-from wheelfactory.cli.flags import (
-    PROJECT,
-    SETTINGS,
-    Group,
-    add_flags,
-)
+from wheelfactory.cli.flags import PROJECT, SETTINGS, Group, add_flags
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

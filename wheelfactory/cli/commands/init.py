@@ -5,10 +5,7 @@ import logging
 
 from wheelfactory import api
 from wheelfactory.cli.common import keywords_from
-from wheelfactory.cli.flags import (
-    Group,
-    add_flags,
-)
+from wheelfactory.cli.flags import Group, add_flags
 
 log = logging.getLogger(__name__)
 

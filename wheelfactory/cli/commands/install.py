@@ -7,13 +7,7 @@ from wheelfactory import api
 from wheelfactory.cli.build_progress import build_progress
 from wheelfactory.cli.commands.pin import add_names
 from wheelfactory.cli.common import keywords_from
-from wheelfactory.cli.flags import (
-    CHOICE,
-    PROJECT,
-    SETTINGS,
-    Group,
-    add_flags,
-)
+from wheelfactory.cli.flags import CHOICE, PROJECT, SETTINGS, Group, add_flags
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

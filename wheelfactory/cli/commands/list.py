@@ -5,10 +5,7 @@ import logging
 
 from wheelfactory import api
 from wheelfactory.cli.common import keywords_from, print_json, print_table
-from wheelfactory.cli.flags import (
-    SETTINGS,
-    add_flags,
-)
+from wheelfactory.cli.flags import SETTINGS, add_flags
 from wheelfactory.cli.upload_progress import human_size
 from wheelfactory.errors import InputError
 

@@ -6,13 +6,7 @@ from pathlib import Path
 
 from wheelfactory import api, files
 from wheelfactory.cli.common import settings_from
-from wheelfactory.cli.flags import (
-    CHOICE,
-    PROJECT,
-    SETTINGS,
-    Group,
-    add_flags,
-)
+from wheelfactory.cli.flags import CHOICE, PROJECT, SETTINGS, Group, add_flags
 from wheelfactory.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -5,10 +5,7 @@ import json
 
 from wheelfactory import api
 from wheelfactory.cli.common import keywords_from, print_json, print_table
-from wheelfactory.cli.flags import (
-    BUILD,
-    add_flags,
-)
+from wheelfactory.cli.flags import BUILD, add_flags
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -6,11 +6,7 @@ import sys
 
 from wheelfactory import api
 from wheelfactory.cli.common import keywords_from
-from wheelfactory.cli.flags import (
-    SETTINGS,
-    Group,
-    add_flags,
-)
+from wheelfactory.cli.flags import SETTINGS, Group, add_flags
 from wheelfactory.cli.upload_progress import human_size
 
 log = logging.getLogger(__name__)

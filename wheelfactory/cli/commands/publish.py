@@ -5,10 +5,7 @@ from typing import Any
 
 from wheelfactory import api
 from wheelfactory.cli.common import print_json, settings_from
-from wheelfactory.cli.flags import (
-    SETTINGS,
-    add_flags,
-)
+from wheelfactory.cli.flags import SETTINGS, add_flags
 from wheelfactory.cli.upload_progress import upload_progress
 
 

@@ -7,12 +7,7 @@ import textwrap
 from wheelfactory import api
 from wheelfactory.cli.build_progress import build_progress
 from wheelfactory.cli.common import keywords_from, print_json, print_table
-from wheelfactory.cli.flags import (
-    MACHINE,
-    SETTINGS,
-    Group,
-    add_flags,
-)
+from wheelfactory.cli.flags import MACHINE, SETTINGS, Group, add_flags
 from wheelfactory.errors import InputError
 from wheelfactory.spec.recipes.recipe import PROOF_LEVELS, Recipe
 

@@ -5,10 +5,7 @@ import os
 
 from wheelfactory import api, files
 from wheelfactory.cli.common import keywords_from
-from wheelfactory.cli.flags import (
-    SETTINGS,
-    add_flags,
-)
+from wheelfactory.cli.flags import SETTINGS, add_flags
 from wheelfactory.errors import InputError
 
 PASSWORD_VARIABLE = "WHEELFACTORY_SERVE_PASSWORD"

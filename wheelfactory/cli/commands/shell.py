@@ -4,11 +4,7 @@ import argparse
 
 from wheelfactory import api
 from wheelfactory.cli.common import keywords_from
-from wheelfactory.cli.flags import (
-    MACHINE,
-    SETTINGS,
-    add_flags,
-)
+from wheelfactory.cli.flags import MACHINE, SETTINGS, add_flags
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -8,11 +8,7 @@ from typing import Any
 
 from wheelfactory import api
 from wheelfactory.cli.common import keywords_from, print_json
-from wheelfactory.cli.flags import (
-    ONE_WHEEL,
-    SETTINGS,
-    add_flags,
-)
+from wheelfactory.cli.flags import ONE_WHEEL, SETTINGS, add_flags
 from wheelfactory.urls import redact
 
 log = logging.getLogger(__name__)

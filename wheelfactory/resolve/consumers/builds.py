@@ -12,7 +12,7 @@ from wheelfactory.resolve.choice.wanted import options_known_to
 from wheelfactory.resolve.environment import Environment
 from wheelfactory.resolve.lock import Lock, LockedPackage, NamedBuild, WheelOrigin, old_glibc
 from wheelfactory.resolve.our_wheels import OurWheels
-from wheelfactory.resolve.packages import Kind, Package
+from wheelfactory.resolve.packages import Kind
 from wheelfactory.resolve.policy import Context, Policy
 from wheelfactory.resolve.solver.redirects import Redirects
 from wheelfactory.resolve.solver.solver import Solver
@@ -44,7 +44,7 @@ def resolve_and_build(
         missing = [e for e in lock.missing if e.name not in attempted and may_build(e)]
         # The others may be built against a named package, and its wheel may change the set.
         missing = [each for each in missing if each.build] or missing
-        missing = [each for each in missing if each.build or _has_source(each.package)]
+        missing = [each for each in missing if each.build or each.package.has_source]
         if not missing:
             return lock
         attempted.update(each.name for each in missing)
@@ -70,7 +70,7 @@ def plan_lock(
     :param dev_only: Packages that `pin` and `install` leave out. They limit no other's build, so
         that a new test tool renames no wheel.
     """
-    missing = [each for each in lock.missing if _has_source(each.package)]
+    missing = [each for each in lock.missing if each.package.has_source]
     rows = [_row_without_build(each, lock) for each in lock.packages if each not in missing]
     return rows + _plan_builds(lock, missing, context, indexes, dev_only)
 
@@ -149,11 +149,6 @@ def _named_request(build: NamedBuild, lock: Lock, options: BuildOptions) -> Requ
         jax=jax,
         named=(build.package,),
     )
-
-
-def _has_source(package: Package) -> bool:
-    """A name and a version are no source: on another index they may mean another package."""
-    return bool(package.url or package.sdist)
 
 
 def _row_without_build(locked: LockedPackage, lock: Lock) -> PlanRow:

@@ -59,7 +59,7 @@ def is_by_version(locked: LockedPackage) -> bool:
 
 def source_url(locked: LockedPackage) -> str:
     """The URL of its wheel, or else of its source, with the commit or the subdirectory."""
-    return locked.file.url if locked.file else locked.package.requirement.partition(" @ ")[2]
+    return locked.file.url if locked.file else locked.package.direct_url
 
 
 def with_variables(url: str, project: Project) -> str:
@@ -131,7 +131,7 @@ def _pylock_entry(locked: LockedPackage, folder: Path | None) -> dict[str, Any]:
         entry["directory"] = {"path": str(package.folder), "editable": package.editable}
 
     if locked.wheel and package.kind is Kind.GIT and not package.is_ours:
-        entry["tool"] = {"wheelfactory": {"source": package.requirement.partition(" @ ")[2]}}
+        entry["tool"] = {"wheelfactory": {"source": package.direct_url}}
     elif not file and package.subdirectory and (source := entry.get("vcs") or entry.get("archive")):
         source["subdirectory"] = package.subdirectory
     return entry

@@ -139,11 +139,9 @@ class UvLock:
                 raise Impossible(cause, f"It is for: {'; '.join(supported)}")
 
         if not self._exported:
-            text = self._export(["--format=pylock.toml"], cache)
+            text, annotated = self._export(cache)
             document = pylock.parse(documents.parse_toml(text, self.path), self.path)
             self._exported.append(pylock.Pylock(self.path, document, ProjectFiles()))
-            # That format leaves out which package needs which.
-            annotated = self._export(["--format=requirements.txt", "--no-hashes"], cache)
             self._needs.update(dependencies_in(annotated))
 
         packages = self._exported[0].packages(target, cache)
@@ -158,27 +156,35 @@ class UvLock:
             for each in packages
         ]
 
-    def _export(self, flags: list[str], cache: Cache) -> str:
+    def _export(self, cache: Cache) -> tuple[str, str]:
+        """Export as pylock.toml, and as requirements, which alone say which package needs which."""
         # The user's variables and uv.toml could add groups, or ask for another version of uv.
         variables = {k: v for k, v in uv.environment(cache).items() if not k.startswith("UV_")}
         arguments = ["export", "--frozen", "--offline", "--no-config", "--no-cache", "--no-header"]
-        arguments += [f"--python={sys.executable}", *self.flags, *flags]
+        arguments += [f"--python={sys.executable}", *self.flags]
 
         # uv would download every file that has no hash, for every platform, in order to write one.
         text = files.read_text(self.path, MAX_LOCK_BYTES)
         text, unhashed = _WITHOUT_HASH.subn(rf'\1hash = "sha256:{_NO_HASH}", ', text)
         folder = self.path.resolve().parent
         with cache.scratch() as scratch:
+            place = folder
             # uv reads no other name, and without a project here would look in the folders above.
             if unhashed or self.path.name != "uv.lock" or not (folder / FILE_NAME).is_file():
                 files.write(scratch / "uv.lock", text)
-                done = uv.run(arguments, cache, variables=variables, cwd=scratch)
-            else:
-                done = uv.run(arguments, cache, variables=variables, cwd=folder)
+                place = scratch
 
-        if done.returncode:
-            said = urls.redact(done.stderr[done.stderr.find("error: ") :].strip())
-            fix = "Check --extra, --group and --package, or run `uv lock`."
-            raise InputError(f"uv cannot read {self.path}: {said.removeprefix('error: ')}", fix)
-        exported = done.stdout.replace(f'{{ sha256 = "{_NO_HASH}" }}', "{}")
-        return exported.replace(str(scratch), str(folder))
+            def export(*flags: str) -> str:
+                done = uv.run([*arguments, *flags], cache, variables=variables, cwd=place)
+                if done.returncode:
+                    raise self._unreadable(done.stderr)
+                exported = done.stdout.replace(f'{{ sha256 = "{_NO_HASH}" }}', "{}")
+                return exported.replace(str(scratch), str(folder))
+
+            as_pylock = export("--format=pylock.toml")
+            return as_pylock, export("--format=requirements.txt", "--no-hashes")
+
+    def _unreadable(self, stderr: str) -> InputError:
+        said = urls.redact(stderr[stderr.find("error: ") :].strip())
+        fix = "Check --extra, --group and --package, or run `uv lock`."
+        return InputError(f"uv cannot read {self.path}: {said.removeprefix('error: ')}", fix)

@@ -80,7 +80,7 @@ class Solver:
                     continue
                 raise
 
-            answer = [each for each in answer if each.name not in fixed or each.name not in locked]
+            answer = [each for each in answer if each.name not in locked]
             answer = [each for each in answer if not self._is_installed(each)]
             chosen = [self._ours_in_place_of(each) for each in answer if each.name not in fixed]
             everything = [*chosen, *fixed.values()]
@@ -93,9 +93,8 @@ class Solver:
             ):
                 break
 
-        if (
-            self._without_limits
-        ):  # If the limits are to blame, say so: a matrix skips such a target.
+        if self._without_limits:
+            # If the limits are to blame, say so: a matrix skips such a target.
             self.environment.require_same_frameworks(self.environment.holding(everything).target)
             raise self._without_limits
         folders = [fixed[each.name] for each in answer if each.name in fixed]
@@ -352,7 +351,7 @@ class Solver:
     @property
     def _unbuilt(self) -> set[str]:
         """The project's own sources. A backend that requires one cannot run until that is built."""
-        return {line.name for line in self.project.lines if line.url}
+        return self.project.names_by_url
 
     def _metadata_from_wheels(self, chosen: Sequence[Package]) -> bool:
         """Read from its wheel what a backend could not tell. True if there is one by now."""

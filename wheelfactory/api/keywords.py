@@ -179,6 +179,12 @@ class PinKeywords(ChoiceKeywords, TargetKeywords):
     pass
 
 
+class LockKeywords(
+    IndexKeywords, SandboxKeywords, ProjectKeywords, MatrixKeywords, InputKeywords, total=False
+):
+    out: Location
+
+
 class InstallKeywords(
     ChoiceKeywords, VersionKeywords, ManifestKeywords, MachineKeywords, ClusterKeywords, total=False
 ):

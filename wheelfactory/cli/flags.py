@@ -130,6 +130,9 @@ FLAGS: dict[str, Options] = {
         type=_format_name,
     ),
     "--output": value("FILE", "write there, in place of stdout", type=Path, also="-o"),
+    # lock
+    "--check": switch("change nothing, and fail if something would compile"),
+    "--undo:lock": switch("take the packages from their sources again"),
     # verify and adopt
     "--gpu": switch("fail unless the smoke test passes here"),
     "--import": repeated("MODULE", "a module that must import", dest="imports"),

@@ -8,10 +8,11 @@ from tests.support.downstream import built, published, served
 from tests.support.git import git, head, make_repo, write_files
 from tests.support.packages import source_files, toy_index
 from wheelfactory.environments.uv.frameworks import Impossible
+from wheelfactory.environments.uv.guard import MetadataNeeded
 from wheelfactory.errors import InputError
 from wheelfactory.files import sha256
 from wheelfactory.resolve.packages import Kind
-from wheelfactory.resolve.query import MetadataNeeded, Query, solve
+from wheelfactory.resolve.query import Query, solve
 from wheelfactory.spec.targets.target import Framework, Target
 
 PYPROJECT = """

@@ -1,6 +1,5 @@
 """One run of uv's resolver, which is kept from running any package's code."""
 
-import os
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -14,9 +13,10 @@ from packaging.utils import canonicalize_name
 from wheelfactory import files, urls
 from wheelfactory.cache import DAY, Cache
 from wheelfactory.environments import uv
+from wheelfactory.environments.uv.guard import MetadataNeeded, guarded_python, raise_if_refused
 from wheelfactory.environments.uv.package_indexes import indexes_of_user_files
-from wheelfactory.errors import CommandError, InputError
-from wheelfactory.process import Done, run
+from wheelfactory.errors import InputError
+from wheelfactory.process import Done
 from wheelfactory.resolve.metadata import CoreMetadata
 from wheelfactory.resolve.packages import Kind, Package
 from wheelfactory.resolve.project import PackageIndex
@@ -27,20 +27,6 @@ from wheelfactory.spec import documents
 from wheelfactory.spec.targets.target import Target
 
 ROOT = "wheelfactory-project"  # The name of the project that uv is shown.
-REFUSED = 97
-GUARD = f"import os, sys; 'get_interpreter_info' in str(sys.orig_argv) or os._exit({REFUSED})\n"
-"""A .pth file. The interpreter answers uv's question about itself, and runs nothing else.
-
-uv's own --no-build would hide every release that has only an sdist, and pick an older one.
-"""
-
-
-class MetadataNeeded(Exception):
-    """uv cannot go on without running this package's build backend."""
-
-    def __init__(self, requirement: Requirement) -> None:
-        super().__init__(str(requirement))
-        self.requirement = requirement
 
 
 @dataclass(frozen=True)
@@ -141,7 +127,7 @@ def _ask(query: Query, variables: dict[str, str], cache: Cache) -> _Answer:
             "--excludes": query.excludes,
         }
         arguments = ["--no-header", "--no-build-isolation", "pyproject.toml", *pip.write(inputs)]
-        arguments += [f"--python={_guarded_python(query.target, cache)}"]
+        arguments += [f"--python={guarded_python(query.target, cache)}"]
         arguments += uv.platform_flags(query.target, query.target.glibc)
         stated = uv.names_with_url(line for lines in inputs.values() for line in lines)
 
@@ -216,37 +202,16 @@ def _variables(query: Query, cache: Cache) -> dict[str, str]:
     return variables
 
 
-def _guarded_python(target: Target, cache: Cache) -> Path:
-    """An interpreter for the target that refuses to run a build backend."""
-    python = uv.interpreter_for(target, cache)
-
-    def make(folder: Path) -> None:
-        arguments = ["venv", "--no-project", "--no-config", "--no-cache", f"--python={python}"]
-        done = uv.run([*arguments, folder], cache)
-        for site in folder.glob("lib/*/site-packages"):
-            (site / "guard.pth").write_text(GUARD)
-        if done.returncode or not refuses(folder):
-            raise CommandError(f"{python} cannot be kept from running a package's code")
-
-    def refuses(folder: Path) -> bool:
-        return run([folder / "bin/python", "-c", ""], check=False).returncode == REFUSED
-
-    return cache.entry("resolvers", [os.path.realpath(python), GUARD], make, refuses) / "bin/python"
-
-
 def _check(done: Done, target: Target) -> None:
     done.stderr = done.stderr.replace(ROOT, "the project")
-    flat = " ".join(urls.redact(done.stderr).split())
-    unbuilt = re.search(r"Failed to (?:download and )?build `([^`]+)`", flat)
-    if done.returncode and unbuilt and f"exit status: {REFUSED}" in flat:
-        raise MetadataNeeded(Requirement(unbuilt[1]))
+    raise_if_refused(done)
 
     where = f"Python {target.python} on {target.machine}"
     problem = f"the project's requirements cannot be met for {where}"
     try:
         uv.check(done, problem, "Loosen them, or choose another --python, --torch or --platform.")
     except uv.Unresolvable:
-        if "No solution found" in flat:
+        if "No solution found" in done.stderr:
             raise
         said = urls.redact(done.stderr.strip())
         raise InputError(f"uv cannot read the project:\n{said}", "Check what it names.") from None

@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import VERSION_PATTERN, Version
 
 from wheelfactory.environments.uv import ConflictingUrls, Unresolvable
+from wheelfactory.environments.uv.guard import MetadataNeeded
 from wheelfactory.environments.uv.private_files import refuse_foreign_variables
 from wheelfactory.errors import InputError
 from wheelfactory.resolve import sources
@@ -26,7 +27,7 @@ from wheelfactory.resolve.our_wheels import OurRelease, OurWheels
 from wheelfactory.resolve.packages import Kind, Package
 from wheelfactory.resolve.policy import Scope
 from wheelfactory.resolve.project import Project
-from wheelfactory.resolve.query import MetadataNeeded, Query, solve
+from wheelfactory.resolve.query import Query, solve
 from wheelfactory.resolve.solver import lines
 from wheelfactory.resolve.solver.redirects import Redirects
 from wheelfactory.spec.requirements import Line

@@ -194,9 +194,11 @@ def test_the_projects_python_version_file_is_the_default(tmp_path, app, text):
     assert pinned("uv.lock", python="3.12") == ["1"]
 
 
-def test_a_lock_is_read_under_another_name_and_without_its_project(tmp_path, app):
+@pytest.mark.parametrize("revision", ["", "revision = 3\n", "revision = 5\n"])
+def test_a_lock_is_read_under_another_name_and_without_its_project(tmp_path, app, revision):
     app()
-    write_files(tmp_path, {"deploy/gpu.uv.lock": (tmp_path / "uv.lock").read_text()})
+    version, _, rest = (tmp_path / "uv.lock").read_text().split("\n", 2)
+    write_files(tmp_path, {"deploy/gpu.uv.lock": f"{version}\n{revision}{rest}"})
     assert pinned("deploy/gpu.uv.lock", extra="a", group="lint") == ["0", "2", "3"]
 
 

@@ -31,6 +31,7 @@ _WITHOUT_HASH = re.compile(
     r'(?m)^((?:sdist = |wheels = \[| +)\{ )(?=(?:url|path) = )(?!.*hash = ")'
 )
 _NO_HASH = "0" * 64
+_OLD_REVISION = re.compile(r"(?m)^(version = 1\n)(?:revision = [0-4]\n|(?!revision))")
 
 
 class Declared(Table):
@@ -171,7 +172,9 @@ class UvLock:
             place = folder
             # uv reads no other name, and without a project here would look in the folders above.
             if unhashed or self.path.name != "uv.lock" or not (folder / FILE_NAME).is_file():
-                files.write(scratch / "uv.lock", text)
+                # uv reads a lock without its project only from revision 5, which added the default
+                # groups. Our flags name every group, so an older lock gives the same packages.
+                files.write(scratch / "uv.lock", _OLD_REVISION.sub(r"\1revision = 5\n", text, 1))
                 place = scratch
 
             def export(*flags: str) -> str:

@@ -29,9 +29,10 @@ def settings(cache, tmp_path):
 def resolved(tmp_path, settings):
     """Resolve files of `tmp_path`, and return the packages by name."""
 
-    def run(*names, extras=(), groups=(), **target):
+    def run(*names, extras=(), groups=(), all_extras=False, **target):
         paths = tuple(tmp_path / name for name in names)
-        project = read_project(ProjectFiles(paths, extras, groups, base=tmp_path))
+        files = ProjectFiles(paths, extras, groups, all_extras=all_extras, base=tmp_path)
+        project = read_project(files)
         target = Target(**{"python": PYTHON, "machine": host_machine(), **target})
         context = Context.of(
             None, settings.build_options, settings.run_options, settings.index_options

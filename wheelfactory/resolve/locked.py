@@ -10,7 +10,7 @@ from wheelfactory.resolve.metadata import CoreMetadata
 from wheelfactory.resolve.packages import File, Package
 from wheelfactory.resolve.project import PackageIndex, Project
 from wheelfactory.resolve.query import Query, solve
-from wheelfactory.resolve.tags import fitting_wheels
+from wheelfactory.resolve.tags import fitting_wheels, glibc_needed
 from wheelfactory.spec.targets.target import Target
 
 
@@ -32,10 +32,13 @@ def with_fitting_wheels(package: Package, project: Project, target: Target) -> P
     wheels = fitting_wheels(package.wheels, target)
     if package.wheels and not wheels and not package.sdist:
         glibc = f" with glibc {target.glibc}" if target.glibc else ""
+        fix = "Choose another --python or --platform, or another version of it."
+        if needed := glibc_needed(package.wheels, target):
+            fix = f"It has one for glibc {needed}. If that is where it runs, pass --glibc {needed}."
         raise Impossible(
             f"{package.name} {package.version} has no sdist, and no wheel for "
             f"Python {target.python} on {target.machine}{glibc}",
-            "Choose another --python or --platform, or another version of it.",
+            fix,
         )
     settings = project.uv_settings
     from_source = settings.get("no-binary") or package.name in settings.get("no-binary-package", ())

@@ -14,6 +14,7 @@ from wheelfactory.errors import CheckError
 
 ALGORITHMS = ("sha512", "sha384", "blake2b", "sha3_512", "sha3_256", "sha224", "sha1", "md5")
 """Those that a lock may have in place of sha256, the strongest first."""
+ALL_EXTRAS = "*"  # In place of the extras of a folder, until its build backend has named them.
 
 
 def path_of(url: str) -> Path:

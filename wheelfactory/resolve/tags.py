@@ -1,7 +1,7 @@
 """Which public wheels a target installs, by their tags."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from packaging import tags
 from packaging.version import Version
@@ -33,12 +33,25 @@ def fitting_wheels(wheels: Iterable[File], target: Target) -> tuple[File, ...]:
     """Those that install on the target, the best first."""
     ranked = []
     for wheel in wheels:
-        tag = "-".join(wheel.filename.removesuffix(".whl").split("-")[-3:])  # It may be malformed.
-        rank = _rank(tag, target)
+        rank = _rank(tag_of(wheel.filename), target)
         if rank is not None:
             ranked.append((rank, wheel))
     ranked.sort(key=lambda pair: pair[0])
     return tuple(wheel for _, wheel in ranked)
+
+
+def glibc_needed(wheels: Sequence[File], target: Target) -> str | None:
+    """The oldest glibc with which one of these wheels would fit a target that has an older one."""
+    for minor in range(Version(target.glibc or NEWEST_GLIBC).minor, Version(NEWEST_GLIBC).minor):
+        glibc = f"2.{minor + 1}"
+        if fitting_wheels(wheels, target.model_copy(update={"glibc": glibc})):
+            return glibc
+    return None
+
+
+def tag_of(filename: str) -> str:
+    """The last three parts of a wheel's name, such as py3-none-any. They may be malformed."""
+    return "-".join(filename.removesuffix(".whl").split("-")[-3:])
 
 
 @functools.cache

@@ -30,7 +30,19 @@ _NOT_THERE = re.compile(
 class Mirror:
     url: str  # Without credentials.
     cache: Cache
-    shallow: bool = False  # Single commits and no history, which is all that a submodule needs.
+    shallow: bool = False  # Single commits and no history, as for a submodule.
+
+    @classmethod
+    def with_files_of(cls, location: str, commit: str, cache: Cache) -> "Mirror":
+        """A mirror that has this commit, for a use that needs no history.
+
+        A user's clone gives only the one commit. Its history may be large, and a partial clone
+        cannot hand it out.
+        """
+        whole = cls(location, cache)
+        if git.is_url(location) or commit_of(whole.path, commit):
+            return whole.require(commit)
+        return cls(location, cache, shallow=True).require(commit)
 
     @property
     def path(self) -> Path:

@@ -116,7 +116,7 @@ def read_file(record: SourceRecord, path: str, cache: Cache) -> str | None:
 def _read(record: SourceRecord, name: str, cache: Cache) -> str | None:
     if record.commit is None:
         return _text(source_tree(record.model_copy(update={"patches": ()}), cache)[0] / name)
-    mirror = Mirror(record.location, cache).require(record.commit)
+    mirror = Mirror.with_files_of(record.location, record.commit, cache)
     request = f"{record.commit}:{name}\n"
     answer = git.own(mirror.path, "cat-file", "--batch", "--follow-symlinks", stdin=request).stdout
     header, _, text = answer.partition("\n")

@@ -103,7 +103,10 @@ def _check_out(
 ) -> _Made:
     commit = str(record.commit)
     log.info("checking out %s at %s", record.location, commit[:7])
-    mirror = Mirror(record.location, cache).require(commit)
+    if tags is None and not record.patches:
+        mirror = Mirror.with_files_of(record.location, commit, cache)
+    else:
+        mirror = Mirror(record.location, cache).require(commit)
     mirror.check_out(commit, tree, tags)
     submodules = Submodules(tree, mirror, skip)
     if record.dirty:

@@ -8,6 +8,7 @@ from typing import Any, cast
 from packaging import pylock
 from packaging.markers import Environment
 from packaging.specifiers import SpecifierSet
+from packaging.tags import Tag, parse_tag
 
 from wheelfactory import urls
 from wheelfactory.cache import Cache
@@ -16,13 +17,14 @@ from wheelfactory.errors import InputError, shorten
 from wheelfactory.resolve.packages import ALGORITHMS, File, Kind, Package
 from wheelfactory.resolve.project import Project, ProjectFiles
 from wheelfactory.resolve.readers.common import as_url, checked_commit, other_index, read_toml
-from wheelfactory.resolve.tags import supported_tags
+from wheelfactory.resolve.tags import tag_of
 from wheelfactory.spec.targets.markers import marker_values
 from wheelfactory.spec.targets.target import Target
 
 Artifact = pylock.PackageWheel | pylock.PackageSdist | pylock.PackageArchive
 KNOWN_HASHES = ("sha256", *ALGORITHMS)
 NO_HASH = {"unknown": ""}
+SOURCE_KEYS = ("vcs", "directory", "archive", "sdist", "wheels")
 
 
 def read(path: Path, selected: ProjectFiles) -> Project:
@@ -37,7 +39,10 @@ def read(path: Path, selected: ProjectFiles) -> Project:
 
 
 def parse(data: Mapping[str, Any], origin: object) -> pylock.Pylock:
-    _allow_missing_hashes(data)
+    entries = data.get("packages")
+    for entry in entries if isinstance(entries, list) else ():
+        if isinstance(entry, dict):
+            _allow_what_uv_writes(entry)
     try:
         return pylock.Pylock.from_dict(data)
     except pylock.PylockUnsupportedVersionError as error:
@@ -60,7 +65,7 @@ class Pylock:
         offered = [*(document.dependency_groups or ()), *defaults]
         chosen = document.select(
             environment=cast(Environment, values),
-            tags=supported_tags(target),
+            tags=_all_tags(document),  # Which wheels fit is judged later, as for every lock.
             extras=self.selected.extras_among(document.extras or ()),
             dependency_groups=self.selected.groups_among(offered, defaults),
         )
@@ -71,6 +76,11 @@ class Pylock:
             raise Impossible(
                 cause, "Choose another --python or --platform, or lock again."
             ) from None
+
+
+def _all_tags(document: pylock.Pylock) -> list[Tag]:
+    names = (wheel.filename for entry in document.packages for wheel in entry.wheels or ())
+    return [tag for text in set(map(tag_of, names)) for tag in parse_tag(text)]
 
 
 def to_package(entry: pylock.Package, path: Path) -> Package:
@@ -121,12 +131,20 @@ def _file(artifact: Artifact, folder: Path) -> File:
     return File.at(url, artifact.hashes, filename)
 
 
-def _allow_missing_hashes(data: Mapping[str, Any]) -> None:
-    """Fill in the `hashes = {}` that uv writes for an index with none: pylock forbids it."""
-    entries = data.get("packages")
-    for entry in entries if isinstance(entries, list) else ():
-        if not isinstance(entry, dict) or not isinstance(entry.get("wheels", []), list):
-            continue
-        for file in [entry.get("sdist"), entry.get("archive"), *entry.get("wheels", [])]:
-            if isinstance(file, dict) and file.get("hashes") == {}:
-                file["hashes"] = NO_HASH
+def _allow_what_uv_writes(entry: dict[str, Any]) -> None:
+    """Fill in the parts of a package that the standard requires, and that uv may leave out."""
+    if entry.get("index") and not any(map(entry.get, SOURCE_KEYS)):
+        # uv drops the wheels that no environment of the lock can use, which may be all of them.
+        # This one fits no target either, so it is an error only where the package is needed.
+        stem = f"{str(entry.get('name')).replace('-', '_')}-{entry.get('version', 0)}"
+        entry["wheels"] = [{"path": f"{stem}-none-none-none.whl", "hashes": NO_HASH}]
+
+    wheels = entry.get("wheels")
+    files = [
+        entry.get("sdist"),
+        entry.get("archive"),
+        *(wheels if isinstance(wheels, list) else ()),
+    ]
+    for file in files:
+        if isinstance(file, dict) and file.get("hashes") == {}:  # Its index has none.
+            file["hashes"] = NO_HASH

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 
 from wheelfactory import urls
 from wheelfactory.errors import InputError
-from wheelfactory.resolve.packages import Package
+from wheelfactory.resolve.packages import ALL_EXTRAS, Package
 from wheelfactory.resolve.project import Project, ProjectFiles
 from wheelfactory.resolve.readers.common import as_url, reading
 from wheelfactory.resolve.readers.pyproject_tables import FILE_NAME, PyprojectFile, UvSource
@@ -35,13 +35,17 @@ def read(path: Path, selected: ProjectFiles) -> Project:
     file = members.get(selected.member or "", file)
     collector = RequirementCollector()
     metadata = file.document.project
-    extras = selected.extras_among(file.extras)
+    offered_extras = file.extras
+    extras = selected.extras_among(offered_extras)
+    if file.hides_extras:  # They are checked once the backend has been asked.
+        offered_extras = set(selected.extras)
+        extras = [ALL_EXTRAS] if selected.all_extras else list(selected.extras)
     with reading(path):
         if metadata and all(file.declared(extra) is not None for extra in ("", *extras)):
             collector.add_dependencies(file, extras)
             collector.project = collector.project.adding(excludes=[metadata.name])
-        elif metadata or not (file.groups or file.document.tool.uv.workspace):
-            collector.add_folder(file.folder, selected.extras, Line(str(path), ".", editable=True))
+        elif metadata or (file.has_setup and not file.document.tool.uv.workspace):
+            collector.add_folder(file.folder, extras, Line(str(path), ".", editable=True))
         else:
             for member in file.member_folders()[1:]:
                 collector.add_folder(member, (), Line(str(path), ".", editable=True))
@@ -50,7 +54,7 @@ def read(path: Path, selected: ProjectFiles) -> Project:
         collector.add_settings(file)
         offered = Project(
             requires_python=SpecifierSet(metadata.requires_python if metadata else ""),
-            extras=frozenset(file.extras),
+            extras=frozenset(offered_extras),
             groups=frozenset(file.groups),
             members=frozenset(members),
         )
@@ -228,9 +232,8 @@ def _refuse_other_tools(file: PyprojectFile) -> None:
 
 
 def _refuse_empty(file: PyprojectFile) -> None:
-    tools = file.document.tool
-    has_setup = any((file.folder / name).is_file() for name in ("setup.py", "setup.cfg"))
-    if not (file.document.project or file.groups or tools.uv.workspace or has_setup):
+    workspace = file.document.tool.uv.workspace
+    if not (file.document.project or file.groups or workspace or file.has_setup):
         raise InputError(f"{file.path} has no [project] table", "Check that this is the file.")
 
 

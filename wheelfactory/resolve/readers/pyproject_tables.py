@@ -6,8 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from packaging.utils import canonicalize_name
 from pydantic import BeforeValidator
 
+from wheelfactory.files import read_text
 from wheelfactory.resolve.readers.common import Name, Table, read_toml
 from wheelfactory.spec import documents
 from wheelfactory.spec.requirements import read_requirements
@@ -122,7 +124,9 @@ class PyprojectFile:
         if key not in metadata.dynamic:
             return metadata.optional_dependencies.get(extra, ()) if extra else metadata.dependencies
         directive = self.document.tool.setuptools.get("dynamic", {}).get(key, {})
-        names = (directive.get(extra, {}) if extra else directive).get("file")
+        if extra:
+            directive = {canonicalize_name(k): v for k, v in directive.items()}.get(extra, {})
+        names = directive.get("file")
         if not names:
             return None
         paths = [self.folder / name for name in ([names] if isinstance(names, str) else names)]
@@ -132,7 +136,25 @@ class PyprojectFile:
     def extras(self) -> set[str]:
         dynamic = self.document.tool.setuptools.get("dynamic", {}).get("optional-dependencies", {})
         metadata = self.document.project
-        return {*dynamic, *(metadata.optional_dependencies if metadata else ())}
+        return {
+            *map(canonicalize_name, dynamic),
+            *(metadata.optional_dependencies if metadata else ()),
+        }
+
+    @property
+    def hides_extras(self) -> bool:
+        """Whether only its build backend knows which extras it has."""
+        metadata = self.document.project
+        if metadata is None:
+            return self.has_setup
+        return "optional-dependencies" in metadata.dynamic and not self.extras
+
+    @property
+    def has_setup(self) -> bool:
+        """Whether setuptools' own files describe a project. A setup.cfg may be only a linter's."""
+        config = self.folder / "setup.cfg"
+        is_configured = config.is_file() and "[metadata]" in read_text(config)
+        return is_configured or (self.folder / "setup.py").is_file()
 
     @property
     def groups(self) -> dict[str, Sequence[str | dict[str, str]]]:

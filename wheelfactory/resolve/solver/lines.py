@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError
 from wheelfactory.resolve import sources
-from wheelfactory.resolve.packages import Kind, Package
+from wheelfactory.resolve.packages import ALL_EXTRAS, Kind, Package, path_of
 from wheelfactory.resolve.policy import Context
 from wheelfactory.resolve.project import PackageIndex, Project
 from wheelfactory.spec.documents import suggestion
@@ -17,7 +18,7 @@ from wheelfactory.spec.requirements import Line, public_url
 from wheelfactory.spec.targets.markers import applies, marker_values
 from wheelfactory.spec.targets.target import FRAMEWORK_PACKAGES, Framework, Target
 
-_UNNAMED = re.compile(r"(?P<url>\S+?)(?P<extras>\[[\w.,-]*\])?(?:\s*;\s+(?P<marker>.*))?")
+_UNNAMED = re.compile(r"(?P<url>\S+?)(?:\[(?P<extras>[\w.,*-]*)\])?(?:\s*;\s+(?P<marker>.*))?")
 
 
 def for_target(project: Project, target: Target, context: Context) -> Project:
@@ -124,8 +125,20 @@ def _named(
         raise line.error("is not a requirement", "Write it like NAME @ URL.") from None
     url = public_url(match["url"])
     guess = _with_pinned_frameworks(target, project.requirements)
-    name = sources.backend_metadata(sources.request_at(url, guess, context.build), context).name
-    return Requirement(f"{name}{match['extras'] or ''} @ {url}")
+    # A folder goes by its path: the URL of a clone would mean its last commit.
+    place = str(path_of(url)) if url.startswith("file:") and path_of(url).is_dir() else url
+    metadata = sources.backend_metadata(sources.request_at(place, guess, context.build), context)
+
+    offered = [str(canonicalize_name(name)) for name in metadata.extras]
+    extras = re.findall(r"[^,]+", match["extras"] or "")
+    if extras == [ALL_EXTRAS]:
+        extras = offered
+    for name in extras:
+        # Of several files, each takes the extras that it has.
+        if name in project.files.extras and name not in offered and len(project.files.paths) == 1:
+            fix = suggestion(name, offered) if offered else "Leave out --extra."
+            raise InputError(f"the project has no extra {name!r}", fix)
+    return Requirement(f"{metadata.name}[{','.join(extras)}] @ {url}")
 
 
 def _with_pinned_frameworks(target: Target, lines: Sequence[Line]) -> Target:

@@ -94,6 +94,7 @@ def prepare(
         if has_rust:
             env |= crates.provide(tree, sandbox)
         env |= variables(build, sandbox, python, jobs)
+        toolchain.show_kernel_headers(sandbox, build, tools)
 
         trial = sandbox.twin("trial")
         # A socket's path can have only about 100 characters.

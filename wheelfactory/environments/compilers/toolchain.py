@@ -23,6 +23,7 @@ BINUTILS = ("ar", "as", "c++filt", "ld", "nm", "objcopy", "objdump", "ranlib", "
 GCC_HELPERS = ("cpp", "gcc-ar", "gcc-nm", "gcc-ranlib")
 SYSROOTS = ("2.17", "2.28")
 SYSTEM_HEADERS = (Path("/usr/include"), Path("/usr/local/include"))
+KERNEL_HEADERS = Path("/usr/include/linux")
 SHAPES_OBJECTS = re.compile(
     "g(cc|xx)|binutils|sysroot|kernel-headers|lib(gcc|stdcxx)-devel|cuda-(nvcc|nvvm|crt|cudart|cccl)"
 )
@@ -146,6 +147,17 @@ def from_conda(
         pins=prefix.pins,
         libraries=(prefix.path / (f"{cross.LIBRARIES}/lib" if is_cross else "lib"),),
     )
+
+
+def show_kernel_headers(sandbox: Sandbox, build: Build, tools: Toolchain) -> None:
+    """Put the toolchain's kernel headers at their usual path, for a build that reads them itself.
+
+    Headers that the user chose to have there, from an image or from this machine, stay.
+    """
+    has_own = build.provenance.builder.image or build.config.system_packages
+    if tools.prefix and not has_own and KERNEL_HEADERS.parent not in sandbox.mounts:
+        sysroot = tools.prefix / _triple(build.target.machine) / "sysroot"
+        sandbox.mounts[KERNEL_HEADERS] = (sysroot / KERNEL_HEADERS.relative_to("/"), False)
 
 
 def from_system(sandbox: Sandbox, target: Target) -> Toolchain:

@@ -125,7 +125,8 @@ class PyprojectFile:
             return metadata.optional_dependencies.get(extra, ()) if extra else metadata.dependencies
         directive = self.document.tool.setuptools.get("dynamic", {}).get(key, {})
         if extra:
-            directive = {canonicalize_name(k): v for k, v in directive.items()}.get(extra, {})
+            by_extra = {str(canonicalize_name(name)): each for name, each in directive.items()}
+            directive = by_extra.get(extra, {})
         names = directive.get("file")
         if not names:
             return None

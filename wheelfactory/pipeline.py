@@ -14,17 +14,16 @@ from wheelfactory.compiler.compile import Compiler
 from wheelfactory.compiler.outcome import failures, plain
 from wheelfactory.environments.confinement import builders
 from wheelfactory.environments.confinement.sandbox import ROOT, Executor, Sandbox
-from wheelfactory.errors import CheckError
-from wheelfactory.planning.review import review
+from wheelfactory.planning.review import review, shipped_for_other_platforms
 from wheelfactory.progress import Task
 from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.builds.actor import ci_run_id
-from wheelfactory.spec.builds.build import Build
+from wheelfactory.spec.builds.build import NO_LOCK, Build
 from wheelfactory.spec.builds.provenance import SourceRecord
 from wheelfactory.spec.options import RunOptions
 from wheelfactory.spec.targets.wheel_name import project_of
 from wheelfactory.wheels.abi.compile_facts import CompileFacts
-from wheelfactory.wheels.attestation.report import Report
+from wheelfactory.wheels.attestation.report import Report, listing
 from wheelfactory.wheels.attestation.statement import read_statement
 from wheelfactory.wheels.attestation.wheelhouse import admit
 from wheelfactory.wheels.finishing.finish import finish
@@ -32,6 +31,7 @@ from wheelfactory.wheels.reading.archive import read_wheel
 from wheelfactory.wheels.reading.binaries import unpack_binaries
 from wheelfactory.wheels.verification import traces
 from wheelfactory.wheels.verification.preflight import preflight
+from wheelfactory.wheels.verification.runtime import overriding
 from wheelfactory.wheels.verification.verify import record_also, verify
 
 
@@ -72,8 +72,7 @@ class Pipeline:
                 report = self.check(build, wheel, links, task)
                 for warning in report.warnings:
                     task.warn(warning)
-                if not report.passed:
-                    raise CheckError(f"the wheel failed verification:\n{report.failures}")
+                report.require_passed()
                 if self.run_options.plain:
                     plain.set_aside(wheel, out, task)
                 admitted = admit(wheel, report, out, _run_facts(build, task))
@@ -124,6 +123,8 @@ class Pipeline:
         task.step("environment")
         executor, clean_executor = self._executors(build, task)
         if first := [build.fill(line) for line in build.config.check_first]:
+            clean_executor = replace(clean_executor, overrides=build.locked.overrides)
+            clean_executor = overriding(clean_executor, build.provenance.expect)
             preflight(first, build.target, self.run_options.cache, clean_executor)
         started = time.time()
         with (
@@ -134,12 +135,17 @@ class Pipeline:
             environment = made.environment
             raw = read_wheel(made.path)
             binaries = unpack_binaries(raw, environment.sandbox.folder / "reviewed")
+            foreign = shipped_for_other_platforms(binaries, build.target.machine, tree)
+            if foreign:
+                task.say(f"keeping the source's files for other platforms: {listing(foreign)}")
+            binaries = tuple(each for each in binaries if each.member not in foreign)
             requires = review(build, made, raw, binaries)
             kinds = _traces_of_run(environment.sandbox, source, started)
             for finding in traces.findings(raw, binaries, kinds, tree):
                 task.warn(f"contents: {finding}")
             facts = _compile_facts(made)
-            expect = build.provenance.expect.model_copy(update={"requires": requires})
+            found = {"requires": requires, "other_platforms": foreign}
+            expect = build.provenance.expect.model_copy(update=found)
             build = build.updated(source=source, builder=environment.record, expect=expect)
             return finish(
                 made.path,
@@ -156,11 +162,18 @@ class Pipeline:
         self, build: Build, wheel: Path, links: Sequence[Path], task: Task, gpu: bool = True
     ) -> Report:
         _, executor = builders.choose(build, self.run_options, lambda _: None)
-        if build.needed or build.locked or build.pinned:
+        if build.needed or build.locked != NO_LOCK or build.pinned:
             constraints, overrides = _pins(build, wheel, links)
             executor = replace(executor, constraints=constraints, overrides=overrides)
-        cache, target = self.run_options.cache, build.target
-        return verify(wheel, cache, executor=executor, find_links=links, gpu=gpu, on=target)
+        return verify(
+            wheel,
+            self.run_options.cache,
+            executor=executor,
+            find_links=links,
+            gpu=gpu,
+            on=build.target,
+            locked=build.locked,
+        )
 
     def _executors(self, build: Build, task: Task) -> tuple[Executor, Executor]:
         """Choose the executors to build and to verify in, and say so once for a run."""
@@ -170,7 +183,8 @@ class Pipeline:
                 self._said.add(text)
                 task.say(text)
 
-        return builders.choose(build, self.run_options, say_once)
+        executor, clean_executor = builders.choose(build, self.run_options, say_once)
+        return replace(executor, overrides=build.provenance.expect.overrides), clean_executor
 
     def log(self, build: Build) -> Path:
         return failures.log_path(build, self.run_options.out)
@@ -228,9 +242,11 @@ def _pins(
         if requirement.url
     }
     pins = {each.name: f"{each.name}=={each.version}" for each in ours}
-    locked = {canonicalize_name(Requirement(line).name): line for line in build.locked}
+    locked = {canonicalize_name(Requirement(line).name): line for line in build.locked.wheels}
     overrides = tuple(pin for name, pin in (locked | pins).items() if name in by_url)
+    overrides += build.locked.overrides
     lock = build.constraints if build.pinned else ()
-    # Our own wheel of a package takes the place of the lock's line for it.
-    pinned = [line for line in lock if canonicalize_name(Requirement(line).name) not in pins]
-    return (*pinned, *build.locked, *pins.values()), overrides
+    # Our own wheel of a package, or the project's override, takes the place of the lock's line.
+    taken = {*pins, *build.locked.versions}
+    pinned = [line for line in lock if canonicalize_name(Requirement(line).name) not in taken]
+    return (*pinned, *build.locked.wheels, *pins.values()), overrides

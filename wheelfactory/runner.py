@@ -17,6 +17,7 @@ from wheelfactory.environments import machine
 from wheelfactory.errors import BuildError, WheelfactoryError
 from wheelfactory.pipeline import Pipeline
 from wheelfactory.planning import sharing
+from wheelfactory.planning.advice import project_fix
 from wheelfactory.planning.corrections import corrected_build
 from wheelfactory.planning.existing import WheelFinder, in_wheelhouse
 from wheelfactory.planning.guessing import guesses
@@ -129,7 +130,11 @@ class _Runner:
             return replace(item, status="skipped", reason=error.cause, exit_code=error.exit_code)
         except (WheelfactoryError, OSError) as error:
             code = getattr(error, "exit_code", 1)
-            return replace(item, status="failed", reason=str(error), exit_code=code)
+            reason = str(error)
+            is_interrupted = self.pipeline.compiler.cancelled.is_set()
+            if item.why and isinstance(error, WheelfactoryError) and not is_interrupted:
+                reason += f"\n{project_fix(error, item.request.package)}"
+            return replace(item, status="failed", reason=reason, exit_code=code)
         return item
 
     def _run_pipeline(self, item: PlanRow, build: Build, task: Task) -> PlanRow:

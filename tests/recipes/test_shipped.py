@@ -42,7 +42,7 @@ def config(name, frameworks="", source="git", archs=(90,), options=None, vendor=
     chosen = recipe.choose_options(options or {})
     parsed = parse_archs(map(str, archs))
     numbers, names = tuple(each.number for each in parsed), tuple(each.name for each in parsed)
-    facts = Facts(variants, chosen, source, "x86_64", versions, numbers, names, vendor)
+    facts = Facts(variants, chosen, source, "x86_64", versions, numbers, names, vendor, {})
     return recipe.config(facts)
 
 

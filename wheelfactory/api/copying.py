@@ -26,7 +26,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 # These choose a project's wheels, and mean nothing without one.
-PROJECT_KEYS = (*PROJECT_PARTS, *TARGET_AXES, "arch", "glibc", "match", "option", "for_model")
+PROJECT_KEYS = (
+    *(*PROJECT_PARTS, *TARGET_AXES, "arch", "glibc", "match"),
+    *("option", "for_model", "env", "with_", "conda"),
+)
 
 
 @dataclass(frozen=True)
@@ -146,7 +149,7 @@ def _install_line(mirror: PublicMirror, lock: "Lock") -> str:
 
     for each in lock.packages:
         if not each.file:
-            log.warning("%s is an editable folder, and is not copied", each.name)
+            log.warning("%s is not copied, since the installer builds it: %s", each.name, each.why)
 
     files, target = lock.project.files, lock.environment.target
     first = files.paths[0].absolute()

@@ -82,6 +82,7 @@ def image_request(settings: Settings, flags: Mapping[str, Any]) -> ImageRequest:
         settings.build_options,
         settings.run_options,
         settings.index_options,
+        python=settings.python[0] if len(settings.python) == 1 else None,
     )
     if stated.cuda and "gpu" not in request.devices:
         raise InputError(f"a {request.devices[0]} image has no CUDA", "Leave out --cuda.")

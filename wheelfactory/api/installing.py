@@ -28,6 +28,7 @@ from wheelfactory.resolve.targets import python_for, resolve_near
 from wheelfactory.spec import documents
 from wheelfactory.spec.matrix import TARGET_AXES
 from wheelfactory.spec.settings import Settings
+from wheelfactory.spec.targets.archs import parse_archs
 from wheelfactory.spec.targets.target import PartialTarget, Target
 
 log = logging.getLogger(__name__)
@@ -70,14 +71,13 @@ def pin(
     :param keywords: Settings. `requirements`, `extra` and `group` name a project, whose complete
         set is then pinned. `to` is the index. `match` names the environment, which is
         otherwise the active one; `python`, `platform`, `glibc`, `cuda`, `torch`, `jax` and `arch`
-        replace what is found there. `githash` and `option` narrow the choice. The matrix in
-        wheelfactory.toml has no effect.
+        replace what is found there. `githash`, `option`, `env`, `with_` and `conda` narrow the
+        choice. Of the matrix in wheelfactory.toml, a project takes `arch` and the builds' inputs.
     :raises InputError: The input is bad, or leaves CUDA or the framework open.
     :raises NothingFitsError: The index has no such wheel. The error gives the build command.
     :raises PublishError: The index cannot be read.
     """
-    settings = _without_matrix(settings, keywords)
-    is_project = is_project_meant(settings, bool(names))
+    settings, is_project = _without_matrix(settings, keywords, names)
     kind = _format(format, is_project)
     stated = _stated_target(settings)
 
@@ -88,6 +88,7 @@ def pin(
         for name in (name for wanted in project.named for name in wanted.projects):
             context.wheels.published(name)
     seen = probing.result()
+    stated = _with_present_gpus(stated, seen, settings)
 
     if is_project:
         if not stated.python and not settings.match:
@@ -128,7 +129,7 @@ def install(
     :raises BuildError: A missing wheel could not be built.
     :raises CommandError: uv failed.
     """
-    settings = _without_matrix(settings, keywords)
+    settings, is_project = _without_matrix(settings, keywords, names)
     place = settings.match or active_python()
     python = named_python(place)
     stated = _stated_target(settings)
@@ -136,8 +137,8 @@ def install(
         cause = "`install` takes the Python, the platform and glibc from the environment"
         raise InputError(cause, "Name another one with `match`.")
 
-    is_project = is_project_meant(settings, bool(names))
     seen, context = probed(place), projects.context_for(settings)
+    stated = _with_present_gpus(stated, seen, settings)
     project = _project(names, is_project, settings, context)
     make_lock: Callable[[], Lock]
     if is_project:
@@ -176,9 +177,24 @@ def install(
     return InstallResult(tuple(each for each in wheels if is_project or each.name in named), python)
 
 
-def _without_matrix(settings: Settings | None, keywords: Mapping[str, Any]) -> Settings:
-    """The matrix says what to build, and nothing of the environment that installs."""
-    return settings_for(settings, {**keywords, "no_matrix": True})
+def _without_matrix(
+    settings: Settings | None, keywords: Mapping[str, Any], names: Sequence[str]
+) -> tuple[Settings, bool]:
+    """Drop the matrix, which says nothing of the environment. Also tell if a project is meant."""
+    settings = settings_for(settings, {**keywords, "no_matrix": True})
+    is_project = is_project_meant(settings, bool(names))
+    return settings.without_matrix(for_project=is_project), is_project
+
+
+def _with_present_gpus(
+    stated: PartialTarget, seen: Environment, settings: Settings
+) -> PartialTarget:
+    """Add this machine's GPUs to the `arch` of the settings. Only --arch takes their place."""
+    is_here = stated.machine in ("", seen.target.machine)
+    if not stated.archs or settings.is_flag("arch") or not is_here:
+        return stated
+    archs = parse_archs((*stated.archs, *seen.target.archs))
+    return stated.model_copy(update={"archs": tuple(map(str, archs))})
 
 
 def _format(name: str | None, is_project: bool) -> Format:
@@ -215,7 +231,7 @@ def _project(
         if not names:
             fix = "Give a recipe's or a package's name, or -r FILE."
             raise InputError("no package is named", fix)
-        limits = (settings.githash, settings.option, settings.for_model)
+        limits = (settings.githash, settings.option, settings.for_model, context.build.packages)
         return Project(named=tuple(parse_wanted(names, context.recipes, *limits)))
 
     if not context.wheels.needs_signatures:  # Nothing in a wheelhouse is signed.

@@ -11,14 +11,17 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from wheelfactory.errors import InputError
 from wheelfactory.spec import documents
-from wheelfactory.spec.settings import MATRIX_KEYS, Origin, Settings, check_keys, load_settings
+from wheelfactory.spec.settings import Origin, Settings, check_keys, load_settings
 
 if TYPE_CHECKING:
     from wheelfactory.resolve.project import ProjectFiles
 
 log = logging.getLogger(__name__)
 
-PROJECT_PARTS = ("extra", "all_extras", "group", "no_group", "no_default_groups", "member")
+PROJECT_PARTS = (
+    *("extra", "all_extras", "group", "no_group", "no_default_groups", "member"),
+    "no_editable",
+)
 """The settings that choose parts of a project."""
 
 # None, like an empty list, means that the keyword was not given.
@@ -93,11 +96,18 @@ class ProjectKeywords(TypedDict, total=False):
     no_group: Words
     no_default_groups: Switch
     member: Text  # The flag --package.
+    no_editable: Switch
 
 
 class OptionKeywords(TypedDict, total=False):
+    """What a wheel is built with, and so is also chosen by."""
+
     option: Pairs
     for_model: Locations
+    env: Pairs
+    with_: Words
+    conda: Words
+    package: Mapping[str, Mapping[str, object]] | None  # The `[package.NAME]` tables.
 
 
 class ManifestKeywords(TypedDict, total=False):
@@ -114,9 +124,6 @@ class LabelKeywords(TypedDict, total=False):
 class InputKeywords(OptionKeywords, ManifestKeywords, LabelKeywords, total=False):
     """What goes into a build, besides its source and its target."""
 
-    env: Pairs
-    with_: Words
-    conda: Words
     debug_info: Switch
     base_image: Text
     toolchain: Text
@@ -316,25 +323,14 @@ def project_files(settings: Settings) -> "ProjectFiles":
 
 
 def flag_of(key: str) -> str:
-    return "--package" if key == "member" else f"--{key.replace('_', '-')}"
+    return "--package" if key == "member" else f"--{key.rstrip('_').replace('_', '-')}"
 
 
 def _with_flags(settings: Settings, flags: dict[str, Any]) -> Settings:
-    values: dict[str, Any] = {}
-    origins = dict(settings.origins)
-    if flags.pop("no_matrix", False):
-        for key in MATRIX_KEYS & origins.keys():
-            if not settings.is_flag(key):
-                values[key] = Settings.model_fields[key].default
-                del origins[key]
+    no_matrix = flags.pop("no_matrix", False)
     stated = documents.validate(Settings, flags, Origin.FLAG)
-    for key in flags:
-        value = getattr(stated, key)
-        if key in ("option", "env"):
-            value = {**values.get(key, getattr(settings, key)), **value}
-        values[key] = value
-        origins[key] = Origin.FLAG
-    return settings.model_copy(update={**values, "origins": origins})
+    settings = settings.with_layer(stated, flags, Origin.FLAG)
+    return settings.without_matrix() if no_matrix else settings
 
 
 def _log_origins(settings: Settings) -> None:

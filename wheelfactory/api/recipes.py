@@ -65,6 +65,7 @@ def check_recipes(
     from wheelfactory.maintenance import recipe_check  # A list needs no compilers.
 
     settings = settings_for(settings, {**keywords, "no_matrix": True})
+    settings = settings.without_matrix(for_project=False)
     named = [find_recipe(str(name), settings.project) for name in names]
     recipes = named or _default_recipes(settings)
     options = settings.run_options, settings.index_options

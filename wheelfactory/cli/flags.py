@@ -68,6 +68,7 @@ FLAGS: dict[str, Options] = {
     "--no-group": listed("default dependency groups to leave out"),
     "--no-default-groups": switch("take only the groups that --group names"),
     "--package": value("NAME", "a member of the uv workspace, in place of its root", dest="member"),
+    "--no-editable": switch("build editable folders like any other, as for uv"),
     "--constraints": repeated("FILE", "a constraints file, as for pip", also="-c"),
     # The source
     "--githash": value("HASH", "the git commit, short or full"),
@@ -210,7 +211,8 @@ class Group(NamedTuple):
 SETTINGS = Group("settings", "--config --cache-dir --offline")
 PROJECT = Group(
     "a whole project",
-    "--requirements --extra --all-extras --group --no-group --no-default-groups --package",
+    "--requirements --extra --all-extras --group --no-group --no-default-groups --package "
+    "--no-editable",
 )
 MACHINE = Group("the machine", "--builder --jobs --memory --plain --out --cache-remote")
 BUILD = (
@@ -229,7 +231,9 @@ BUILD = (
     MACHINE,
     SETTINGS,
 )
-CHOICE = Group("which wheels", "--to --githash --option --for-model --out --trust")
+CHOICE = Group(
+    "which wheels", "--to --githash --option --for-model --env --with --conda --out --trust"
+)
 ONE_WHEEL = (
     Group(
         "the target, where the wheel does not say or says otherwise (one of each version)",

@@ -3,7 +3,8 @@
 import os
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 
 from packaging.requirements import Requirement
 
@@ -136,6 +137,15 @@ class ImagePlanner:
             self.index.simple_url().replace(self.request.context.as_uri(), ""),
             build.option,
         ]
+        # They choose among the wheels of one source.
+        build = project.build_options(build)
+        if build.packages or build.env or build.with_ or build.conda or build.no_editable:
+            tables = [asdict(each) for each in build.packages]
+            patches = [Path(spec) for each in build.packages for spec in each.patch]
+            hashes = [files.sha256(path) for path in patches if path.is_file()]
+            for table in tables:
+                del table["patch"]  # Its paths differ between two clones.
+            facts.append([tables, hashes, build.env, build.with_, build.conda, build.no_editable])
         if image.mode == "pinned":
             facts.append(locks.read_locks(self.manifest.folder))
         if image.mode == "nightly":

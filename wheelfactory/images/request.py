@@ -3,13 +3,15 @@
 import itertools
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from wheelfactory.errors import InputError
+from wheelfactory.planning.target import active_environment
 from wheelfactory.resolve.project import ProjectFiles
-from wheelfactory.resolve.readers import pinned_python
+from wheelfactory.resolve.readers import read_project
+from wheelfactory.resolve.targets import python_for
 from wheelfactory.spec import matrix
 from wheelfactory.spec.image import ImageContents, ImageSettings
 from wheelfactory.spec.manifest import split_tag
@@ -79,6 +81,8 @@ class ImageRequest:
     run: RunOptions
     indexes: IndexOptions
     may_be_empty: bool = False  # A derived image, or requirements.d/, names the packages.
+    python: str | None = None  # The one that the top of the settings names for builds.
+    _pythons: dict[tuple[Path, ...], str] = field(default_factory=dict, compare=False)
 
     @property
     def folder(self) -> Path:
@@ -130,11 +134,19 @@ class ImageRequest:
             frameworks = tuple(Framework(name=k, version=v) for k, v in versions.items() if v)
             machine = platform or host_machine()
             if not python and "{python}" in (contents.base_image or DEFAULT_BASE):
-                python = pinned_python(contents.requirements)
+                python = self._python_of(contents.requirements)
             images.append(
                 Image(mode, device, machine, contents, python, cuda, frameworks, frozenset(varying))
             )
         return [image for image in images if not self.excludes(image)]
+
+    def _python_of(self, paths: tuple[Path, ...]) -> str | None:
+        """Choose the Python that `build -r` would take for these files."""
+        if paths and paths not in self._pythons:
+            # Only the files' own limit on Python matters, and not which of their parts are taken.
+            project = read_project(ProjectFiles(paths, base=self.context))
+            self._pythons[paths] = self.python or python_for(project, active_environment().target)
+        return self._pythons.get(paths)
 
     def files_of(self, image: Image) -> ProjectFiles:
         contents = image.contents

@@ -27,6 +27,7 @@ CHANNEL = re.compile(r"(cpu|cu\d+)(-[a-z]+[\d.]+)*")
 RELEASE_TAG = re.compile(r"(refs/tags/.+|v?\d+(\.\d+)+([.-]?(a|b|rc|post)\.?\d+)*)")
 # A static index cannot make a page on demand, so a stable-ABI wheel is listed ahead of time.
 LATER_TORCHES = 12
+WAIVED = " (waived)"
 _targets: dict[str, Target] = {}  # Thousands of wheels share a few, and each is slow to validate.
 
 
@@ -66,7 +67,7 @@ class IndexFile(NamedTuple):
     yanked: bool = False
     yank_reason: str = ""
     metadata_sha256: str | None = None
-    checks: Sequence[str] = ()  # The names of those that it passed.
+    checks: Sequence[str] = ()  # The names of those that it passed, and "NAME (waived)".
     gpu_passed: bool = False
     channel: str | None = None
     package: str | None = None  # The recipe's name.
@@ -138,6 +139,11 @@ class IndexFile(NamedTuple):
         return (int(match[1]), match[2]) if match else None
 
     @property
+    def waived(self) -> list[str]:
+        """The checks that it did not pass, and that its makers accepted."""
+        return [name.removesuffix(WAIVED) for name in self.checks if name.endswith(WAIVED)]
+
+    @property
     def channel_only(self) -> bool:
         """Whether its version cannot tell it from other builds, so that only a hash pins it."""
         return self.build is not None
@@ -202,6 +208,7 @@ class IndexFile(NamedTuple):
             return self
         smoke_test = statement.check(SMOKE_TEST)
         passed = [check.name for check in statement.checks if check.status == "passed"]
+        passed += [name + WAIVED for name in statement.waived]
         publisher = statement.run.get("published")
         return self._replace(
             checks=passed or (),

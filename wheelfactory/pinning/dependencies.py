@@ -14,6 +14,7 @@ from wheelfactory.resolve.consumers.builds import reachable
 from wheelfactory.resolve.lock import Lock
 from wheelfactory.resolve.packages import Kind
 from wheelfactory.resolve.sources import request_for
+from wheelfactory.spec.builds.build import LockedSet
 from wheelfactory.spec.locks import MAIN, read_locks
 from wheelfactory.spec.manifest import Manifest, canonical
 from wheelfactory.spec.options import IndexOptions
@@ -62,7 +63,7 @@ def _build(manifest: Manifest, lock: Lock, options: BumpOptions, out: Path) -> l
     unbuilt = {name for name, each in packages.items() if not each.wheels}
     direct = {name: each.needs or () for name, each in packages.items()}
     needs = {name: [e for e in reachable(name, direct) if e in unbuilt] for name in unbuilt}
-    locked = tuple(each.requirement for each in packages.values() if each.wheels)
+    locked = LockedSet(tuple(each.requirement for each in packages.values() if each.wheels))
 
     requests = []
     for name in dict.fromkeys([*names, *(each for n in names for each in needs.get(n, ()))]):

@@ -1,5 +1,6 @@
 """The inputs of a build beside its source and its target, and the digest that seals them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from wheelfactory.errors import InputError
 from wheelfactory.planning.requirements import build_requirements
 from wheelfactory.planning.target import asked_target
 from wheelfactory.sources.patches import resolve_patches
-from wheelfactory.spec.builds.build import Build
+from wheelfactory.spec.builds.build import Build, LockedSet, pinned_versions
 from wheelfactory.spec.builds.digest import input_digest
 from wheelfactory.spec.builds.outside_files import hash_named_files
 from wheelfactory.spec.builds.provenance import Additions, Expectations
@@ -21,8 +22,9 @@ from wheelfactory.spec.locks import lock_for
 from wheelfactory.spec.manifest import Manifest
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.options import BuildOptions, RunOptions
-from wheelfactory.spec.recipes.recipe import BuildConfig
+from wheelfactory.spec.recipes.recipe import BuildConfig, Recipe
 from wheelfactory.spec.requirements import read_constraints
+from wheelfactory.spec.targets.markers import applies, marker_values
 
 NO_PROJECT = Path("/dev/null")  # Has no files, so those that we ship are found.
 
@@ -93,6 +95,9 @@ def with_recipe_rules(build: Build, options: BuildOptions, run_options: RunOptio
         gpu_code=config.gpu_code and bool(build.target.cuda),
         debug_info=options.debug_info,
         smoke_test=recipe.read(config.smoke_test) if config.smoke_test else None,
+        waive=tuple(sorted({*options.waive})),
+        overrides=overrides_among(build.provenance.constraints, recipe),
+        left_out=build.locked.left,
     )
     return build.updated(
         source=source.model_copy(update={"patches": patches + source.patches}),
@@ -101,18 +106,83 @@ def with_recipe_rules(build: Build, options: BuildOptions, run_options: RunOptio
     )
 
 
-def with_locked_requirements(build: Build, cache: Cache) -> Build:
-    """Build against a project's own version of a library, such as numpy, but not of a tool."""
-    if not build.locked:
+def pins_for_rules(recipe: Recipe, locked: LockedSet, stated: Sequence[str]) -> tuple[str, ...]:
+    """Return a project's overrides of the packages that the recipe's rules look at.
+
+    They are recorded as constraints, so that `rebuild` applies the same rules.
+    """
+    names = recipe.packages_in_rules() - pinned_versions(stated).keys()
+    return tuple(f"{n}=={version}" for n, version in sorted(locked.versions.items()) if n in names)
+
+
+def overrides_among(constraints: Sequence[str], recipe: Recipe) -> tuple[str, ...]:
+    """Pick the pins that the recipe's rules look at. They beat the framework's own pins."""
+    names = recipe.packages_in_rules()
+    return tuple(line for line in constraints if names & pinned_versions([line]).keys())
+
+
+def with_build_constraints(build: Build, options: BuildOptions, cache: Cache) -> Build:
+    """Apply a project's limits on build requirements.
+
+    Only those that name one of the build's own requirements are in its digest. The others are held
+    like a mode's: see `broken_constraint`.
+    """
+    limits = []
+    for limit in map(Requirement, options.build_constraints):
+        if canonicalize_name(limit.name) in build.target.framework_names:
+            _refuse_other_framework(limit, build)
+        else:
+            limits.append(limit)
+    if not limits:
         return build
-    tools = {canonicalize_name(Requirement(line).name) for line in _bounds(NO_PROJECT)}
-    locked = {canonicalize_name(each.name): each for each in map(Requirement, build.locked)}
+
+    required = {canonicalize_name(each.name) for each in build_requirements(build, cache)}
+    inputs = sorted(str(each) for each in limits if canonicalize_name(each.name) in required)
+    # The bounds that we ship give way to what the project says of the same tool.
+    limited = {canonicalize_name(each.name) for each in limits}
+    replaced = [line for line in _bounds(NO_PROJECT) if _name(line) in limited]
+    kept = [line for line in build.constraints if line not in replaced]
+    build = build.updated(constraints=(*build.provenance.constraints, *inputs))
+    return replace(build, constraints=(*kept, *map(str, limits)))
+
+
+def _refuse_other_framework(limit: Requirement, build: Build) -> None:
+    if not applies(limit.marker, marker_values(build.target)):
+        return
+    for framework in build.target.frameworks:
+        is_meant = canonicalize_name(limit.name) in (framework.name, framework.package)
+        if is_meant and not limit.specifier.contains(framework.version, prereleases=True):
+            raise InputError(
+                f"uv's build-constraint-dependencies has {limit}, and the wheel is for "
+                f"{framework.name} {framework.version}",
+                "A wheel is built against the framework that it runs beside. Remove that "
+                "constraint, or give the project that version.",
+            )
+
+
+def _name(line: str) -> str:
+    return canonicalize_name(Requirement(line).name)
+
+
+def with_locked_requirements(build: Build, limits: Sequence[str], cache: Cache) -> Build:
+    """Build against a project's own version of a library, such as numpy, but not of a tool.
+
+    `limits` are the project's build constraints, which come first.
+    """
+    if not build.locked.wheels:
+        return build
+    tools = set(map(_name, _bounds(NO_PROJECT)))
+    locked = {_name(line): Requirement(line) for line in build.locked.wheels}
     pins = set()
     for declared in build_requirements(build, cache):
         name = canonicalize_name(declared.name)
         if name in locked and name not in tools:
             versions = [each.version for each in locked[name].specifier]
-            if all(declared.specifier.contains(each, prereleases=True) for each in versions):
+            allowed = declared.specifier
+            for line in limits:
+                if _name(line) == name:
+                    allowed &= Requirement(line).specifier
+            if all(allowed.contains(each, prereleases=True) for each in versions):
                 pins.add(str(locked[name]))
     build = build.updated(constraints=(*build.provenance.constraints, *sorted(pins)))
     return replace(build, constraints=(*build.constraints, *sorted(pins)))

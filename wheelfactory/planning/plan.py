@@ -11,6 +11,7 @@ from packaging.version import Version
 from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import InputError, NotFound, WheelfactoryError
 from wheelfactory.planning import sharing
+from wheelfactory.planning.advice import project_fix
 from wheelfactory.planning.existing import WheelFinder
 from wheelfactory.planning.inputs import sealed
 from wheelfactory.planning.modes import require_pinned_requirements
@@ -108,7 +109,11 @@ class _Planner:
         except WheelfactoryError as error:
             if not self._is_project and (len(self._requests) == 1 or self._is_typo(request, error)):
                 raise
-            if isinstance(error, Impossible):
+            if self._is_project:  # A matrix may skip a combination, but a project needs them all.
+                code = 1 if isinstance(error, Impossible) else error.exit_code
+                reason = f"{error}\n{project_fix(error, request.package)}"
+                rows.append(PlanRow(request, "failed", reason=reason, exit_code=code))
+            elif isinstance(error, Impossible):
                 rows.append(PlanRow(request, "skipped", reason=error.cause))
             else:
                 rows.append(

@@ -40,6 +40,7 @@ from wheelfactory.spec.core_metadata import python_problem
 from wheelfactory.spec.manifest import Manifest, find_manifest
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.options import BuildOptions, RunOptions
+from wheelfactory.spec.package_options import for_package
 from wheelfactory.spec.recipes.conditions import Facts
 from wheelfactory.spec.recipes.for_model import options_for
 from wheelfactory.spec.recipes.recipe import BuildConfig, Recipe
@@ -50,6 +51,7 @@ from wheelfactory.spec.targets.target import python_version
 log = logging.getLogger(__name__)
 
 SOURCE_KEYS = ("githash", "ref", "version", "source", "patch", "framework")
+SWITCHED_OFF = ("", "0", "false", "no", "off")
 
 
 @dataclass(frozen=True)
@@ -98,19 +100,31 @@ class BuildResolver:
         package = self.package(request)
         request = replace(request, options=with_choices_of(package, request.options))
         package = self._with_recipe_of_fork(request, package)
+        if request.options.packages:
+            name = self._name_of(request, package)
+            request = replace(request, options=for_package(request.options, name, package.recipe))
         for variants in self._variant_sets(request, package):
             yield self._resolve_source(request, package, variants)
+
+    def _name_of(self, request: Request, package: NamedPackage) -> str:
+        """Name a package for its settings. Of a bare path or URL, only the source can tell."""
+        if package.recipe or package.distribution or not package.location:
+            return package.distribution or package.name
+        return self._name_in_source(request, package)
+
+    def _name_in_source(self, request: Request, package: NamedPackage) -> str:
+        source = self.source(request, package, BuildConfig())
+        text = guesses.drafted_recipe(source, self.run_options.cache, package.subdirectory)
+        return parse_recipe(text, package.name).name
 
     def _with_recipe_of_fork(self, request: Request, package: NamedPackage) -> NamedPackage:
         """Find the recipe for a bare URL, by the name of the project that it holds."""
         if package.recipe or package.distribution or not is_url(package.location or ""):
             return package
-        source = self.source(request, package, BuildConfig())
-        text = guesses.drafted_recipe(source, self.run_options.cache, package.subdirectory)
-        name = parse_recipe(text, package.name).name
+        name = self._name_in_source(request, package)
         if not (recipe := recipe_named(name, self.run_options.project)):
             return package
-        self._say_once(logging.INFO, f"{source.location} holds {name}: using its recipe")
+        self._say_once(logging.INFO, f"{package.location} holds {name}: using its recipe")
         return replace(package, name=recipe.name, recipe=recipe)
 
     def _variant_sets(self, request: Request, package: NamedPackage) -> list[tuple[str, ...]]:
@@ -134,8 +148,8 @@ class BuildResolver:
         self, request: Request, package: NamedPackage, variants: tuple[str, ...]
     ) -> ResolvedSource:
         options, cache = request.options, self.run_options.cache
-        _refuse_secrets(options.env, "`env`")  # An [[include]] table may have its own.
-        _refuse_secrets(options.config_settings, "--config-settings")
+        _refuse_secrets(options.env, "`env`")  # A package's table may have its own.
+        _refuse_secrets(options.config_settings, "`config-settings`")
         early = BuildConfig()
         if package.recipe:
             _refuse_secrets_of_recipe(package.recipe)
@@ -165,7 +179,9 @@ class BuildResolver:
             _refuse_other_python(source, package.subdirectory, filled, run_options.cache)
         own = read_constraints(options.constraints)
         of_mode = inputs.mode_constraints(filled, config, self.manifest, run_options.project)
-        constraints = (*of_mode, *own)
+        own += inputs.pins_for_rules(recipe, request.locked, own)
+        overrides = inputs.overrides_among(own, recipe)
+        constraints = (*of_mode, *(line for line in own if line not in overrides))
         changed = {
             key: values
             for key, values in resolved.options.items()
@@ -213,11 +229,13 @@ class BuildResolver:
         if build.drafted:
             self._say_guess(request, build)
         _refuse(build.config)
+        _refuse_skipping_kernels(build)
         build = inputs.with_recipe_rules(build, options, run_options)
         if build.config.stand_in_headers:
             why = "they could change a kernel, so the framework's own headers are used"
             self._say_once(logging.WARNING, f"remove `stand-in-headers` from the recipe: {why}")
-        build = inputs.with_locked_requirements(build, run_options.cache)
+        build = inputs.with_build_constraints(build, options, run_options.cache)
+        build = inputs.with_locked_requirements(build, options.build_constraints, run_options.cache)
         return inputs.sealed(build, run_options)
 
     def _with_tags(self, source: SourceRecord, subdirectory: str) -> SourceRecord:
@@ -339,9 +357,21 @@ def _refuse(config: BuildConfig) -> None:
         raise Impossible(config.refuse)
 
 
-def _refuse_secrets(variables: Mapping[str, str], place: str) -> None:
+def _refuse_skipping_kernels(build: Build) -> None:
+    """Refuse a variable that projects set for uv, so that setup.py downloads a wheel instead."""
+    for name, needed in build.config.kernel_switches.items():
+        value = build.provenance.env.get(name, needed)
+        if (value.lower() in SWITCHED_OFF) != (needed.lower() in SWITCHED_OFF):
+            raise InputError(
+                f"{name}={value} makes {build.distribution} skip its kernels",
+                f"Give --env {name}={needed}.",
+            )
+
+
+def _refuse_secrets(variables: Mapping[str, str | tuple[str, ...]], place: str) -> None:
     """Refuse secret variables, which the package's code could copy into the wheel."""
-    for name, value in variables.items():
+    for name, values in variables.items():
+        value = values if isinstance(values, str) else " ".join(values)
         if urls.redact(value) != value:
             problem, remedy = "holds a URL with a login or a token", "Write the URL without it"
         elif holds_credential(name, value):

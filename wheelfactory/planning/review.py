@@ -1,5 +1,6 @@
 """Hold the wheel that a backend made against its plan, before it is labelled."""
 
+import glob
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from wheelfactory import files
 from wheelfactory.compiler.attempts import Compiled
 from wheelfactory.compiler.outcome.confirm import confirm_metadata
 from wheelfactory.compiler.outcome.diagnosis import wrong_guess
@@ -39,6 +41,27 @@ def review(
         requires += [line for line in linked if _name(line) not in bounded]
     requires += [line for line in _imported_additions(build, wheel) if _name(line) not in named]
     return tuple(dict.fromkeys(requires))
+
+
+def shipped_for_other_platforms(
+    binaries: Sequence[Binary], machine: str, source: Path
+) -> tuple[str, ...]:
+    """Name the binaries for other platforms that the source holds as they are, and that can stay.
+
+    One that the build made is a fault. So is one with nothing for this platform in its place.
+    """
+    own = [each for each in binaries if each.is_for(machine)]
+    if not own:
+        return ()
+    modules = {None, *(each.module for each in own)}
+    members = []
+    for binary in binaries:
+        if binary.is_for(machine) or binary.module not in modules:
+            continue
+        namesakes = filter(Path.is_file, source.rglob(glob.escape(binary.name)))
+        if files.sha256(binary.file) in map(files.sha256, namesakes):
+            members.append(binary.member)
+    return tuple(members)
 
 
 def _name(requirement: str) -> str:

@@ -8,9 +8,9 @@ from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.matrix import Request
 
 Status = Literal[
-    "to build", "built", "in wheelhouse", "on index", "skipped", "failed", "public", "local"
+    "to build", "built", "in wheelhouse", "on index", "skipped", "failed", "public", "local", "left"
 ]
-"""The last two are a project's: a wheel on another index, and an editable folder."""
+"""The last three are a project's: a public wheel, an editable folder, and `build = false`."""
 
 
 @dataclass(frozen=True)

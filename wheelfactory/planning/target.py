@@ -190,11 +190,12 @@ def make_target(
     else:
         finder = FrameworkFinder(run_options.cache, run_options.torch_index, constraints)
         target = finder.exact(target, default_cuda=default_cuda)
-    archs = _archs(request.options.arch, config, target.cuda) if target.cuda else ()
+    archs = choose_archs(request.options.arch, config, target.cuda) if target.cuda else ()
     return target.model_copy(update={"archs": tuple(map(str, archs))})
 
 
-def _archs(asked: tuple[str, ...], config: BuildConfig, cuda: str) -> tuple[Arch, ...]:
+def choose_archs(asked: tuple[str, ...], config: BuildConfig, cuda: str) -> tuple[Arch, ...]:
+    """Return the GPUs that were asked for, else those of the recipe's that this CUDA has."""
     if not asked:
         listed = parse_archs(config.default_archs)
         return tuple(arch for arch in listed if not compatibility.arch_problem(arch, cuda))

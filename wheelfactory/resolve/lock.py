@@ -16,6 +16,7 @@ from wheelfactory.resolve.packages import File, Package
 from wheelfactory.resolve.project import Project
 from wheelfactory.spec.builds.provenance import SourceRecord
 from wheelfactory.spec.options import BuildOptions
+from wheelfactory.spec.targets.archs import parse_archs
 from wheelfactory.spec.targets.target import Target
 
 DEFAULT_GLIBC = Version("2.28")  # What a build aims at, unless it is told otherwise.
@@ -26,6 +27,7 @@ class WheelOrigin(StrEnum):
     OURS = "ours"
     BUILD = "build"
     LOCAL = "local"  # An editable folder, which stays the installer's job.
+    LEFT = "left"  # `build = false`: the installer builds it from its source.
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class LockedPackage:
     manifest_source: SourceRecord | None = None  # It takes the place of the package's own.
     build: NamedBuild | None = None  # None: a build of the package's source, with its project.
     nearest: tuple[tuple[str, str], ...] = ()  # Wheels that do not fit: each name, and why not.
+    instead_of: File | None = None  # A public wheel that was made for another torch or CUDA.
+    needs_bare_version: bool = False  # A label would keep another package from using it.
 
     @property
     def name(self) -> str:
@@ -66,6 +70,21 @@ class LockedPackage:
         if self.wheel:
             return File(self.wheel.file.filename, self.wheel.file.url, self.wheel.file.sha256)
         return self.package.wheels[0] if self.origin is WheelOrigin.PUBLIC else None
+
+    @property
+    def can_be_built(self) -> bool:
+        return bool(self.build or self.package.has_source)
+
+    @property
+    def way_on(self) -> str:
+        """What to do about a package that needs a build and has no source."""
+        if not self.instead_of:
+            return f"Build it by its path, or write `{self.name} @ URL`."
+        return (
+            f"Give the project another wheel of {self.name}, or its source as "
+            f"`{self.name} @ git+URL`. To keep this wheel, write `build = false` in "
+            f"[package.{self.name}] of wheelfactory.toml."
+        )
 
 
 @dataclass(frozen=True)
@@ -103,20 +122,33 @@ class Lock:
             lines += [f"    nearest: {filename}: {why}" for filename, why in each.nearest]
 
         commands = dict.fromkeys(filter(None, map(self._build_command, missing)))
-        fix = "Check the name, or build and publish it."
+        fixes = [each.way_on for each in missing if each.instead_of and not each.can_be_built]
         if commands:
-            fix = "Make it with: " + " && ".join(commands)
+            fixes.insert(0, "Make it with: " + " && ".join(commands))
+        fix = "\n".join(fixes) or "Check the name, or build and publish it."
         raise NothingFitsError("\n".join(lines), fix)
 
+    def archs_to_build(self) -> tuple[str, ...]:
+        """The GPUs that `build` would take, unless the environment has one that they leave out."""
+        asked, gpus = self.build_options.arch, self.environment.gpus
+        archs = () if asked == ("native",) else parse_archs(asked)
+        if all(any(arch.serves(gpu) for arch in archs) for gpu in gpus):
+            return asked
+        return tuple(map(str, gpus))
+
     def _build_command(self, locked: LockedPackage) -> str | None:
-        build, target = locked.build, self.environment.target
+        build, target, options = locked.build, self.environment.target, self.build_options
+        if locked.instead_of and not locked.can_be_built:
+            return None
         if build:
             words = [build.package]
             flags = [("--githash", build.githash), ("--version", build.version)]
             flags += [("--mode", build.mode), *(("--patch", each) for each in build.patches)]
         elif self.project.files.paths:
             words = self.project.files.flags
-            flags = [("--for-model", str(path)) for path in self.build_options.for_model]
+            flags = [("--for-model", str(path)) for path in options.for_model]
+            if options.no_editable:
+                words.append("--no-editable")
         elif locked.package.has_source:
             words, flags = [locked.package.requirement], []
         else:
@@ -129,10 +161,16 @@ class Lock:
             ("--cuda", target.cuda),
             ("--torch", self.environment.framework_version("torch")),
             ("--jax", self.environment.framework_version("jax")),
-            ("--arch", ",".join(map(str, self.environment.gpus))),
+            ("--arch", ",".join(self.archs_to_build())),
         ]
-        options = build.options if build else self.build_options.option
-        flags += [("--option", f"{key}={value}") for key, value in options.items()]
+        if build and locked.needs_bare_version:
+            flags.append(("--label", "none"))
+        # What wheelfactory.toml says is not repeated: as a flag, it would beat a package's table.
+        chosen = build.options if build else options.binding_entries("option")
+        flags += [("--option", f"{key}={value}") for key, value in chosen.items()]
+        flags += [("--env", f"{k}={value}") for k, value in options.binding_entries("env").items()]
+        for key, values in (("with", options.with_), ("conda", options.conda)):
+            flags += [(f"--{key}", each) for each in values if key in options.binding]
         for flag, value in flags:
             if value:
                 words += [flag, value]

@@ -19,6 +19,9 @@ from wheelfactory.resolve.packages import File, Kind, Package
 from wheelfactory.resolve.policy import Context, Pin, Policy
 from wheelfactory.resolve.project import Project
 from wheelfactory.spec.builds.provenance import SourceRecord
+from wheelfactory.spec.options import BuildOptions
+from wheelfactory.spec.package_options import for_package
+from wheelfactory.spec.recipes.recipe import recipe_for
 from wheelfactory.spec.requirements import Line
 from wheelfactory.spec.targets.target import Target, cuda_major
 
@@ -83,6 +86,8 @@ class OurWheels:
 
     def narrowed(self, wanted: WantedPackage) -> WantedPackage:
         """Narrow a wanted package to the label, hashes and source that are pinned for it."""
+        if not self.named.keys().isdisjoint(wanted.projects):
+            wanted = replace(wanted, built_with=self._asked_of(wanted))
         for name in wanted.projects:
             if label := self.labels.get(name):
                 wanted = replace(wanted, specifier=wanted.specifier & f"=={label}")
@@ -91,6 +96,18 @@ class OurWheels:
             if source := self.sources.get(name):
                 wanted = replace(wanted, githash=source.commit, source=source)
         return wanted
+
+    def _asked_of(self, named: WantedPackage) -> BuildOptions:
+        """What a wheel that is asked for by name must have: what its table and the flags say."""
+        build, name = self.context.build, named.projects[0]
+        asked = BuildOptions(
+            env=build.binding_entries("env"),
+            with_=build.with_ if "with" in build.binding else (),
+            conda=build.conda if "conda" in build.binding else (),
+            packages=build.packages,
+            binding=build.binding,
+        )
+        return for_package(asked, name, recipe_for(name, self.context.recipes))
 
     def held(self, names: Iterable[str]) -> list[str]:
         """Those of these names that have a wheel of ours which is not ruled out."""

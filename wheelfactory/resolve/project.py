@@ -13,6 +13,7 @@ from wheelfactory.errors import InputError
 from wheelfactory.resolve.choice.wanted import WantedPackage
 from wheelfactory.resolve.packages import Package
 from wheelfactory.spec.documents import suggestion
+from wheelfactory.spec.options import BuildOptions, PackageOptions
 from wheelfactory.spec.requirements import Line, parse_line
 from wheelfactory.spec.targets.target import Target
 
@@ -98,8 +99,9 @@ class Project:
     folders: tuple[Package, ...] = ()  # Local projects. Their dependencies are in `requirements`.
     locks: tuple[LockFile, ...] = ()
     uv_settings: Mapping[str, Any] = field(default_factory=dict)  # Keys of [tool.uv].
-    build_requirements: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # By package.
-    build_variables: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # Likewise.
+    package_options: tuple[PackageOptions, ...] = ()  # What uv's settings say of builds.
+    build_constraints: tuple[str, ...] = ()
+    uv_build_settings: Mapping[str, Any] = field(default_factory=dict)  # For what uv builds itself.
     requires_python: SpecifierSet = field(default_factory=SpecifierSet)
     extras: frozenset[str] = frozenset()  # All that the files offer.
     groups: frozenset[str] = frozenset()
@@ -127,10 +129,15 @@ class Project:
                 specifier &= line.requirement.specifier
         return specifier
 
-    def config_settings(self, name: str) -> dict[str, str]:
-        """What the project's lines ask of one package's build backend."""
-        lines = [line for line in self.requirements if line.name == name]
-        return dict(pair for line in lines for pair in line.config_settings)
+    def build_options(self, build: BuildOptions) -> BuildOptions:
+        """Add to `build` what the project's files say of how its packages are built."""
+        of_lines = [
+            PackageOptions(line.name, config_settings=dict(line.config_settings), is_uvs=True)
+            for line in self.requirements
+            if line.config_settings
+        ]
+        packages = (*self.package_options, *of_lines, *build.packages)
+        return replace(build, packages=packages, build_constraints=self.build_constraints)
 
     def adding(
         self,
@@ -168,8 +175,11 @@ class Project:
             folders=self.folders + tuple(f for f in other.folders if f not in self.folders),
             locks=self.locks + other.locks,
             uv_settings=settings,
-            build_requirements={**self.build_requirements, **other.build_requirements},
-            build_variables={**self.build_variables, **other.build_variables},
+            package_options=self.package_options + other.package_options,
+            build_constraints=tuple(
+                dict.fromkeys(self.build_constraints + other.build_constraints)
+            ),
+            uv_build_settings={**self.uv_build_settings, **other.uv_build_settings},
             requires_python=self.requires_python & other.requires_python,
             extras=self.extras | other.extras,
             groups=self.groups | other.groups,

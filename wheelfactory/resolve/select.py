@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -11,7 +12,11 @@ from packaging.version import Version
 
 from wheelfactory import urls
 from wheelfactory.cache import Cache
+from wheelfactory.errors import InputError
+from wheelfactory.resolve import public_wheels
+from wheelfactory.resolve.choice import inputs
 from wheelfactory.resolve.choice.choose import Chooser, with_installed
+from wheelfactory.resolve.choice.conflicts import needs_bare_version
 from wheelfactory.resolve.choice.wanted import WantedPackage
 from wheelfactory.resolve.choice.wheel_source import Candidate
 from wheelfactory.resolve.environment import Environment
@@ -19,9 +24,13 @@ from wheelfactory.resolve.lock import LockedPackage, NamedBuild, WheelOrigin
 from wheelfactory.resolve.metadata import CoreMetadata
 from wheelfactory.resolve.our_wheels import OurWheels
 from wheelfactory.resolve.packages import File, Kind, Package
-from wheelfactory.resolve.policy import Pin
+from wheelfactory.resolve.policy import Pin, Scope
 from wheelfactory.resolve.project import Project
 from wheelfactory.spec.builds.provenance import SourceRecord
+from wheelfactory.spec.options import EVERY_PACKAGE, BuildOptions
+from wheelfactory.spec.package_options import build_choice, for_package
+from wheelfactory.spec.recipes.recipe import Recipe, recipe_for
+from wheelfactory.spec.requirements import read_constraints
 from wheelfactory.spec.targets.markers import applies, marker_values
 from wheelfactory.spec.targets.wheel_name import WheelName
 
@@ -29,6 +38,10 @@ log = logging.getLogger(__name__)
 
 NAMED = "it was asked for by name"
 NEAREST_OF_NAMED = 5  # How many wheels that do not fit are shown, for a package that was named.
+# What an extension module, or a backend that exists to compile, leaves in a project's build files.
+COMPILES = re.compile(
+    rb"ext[_-]modules|rust_extensions|skbuild|build-backend.*(scikit_build|mesonpy|maturin|cmake)"
+)
 
 
 @dataclass
@@ -39,6 +52,8 @@ class Selector:
 
     def __post_init__(self) -> None:
         self.context, self.policy = self.ours.context, self.ours.policy
+        self.build = self.project.build_options(self.context.build.without_source())
+        self._unlabelled: set[str] = set()  # The packages whose wheels must have no label.
 
     def select(
         self, packages: Sequence[Package], environment: Environment
@@ -51,11 +66,21 @@ class Selector:
         for package in packages:
             hashes = self.policy.pins.get(package.name, Pin()).hashes
             by_name[package.name] = with_files(package, hashes, self.context.cache)
+            if package.editable and self.build.no_editable:
+                by_name[package.name] = replace(package, editable=False)
+
+        if self.policy.scope is Scope.ALL:
+            versions = {name: each.version for name, each in by_name.items()}
+            for name, package in by_name.items():
+                may_be_ours = not package.wheels or "+" in package.wheels[0].filename
+                if may_be_ours and needs_bare_version(name, versions, self.context.recipes):
+                    self._unlabelled.add(name)
 
         selected = []
         for name in sorted(by_name):
             locked = self._select(by_name[name], by_name, environment)
             if locked.wheel:
+                self.context.wheels.warn_of_fault(locked.wheel)
                 environment = with_installed(environment, locked.wheel)
             selected.append(replace(locked, manifest_source=self.ours.sources.get(name)))
         return selected, environment
@@ -87,7 +112,7 @@ class Selector:
             version = re.sub(r"\+.*|\.\*", "", exact[0]) if exact and not wanted.githash else None
             build = NamedBuild(source, wanted.githash, version, options=wanted.options)
 
-        otherwise = "it was built against other versions, or with other settings"
+        otherwise = "it was built against other versions of the project's packages"
         reasons = tuple((wheel.file.filename, reason or otherwise) for wheel, reason in nearest)
         return LockedPackage(package, WheelOrigin.BUILD, why, build=build, nearest=reasons)
 
@@ -96,61 +121,138 @@ class Selector:
     ) -> LockedPackage:
         cache = self.context.cache
         if package.editable:
-            return LockedPackage(package, WheelOrigin.LOCAL, f"editable, in {package.folder}")
+            return LockedPackage(package, WheelOrigin.LOCAL, _why_editable(package))
 
+        builds = build_choice(self.build, package.name, self._recipe(package))
+        why = ""
         if self.context.wheels.claim(package):
             wheels = tuple(e.with_sha256(cache) if e.other_hash else e for e in package.wheels)
             package = replace(package, is_ours=True, wheels=wheels, sdist=None)
         elif package.name in self.ours.required:
             package = replace(package, is_ours=True, wheels=())
         elif package.wheels:
-            best, *others = package.wheels
-            if best.other_hash or not self.policy.for_building:
-                package = replace(package, wheels=(best.with_sha256(cache), *others))
-            return LockedPackage(package, WheelOrigin.PUBLIC, f"{_place(package)} has a wheel")
+            made_for = public_wheels.mismatch(package.wheels[0], environment.target)
+            if made_for and builds is not False:
+                return self._instead_of_public(package, made_for, packages, environment)
+            if not builds:
+                return self._public(package, made_for)
+            package, why = _at_its_sdist(package), "its table has `build = true`"
 
         if package.sdist:
             package = replace(package, sdist=package.sdist.with_sha256(cache))
-        why = _why_no_public_wheel(package)
+        if builds is False and not package.is_ours:
+            return LockedPackage(package, WheelOrigin.LEFT, "its table has `build = false`")
+
+        why = why or _why_no_public_wheel(package)
         if package.name in self.ours.named:
             why = NAMED
         elif label := self.ours.labels.get(package.name):
             why = f"it is pinned to {label}"
+        return self._ours(package, why, packages, environment)
+
+    def _public(self, package: Package, made_for: str | None) -> LockedPackage:
+        best, *others = package.wheels
+        if best.other_hash or not self.policy.for_building:
+            package = replace(package, wheels=(best.with_sha256(self.context.cache), *others))
+        why = f"{_place(package)} has a wheel"
+        if made_for:
+            why += f" for {made_for}, which `build = false` keeps"
+        return LockedPackage(package, WheelOrigin.PUBLIC, why)
+
+    def _instead_of_public(
+        self,
+        package: Package,
+        made_for: str,
+        packages: Mapping[str, Package],
+        environment: Environment,
+    ) -> LockedPackage:
+        """Take a wheel of ours, or a build, in place of a public wheel that would not load."""
+        public = package.wheels[0]
+        why = f"its public wheel {public.filename} is for {made_for}"
+        package = public_wheels.without_wheels(package, self.context.cache)
+        if package.sdist:
+            package = replace(package, sdist=package.sdist.with_sha256(self.context.cache))
+        else:  # Any wheel of ours of that version will do.
+            package = replace(package, is_ours=True)
+
+        locked = replace(self._ours(package, why, packages, environment), instead_of=public)
+        if not locked.wheel and not package.sdist and self._recipe(package):
+            options = self.ours.wanted(package.name).options
+            build = NamedBuild(package.name, version=package.version, options=options)
+            return replace(locked, build=build)
+        return locked
+
+    def _ours(
+        self, package: Package, why: str, packages: Mapping[str, Package], environment: Environment
+    ) -> LockedPackage:
+        """Choose a wheel of ours for a package, or mark it as needing a build."""
         if self.policy.for_building and not package.is_ours:
-            return LockedPackage(package, WheelOrigin.BUILD, why)
-        if wheel := self._best(package, packages, environment):
+            locked = LockedPackage(package, WheelOrigin.BUILD, why)
+        elif wheel := self._best(package, packages, environment):
             requires = self.requires(wheel, environment)
-            return LockedPackage(package, WheelOrigin.OURS, why, wheel, requires)
-        return self.without_wheel(package, self._wanted(package), why, environment)
+            locked = LockedPackage(package, WheelOrigin.OURS, why, wheel, requires)
+        else:
+            locked = self.without_wheel(package, self._wanted(package), why, environment)
+        return replace(locked, needs_bare_version=package.name in self._unlabelled)
 
     def _best(
         self, package: Package, packages: Mapping[str, Package], environment: Environment
     ) -> Candidate | None:
-        """Of the wheels from this source, one that was built against the project's versions."""
-        variables = self.project.build_variables.get(package.name, {})
-        env = {name: self.context.build.env.get(name, value) for name, value in variables.items()}
-        settings = self.project.config_settings(package.name)
+        """Of the wheels from this source, choose the one nearest to what `build` would make."""
+        options, recipe = self._options(package), self._recipe(package)
+        own = set(read_constraints(options.constraints))
 
-        fallback = None
+        ranked = []
         for wheel in self._fitting(package, environment):
             made = wheel.provenance
             if made is None or package.wheels or package.name in self.ours.named:
                 return wheel
-            if not env.items() <= made.env.items() or settings != made.config_settings:
-                continue
             against = {name: each for name, each in made.built_against.items() if name in packages}
             if not all(self._has_digest(packages[n], d, environment) for n, d in against.items()):
                 continue
-            # These may be the builder's own constraints, so they rule nothing out.
-            if not (unmet := _unmet(made.constraints, packages)):
-                return wheel
-            fallback = fallback or (wheel, unmet[0])
 
-        if fallback is None:
+            # The others are versions of a project's, or a builder's own, and so rule nothing out.
+            others = [
+                line for line in made.constraints if line not in (*own, *options.build_constraints)
+            ]
+            unmet = _unmet(others, packages)
+            differences = len(unmet) + len(own.difference(made.constraints))
+            if self._is_planned(package):
+                differences += inputs.count_differences(made, options, recipe)
+            elif not unmet:
+                return wheel
+            # A build for this project records its versions, and a build by name does not.
+            recorded = sum(Requirement(line).name in packages for line in others)
+            ranked.append(((differences, -recorded), wheel, unmet))
+
+        if not ranked:
             return None
-        wheel, other = fallback
-        log.warning("%s was built against %s, unlike the project", wheel.file.filename, other)
+        _, wheel, unmet = min(ranked, key=itemgetter(0))
+        if unmet:
+            log.warning(
+                "%s was built against %s, unlike the project", wheel.file.filename, unmet[0]
+            )
         return wheel
+
+    def _recipe(self, package: Package) -> Recipe | None:
+        return recipe_for(package.name, self.context.recipes)
+
+    def _is_planned(self, package: Package) -> bool:
+        """Whether the project's own build makes its wheel. A fork's comes from elsewhere."""
+        is_fork = package.is_ours or package.name in self.ours.sources
+        return self.policy.scope is Scope.ALL and not is_fork
+
+    def _options(self, package: Package) -> BuildOptions:
+        """What the package is built with. A fork is held only to what is said of it alone."""
+        build = self.build
+        if not self._is_planned(package):
+            own = tuple(each for each in build.packages if each.name != EVERY_PACKAGE)
+            alone = for_package(BuildOptions(packages=own), package.name, self._recipe(package))
+            flags = build.binding_entries("env")
+            return replace(alone, env={k: flags.get(k, value) for k, value in alone.env.items()})
+        if package.name in self._unlabelled:
+            build = replace(build, label="")
+        return for_package(build, package.name, self._recipe(package))
 
     def _has_digest(self, package: Package, digest: str, environment: Environment) -> bool:
         if package.editable or (package.wheels and not self.context.wheels.claim(package)):
@@ -169,6 +271,14 @@ class Selector:
         wanted = self.ours.wanted(package.name)
         if package.wheels:
             return replace(wanted, files={file.filename: file.sha256 for file in package.wheels})
+        if package.name not in self.ours.named:
+            is_planned = self._is_planned(package)
+            wanted = replace(
+                wanted,
+                built_with=self._options(package),
+                nothing_else=is_planned,
+                needs_bare_version=is_planned and package.name in self._unlabelled,
+            )
         if package.name in self.ours.sources:
             return wanted
         is_asked_from_git = package.kind is Kind.GIT and package.name in self.project.names_by_url
@@ -233,6 +343,23 @@ def _unmet(constraints: Sequence[str], packages: Mapping[str, Package]) -> list[
         if not is_met:
             unmet.append(str(constraint))
     return unmet
+
+
+def _at_its_sdist(package: Package) -> Package:
+    if not package.sdist:
+        raise InputError(
+            f"[package.{package.name}] has `build = true`, and the project has only wheels of it",
+            f"Give the project its source, as `{package.name} @ URL`, or remove that key.",
+        )
+    return replace(package, wheels=())
+
+
+def _why_editable(package: Package) -> str:
+    why = f"editable, in {package.folder}"
+    paths = [package.folder / name for name in ("setup.py", "pyproject.toml")]
+    if any(COMPILES.search(path.read_bytes()) for path in paths if path.is_file()):
+        why += "; it compiles at each install, unless --no-editable builds it"
+    return why
 
 
 def _place(package: Package) -> str:

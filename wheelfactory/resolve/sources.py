@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from wheelfactory.cache import Cache
 from wheelfactory.environments.uv import Unresolvable
-from wheelfactory.errors import BuildError, WheelfactoryError
+from wheelfactory.errors import BuildError, InputError, WheelfactoryError
 from wheelfactory.resolve.metadata import CoreMetadata
 from wheelfactory.resolve.packages import Kind, Package
 from wheelfactory.resolve.policy import Context
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 def request_for(package: Package, project: Project, target: Target, build: BuildOptions) -> Request:
     """The build of exactly this source, for the project's Python, framework and CUDA."""
-    build = options_for(package.name, project, build)
+    build = project.build_options(build)
     request = request_at(replace(package, wheels=()).requirement, target, build)
     if package.sdist and package.sdist.sha256:
         return replace(request, hashes=(package.sdist.sha256,))
@@ -27,13 +27,8 @@ def request_for(package: Package, project: Project, target: Target, build: Build
 
 
 def options_for(name: str, project: Project, build: BuildOptions) -> BuildOptions:
-    """Add the build requirements, variables and settings that a project gives one package."""
-    return replace(
-        build,
-        with_=(*build.with_, *project.build_requirements.get(name, ())),
-        env={**project.build_variables.get(name, {}), **build.env},
-        config_settings=project.config_settings(name),
-    )
+    """Add what a project says of its builds. The planner picks the part that is about `name`."""
+    return project.build_options(build)
 
 
 def request_at(requirement: str, target: Target, build: BuildOptions) -> Request:
@@ -51,11 +46,17 @@ def request_at(requirement: str, target: Target, build: BuildOptions) -> Request
 
 def backend_metadata(request: Request, context: Context) -> CoreMetadata:
     """Ask the package's build backend, inside the sandbox, unless its files already say all."""
+    from wheelfactory.planning.advice import table_lines
     from wheelfactory.planning.metadata import source_metadata  # A lock needs none of this.
 
     # What a folder needs does not wait for a commit.
     request = replace(request, options=replace(request.options, dirty=True))
-    return CoreMetadata.parse(source_metadata(request, context.run))
+    try:
+        return CoreMetadata.parse(source_metadata(request, context.run))
+    except (BuildError, InputError) as error:
+        if lines := table_lines(error, request.package):
+            error.fix += f"\n{lines}"
+        raise
 
 
 def release_metadata(

@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelfactory.errors import InputError
+from wheelfactory.spec.builds.build import NO_LOCK, LockedSet
 from wheelfactory.spec.options import BuildOptions
 from wheelfactory.spec.targets import compatibility
 from wheelfactory.spec.targets.archs import parse_archs
@@ -32,7 +33,7 @@ class Request:
     # What a project's lock adds:
     hashes: tuple[str, ...] = ()  # The sdist must have one of these sha256 values.
     needs: tuple[str, ...] = ()  # Other requests of the plan that it requires when it runs.
-    locked: tuple[str, ...] = ()  # The lock's other packages, as constraints.
+    locked: LockedSet = NO_LOCK
 
     @property
     def cell(self) -> tuple[str | None, ...]:

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Literal
 
 from wheelfactory.cache import Cache
+from wheelfactory.spec.builds.provenance import ConfigSettings
 from wheelfactory.spec.index import IndexSettings
 from wheelfactory.spec.targets.label import DEFAULT_TEMPLATE
 
 DEFAULT_CACHE_SIZE = 50 * 2**30
 DEFAULT_WHEELHOUSE = Path("wheelhouse")
+EVERY_PACKAGE = "*"
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,23 @@ class RunOptions:
 
 
 @dataclass(frozen=True)
+class PackageOptions:
+    """What is said of one package alone. `package_options.for_package` applies it."""
+
+    name: str  # Normalised, or EVERY_PACKAGE.
+    env: dict[str, str] = field(default_factory=dict)
+    with_: tuple[str, ...] = ()
+    conda: tuple[str, ...] = ()
+    option: dict[str, str] = field(default_factory=dict)
+    patch: tuple[str, ...] = ()  # A file is named by its absolute path.
+    toolchain: Literal["conda", "system"] | None = None
+    config_settings: ConfigSettings = field(default_factory=dict)
+    waive: tuple[str, ...] = ()
+    build: bool | None = None
+    is_uvs: bool = False  # It is from a project's own files, and not from wheelfactory.toml.
+
+
+@dataclass(frozen=True)
 class BuildOptions:
     """What one request is built with, beside its package and its target's versions."""
 
@@ -50,7 +69,7 @@ class BuildOptions:
     patch: tuple[str, ...] = ()
     option: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
-    config_settings: dict[str, str] = field(default_factory=dict)  # Beside those of the recipe.
+    config_settings: ConfigSettings = field(default_factory=dict)  # Beside those of the recipe.
     revision: int = 0
     debug_info: bool = False
     with_: tuple[str, ...] = ()
@@ -62,7 +81,14 @@ class BuildOptions:
     label: str = DEFAULT_TEMPLATE
     dirty: bool = False
     exclude: tuple[Mapping[str, tuple[str, ...]], ...] = ()  # Each rule's values, by axis.
+    waive: tuple[str, ...] = ()  # The checks that the wheel may fail.
+    build_constraints: tuple[str, ...] = ()  # A project's limits on build requirements.
+    no_editable: bool = False
+    packages: tuple[PackageOptions, ...] = ()
 
+    # What was said for this run, and so beats a package's own settings: keys such as "toolchain",
+    # and entries such as "env.FAST".
+    binding: frozenset[str] = frozenset()
     # Where a relative path in `patch` starts, if not in the current folder.
     patch_folder: Path | None = None
     # Whether `githash`, `ref` and `version` give way to a requirement's own, as in NAME==1.2.
@@ -72,6 +98,11 @@ class BuildOptions:
     # Of torch, jax, cuda and arch, those that a package without a recipe is expected to use.
     # A package may ignore the others.
     must_apply: frozenset[str] = frozenset()
+
+    def binding_entries(self, key: Literal["env", "option"]) -> dict[str, str]:
+        """Return the entries of `env` or `option` that beat a package's own."""
+        entries: dict[str, str] = getattr(self, key)
+        return {name: value for name, value in entries.items() if f"{key}.{name}" in self.binding}
 
     def without_source(self) -> "BuildOptions":
         """Drop what speaks of one package's source, so that the rest can serve another package."""

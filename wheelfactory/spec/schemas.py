@@ -11,7 +11,7 @@ from wheelfactory.spec.recipes.recipe import Recipe
 from wheelfactory.spec.settings import Settings
 
 FORMATS: dict[str, tuple[type[BaseModel], set[str]]] = {
-    "wheelfactory": (Settings, {"project", "origins"}),
+    "wheelfactory": (Settings, {"project", "origins", "entry-origins"}),
     "recipe": (Recipe, {"folder", "text"}),
     "manifest": (Manifest, {"path"}),
 }

@@ -3,26 +3,30 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from packaging.utils import canonicalize_name
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from wheelfactory import urls
 from wheelfactory.cache import Cache
-from wheelfactory.errors import InputError
+from wheelfactory.errors import InputError, shorten
 from wheelfactory.spec import documents
+from wheelfactory.spec.builds.provenance import CHECKS, ConfigSettings
 from wheelfactory.spec.documents import Model, Words
 from wheelfactory.spec.image import ImageSettings
 from wheelfactory.spec.index import IndexSettings
+from wheelfactory.spec.manifest import split_patch
 from wheelfactory.spec.matrix import SOURCE_CHOICES, Matrix
 from wheelfactory.spec.options import (
     DEFAULT_CACHE_SIZE,
     DEFAULT_WHEELHOUSE,
     BuildOptions,
     IndexOptions,
+    PackageOptions,
     RunOptions,
 )
 from wheelfactory.spec.runner import Runner
@@ -38,6 +42,7 @@ from wheelfactory.spec.targets.target import (
 
 FILE_NAME = "wheelfactory.toml"
 PATH_KEYS = ("out", "cache_dir", "manifest", "constraints", "requirements", "for_model")
+TABLE_KEYS = ("option", "env")  # Each layer adds its entries to those of the weaker ones.
 
 
 class Origin(StrEnum):
@@ -100,6 +105,26 @@ def _split_packages(value: Any) -> Any:
     return [word.strip() for word in words if word.strip()]
 
 
+def _check_name(word: str) -> str:
+    name = canonicalize_name(word)
+    if name not in CHECKS:
+        raise InputError(f"there is no check {word!r} to waive", documents.suggestion(name, CHECKS))
+    return name
+
+
+def _by_normalised_name(tables: dict[str, "PackageTable"]) -> dict[str, "PackageTable"]:
+    found: dict[str, PackageTable] = {}
+    for word, table in tables.items():
+        if not re.fullmatch(r"\w[\w.-]*", word):
+            fix = "Give the name alone, with no version or extra."
+            raise InputError(f"[package.{shorten(word)!r}] names no package", fix)
+        name = canonicalize_name(word)
+        if name in found:
+            raise InputError(f"there are two tables for the package {name}", "Merge them.")
+        found[name] = table
+    return found
+
+
 Url = Annotated[str, AfterValidator(urls.take_login)]
 Packages = Annotated[tuple[str, ...], BeforeValidator(_split_packages), _each(urls.take_login)]
 Size = Annotated[int, BeforeValidator(parse_size)]
@@ -146,6 +171,39 @@ class Selection(Axes):
     for_model: Paths = ()
 
 
+class PackageTable(Model):
+    """`[package.NAME]`: settings for that package alone."""
+
+    env: Pairs = {}
+    with_: Annotated[Texts, _each(urls.take_login)] = Field(default=(), alias="with")
+    conda: Texts = ()
+    option: Pairs = {}
+    patch: Annotated[Words, _each(urls.take_login)] = ()
+    toolchain: Annotated[Literal["conda", "system"] | None, Lower] = None
+    config_settings: ConfigSettings = {}
+    waive: Annotated[Words, _each(_check_name)] = ()
+    build: bool | None = None
+
+    @model_validator(mode="after")
+    def _nothing_is_dropped(self) -> "PackageTable":
+        others = sorted(map(_spelled, self.model_fields_set - {"build"}))
+        if self.build is False and others:
+            raise ValueError(
+                f"With `build = false` the installer builds the package, so `{others[0]}` cannot "
+                "apply. Remove one of the two"
+            )
+        return self
+
+    def options(self, name: str, project: Path) -> PackageOptions:
+        """Return the table as plain values. `project` is where its patch files are."""
+        patches = []
+        for spec in self.patch:
+            path = project / Path(spec.replace("\\", "/")).expanduser()
+            is_ref = not os.path.isfile(path) and split_patch(spec)
+            patches.append(spec if is_ref else str(path))
+        return PackageOptions(name, **{**dict(self), "patch": tuple(patches)})
+
+
 class Settings(Selection):
     format: Literal[1] = 1
     exclude: tuple[Axes, ...] = ()
@@ -161,6 +219,8 @@ class Settings(Selection):
     no_group: Words = ()
     no_default_groups: bool = False
     member: str | None = None  # Of a uv workspace. Its flag is --package, as for uv.
+    no_editable: bool = False
+    package: Annotated[dict[str, PackageTable], AfterValidator(_by_normalised_name)] = {}
     dirty: bool = False
     plain: bool = False  # Turn every speed-up off.
     builder: Annotated[Literal["auto", "podman", "docker", "local"], Lower] = "auto"
@@ -183,6 +243,7 @@ class Settings(Selection):
     runner: tuple[Runner, ...] = ()
     project: Path = Path()  # The folder of wheelfactory.toml, else the current one.
     origins: dict[str, Origin] = {}
+    entry_origins: dict[str, Origin] = {}  # Those of the entries of tables, such as "env.FAST".
 
     def is_flag(self, key: str) -> bool:
         return self.origins.get(key) == Origin.FLAG
@@ -216,6 +277,7 @@ class Settings(Selection):
         """What a package is built with, unless an `[[include]]` table says otherwise."""
         values = self._fields_of(BuildOptions)
         values["exclude"] = tuple(rule.model_dump(exclude_unset=True) for rule in self.exclude)
+        values["packages"] = tuple(t.options(n, self.project) for n, t in self.package.items())
         # --githash beats a `ref` in the file, as it would beat a `githash` there.
         chosen = [key for key in SOURCE_CHOICES if values[key]]
         strongest = max(map(self._strength, chosen), default=0)
@@ -228,7 +290,55 @@ class Settings(Selection):
             source_is_default=any(self.is_from_file(key) for key in chosen if values[key]),
             forces_toolchain="toolchain" in self.origins,
             must_apply=frozenset(filter(self.is_flag, ("torch", "jax", "cuda", "arch"))),
+            binding=self._binding(),
         )
+
+    def _binding(self) -> frozenset[str]:
+        """Name what beats a `[package.NAME]` table: all but the top of the file."""
+        entries = [f"{key}.{name}" for key in TABLE_KEYS for name in getattr(self, key)]
+        binding = {each for each in entries if self.entry_origins.get(each) != Origin.FILE}
+        binding.update(map(_spelled, filter(self.is_for_this_run, ("toolchain", "with_", "conda"))))
+        return frozenset(binding)
+
+    def with_layer(self, layer: "Settings", keys: Iterable[str], origin: Origin) -> "Settings":
+        """Return a copy in which these keys of a stronger layer apply."""
+        values: dict[str, Any] = {}
+        origins, entry_origins = dict(self.origins), dict(self.entry_origins)
+        for key in keys:
+            value = getattr(layer, key)
+            if key in TABLE_KEYS:
+                entry_origins |= {f"{key}.{name}": origin for name in value}
+                value = {**getattr(self, key), **value}
+            if origin == Origin.FILE and key in PATH_KEYS:
+                value = _beside(self.project, value)
+            values[key] = value
+            origins[key] = origin
+        values |= {"origins": origins, "entry_origins": entry_origins}
+        return self.model_copy(update=values)
+
+    def without_matrix(self, for_project: bool = True) -> "Settings":
+        """Return a copy without the matrix of the file and the variables. Flags stay.
+
+        If `for_project`, and these settings name one, the inputs of its builds stay too, since
+        they name its wheels.
+        """
+        has_names = self.is_flag("packages")
+        is_project = self.requirements and (self.is_flag("requirements") or not has_names)
+        dropped = MATRIX_KEYS - PROJECT_INPUTS if for_project and is_project else MATRIX_KEYS
+
+        values: dict[str, Any] = {}
+        origins = dict(self.origins)
+        for key in dropped & self.origins.keys():
+            if not self.is_flag(key):
+                values[key] = Settings.model_fields[key].default
+                del origins[key]
+            elif key in TABLE_KEYS:
+                values[key] = {
+                    name: value
+                    for name, value in getattr(self, key).items()
+                    if self.entry_origins.get(f"{key}.{name}", Origin.FLAG) == Origin.FLAG
+                }
+        return self.model_copy(update={**values, "origins": origins})
 
     @property
     def index_options(self) -> IndexOptions:
@@ -255,12 +365,12 @@ class Settings(Selection):
     def matrix(self) -> Matrix:
         """What to build. Packages that are named as flags replace the `[[include]]` tables."""
         tables = () if self.is_flag("packages") else self.include
-        include = tuple(self._with_include(table).matrix for table in tables)
+        include = tuple(map(self._matrix_of, tables))
         axes = {axis: getattr(self, axis) for axis in Axes.model_fields}
         return Matrix(self.build_options, **axes, include=include)
 
-    def _with_include(self, table: Selection) -> "Settings":
-        """Apply an `[[include]]` table, which beats the top of its file. Flags beat both."""
+    def _matrix_of(self, table: Selection) -> Matrix:
+        """Apply an `[[include]]` table, which beats the rest of its file. Flags beat both."""
         given = {key: getattr(table, key) for key in table.model_fields_set}
         if given.keys() & SOURCE_CHOICES:
             given = {**dict.fromkeys(SOURCE_CHOICES), **given}
@@ -268,7 +378,11 @@ class Settings(Selection):
         if flags & {*SOURCE_CHOICES}:
             flags.update(SOURCE_CHOICES)
         changes = {key: given[key] for key in given.keys() - flags}
-        return self.model_copy(update={**changes, "include": ()})
+        matrix = self.model_copy(update={**changes, "include": ()}).matrix
+
+        stated = {f"{key}.{name}" for key in TABLE_KEYS for name in changes.get(key, ())}
+        binding = matrix.options.binding | stated | (changes.keys() & {"toolchain"})
+        return replace(matrix, options=replace(matrix.options, binding=binding))
 
     def _fields_of(self, options: type) -> dict[str, Any]:
         """Return the settings that a dataclass has fields of the same name for."""
@@ -329,8 +443,13 @@ def _first_few(keys: list[str]) -> str:
     return f"{', '.join(keys[:4])} and {len(keys) - 4} more"
 
 
-KEYS = tuple(key for key in Settings.model_fields if key not in ("format", "project", "origins"))
+_NOT_KEYS = ("format", "project", "origins", "entry_origins")
+KEYS = tuple(key for key in Settings.model_fields if key not in _NOT_KEYS)
 MATRIX_KEYS = {*Selection.model_fields, "include", "exclude"}
+PROJECT_INPUTS = {
+    *("arch", "env", "option", "for_model", "with_", "conda", "toolchain", "debug_info"),
+    "revision",
+}
 
 
 def find_file(start: Path) -> Path | None:
@@ -368,21 +487,11 @@ def load_settings(flags: Mapping[str, Any] | None = None, path: Path | None = No
     from_flags = {key: given[key] for key in KEYS if key in given}
     layers.append((Origin.FLAG, documents.validate(Settings, from_flags, Origin.FLAG)))
 
-    values: dict[str, Any] = {}
-    origins: dict[str, Origin] = {}
+    settings = Settings().model_copy(update={"project": project})
     for origin, layer in layers:
         keys = [key for key in KEYS if key in layer.model_fields_set]
-        if given.get("no_matrix") and origin != Origin.FLAG:
-            keys = [key for key in keys if key not in MATRIX_KEYS]
-        for key in keys:
-            each = getattr(layer, key)
-            if key in ("option", "env"):
-                each = {**values.get(key, {}), **each}
-            if origin == Origin.FILE and key in PATH_KEYS:
-                each = _beside(project, each)
-            values[key] = each
-            origins[key] = origin
-    return Settings().model_copy(update={**values, "project": project, "origins": origins})
+        settings = settings.with_layer(layer, keys, origin)
+    return settings.without_matrix() if given.get("no_matrix") else settings
 
 
 def _beside(project: Path, value: Path | tuple[Path, ...]) -> Path | tuple[Path, ...]:

@@ -70,6 +70,7 @@ def _origin(provenance: "Provenance | None") -> Rows:
     yield "patches", ", ".join(patch.name for patch in source.patches)
     yield "options", " ".join(f"{name}={value}" for name, value in provenance.options.items())
     yield "reduced", "some kernels were left out" if provenance.reduced else ""
+    yield "may fail", ", ".join(provenance.expect.waive)
     yield "image", builder.image or ""
     yield "compilers", ", ".join(f"{name} {version}" for name, version in builder.compilers.items())
 
@@ -80,4 +81,6 @@ def _verified(statement: "Statement | None") -> str:
     verdict = "passed" if statement.passed else "FAILED"
     if statement.emulated:
         verdict += " under emulation"
+    if statement.waived:
+        verdict += f" with {', '.join(statement.waived)} waived"
     return f"{verdict}, {statement.verified_at}; smoke test {statement.check('smoke-test').status}"

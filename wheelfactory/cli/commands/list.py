@@ -63,6 +63,7 @@ def _row(wheel: "api.ListedWheel") -> list[str]:
     notes = {
         f"yanked: {file.yank_reason}".removesuffix(": "): file.yanked,
         f"failed {', '.join(file.failed)}": file.failed,
+        f"waived {', '.join(file.waived)}": file.waived,
         "patched": file.patched,
         "reduced": file.reduced,
         "stable ABI": file.stable_abi,

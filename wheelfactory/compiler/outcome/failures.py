@@ -57,7 +57,9 @@ def keeping(
         if out.resolve() != Path("wheelhouse").resolve():
             command += ["--out", str(out)]
         notes.append(f"To look inside: {shlex.join(command)}")
-        raise type(error)(error.cause, "\n".join(filter(None, notes))) from error
+        noted = type(error)(error.cause, "\n".join(filter(None, notes)))
+        vars(noted).update(vars(error), fix=noted.fix)  # It keeps whatever else it says.
+        raise noted from error
 
 
 def tree_path(build: Build, cache: Cache) -> Path:

@@ -56,6 +56,7 @@ class Chooser:
             except NoFittingWheel as error:
                 failure = failure or error
                 continue
+            self.source.warn_of_fault(wheel)
             return {first.name: wheel, **others}, final
         raise failure or NoFittingWheel(first, environment)
 
@@ -98,7 +99,6 @@ class Chooser:
         if depends_on_unknown_kernels(wheel, environment):
             wheel = self.source.with_kernels(wheel)
         if fits(wheel, wanted, environment):
-            self.source.warn_of_fault(wheel)
             yield wheel
 
     def refuse_guessing(self, wanted: Sequence[WantedPackage], environment: Environment) -> None:

@@ -71,6 +71,17 @@ def mispairings(found: Mapping[str, str], recipes: Sequence[Recipe]) -> Iterator
                 yield f"{cause}: it accepts {pairing.accepts}{fix}"
 
 
+def needs_bare_version(name: str, found: Mapping[str, str], recipes: Sequence[Recipe]) -> bool:
+    """Whether a label on this package's version would keep another of these from using it."""
+    version = _version(found.get(name))
+    if not version:
+        return False
+    paired = [recipe for recipe in recipes if recipe.pairings]
+    bare = list(mispairings({**found, name: version.public}, paired))
+    labelled = list(mispairings({**found, name: f"{version.public}+label"}, paired))
+    return len(labelled) > len(bare)
+
+
 def _fix(pairing: Pairing, version: Version) -> str:
     accepts = SpecifierSet(pairing.accepts, prereleases=True)
     if version.public not in accepts:

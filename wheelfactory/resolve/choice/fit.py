@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from packaging.tags import parse_tag
 from packaging.version import Version
 
+from wheelfactory.resolve.choice import inputs
 from wheelfactory.resolve.choice.wanted import WantedPackage
 from wheelfactory.resolve.choice.wheel_source import Candidate
 from wheelfactory.resolve.environment import Environment
@@ -32,6 +33,7 @@ def misfits(wheel: Candidate, wanted: WantedPackage, environment: Environment) -
     yield from identity_misfits(wheel, wanted)
     yield from _source(wheel, wanted)
     yield from _options(wheel, wanted)
+    yield from _inputs(wheel, wanted)
     yield from _gpus(wheel, environment)
 
 
@@ -92,6 +94,16 @@ def _options(wheel: Candidate, wanted: WantedPackage) -> Iterator[str]:
         yield f"it was built with {flags or 'no option'}"
     elif wheel.file.reduced:
         yield f"it leaves kernels out; ask for it with {flags}"
+
+
+def _inputs(wheel: Candidate, wanted: WantedPackage) -> Iterator[str]:
+    if wanted.needs_bare_version and wheel.version.local:
+        yield "its label would keep another package of the project from using it"
+    if not wheel.provenance or not wanted.built_with:
+        return
+    yield from inputs.lacking(wheel.provenance, wanted.built_with)
+    if wanted.nothing_else:
+        yield from inputs.surplus(wheel.provenance, wanted.built_with)
 
 
 def _holds(built_with: Mapping[str, set[str]], wanted: WantedPackage) -> bool:

@@ -12,7 +12,8 @@ from packaging.utils import canonicalize_name
 from wheelfactory.errors import InputError
 from wheelfactory.resolve.choice import conflicts
 from wheelfactory.spec.builds.provenance import SourceRecord
-from wheelfactory.spec.options import BuildOptions
+from wheelfactory.spec.options import BuildOptions, PackageOptions
+from wheelfactory.spec.package_options import for_package
 from wheelfactory.spec.recipes.for_model import options_for, require_model_options
 from wheelfactory.spec.recipes.recipe import Recipe, recipe_for
 
@@ -34,6 +35,9 @@ class WantedPackage:
     source: SourceRecord | None = None  # What a manifest or a lock pins, with its patches.
     hashes: frozenset[str] = frozenset()  # If any, the wheel or its sdist must have one of them.
     files: Mapping[str, str | None] = field(default_factory=dict)  # If any, their names and hashes.
+    built_with: BuildOptions | None = None  # It must have these variables, packages and patches,
+    nothing_else: bool = False  # and perhaps no other that changes its meaning.
+    needs_bare_version: bool = False  # A label would keep another package from using it.
 
 
 def parse_wanted(
@@ -42,8 +46,12 @@ def parse_wanted(
     githash: str | None = None,
     options: Mapping[str, str] | None = None,
     models: Sequence[Path] = (),
+    tables: Sequence[PackageOptions] = (),
 ) -> list[WantedPackage]:
-    """Parse names of recipes or distributions, each with extras and a specifier if need be."""
+    """Parse names of recipes or distributions, each with extras and a specifier if need be.
+
+    `options` beat those in a package's own `tables`.
+    """
     if githash is not None:
         githash = githash.strip().lower()
         if not re.fullmatch(r"[0-9a-f]{4,40}", githash):
@@ -56,23 +64,26 @@ def parse_wanted(
         projects: tuple[str, ...] = (requirement.name,)
         if recipe and requirement.name in recipe.names():
             projects = _projects(recipe)
+        of_tables = for_package(BuildOptions(packages=tuple(tables)), requirement.name, recipe)
+        given = of_tables.option | {canonicalize_name(k): v for k, v in (options or {}).items()}
         package = WantedPackage(
             name=recipe.name if recipe else requirement.name,
             projects=projects,
             specifier=requirement.specifier,
             extras=tuple(sorted(requirement.extras)),
             githash=githash,
-            options=_own_options(recipe, their_recipes, options or {}),
+            options=_own_options(recipe, their_recipes, given),
             has_recipe=bool(recipe),
         )
-        wanted.append(_for_models(package, recipe, models, options or {}))
+        wanted.append(_for_models(package, recipe, models, given))
     return wanted
 
 
 def wanted_among_many(name: str, recipes: Sequence[Recipe], build: BuildOptions) -> WantedPackage:
     """One package of a project or an image. Of the options and models, it takes what it can use."""
-    recipe = recipe_for(_requirement(name).name, recipes)
-    options = options_known_to(recipe, build.option)
+    distribution = _requirement(name).name
+    recipe = recipe_for(distribution, recipes)
+    options = options_known_to(recipe, for_package(build, distribution, recipe).option)
     [wanted] = parse_wanted([name], recipes, options=options)
     return _for_models(wanted, recipe, build.for_model, options)
 

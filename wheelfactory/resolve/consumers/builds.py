@@ -1,7 +1,8 @@
 """Plan and run the builds that a lock is missing."""
 
+import difflib
 import logging
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,10 +18,12 @@ from wheelfactory.resolve.policy import Context, Policy
 from wheelfactory.resolve.solver.redirects import Redirects
 from wheelfactory.resolve.solver.solver import Solver
 from wheelfactory.resolve.sources import request_at, request_for
+from wheelfactory.spec.builds.build import LockedSet
 from wheelfactory.spec.matrix import Request, is_excluded
 from wheelfactory.spec.options import BuildOptions, IndexOptions, RunOptions
+from wheelfactory.spec.package_options import tables_for
 from wheelfactory.spec.recipes.recipe import recipe_for
-from wheelfactory.spec.targets.target import FRAMEWORK_PACKAGES
+from wheelfactory.spec.targets.target import FRAMEWORK_PACKAGES, cuda_major
 
 log = logging.getLogger(__name__)
 
@@ -44,14 +47,12 @@ def resolve_and_build(
         missing = [e for e in lock.missing if e.name not in attempted and may_build(e)]
         # The others may be built against a named package, and its wheel may change the set.
         missing = [each for each in missing if each.build] or missing
-        missing = [each for each in missing if each.build or each.package.has_source]
+        missing = [each for each in missing if each.can_be_built]
         if not missing:
             return lock
         attempted.update(each.name for each in missing)
 
-        gpus = tuple(map(str, lock.environment.gpus))
-        options = replace(context.build, arch=gpus or context.build.arch)
-        for_gpus = replace(context, build=options)
+        for_gpus = replace(context, build=replace(context.build, arch=lock.archs_to_build()))
         planned = _plan_builds(lock, missing, for_gpus, indexes, pins_folders=False)
         results = run_plan(planned, _with_torch_index(context.run, lock), indexes)
         if failed := [each for each in results if each.exit_code]:
@@ -70,7 +71,8 @@ def plan_lock(
     :param dev_only: Packages that `pin` and `install` leave out. They limit no other's build, so
         that a new test tool renames no wheel.
     """
-    missing = [each for each in lock.missing if each.package.has_source]
+    _warn_of_unused_tables(lock, context)
+    missing = [each for each in lock.missing if each.can_be_built]
     rows = [_row_without_build(each, lock) for each in lock.packages if each not in missing]
     return rows + _plan_builds(lock, missing, context, indexes, dev_only)
 
@@ -89,8 +91,8 @@ def _plan_builds(
     """
     needs = _dependencies(lock, missing, context)
     names = {each.name for each in missing}
-    all_constraints = tuple(_as_constraints(lock, ()))
-    shipped_constraints = tuple(_as_constraints(lock, dev_only))
+    left = {each.name for each in lock.of(WheelOrigin.LEFT)}
+    whole_set, shipped_set = _locked_set(lock, ()), _locked_set(lock, dev_only)
 
     rows, requests, reasons = [], [], {}
     for each in missing:
@@ -108,16 +110,62 @@ def _plan_builds(
             options = replace(request.options, option=chosen)
             if each.package.kind is Kind.FOLDER and not pins_folders:
                 options = replace(options, mode=None)
-            needed = tuple(name for name in reachable(each.name, needs) if name in names)
-            constraints = all_constraints if each.name in dev_only else shipped_constraints
-            request = replace(request, options=options, needs=needed, locked=constraints)
+            required = reachable(each.name, needs)
+            locked = whole_set if each.name in dev_only else shipped_set
+            locked = replace(locked, left=tuple(name for name in required if name in left))
+            needed = tuple(name for name in required if name in names)
+            request = replace(request, options=options, needs=needed, locked=locked)
+        if each.needs_bare_version:
+            request = replace(request, options=replace(request.options, label=""))
         requests.append(request)
         reasons[request.package] = each.why
 
     for row in plan_requests(requests, _with_torch_index(context.run, lock), indexes):
         why = reasons.get(row.request.package, "a recipe needs it")
         rows.append(_refusing_cuda_without_it(replace(row, why=why), lock))
+    _refuse_mixed_targets(rows, lock)
     return rows
+
+
+def _refuse_mixed_targets(rows: Sequence[PlanRow], lock: Lock) -> None:
+    """Refuse wheels that no one environment can hold, as when each recipe chooses its own torch."""
+    targets = {row.build.distribution: row.build.target for row in rows if row.build}
+    targets |= {e.name: e.wheel.target for e in lock.packages if e.wheel and e.wheel.target}
+    built = {row.build.distribution for row in rows if row.build}
+
+    for name in ("torch", "jax"):
+        used = {n: each.compatible for n, t in targets.items() if (each := t.framework(name))}
+        if not lock.target.framework(name) and len(set(used.values())) > 1:
+            raise _mixed(name, used, f"Give --{name} VERSION, or --match IMAGE_OR_VENV.")
+
+    # Without torch, the minor version does not matter.
+    cudas = {name: targets[name].cuda or "" for name in sorted(built) if targets[name].cuda}
+    with_torch = {cuda for name, cuda in cudas.items() if targets[name].framework("torch")}
+    if len(with_torch) > 1 or len(set(map(cuda_major, cudas.values()))) > 1:
+        raise _mixed("CUDA", cudas, "Give --cuda VERSION, or --match IMAGE_OR_VENV.")
+
+
+def _mixed(what: str, versions: Mapping[str, str], fix: str) -> InputError:
+    listed = ", ".join(f"{name} for {version}" for name, version in sorted(versions.items()))
+    cause = f"the project does not say which {what} it runs on, and its builds would differ: "
+    return InputError(cause + listed, fix)
+
+
+def _warn_of_unused_tables(lock: Lock, context: Context) -> None:
+    """Warn of a table that cannot apply. One for a package of another project or extra is fine."""
+    tables = context.build.packages
+    unused = {table.name for table in tables}
+    for each in lock.packages if tables else ():
+        for table in tables_for(context.build, each.name, recipe_for(each.name, context.recipes)):
+            unused.discard(table.name)
+            if each.origin is WheelOrigin.PUBLIC and table.build is None:
+                fix = "Add `build = true` to build it anyway."
+                log.warning("[package.%s] does not apply: %s. %s", table.name, each.why, fix)
+
+    names = [each.name for each in lock.packages]
+    for name in sorted(unused):
+        for near in difflib.get_close_matches(name, names, n=1, cutoff=0.8):
+            log.warning("the project has no package for [package.%s]. Did you mean %r?", name, near)
 
 
 def _named_request(build: NamedBuild, lock: Lock, options: BuildOptions) -> Request:
@@ -126,7 +174,7 @@ def _named_request(build: NamedBuild, lock: Lock, options: BuildOptions) -> Requ
     torch, jax = environment.framework_version("torch"), environment.framework_version("jax")
     stated = {"torch": torch, "jax": jax, "cuda": target.cuda, "arch": environment.gpus}
     options = replace(
-        options.without_source(),
+        lock.project.build_options(options.without_source()),
         must_apply=frozenset(key for key, value in stated.items() if value),
         githash=build.githash,
         version=build.version,
@@ -134,6 +182,7 @@ def _named_request(build: NamedBuild, lock: Lock, options: BuildOptions) -> Requ
         patch_folder=None,
         mode=build.mode or options.mode,
         option=dict(build.options),
+        binding=options.binding | {f"option.{name}" for name in build.options},
         for_model=(),  # It has chosen the options already.
         glibc=old_glibc(target),
         match=None,
@@ -161,22 +210,34 @@ def _row_without_build(locked: LockedPackage, lock: Lock) -> PlanRow:
         nearest = "".join(f"{filename} does not do: {why}.\n" for filename, why in locked.nearest)
         reason = (
             f"{nearest}The project does not say what {package.name} can be built from.\n"
-            f"Build it by its path, or write `{package.name} @ URL`."
+            f"{locked.way_on}"
         )
         return PlanRow(request, "failed", reason=reason, exit_code=1, why=locked.why)
     # Without a target in its title, one row stands for the whole matrix.
     request = Request(lock.build_options, title)
+    if locked.origin is WheelOrigin.LEFT:
+        return PlanRow(request, "left", why=locked.why)
     return PlanRow(request, "public" if locked.file else "local", why=locked.why)
 
 
-def _as_constraints(lock: Lock, but: Collection[str]) -> Iterator[str]:
-    """The wheels that exist, so that builds and their checks use the project's versions."""
-    # A package may refuse a version that the project has overridden.
-    left_out = {*but, *lock.project.overridden_names, *FRAMEWORK_PACKAGES.values()}
+def _locked_set(lock: Lock, but: Collection[str]) -> LockedSet:
+    """Describe the lock's packages, so that builds and their checks use the project's versions."""
+    overridden = lock.project.overridden_names
+    wheels, overrides, without_wheels, versions = [], [], [], {}
     for each in lock.packages:
-        if each.file and each.name not in left_out:
-            by_url = f"{each.name} @ {each.file.hashed_url}"
-            yield by_url if each.wheel else each.package.requirement
+        if each.name in but or each.name in FRAMEWORK_PACKAGES.values():
+            continue
+        if not each.file:
+            without_wheels.append(each.name)
+            continue
+        line = f"{each.name} @ {each.file.hashed_url}" if each.wheel else each.package.requirement
+        # As a constraint, an overridden version would be refused by the package that pins another.
+        if each.name in overridden:
+            overrides.append(line)
+            versions[each.name] = each.version
+        else:
+            wheels.append(line)
+    return LockedSet(tuple(wheels), tuple(overrides), tuple(without_wheels), versions=versions)
 
 
 def _dependencies(
@@ -184,7 +245,8 @@ def _dependencies(
 ) -> dict[str, tuple[str, ...]]:
     """What each package needs. A pylock.toml need not say, and uv is then asked of the builds."""
     needs = {each.name: each.package.needs or () for each in lock.packages}
-    if len(missing) < 2 or all(each.package.needs is not None for each in missing):
+    has_order = len(missing) > 1 or (missing and lock.of(WheelOrigin.LEFT))
+    if not has_order or all(each.package.needs is not None for each in missing):
         return needs
 
     asked = {each.name: each.package.requirement for each in missing}

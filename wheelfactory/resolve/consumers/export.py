@@ -180,9 +180,10 @@ class PinWriter:
                 "wheelfactory, write it as ${VARIABLE} in the project, and pin in the format "
                 "`requirements`."
             )
-        if kind is Format.REQUIREMENTS and (folders := lock.of(WheelOrigin.LOCAL)):
-            editable = " ".join(f"-e {each.package.folder}" for each in folders)
-            notes.append(f"Afterwards run: pip install --no-deps {editable}")
+        if left := [each.name for each in lock.of(WheelOrigin.LEFT)]:
+            notes.append(f"The installer builds these, as `build = false` asks: {', '.join(left)}.")
+        if kind is Format.REQUIREMENTS and (later := self._without_hashes()):
+            notes.append(f"Afterwards run: pip install --no-deps {' '.join(later)}")
         return [note for note in (*notes, *lock.notices) if note]
 
     def _pip_command(self) -> str:
@@ -214,9 +215,20 @@ class PinWriter:
             elif not is_by_version(each):
                 url = with_variables(each.file.url, self.project)
             lines.append(hashed_requirement(each, url, separator=" \\\n    "))
-        # pip takes no folder in a file that has hashes.
+
+        for each in self.lock.of(WheelOrigin.LEFT):
+            if each.package.sdist:
+                url = "" if is_by_version(each) else with_variables(source_url(each), self.project)
+                lines.append(f"--no-binary {each.name}")  # It beats the command's --only-binary.
+                lines.append(hashed_requirement(each, url, separator=" \\\n    "))
+        return "\n".join([*lines, *(f"# Install afterwards: {e}" for e in self._without_hashes())])
+
+    def _without_hashes(self) -> list[str]:
+        """pip's arguments for the folders and commits, which it refuses in a file with hashes."""
+        left = [each.package for each in self.lock.of(WheelOrigin.LEFT)]
+        words = [shlex.quote(urls.redact(each.requirement)) for each in left if not each.sdist]
         folders = [each.package.folder for each in self.lock.of(WheelOrigin.LOCAL)]
-        return "\n".join([*lines, *(f"# Install afterwards: -e {folder}" for folder in folders)])
+        return [*words, *(f"-e {folder}" for folder in folders)]
 
     def _uv_tables(self) -> str:
         """Tables for pyproject.toml. `explicit` keeps every other package away from our index."""

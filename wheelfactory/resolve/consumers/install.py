@@ -1,16 +1,28 @@
-"""Install a lock's files, each checked against its hash. Nothing is resolved or compiled."""
+"""Install a lock's files, each checked against its hash. Nothing is resolved.
+
+uv builds only the editable folders, and what `build = false` leaves to it.
+"""
 
 import logging
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from wheelfactory import urls
 from wheelfactory.cache import Cache
 from wheelfactory.environments import uv
 from wheelfactory.environments.probe import probe
 from wheelfactory.errors import CommandError, InputError
+from wheelfactory.resolve.consumers.builds import reachable
 from wheelfactory.resolve.consumers.export import hashed_requirement
 from wheelfactory.resolve.lock import Lock, WheelOrigin
+from wheelfactory.spec.targets.target import FRAMEWORK_PACKAGES
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +40,6 @@ def install(lock: Lock, python: Path, cache: Cache) -> None:
         else:
             pin = f"{each.name} @ {path.as_uri()}"
         ours.append(f"{pin} --hash=sha256:{each.wheel.file.sha256}")
-    public = [hashed_requirement(each) for each in lock.of(WheelOrigin.PUBLIC)]
 
     common = ["--no-deps", f"--python={python}"]
     if provider := lock.project.uv_settings.get("keyring-provider"):
@@ -36,22 +47,85 @@ def install(lock: Lock, python: Path, cache: Cache) -> None:
     # To uv, an installed 1.0+label satisfies ==1.0, and a bare version any file of that version.
     installed = probe(str(python)).distributions
     replaced = [e.name for e in lock.packages if installed.get(e.name, e.version) != e.version]
+    again = [f"--reinstall-package={name}" for name in replaced]
+    # The hash says which file is meant, so an extra index need not hide the default one.
+    any_index = "--index-strategy=unsafe-first-match"
     by_hash = [*common, "--require-hashes", "--only-binary=:all:"]
-    by_hash += [f"--reinstall-package={name}" for name in replaced]
 
+    copied = _copy_from_builds(lock, installed, [*by_hash, any_index], cache)
+    by_hash += again
+    public = [hashed_requirement(e) for e in lock.of(WheelOrigin.PUBLIC) if e.name not in copied]
     if public:
-        # The hash says which file is meant, so an extra index need not hide the default one.
-        _install([*by_hash, "--index-strategy=unsafe-first-match"], public, python, cache)
+        _install([*by_hash, any_index], public, python, cache)
     if ours:
         _install([*by_hash, *links], ours, python, cache)
+
+    # These come last, since their builds may need the others. uv checks each hash that is given.
+    if left := [hashed_requirement(each) for each in lock.of(WheelOrigin.LEFT)]:
+        _install([*common, any_index, *again], left, python, cache, builds_for=lock)
     if editable := [f"--editable={each.package.folder}" for each in lock.of(WheelOrigin.LOCAL)]:
-        _install([*common, *editable], (), python, cache)
+        _install([*common, *editable], (), python, cache, builds_for=lock)
 
 
-def _install(arguments: Sequence[str], lines: Sequence[str], python: Path, cache: Cache) -> None:
+def _copy_from_builds(
+    lock: Lock, installed: Mapping[str, str], arguments: Sequence[str], cache: Cache
+) -> set[str]:
+    """Install the framework and its libraries from the cache of builds, if that has them all.
+
+    They are gigabytes, and uv's own cache is another folder. Returns the names that were installed.
+    """
+    needs = {each.name: each.package.needs or () for each in lock.packages}
+    frameworks = needs.keys() & {*FRAMEWORK_PACKAGES, *FRAMEWORK_PACKAGES.values()}
+    names = frameworks.union(*(reachable(name, needs) for name in frameworks))
+    wanted = [e for e in lock.of(WheelOrigin.PUBLIC) if e.name in names and e.name not in installed]
+    if not wanted or "UV_CACHE_DIR" in os.environ:  # With that variable, there is only one cache.
+        return set()
+
+    with uv.pip(cache, uv.environment(cache, has_own_indexes=True)) as pip:
+        lines = pip.write({"--requirements": list(map(hashed_requirement, wanted))})
+        # Through a link, an edit in the environment would reach later builds.
+        done = pip.run("install", [*arguments, "--offline", "--link-mode=copy", *lines])
+    if done.returncode:
+        return set()
+    log.info("%s", urls.redact(done.stderr.strip()))
+    return {each.name for each in wanted}
+
+
+def _uv_build_settings(lock: Lock) -> str:
+    """Write a uv.toml with the project's settings for builds."""
+    import tomlkit  # Slow to import.
+
+    def pinned(entry: str | Mapping[str, Any]) -> str:
+        """Give `match-runtime` its version, which uv cannot see since nothing is resolved."""
+        if isinstance(entry, str):
+            return entry
+        requirement = Requirement(entry["requirement"])
+        version = lock.versions.get(canonicalize_name(requirement.name))
+        if entry.get("match-runtime") and version:
+            requirement.specifier = SpecifierSet(f"=={Version(version).public}")
+        return str(requirement)
+
+    settings = dict(lock.project.uv_build_settings)
+    if extra := settings.get(key := "extra-build-dependencies"):
+        settings[key] = {name: list(map(pinned, entries)) for name, entries in extra.items()}
+    return tomlkit.dumps(settings)
+
+
+def _install(
+    arguments: Sequence[str],
+    lines: Sequence[str],
+    python: Path,
+    cache: Cache,
+    builds_for: Lock | None = None,
+) -> None:
+    """Run uv. What it builds from source gets the settings of the project `builds_for`."""
     variables = uv.environment(cache, has_own_indexes=True, user_cache=True)
+    inputs = {"--requirements": lines}
     with uv.pip(cache, variables) as pip:
-        done = pip.run("install", [*arguments, *pip.write({"--requirements": lines})])
+        if builds_for:
+            inputs["--build-constraints"] = builds_for.project.build_constraints
+            (pip.folder / "uv.toml").write_text(_uv_build_settings(builds_for))
+        done = pip.run("install", [*arguments, *pip.write(inputs)])
     said = urls.redact(done.stderr.strip())
     if done.returncode:
         kind = InputError if "externally managed" in said else CommandError

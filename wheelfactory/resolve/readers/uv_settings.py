@@ -1,7 +1,6 @@
 """A project's settings for uv: [tool.uv] of its pyproject.toml, or its uv.toml."""
 
-import functools
-import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,9 @@ from wheelfactory.environments.uv.package_indexes import remember_login
 from wheelfactory.resolve.project import PackageIndex, Project
 from wheelfactory.resolve.readers.common import Name, Table, as_url, read_toml, reading
 from wheelfactory.spec import documents
+from wheelfactory.spec.builds.provenance import ConfigSettings
+from wheelfactory.spec.options import EVERY_PACKAGE, PackageOptions
 from wheelfactory.spec.targets.target import FRAMEWORK_PACKAGES
-
-log = logging.getLogger(__name__)
 
 PASSED_ON = (
     *("index-strategy", "keyring-provider", "allow-insecure-host", "no-index", "resolution"),
@@ -23,12 +22,13 @@ PASSED_ON = (
     *("dependency-metadata", "no-binary", "no-binary-package", "no-build", "no-build-package"),
 )
 """Keys that steer the resolution, and that uv gets as they are."""
-NOT_APPLIED = {
-    "config-settings": "a recipe",
-    "config-settings-package": "a recipe",
-    "build-constraint-dependencies": "-c",
-}
-"""Keys that steer uv's own builds, with what does that job here."""
+FOR_ITS_OWN_BUILDS = (
+    *("extra-build-dependencies", "extra-build-variables", "config-settings"),
+    *("config-settings-package", "no-build-isolation", "no-build-isolation-package"),
+)
+"""Keys that uv needs again for the packages that are left to it."""
+
+RequirementEntry = str | dict[str, Any]  # A table has it under `requirement`.
 
 
 class IndexTable(Table, extra="allow"):
@@ -47,28 +47,38 @@ class UvSettings(Table, extra="allow"):
     constraint_dependencies: tuple[str, ...] = ()
     override_dependencies: tuple[str, ...] = ()
     exclude_dependencies: tuple[Name, ...] = ()
-    extra_build_dependencies: dict[Name, tuple[str | dict[str, Any], ...]] = {}
+    extra_build_dependencies: dict[Name, tuple[RequirementEntry, ...]] = {}
     extra_build_variables: dict[Name, dict[str, str]] = {}
+    config_settings: ConfigSettings = {}
+    config_settings_package: dict[Name, ConfigSettings] = {}
+    build_constraint_dependencies: tuple[RequirementEntry, ...] = ()
 
     def project(self) -> Project:
         """All but the constraints, overrides and exclusions, which a lock has applied already."""
         others = self.model_extra or {}
-        for key in sorted(NOT_APPLIED.keys() & others.keys()):
-            _warn_once(f"uv's {key} does not apply to these builds; {NOT_APPLIED[key]} does that")
         settings = {key: others[key] for key in PASSED_ON if key in others}
         if self.find_links:
             settings["find-links"] = [as_url(each, self.folder) for each in self.find_links]
+        stated = self.model_dump(mode="json", exclude_defaults=True)
         with reading(self.folder / "pyproject.toml"):
-            build_requirements = {
-                name: _beyond_frameworks(entries)
-                for name, entries in self.extra_build_dependencies.items()
-            }
-        return Project(
-            indexes=self._indexes(),
-            uv_settings=settings,
-            build_requirements=build_requirements,
-            build_variables=self.extra_build_variables,
-        )
+            return Project(
+                indexes=self._indexes(),
+                uv_settings=settings,
+                package_options=tuple(self._package_options()),
+                build_constraints=tuple(map(str, _parsed(self.build_constraint_dependencies))),
+                uv_build_settings={k: stated[k] for k in FOR_ITS_OWN_BUILDS if k in stated},
+            )
+
+    def _package_options(self) -> Iterator[PackageOptions]:
+        if self.config_settings:
+            yield PackageOptions(EVERY_PACKAGE, config_settings=self.config_settings, is_uvs=True)
+        for name, own in self.config_settings_package.items():
+            joined = _joined(own, self.config_settings)
+            yield PackageOptions(name, config_settings=joined, is_uvs=True)
+        for name, variables in self.extra_build_variables.items():
+            yield PackageOptions(name, env=variables, is_uvs=True)
+        for name, entries in self.extra_build_dependencies.items():
+            yield PackageOptions(name, with_=_beyond_frameworks(entries), is_uvs=True)
 
     def _indexes(self) -> tuple[PackageIndex, ...]:
         tables = [*self.index, *(IndexTable(url=url) for url in self.extra_index_url)]
@@ -93,14 +103,25 @@ def read_uv_settings(path: Path) -> UvSettings:
     return documents.validate(UvSettings, {**values, "folder": folder}, path)
 
 
-def _beyond_frameworks(entries: tuple[str | dict[str, Any], ...]) -> tuple[str, ...]:
-    """A build that uses a framework gets the target's anyway."""
+def _parsed(entries: tuple[RequirementEntry, ...]) -> list[Requirement]:
     texts = [each if isinstance(each, str) else each.get("requirement", "") for each in entries]
-    texts = list(map(urls.take_login, texts))  # They are recorded in the wheel, as --with is.
+    # They are recorded in the wheel, as --with is.
+    return [Requirement(urls.take_login(text)) for text in texts]
+
+
+def _beyond_frameworks(entries: tuple[RequirementEntry, ...]) -> tuple[str, ...]:
+    """A build that uses a framework gets the target's anyway."""
     frameworks = {*FRAMEWORK_PACKAGES, *FRAMEWORK_PACKAGES.values()}
-    return tuple(t for t in texts if canonicalize_name(Requirement(t).name) not in frameworks)
+    return tuple(str(e) for e in _parsed(entries) if canonicalize_name(e.name) not in frameworks)
 
 
-@functools.cache
-def _warn_once(text: str) -> None:
-    log.warning("%s", text)
+def _joined(own: ConfigSettings, common: ConfigSettings) -> ConfigSettings:
+    """As for uv, a key that both have gets all their values, the package's first."""
+
+    def listed(value: str | tuple[str, ...]) -> tuple[str, ...]:
+        return (value,) if isinstance(value, str) else value
+
+    joined = dict(own)
+    for key in own.keys() & common.keys():
+        joined[key] = listed(own[key]) + listed(common[key])
+    return joined

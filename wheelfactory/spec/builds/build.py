@@ -2,8 +2,8 @@
 
 import functools
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 
@@ -31,6 +31,31 @@ def parse_recipe(text: str, name: str) -> Recipe:
 
 
 @dataclass(frozen=True)
+class LockedSet:
+    """What a project's lock says of the packages that a build is made and verified beside."""
+
+    wheels: tuple[str, ...] = ()  # A requirement for each that has a wheel, but for
+    overrides: tuple[str, ...] = ()  # those whose version the project has overridden.
+    without_wheels: tuple[str, ...] = ()  # The names of the rest.
+    left: tuple[str, ...] = ()  # Of these, the build's own needs that are left to the installer.
+    versions: Mapping[str, str] = field(default_factory=dict)  # Of `overrides`, by name.
+
+
+NO_LOCK = LockedSet()
+
+
+def pinned_versions(constraints: Iterable[str]) -> dict[str, str]:
+    """Return the version of each package that these lines allow only one version of."""
+    versions: dict[str, str] = {}
+    for constraint in map(Requirement, constraints):
+        name = canonicalize_name(constraint.name)
+        for clause in constraint.specifier:
+            if clause.operator == "==" and not clause.version.endswith("*"):
+                versions[name] = clause.version
+    return versions
+
+
+@dataclass(frozen=True)
 class Build:
     provenance: Provenance
     recipe: Recipe
@@ -43,7 +68,7 @@ class Build:
     conda_date: date | None = None  # Compilers and Python are the newest from before that day.
     find_links: tuple[Path, ...] = ()  # Folders with the wheels of ours that it is built against.
     needed: tuple[str, ...] = ()  # The file names of the wheels of ours that it runs beside.
-    locked: tuple[str, ...] = ()  # A project's versions, beside which the wheel is verified.
+    locked: LockedSet = NO_LOCK  # A project's versions, beside which the wheel is verified.
     drafted: bool = False  # Whether the recipe is our guess.
     wanted_name: str | None = None  # What the user asked for, which the wheel is held to.
     wanted_version: str = ""  # Likewise, as a specifier.
@@ -85,6 +110,7 @@ class Build:
             archs=tuple(arch.number for arch in target.gpu_archs),
             arch_names=tuple(arch.name for arch in target.gpu_archs),
             vendor=provenance.builder.supplies_framework,
+            packages=pinned_versions(provenance.constraints),
         )
         config = self.recipe.config(facts)
 

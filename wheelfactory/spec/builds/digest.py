@@ -47,7 +47,7 @@ UNNOTICED_KEYS = {
     *("default_versions", "default_cuda", "default_archs", "base_image", "patches"),
     # They check a wheel or make it sooner, and leave no trace in its code.
     *("version_file", "version_pattern", "smoke_test", "check_first", "imports", "preload"),
-    *("precompile", "stand_in_headers", "warn"),
+    *("precompile", "stand_in_headers", "warn", "kernel_switches"),
 }
 
 RELEASED_OPTIONS = {
@@ -75,6 +75,7 @@ def input_digest(build: "Build") -> str:
         "outside files": provenance.outside_files,
         "built against": provenance.built_against,
         "config settings": provenance.config_settings,
+        "waived checks": provenance.expect.waive,
     }
     for name, value in newer.items():
         if value:

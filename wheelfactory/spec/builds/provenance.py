@@ -14,6 +14,12 @@ T = TypeVar("T")
 IfPresent = Annotated[T, Field(exclude_if=lambda value: not value)]
 """A key that is written only when it has a value, so that other wheels keep their bytes."""
 
+ConfigSettings = dict[str, str | tuple[str, ...]]
+"""What a build backend is given. A key may have several values."""
+
+SMOKE_TEST = "smoke-test"
+CHECKS = ("structure", "contents", "symbols", "platform", "gpu-code", "import", SMOKE_TEST)
+
 
 class PatchRecord(Model):
     name: str
@@ -58,6 +64,12 @@ class Expectations(Model):
     gpu_code: bool = False  # Whether the binaries must hold kernels for the target's `archs`.
     debug_info: bool = False  # Whether host debug information was asked for.
     smoke_test: str | None = None  # A Python script that exits 0 if a kernel is right.
+    waive: IfPresent[tuple[str, ...]] = ()  # The checks that it may fail.
+    # Libraries for other platforms that came with the source. Here they are only data.
+    other_platforms: IfPresent[tuple[str, ...]] = ()
+    # Pins that take the place of what the wheel, or its framework, requires of these packages.
+    overrides: IfPresent[tuple[str, ...]] = ()
+    left_out: IfPresent[tuple[str, ...]] = ()  # Requirements that are left to the installer.
 
 
 class Additions(Model):
@@ -94,7 +106,7 @@ class Provenance(Model):
     expect: Expectations = Expectations()
     subdirectory: IfPresent[str] = ""  # A requirement's, which beats the recipe's.
     added: IfPresent[Additions] = Additions()  # With --with and --conda.
-    config_settings: IfPresent[dict[str, str]] = {}  # A requirement's, which beat the recipe's.
+    config_settings: IfPresent[ConfigSettings] = {}  # The user's, which beat the recipe's.
     outside_files: IfPresent[dict[str, str]] = {}  # What the build reads beside its source: hashes.
     built_against: IfPresent[dict[str, str]] = {}  # Build requirements that we built: digests.
     kernels: IfPresent[tuple[tuple[str, ...], ...]] = ()  # Read from the binaries: `archs.Kernels`.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 from pydantic import AfterValidator
 
@@ -21,6 +22,7 @@ def _range(text: str) -> None:
 
 
 Specifier = Annotated[str, parsed_by(_range)]
+PackageName = Annotated[str, AfterValidator(lambda name: str(canonicalize_name(name)))]
 
 
 class Condition(Model):
@@ -36,6 +38,8 @@ class Condition(Model):
     arch_name: Words = ()  # One of the architectures, such as 120a, matches one of these globs.
     vendor: bool | None = None  # Whether an image or an environment supplies the framework.
     option: dict[str, str] = {}
+    packages: dict[PackageName, Specifier] = {}  # Each is pinned to a version in its range.
+    unless_packages: dict[PackageName, Specifier] = {}  # None of them is.
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class Facts:
     archs: tuple[int, ...] = ()
     arch_names: tuple[str, ...] = ()
     vendor: bool | None = None
+    packages: Mapping[str, str] | None = None  # The versions that other packages are pinned to.
 
     def meet(self, condition: Condition) -> bool:
         for name in ("version", "cuda", "torch", "jax", "python"):
@@ -65,9 +70,18 @@ class Facts:
             condition.source in (None, self.source)
             and condition.platform in (None, self.platform)
             and condition.vendor in (None, self.vendor)
+            and self._meet_packages(condition)
             and set(condition.variant) <= set(self.variants)
             and all(value in self.options.get(key, ()) for key, value in condition.option.items())
         )
+
+    def _meet_packages(self, condition: Condition) -> bool:
+        if self.packages is None:
+            return not condition.packages and not condition.unless_packages
+        pinned = self.packages
+        wanted = [_in_range(pinned.get(n), each) for n, each in condition.packages.items()]
+        unwanted = [_in_range(pinned.get(n), each) for n, each in condition.unless_packages.items()]
+        return all(wanted) and not any(unwanted)
 
 
 def _in_range(version: str | None, specifier: str) -> bool:

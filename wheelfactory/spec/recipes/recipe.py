@@ -77,6 +77,7 @@ class BuildConfig(Model):
     project_requires: bool = True
     # Compiling
     env: dict[str, str] = {}
+    kernel_switches: dict[str, str] = {}  # Variables, each with the value that keeps the kernels.
     config_settings: dict[str, str] = {}
     default_archs: Annotated[str, parsed_by(parse_archs)] = "80 90 100 120"
     arch_mode: Literal["replace", "filter", "project"] = "replace"
@@ -257,6 +258,11 @@ class Recipe(BuildConfig):
 
     def all_requirements(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(line for layer in self.layers for line in layer.requires))
+
+    def packages_in_rules(self) -> set[str]:
+        """The other packages whose versions its rules look at."""
+        conditions = [rule.when for rule in self.rules]
+        return {name for when in conditions for name in (*when.packages, *when.unless_packages)}
 
     def names(self) -> set[str]:
         return {canonicalize_name(name) for name in (self.name, *self.aliases)}

@@ -1,16 +1,24 @@
 """The results of verification."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal
 
+from wheelfactory.errors import CheckError
+from wheelfactory.spec.builds.provenance import CHECKS as CHECKS
+from wheelfactory.spec.builds.provenance import SMOKE_TEST as SMOKE_TEST
 from wheelfactory.spec.documents import Model
 from wheelfactory.spec.targets.target import Target
 
-SMOKE_TEST = "smoke-test"
-CHECKS = ("structure", "contents", "symbols", "platform", "gpu-code", "import", SMOKE_TEST)
 MAX_LISTED = 5
 
-Status = Literal["passed", "failed", "not run", "not applicable"]
+Status = Literal["passed", "failed", "waived", "not run", "not applicable"]
+
+
+class FailedChecks(CheckError):
+    """A wheel that was just built did not pass."""
+
+    checks: tuple[str, ...] = ()  # The names of those that stand in its way.
+    fixes: tuple[str, ...] = ()  # What their findings advise.
 
 
 class CheckFinding(Model):
@@ -31,6 +39,11 @@ class Check(Model):
     summary: str = ""
     findings: tuple[CheckFinding, ...] = ()
 
+    @property
+    def blocks(self) -> bool:
+        """Whether it keeps a wheel from passing. The smoke test alone may be left to run."""
+        return self.status == "failed" or (self.status == "not run" and self.name != SMOKE_TEST)
+
 
 class Report(Model):
     """What the checks found in the file with this name and hash."""
@@ -40,6 +53,7 @@ class Report(Model):
     target: Target | None = None
     also_verified: tuple[Target, ...] = ()  # Other targets that it was loaded and imported on.
     emulated: bool = False  # Whether its code ran under an emulator.
+    beside: tuple[str, ...] = ()  # What it imports without requiring it, as a project had it.
     checks: tuple[Check, ...] = ()
 
     def check(self, name: str) -> Check:
@@ -75,15 +89,26 @@ class Report(Model):
 
     @property
     def warnings(self) -> list[str]:
-        return [f"{c.name}: {each}" for c in self.checks for each in c.findings if each.warning]
+        found = [f"{c.name}: {each}" for c in self.checks for each in c.findings if each.warning]
+        return [*found, *(f"{name}: the check did not pass, and is waived" for name in self.waived)]
+
+    @property
+    def waived(self) -> list[str]:
+        return [check.name for check in self.checks if check.status == "waived"]
+
+    def require_passed(self) -> None:
+        """Raise FailedChecks unless the wheel passed."""
+        if self.passed:
+            return
+        error = FailedChecks(f"the wheel failed verification:\n{self.failures}")
+        error.checks = tuple(check.name for check in self._blocking)
+        findings = [each for check in self._blocking for each in check.findings]
+        error.fixes = tuple(each.fix for each in findings if not each.warning)
+        raise error
 
     @property
     def _blocking(self) -> list[Check]:
-        return [
-            check
-            for check in map(self.check, CHECKS)
-            if check.status == "failed" or (check.status == "not run" and check.name != SMOKE_TEST)
-        ]
+        return [check for check in map(self.check, CHECKS) if check.blocks]
 
 
 def fault(what: str, cause: str, fix: str, *, warning: bool = False) -> CheckFinding:
@@ -99,9 +124,20 @@ def judged(name: str, findings: Iterable[CheckFinding], summary: str = "") -> Ch
     )
 
 
+def with_waivers(checks: Iterable[Check], names: Collection[str]) -> list[Check]:
+    """Mark the named checks as waived where they did not pass. Their findings become warnings."""
+    result = []
+    for check in checks:
+        if check.blocks and check.name in names:
+            findings = tuple(each.model_copy(update={"warning": True}) for each in check.findings)
+            check = check.model_copy(update={"status": "waived", "findings": findings})
+        result.append(check)
+    return result
+
+
 def combined(first: Check, second: Check, where: str) -> Check:
     """One check on two targets, of which `where` names the second. The worse result counts."""
-    worst_first: tuple[Status, ...] = ("failed", "not run", "passed", "not applicable")
+    worst_first: tuple[Status, ...] = ("failed", "not run", "waived", "passed", "not applicable")
     if second.status == "not applicable":
         return first
     news = [each for each in second.findings if each not in first.findings]

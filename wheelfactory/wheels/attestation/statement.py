@@ -16,7 +16,7 @@ from wheelfactory.wheels.attestation.report import SMOKE_TEST, Report
 
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "urn:wheelfactory:verification"
-KEPT_IN_RUN = ("emulated", "also-verified")
+KEPT_IN_RUN = ("emulated", "also-verified", "beside")
 """Fields that are stored under `run`, where older readers of this format allow any key."""
 CLOCK_TICK = 2
 """Seconds within which a file system may give two writes the same time."""
@@ -125,6 +125,7 @@ def write_statement(
         target=report.target,
         also_verified=report.also_verified,
         emulated=report.emulated,
+        beside=report.beside,
         checks=checks,
         verifier=f"wheelfactory {__version__}",
         verified_at=datetime.now(UTC).isoformat(timespec="seconds"),

@@ -44,7 +44,7 @@ def finish(
     out_dir.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", suffix=".partial", dir=out_dir) as scratch:
         openmp = repair.torch_openmp(target, site)
-        draft = _Draft(wheel, list(unpack_binaries(wheel, Path(scratch, "raw"))))
+        draft = _Draft(wheel, _own_binaries(wheel, Path(scratch, "raw"), target))
         if not provenance.expect.debug_info:  # First: `strip` can damage what patchelf has edited.
             draft.changes.update(repair.strip_debug_info(draft.binaries, cache))
         draft.move_programs(target)
@@ -107,7 +107,12 @@ class _Draft:
             executables=self.executables(),
         )
         bundled = read_wheel(repair.bundle(plain, leave, library_path, scratch / "bundled"))
-        return _Draft(bundled, list(unpack_binaries(bundled, scratch / "repaired")))
+        return _Draft(bundled, _own_binaries(bundled, scratch / "repaired", target))
+
+
+def _own_binaries(wheel: Wheel, folder: Path, target: Target) -> list[Binary]:
+    """Unpack the target's binaries. Those for other platforms are neither repaired nor tagged."""
+    return [each for each in unpack_binaries(wheel, folder) if each.is_for(target.machine)]
 
 
 def _platform(wheel: Wheel, binaries: Sequence[Binary], target: Target) -> str:

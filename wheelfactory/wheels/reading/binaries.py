@@ -1,6 +1,7 @@
 """A wheel's compiled files: what they link, where they look for it, and their GPU code."""
 
 import mmap
+import re
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from wheelfactory.wheels.reading.libraries import PRIVATE_COPY
 
 MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64"}
 DEVICES = ("EM_CUDA", "EM_AMDGPU", "EM_BPF")
+OTHER_LIBC = re.compile(r"libc\.musl-.*|libc\.so(\.7)?")  # musl, Android and FreeBSD.
 DF_1_PIE = 0x08000000
 INITIALISERS = ("PyInit_", "PyModExport_")
 """With a module's name, the functions that Python looks for in an extension."""
@@ -52,6 +54,11 @@ class Binary:
     def installed(self) -> PurePosixPath | None:
         return installed_path(self.member)
 
+    def is_for(self, machine: str) -> bool:
+        """Whether a manylinux system of that kind can load it."""
+        other_libcs = [name for name in self.needed if OTHER_LIBC.fullmatch(name)]
+        return self.machine == machine and not other_libcs
+
     @property
     def is_bundled(self) -> bool:
         """Whether auditwheel copied it in from the builder's system, and so gave it a hash.
@@ -62,10 +69,14 @@ class Binary:
 
 
 def unpack_binaries(wheel: Wheel, folder: Path) -> tuple[Binary, ...]:
-    """Copy the ELF members, and no others, into `folder` and read them."""
+    """Copy the ELF members, and no others, into `folder` and read them.
+
+    Those that the wheel records as being for other platforms are only data, and are left out.
+    """
+    data = wheel.provenance.expect.other_platforms if wheel.provenance else ()
     found = []
     with open_zip(wheel.path) as archive:
-        for member in sorted(wheel.members):
+        for member in sorted(set(wheel.members).difference(data)):
             with archive.open(member) as source:
                 if (magic := source.read(4)) != b"\x7fELF":
                     continue

@@ -7,6 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from subprocess import CompletedProcess
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from wheelfactory.cache import Cache
 from wheelfactory.environments import probe
 from wheelfactory.environments.compilers import toolchain
@@ -15,6 +18,7 @@ from wheelfactory.environments.confinement.sandbox import USUAL_CUDA_HOME, Execu
 from wheelfactory.environments.python import bytecode, sites, venv
 from wheelfactory.environments.uv.installer import Installer
 from wheelfactory.process import Argv
+from wheelfactory.spec.builds.provenance import Expectations
 from wheelfactory.spec.options import RunOptions
 from wheelfactory.spec.targets.target import Target
 from wheelfactory.spec.targets.wheel_name import project_of
@@ -55,6 +59,18 @@ class Runtime:
         (empty := sandbox.folder / "empty").touch()
         sandbox.mounts.update({Path(path): (empty, False) for path in paths})
         return True
+
+
+def never(name: str) -> str:
+    """Return the override that keeps a package out of an environment."""
+    return f"{name} ; sys_platform == 'never'"
+
+
+def overriding(executor: Executor, expect: Expectations) -> Executor:
+    """Add the overrides that a wheel records. Each takes the place of another for that package."""
+    lines = [*executor.overrides, *expect.overrides, *map(never, expect.left_out)]
+    by_name = {canonicalize_name(Requirement(line).name): line for line in lines}
+    return replace(executor, overrides=tuple(by_name.values()))
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from wheelfactory.environments.confinement import emulation
 from wheelfactory.environments.confinement.sandbox import Executor
 from wheelfactory.environments.uv import Unresolvable
 from wheelfactory.errors import CheckError
+from wheelfactory.spec.builds.build import NO_LOCK, LockedSet
 from wheelfactory.spec.options import RunOptions
 from wheelfactory.spec.targets.label import Label
 from wheelfactory.spec.targets.target import PartialTarget, Target
@@ -25,11 +26,13 @@ from wheelfactory.wheels.attestation.report import (
     combined,
     fault,
     judged,
+    with_waivers,
 )
 from wheelfactory.wheels.attestation.statement import Statement, read_statement, write_statement
 from wheelfactory.wheels.finishing.relabel import relabel
 from wheelfactory.wheels.reading.archive import Wheel, read_wheel, refusing_corruption
 from wheelfactory.wheels.reading.infer import Hints, accepts_python
+from wheelfactory.wheels.verification import undeclared
 from wheelfactory.wheels.verification.checks import (
     contents,
     gpu_code,
@@ -41,7 +44,7 @@ from wheelfactory.wheels.verification.checks import (
 )
 from wheelfactory.wheels.verification.loading import Loader
 from wheelfactory.wheels.verification.overrides import image_executor
-from wheelfactory.wheels.verification.runtime import clean_runtime, current_runtime
+from wheelfactory.wheels.verification.runtime import clean_runtime, current_runtime, overriding
 from wheelfactory.wheels.verification.subject import Subject, examine, with_exact_frameworks
 
 
@@ -62,7 +65,7 @@ class CleanEnvironments:
                 subject.target,
                 subject.expect.requires,
                 self.cache,
-                executor=self.executor,
+                executor=overriding(self.executor, subject.expect),
                 find_links=self.find_links,
                 gpu=gpu,
                 share=[folder],
@@ -81,12 +84,14 @@ def verify(
     hints: Hints = Hints(),  # noqa: B008
     on: Target | None = None,
     also: Sequence[Target] = (),
+    locked: LockedSet = NO_LOCK,
 ) -> Report:
     """Run every check. Nothing is written beside the wheel.
 
     The smoke test runs if this machine has a GPU that the wheel is for, unless `gpu` is false.
     `on` is an exact target to use in place of the wheel's own.
     `also` are other targets that the wheel claims to serve: it is loaded and imported on each.
+    `locked` is the wheel's project, which may have a package that it imports and does not require.
     """
     opened = read_wheel(wheel)
     with refusing_corruption(wheel), cache.scratch() as folder, ThreadPoolExecutor(2) as pool:
@@ -99,20 +104,33 @@ def verify(
         sound = pool.submit(structure.check, subject, _made(folder / "tools"))
         environments = CleanEnvironments(cache, executor, find_links)
         static = [contents.check(subject), platform.check(subject), gpu_code.check(subject)]
-        checks = [*static, *load_checks(subject, environments), sound.result()]
-        checks.append(_smoke(subject, environments, checks, probe.gpus() if gpu else ()))
+        waive = subject.expect.waive
+
+        loads = load_checks(subject, environments)
+        beside: tuple[str, ...] = ()
+        if lacking := undeclared.modules(loads):
+            for more in undeclared.additions(lacking, locked, read_statement(wheel, cache)):
+                tried = replace(subject, expect=more.added_to(subject.expect))
+                again = load_checks(tried, environments)
+                if not any(check.blocks for check in again):
+                    subject, beside, loads = tried, more.recorded, more.with_warning(again)
+                    break
+
+        checks = with_waivers([*static, *loads, sound.result()], waive)
+        smoke_test = _smoke(subject, environments, checks, probe.gpus() if gpu else ())
+        checks += with_waivers([smoke_test], waive)
         checks.sort(key=lambda check: CHECKS.index(check.name))
         report = Report(
             wheel=wheel.name,
             sha256=sha256.result(),
             target=subject.target,
             emulated=subject.target.is_foreign,
+            beside=beside,
             checks=tuple(checks),
         )
         for target in also:
-            report = _extended(
-                report, target, load_checks(replace(subject, target=target), environments)
-            )
+            loads = load_checks(replace(subject, target=target), environments)
+            report = _extended(report, target, with_waivers(loads, waive))
     return report
 
 
@@ -173,7 +191,8 @@ def verify_on_gpu(
                 subject.wheel, python, run_options, Path(name), gpu=True
             ) as runtime:
                 result = smoke.check(subject, runtime, Path(name), gpus)
-    return statement.model_copy(update={"checks": (*others, result)})
+    checks = (*others, *with_waivers([result], subject.expect.waive))
+    return statement.model_copy(update={"checks": checks})
 
 
 def ensure_verified(wheel: Path, run_options: RunOptions, *, need_gpu: bool = False) -> Statement:
@@ -238,7 +257,7 @@ def _smoke(
 ) -> Check:
     if obstacle := smoke.obstacle(subject, gpus):
         return obstacle
-    if any(check.status in ("failed", "not run") for check in earlier):
+    if any(check.blocks for check in earlier):
         return smoke.not_run("an earlier check did not pass")
     with environments.loader(subject, gpu=True) as loader:
         return smoke.check(subject, loader.runtime, loader.folder, gpus)

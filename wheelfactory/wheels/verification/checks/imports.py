@@ -14,6 +14,12 @@ MISFIT = "it does not fit the target's libraries", "See the symbols check."
 NO_SUCH_LIBRARY = re.compile(r"(\S+): cannot open shared object file")
 
 
+class Undeclared(CheckFinding):
+    """An import failed for want of a package that the wheel does not require."""
+
+    module: str
+
+
 def check(subject: Subject, loading: Loading, loader: Loader, *, portable: bool = True) -> Check:
     """Check the imports. A `portable` wheel may not count on this system's libraries."""
     found = [*conflicts(subject), *_errors(subject, loading), *_shadowed(subject, loading)]
@@ -46,7 +52,19 @@ def _errors(subject: Subject, loading: Loading) -> Iterator[CheckFinding]:
     for module, failure in _failures(loading).items():
         if module not in commands:
             what = f"import {module}: {failure.text}" if module else failure.text
-            yield fault(what, *_why(subject, failure))
+            cause, fix = _why(subject, failure)
+            if lacking := _foreign_package(subject, failure):
+                yield _lacking(subject, Undeclared(what=what, cause=cause, fix=fix, module=lacking))
+            else:
+                yield fault(what, cause, fix)
+
+
+def _lacking(subject: Subject, finding: Undeclared) -> CheckFinding:
+    """Excuse a missing package if a requirement was left out, since it may be that or its own."""
+    if not subject.expect.left_out:
+        return finding
+    cause = f"it is verified without {listing(subject.expect.left_out)}, which the installer builds"
+    return fault(finding.what, cause, "Import it once the project is installed.", warning=True)
 
 
 def _why(subject: Subject, failure: ImportFailure) -> tuple[str, str]:

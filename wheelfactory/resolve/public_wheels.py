@@ -1,0 +1,69 @@
+"""Public wheels whose names say that they were made for another torch or CUDA."""
+
+import re
+from dataclasses import replace
+
+from packaging.version import Version
+
+from wheelfactory import urls
+from wheelfactory.cache import DAY, Cache
+from wheelfactory.environments.uv.package_indexes import index_order
+from wheelfactory.errors import NotFound
+from wheelfactory.resolve.packages import File, Package
+from wheelfactory.spec.targets.target import Target, cuda_major
+from wheelfactory.spec.targets.wheel_name import WheelName
+
+# As in +cu12torch2.4cxx11abiFALSE, +pt24cu121, +cu124torch2.5 and +torch250cu121.
+_TORCH = re.compile(r"(?:torch|(?<![a-z])py?t)[._]?([12]\.\d+|[12]\d+)")
+_CUDA = re.compile(r"cu(?:da)?[._]?(1\d)")
+
+
+def mismatch(wheel: File, target: Target) -> str | None:
+    """Say what a wheel was made for, if that is not the target's torch or CUDA major."""
+    torch = target.framework("torch")
+    label = WheelName.split(wheel.filename).version.replace("%2B", "+").partition("+")[2].lower()
+    if not torch or not torch.version or not label:
+        return None
+
+    if (named := _TORCH.search(label)) and not _is_series(named[1], torch.compatible):
+        shown = named[1] if "." in named[1] else f"{named[1][0]}.{named[1][1:]}"
+        return f"torch {shown}, not {torch.compatible}"
+    if (named := _CUDA.search(label)) and target.cuda and named[1] != cuda_major(target.cuda):
+        return f"CUDA {named[1]}, not {cuda_major(target.cuda)}"
+    return None
+
+
+def _is_series(written: str, series: str) -> bool:
+    if "." in written:
+        return written == series
+    # Without dots, one more digit may be the patch release.
+    return series.replace(".", "") in (written, written[:-1])
+
+
+def without_wheels(package: Package, cache: Cache) -> Package:
+    """Return the package at its own sdist, else at the default index's. It may have neither."""
+    if package.sdist:
+        return replace(package, wheels=())
+    version = Version(package.version or WheelName.split(package.wheels[0].filename).version).public
+    sdist = _public_sdist(package.name, version, cache)
+    return Package(package.name, version, sdist=sdist, needs=package.needs)
+
+
+def _public_sdist(name: str, version: str, cache: Cache) -> File | None:
+    from wheelfactory.sources import releases  # Slow to import.
+
+    indexes = index_order()
+
+    def look_up() -> list[str | None]:
+        try:
+            release = releases.find(indexes, name, version)
+        except NotFound:
+            return []
+        return [release.url, release.sha256]
+
+    key = [urls.redact(each or "") for each in indexes]
+    found = cache.remember(f"the address of the sdist of {name} {version}", key, look_up, DAY)
+    if not found:
+        return None
+    url, sha256 = found
+    return replace(File.at(str(url)), sha256=sha256)

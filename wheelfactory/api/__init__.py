@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from wheelfactory.api.diagnosing import RebuildResult, doctor, rebuild, shell
     from wheelfactory.api.images import image
     from wheelfactory.api.installing import InstallResult, PinnedWheel, PinResult, install, pin
+    from wheelfactory.api.locking import lock
     from wheelfactory.api.publishing import PublishReport, publish
     from wheelfactory.api.recipes import check_recipes, list_recipes, new_recipe, read_recipe
     from wheelfactory.api.scaffolding import InitResult, init
@@ -42,15 +43,17 @@ if TYPE_CHECKING:
     from wheelfactory.pinning.draft import Change
     from wheelfactory.spec.recipes.recipe import Recipe
     from wheelfactory.spec.settings import Settings, load_settings
+    from wheelfactory.uv_project.locking import LockedWheel, LockResult
     from wheelfactory.wheels.verification.explain import Explanation
 
 __all__ = [
     "BuildResult", "CacheUsage", "Change", "CopyReport", "Explanation", "Finding", "History",
     "IndexFile", "InitResult", "InstallResult", "Job", "JobMatrix", "ListedWheel", "Listing",
-    "PinResult", "PinnedWheel", "PrunePlan", "PublishReport", "RebuildResult",
+    "LockResult", "LockedWheel", "PinResult", "PinnedWheel", "PrunePlan", "PublishReport",
+    "RebuildResult",
     "Recipe", "RecipeCheck", "Settings", "VerifyResult", "adopt", "build", "bump", "cache_usage",
     "check_recipes", "copy", "doctor", "github_matrix", "history", "image", "init", "inspect",
-    "install", "list_recipes", "list_wheels", "load_settings", "new_recipe", "pin", "plan",
+    "install", "list_recipes", "list_wheels", "load_settings", "lock", "new_recipe", "pin", "plan",
     "plan_prune", "prune_cache", "publish", "read_recipe", "rebuild", "serve", "shell", "verify",
     "yank",
 ]  # fmt: skip
@@ -64,6 +67,7 @@ _MODULES = {
     "api.diagnosing": "RebuildResult doctor rebuild shell",
     "api.images": "image",
     "api.installing": "InstallResult PinnedWheel PinResult install pin",
+    "api.locking": "lock",
     "api.publishing": "PublishReport publish",
     "api.recipes": "check_recipes list_recipes new_recipe read_recipe",
     "api.scaffolding": "InitResult init",
@@ -76,6 +80,7 @@ _MODULES = {
     "pinning.draft": "Change",
     "spec.recipes.recipe": "Recipe",
     "spec.settings": "Settings load_settings",
+    "uv_project.locking": "LockResult LockedWheel",
     "wheels.verification.explain": "Explanation",
 }
 

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
@@ -24,6 +25,10 @@ from wheelfactory.spec.recipes.recipe import recipe_for
 from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.targets.target import Framework, PartialTarget
 
+if TYPE_CHECKING:
+    from wheelfactory.resolve.readers.uv_edits import UvFiles
+    from wheelfactory.resolve.readers.uv_lock import Relock
+
 log = logging.getLogger(__name__)
 
 ONE_PACKAGE_KEYS = ("githash", "ref", "version", "source", "patch", "framework")
@@ -41,10 +46,20 @@ def project_of(settings: Settings) -> Project:
     for key in filter(settings.is_flag, ONE_PACKAGE_KEYS):
         cause = f"--{key} is for one package, and -r for a whole project"
         raise InputError(cause, "State each package's source in the project's files.")
-    project = read_project(project_files(settings))
+    project = read_project(project_files(settings), _relock(settings))
     if not project.requirements and not project.locks:
         log.warning("%s asks for no package", ", ".join(map(str, settings.requirements)))
     return project
+
+
+def _relock(settings: Settings) -> "Relock":
+    def relock(project: "UvFiles") -> str:
+        from wheelfactory.uv_project.relocking import source_lock  # Only an edit needs it.
+
+        log.info("pyproject.toml was edited since `wheelfactory lock`: resolving the changes")
+        return source_lock(project, context_for(settings))
+
+    return relock
 
 
 def stated_target(cell: Request) -> PartialTarget:
@@ -66,10 +81,10 @@ def plan_project(settings: Settings) -> list[PlanRow]:
     A target that the project is not for is an error when asked for alone, and a row in a matrix.
     """
     project, context = project_of(settings), context_for(settings)
-    seen, cells = _targets(project, settings)
+    seen, cells = targets_of(project, settings)
     with_dev = project
     if "dev" in project.groups:  # `uv sync` takes that group too.
-        with_dev = read_project(replace(project.files, implicit_dev=True))
+        with_dev = read_project(replace(project.files, implicit_dev=True), _relock(settings))
 
     rows: dict[str, PlanRow] = {}
     for cell in cells:
@@ -98,7 +113,7 @@ def plan_project(settings: Settings) -> list[PlanRow]:
 def project_locks(settings: Settings, index: Index) -> list[Lock]:
     """A lock for each target of the settings that the project is for, from `index` alone."""
     project, context = project_of(settings), context_for(settings, index)
-    seen, cells = _targets(project, settings)
+    seen, cells = targets_of(project, settings)
     locks, problems = [], []
     for cell in cells:
         try:
@@ -124,7 +139,7 @@ def refuse_unused_options(lock: Lock, settings: Settings, context: Context) -> N
             raise InputError(f"no package of the project has the option {name!r}", "Leave it out.")
 
 
-def _targets(project: Project, settings: Settings) -> tuple[Environment, list[Request]]:
+def targets_of(project: Project, settings: Settings) -> tuple[Environment, list[Request]]:
     """The environment that fills in what is not stated, and the cells of the matrix."""
     matrix = settings.matrix.for_packages(["project"])
     # What is built is not only for this machine's GPUs.

@@ -25,6 +25,7 @@ COMMANDS = {
     "From a commit to pip install": {
         "build": "compile, label and verify wheels",
         "publish": "upload verified wheels to an index",
+        "lock": "make a uv project take your wheels, so that `uv sync` compiles nothing",
         "install": "install the wheels that fit this environment",
         "pin": "print the pins that fit an environment, for pip or uv",
     },

@@ -34,7 +34,11 @@ def guarded_python(target: Target, cache: Cache) -> Path:
 
     Give uv --no-build-isolation with it, or uv makes an unguarded environment for each build.
     """
-    python = uv.interpreter_for(target, cache)
+    return guarded(uv.interpreter_for(target, cache), cache)
+
+
+def guarded(python: Path, cache: Cache) -> Path:
+    """The same interpreter, in an environment where it refuses to run a build backend."""
 
     def make(folder: Path) -> None:
         arguments = ["venv", "--no-project", "--no-config", "--no-cache", f"--python={python}"]

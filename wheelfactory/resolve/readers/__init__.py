@@ -7,13 +7,18 @@ import importlib
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from packaging.utils import canonicalize_name
 
 from wheelfactory.errors import InputError
 from wheelfactory.files import read_text
 from wheelfactory.resolve.project import Project, ProjectFiles
+from wheelfactory.resolve.readers.common import read_record
 from wheelfactory.spec.targets.target import parse_python
+
+if TYPE_CHECKING:
+    from wheelfactory.resolve.readers.uv_lock import Relock
 
 FORMATS = "a requirements file, pyproject.toml, uv.lock, pylock.toml or poetry.lock"
 OTHER_TOOLS = {
@@ -29,22 +34,44 @@ OTHER_TOOLS = {
 }
 
 
-def read_project(files: ProjectFiles) -> Project:
-    """Read files of any supported format as one project. Nothing is looked up or run."""
-    files = replace(
+def read_project(files: ProjectFiles, relock: "Relock | None" = None) -> Project:
+    """Read files of any supported format as one project.
+
+    Nothing is looked up or run, except by `relock`: see `uv_lock.read`.
+    """
+    files = normalised(files)
+    project = Project(files=files)
+    for path in files.paths:
+        project = project.merged(_read(path, files, relock))
+    project.refuse_unknown_parts()
+    return project
+
+
+def normalised(files: ProjectFiles) -> ProjectFiles:
+    """Spell the names of extras, groups and the member as locks do."""
+    return replace(
         files,
         extras=_names(files.extras),
         groups=_names(files.groups),
         no_groups=_names(files.no_groups),
         member=files.member and canonicalize_name(files.member),
     )
-    project = Project(files=files)
-    for path in files.paths:
-        # By name, since each format's models take time to import.
-        module = importlib.import_module(f"{__name__}.{_reader(path)}")
-        project = project.merged(module.read(path, files))
-    project.refuse_unknown_parts()
-    return project
+
+
+def _read(path: Path, files: ProjectFiles, relock: "Relock | None") -> Project:
+    reader = _reader(path)
+    if reader == "pyproject" and _has_locked_wheels(path):
+        # Resolving it anew could give wheels that `lock` has no use for.
+        reader, path = "uv_lock", path.with_name("uv.lock")
+    # By name, since each format's models take time to import.
+    module = importlib.import_module(f"{__name__}.{reader}")
+    arguments = (path, files, relock) if reader == "uv_lock" else (path, files)
+    return cast(Project, module.read(*arguments))
+
+
+def _has_locked_wheels(path: Path) -> bool:
+    has_lock = path.name == "pyproject.toml" and path.with_name("uv.lock").is_file()
+    return has_lock and read_record(path) is not None
 
 
 def pinned_python(paths: Iterable[Path]) -> str | None:

@@ -12,6 +12,8 @@ from pydantic import AfterValidator, ConfigDict
 from wheelfactory import files, urls
 from wheelfactory.environments.uv.package_indexes import index_url, is_public_index
 from wheelfactory.errors import InputError, shorten
+from wheelfactory.resolve.uv_files import markers
+from wheelfactory.resolve.uv_files.record import Record, record_in
 from wheelfactory.spec import documents
 
 MAX_LOCK_BYTES = 32 * 2**20  # A lock of 1,000 packages has about 4 MB.
@@ -26,7 +28,26 @@ class Table(documents.Model):
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    return documents.parse_toml(files.read_text(path, MAX_LOCK_BYTES), path)
+    """Read a file as the user wrote it, without what `wheelfactory lock` has added."""
+    return documents.parse_toml(read_own_text(path), path)
+
+
+def read_own_text(path: Path) -> str:
+    text = files.read_text(path, MAX_LOCK_BYTES)
+    if not has_our_lines(text):
+        return text
+    from wheelfactory.resolve.uv_files.edits import undone  # Slow to import.
+
+    return undone(text, path)
+
+
+def read_record(path: Path) -> Record | None:
+    """What `wheelfactory lock` has recorded in a pyproject.toml, if it has run there."""
+    return record_in(documents.parse_toml(files.read_text(path), path), path)
+
+
+def has_our_lines(text: str) -> bool:
+    return markers.is_ours(text) or "[tool.wheelfactory.lock]" in text
 
 
 @contextlib.contextmanager

@@ -1,8 +1,10 @@
 """uv.lock. uv says what it holds, with `uv export`; only the lock's header is read here."""
 
+import functools
+import logging
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -14,22 +16,37 @@ from wheelfactory.cache import Cache
 from wheelfactory.environments import uv
 from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import InputError
-from wheelfactory.resolve.packages import Package
+from wheelfactory.resolve.packages import File, Kind, Package
 from wheelfactory.resolve.project import Project, ProjectFiles
 from wheelfactory.resolve.readers import pylock
-from wheelfactory.resolve.readers.common import MAX_LOCK_BYTES, Name, Table, reading
+from wheelfactory.resolve.readers.common import (
+    MAX_LOCK_BYTES,
+    Name,
+    Table,
+    as_url,
+    other_index,
+    read_record,
+    reading,
+)
 from wheelfactory.resolve.readers.pyproject_tables import FILE_NAME, PyprojectFile
+from wheelfactory.resolve.readers.uv_edits import UvFiles, requirements, uv_files
 from wheelfactory.resolve.readers.uv_output import dependencies_in
 from wheelfactory.resolve.readers.uv_settings import read_uv_settings
+from wheelfactory.resolve.uv_files.entries import Entry, GitSource, LockText
+from wheelfactory.resolve.uv_files.record import OUR_GROUP, Record, Replaced
 from wheelfactory.spec import documents
 from wheelfactory.spec.targets.markers import applies, marker_values
 from wheelfactory.spec.targets.target import Target
 
-_PACKAGE = "\n[[package]]\n"
-_IS_LOCAL = re.compile(r"(?m)^source = \{ (editable|virtual|directory) ")
+log = logging.getLogger(__name__)
+
+Relock = Callable[[UvFiles], str]
+"""Gives the uv.lock that a project would have without our wheels, as it now stands."""
+
 _WITHOUT_HASH = re.compile(
     r'(?m)^((?:sdist = |wheels = \[| +)\{ )(?=(?:url|path) = )(?!.*hash = ")'
 )
+_EDGE = re.compile(r'(?m)^ +\{ name = "([^"]+)".*\n')
 _NO_HASH = "0" * 64
 _OLD_REVISION = re.compile(r"(?m)^(version = 1\n)(?:revision = [0-4]\n|(?!revision))")
 
@@ -68,8 +85,28 @@ class Header(Table):
     package: tuple[LocalProject, ...] = ()
 
 
-def read(path: Path, selected: ProjectFiles) -> Project:
-    header = _read_header(path)
+def read(path: Path, selected: ProjectFiles, relock: Relock | None = None) -> Project:
+    """Read a lock. A wheel that `wheelfactory lock` put there is read as the source it replaces.
+
+    After an edit, `uv lock` may fail on those very wheels. `relock` then does its job.
+    """
+    text, record = files.read_text(path, MAX_LOCK_BYTES), None
+    if (beside := path.with_name(FILE_NAME)).is_file() and path.name == "uv.lock":
+        record = read_record(beside)
+        project = uv_files(path.parent, text, record)
+        edited = project.edit()
+        if edited and record and relock:
+            text, record = relock(project), None
+        elif edited:
+            command = "wheelfactory lock" if record else "uv lock"
+            _warn_once(f"{path} is older than pyproject.toml ({edited} differs): run `{command}`")
+    return read_text(text, path, selected, record)
+
+
+def read_text(text: str, path: Path, selected: ProjectFiles, record: Record | None) -> Project:
+    """Read the text of a lock, as if it were at `path`."""
+    lock = LockText.split(text, path)
+    header = _read_header(lock, path)
     roots = _roots(header, selected.member)
     extras = {name for root in roots for name in root.metadata.provides_extras}
     extras.update(name for root in roots for name in root.optional_dependencies)
@@ -78,11 +115,15 @@ def read(path: Path, selected: ProjectFiles) -> Project:
 
     defaults = roots[0].default_groups if len(roots) == 1 else None
     default_groups: Sequence[str] | None = list(groups) if defaults == "all" else defaults
-    settings = Project()
+    settings, overridden = Project(), [each.name for each in header.manifest.overrides]
     if (beside := path.with_name(FILE_NAME)).is_file():
         # The lock does not record the names of its indexes, or how to build.
         settings = read_uv_settings(beside).project()
         pyproject = PyprojectFile.load(beside)
+        if record:  # The lock also has the group and the overrides that are ours.
+            own = requirements(read_uv_settings(beside).override_dependencies)
+            overridden = [each.name for each in own]
+            groups -= {OUR_GROUP} - pyproject.groups.keys()
         if selected.member:
             pyproject = pyproject.members().get(selected.member, pyproject)
         default_groups = pyproject.default_groups  # An older uv recorded none in the lock.
@@ -95,8 +136,8 @@ def read(path: Path, selected: ProjectFiles) -> Project:
 
     with reading(path):
         project = Project(
-            locks=(UvLock(path, header, tuple(flags)),),
-            overridden=tuple(each.name for each in header.manifest.overrides),
+            locks=(UvLock(path, lock, record or Record(), header, tuple(flags)),),
+            overridden=tuple(overridden),
             requires_python=SpecifierSet(header.requires_python),
             extras=frozenset(extras),
             groups=frozenset(groups),
@@ -105,10 +146,14 @@ def read(path: Path, selected: ProjectFiles) -> Project:
     return project.merged(settings)
 
 
-def _read_header(path: Path) -> Header:
-    """The top of the lock and its local projects. Parsing the rest would take most of a second."""
-    top, *packages = files.read_text(path, MAX_LOCK_BYTES).split(_PACKAGE)
-    text = _PACKAGE.join([top, *filter(_IS_LOCAL.search, packages)])
+@functools.cache
+def _warn_once(text: str) -> None:
+    log.warning("%s", text)
+
+
+def _read_header(lock: LockText, path: Path) -> Header:
+    """The top of the lock and its local projects."""
+    text = str(lock.with_entries(each for each in lock.entries if each.is_local))
     header = documents.validate(Header, documents.parse_toml(text, path), path)
     if header.version != 1:
         raise InputError(f"{path} has version {header.version}", "Upgrade wheelfactory to read it.")
@@ -126,6 +171,8 @@ def _roots(header: Header, member: str | None) -> list[LocalProject]:
 @dataclass(frozen=True)
 class UvLock:
     path: Path
+    text: LockText
+    record: Record
     header: Header
     flags: tuple[str, ...]  # For `uv export`.
     _exported: list[pylock.Pylock] = field(default_factory=list)  # One export serves all targets.
@@ -145,7 +192,7 @@ class UvLock:
             self._exported.append(pylock.Pylock(self.path, document, ProjectFiles()))
             self._needs.update(dependencies_in(annotated))
 
-        packages = self._exported[0].packages(target, cache)
+        packages = list(map(self._source_of, self._exported[0].packages(target, cache)))
         names = {each.name for each in packages}
         local_versions = {each.name: each.version for each in self.header.package}
         return [
@@ -157,6 +204,21 @@ class UvLock:
             for each in packages
         ]
 
+    def _source_of(self, package: Package) -> Package:
+        for wheel in package.wheels:
+            if replaced := self.record.replaced_by(wheel.filename):
+                return _as_package(replaced, self.path.parent)
+        return package
+
+    def _without_added_needs(self, entry: Entry) -> Entry:
+        """Drop what our wheel requires and its source does not, or that could rename the wheel."""
+        replaced = [each for each in self.record.packages if each.name == entry.name]
+        if not any(each.is_replaced_by(name) for each in replaced for name in entry.wheel_names):
+            return entry
+        needs = {need.name for each in replaced for need in requirements(each.requires)}
+        text = _EDGE.sub(lambda edge: edge[0] if edge[1] in needs else "", entry.text)
+        return replace(entry, text=text)
+
     def _export(self, cache: Cache) -> tuple[str, str]:
         """Export as pylock.toml, and as requirements, which alone say which package needs which."""
         # The user's variables and uv.toml could add groups, or ask for another version of uv.
@@ -164,14 +226,15 @@ class UvLock:
         arguments = ["export", "--frozen", "--offline", "--no-config", "--no-cache", "--no-header"]
         arguments += [f"--python={sys.executable}", *self.flags]
 
+        text = str(self.text.with_entries(map(self._without_added_needs, self.text.entries)))
         # uv would download every file that has no hash, for every platform, in order to write one.
-        text = files.read_text(self.path, MAX_LOCK_BYTES)
-        text, unhashed = _WITHOUT_HASH.subn(rf'\1hash = "sha256:{_NO_HASH}", ', text)
+        text = _WITHOUT_HASH.sub(rf'\1hash = "sha256:{_NO_HASH}", ', text)
         folder = self.path.resolve().parent
         with cache.scratch() as scratch:
             place = folder
             # uv reads no other name, and without a project here would look in the folders above.
-            if unhashed or self.path.name != "uv.lock" or not (folder / FILE_NAME).is_file():
+            is_in_place = self.path.name == "uv.lock" and (folder / FILE_NAME).is_file()
+            if not is_in_place or text != files.read_text(self.path, MAX_LOCK_BYTES):
                 # uv reads a lock without its project only from revision 5, which added the default
                 # groups. Our flags name every group, so an older lock gives the same packages.
                 files.write(scratch / "uv.lock", _OLD_REVISION.sub(r"\1revision = 5\n", text, 1))
@@ -191,3 +254,33 @@ class UvLock:
         said = urls.redact(stderr[stderr.find("error: ") :].strip())
         fix = "Check --extra, --group and --package, or run `uv lock`."
         return InputError(f"uv cannot read {self.path}: {said.removeprefix('error: ')}", fix)
+
+
+def _as_package(replaced: Replaced, folder: Path) -> Package:
+    """Convert a recorded source, which is spelled as uv.lock spells it."""
+    name, version, source = replaced.name, replaced.version, replaced.source
+    if "git" in source:
+        git = GitSource.parse(source["git"])
+        url = as_url(git.url, folder)
+        return Package(name, version, Kind.GIT, url, git.commit, git.subdirectory)
+    if "directory" in source:
+        return Package.in_folder(name, version, folder / source["directory"], editable=False)
+
+    def file(table: Mapping[str, str]) -> File:
+        if "path" in table:  # Its path starts at a folder that serves as an index.
+            url = as_url(table["path"], folder / source.get("registry", ""))
+        else:
+            url = as_url(table.get("url") or source.get("url") or source["path"], folder)
+        algorithm, _, value = table.get("hash", "").partition(":")
+        return File.at(url, {algorithm: value})
+
+    if "registry" not in source:
+        archive = file(replaced.wheels[0] if replaced.wheels else replaced.sdist)
+        return Package.in_archive(name, version, archive, source.get("subdirectory", ""))
+    return Package(
+        name,
+        version,
+        index=other_index(as_url(source["registry"], folder)),
+        wheels=tuple(map(file, replaced.wheels)),
+        sdist=file(replaced.sdist) if replaced.sdist else None,
+    )

@@ -1,0 +1,38 @@
+"""wheelfactory lock"""
+
+import argparse
+import logging
+import os
+from dataclasses import asdict
+
+from wheelfactory import api
+from wheelfactory.cli.common import keywords_from, print_json, print_table
+from wheelfactory.cli.flags import PROJECT, SETTINGS, Group, add_flags
+
+log = logging.getLogger(__name__)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    targets = Group(
+        "targets (default: the project's Python, and all that were built or locked)",
+        "--python --platform --cuda --torch --jax --arch --glibc --match --no-matrix",
+    )
+    wheels = Group("which wheels", "--to --trust --option --for-model --env --with --conda")
+    add_flags(parser, "--check --undo:lock --json", PROJECT, targets, wheels, SETTINGS)
+
+
+def run(args: argparse.Namespace) -> int:
+    result = api.lock(check=bool(args.check), undo=bool(args.undo), **keywords_from(args))
+    if args.json:
+        print_json(asdict(result))
+    elif result.wheels:
+        rows = [[each.name, each.where, each.filename] for each in result.wheels]
+        print_table(["PACKAGE", "ON", "WHEEL"], rows)
+
+    for note in result.notes:
+        log.info("%s", note)
+    if result.changed:
+        log.info("changed %s", " and ".join(map(os.path.relpath, result.changed)))
+    else:
+        log.info("nothing to undo" if args.undo else "the project is up to date")
+    return 0

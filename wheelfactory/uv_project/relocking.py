@@ -1,0 +1,308 @@
+"""Run `uv lock` on a copy of a project, and keep it from running any package's code.
+
+Where uv would ask a build backend, it is told what the old lock says, or what the backend says in
+the sandbox. That goes into the copy alone, and is taken out of the new lock again.
+"""
+
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from wheelfactory import files
+from wheelfactory.cache import DAY
+from wheelfactory.environments import conda, uv
+from wheelfactory.environments.uv import guard
+from wheelfactory.environments.uv.package_indexes import index_variables
+from wheelfactory.errors import InputError
+from wheelfactory.resolve import sources as backends
+from wheelfactory.resolve.metadata import CoreMetadata
+from wheelfactory.resolve.packages import path_of
+from wheelfactory.resolve.policy import Context
+from wheelfactory.resolve.query import Query, solve
+from wheelfactory.resolve.readers.common import read_own_text
+from wheelfactory.resolve.readers.pyproject_tables import FILE_NAME, PyprojectFile
+from wheelfactory.resolve.readers.uv_edits import UvFiles
+from wheelfactory.resolve.readers.uv_settings import read_uv_settings
+from wheelfactory.resolve.targets import PYTHONS
+from wheelfactory.resolve.uv_files import markers
+from wheelfactory.resolve.uv_files.edits import UV, Editor
+from wheelfactory.resolve.uv_files.entries import Entry, GitSource, LockText
+from wheelfactory.spec.targets.markers import oldest_patch
+from wheelfactory.spec.targets.target import Framework, Target, host_machine
+from wheelfactory.uv_project.binding import Binding
+from wheelfactory.uv_project.sources import Sources
+
+NOT_PASSED_ON = (
+    *("UV_FROZEN", "UV_LOCKED", "UV_UPGRADE", "UV_PROJECT", "UV_PROJECT_ENVIRONMENT"),
+    *("UV_WORKING_DIR", "UV_NO_BUILD"),
+)
+"""Variables that would lead uv away from the copy, or keep it from locking."""
+_METADATA = re.compile(
+    r'\n\[\[manifest\.dependency-metadata\]\]\nname = "(.*)"\n(?:version = "(.*)"\n)?(?:.+\n)*'
+)
+
+
+def source_lock(project: UvFiles, context: Context) -> str:
+    """The uv.lock that the project would have without our wheels. Only what an edit moves moves."""
+    texts = own_texts(project)
+
+    def relock() -> str:
+        return Relocker(Sources(project), context).lock(texts)
+
+    # Remembered, so that `build` and then `lock` see the same versions.
+    key = [{str(path): text for path, text in texts.items()}, str(project.lock)]
+    return context.cache.remember("the project's versions", key, relock, max_age=DAY)
+
+
+def own_texts(project: UvFiles) -> dict[Path, str]:
+    """Each pyproject.toml of the workspace, without our lines."""
+    return {each.folder / FILE_NAME: read_own_text(each.path) for each in project.members}
+
+
+@dataclass
+class Relocker:
+    sources: Sources
+    context: Context
+    # For these packages, the lock keeps what uv was told. `pyproject.toml` must then say it too.
+    lasting: Collection[str] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)  # More for uv, such as a login.
+    told: dict[str, CoreMetadata] = field(default_factory=dict)  # By NAME==VERSION.
+    _local: dict[Path, CoreMetadata] = field(default_factory=dict)  # By folder.
+
+    def __post_init__(self) -> None:
+        self.root = self.sources.files.root
+        self._requires_python = self.sources.files.requires_python
+        self.cache = self.context.cache
+
+    def lock(self, texts: Mapping[Path, str]) -> str:
+        """Lock the project as if its pyproject.toml files had these texts."""
+        own = {each["name"] for each in self.sources.files.settings.get("dependency-metadata", ())}
+        for entry in self.sources.entries:  # Each that uv has to ask for costs a run.
+            is_sdist = "registry" in entry.source and not entry.wheel_names
+            if is_sdist and entry.name not in (*self.lasting, *map(canonicalize_name, own)):
+                self.tell(self._locked_metadata(entry))
+
+        asked: set[str] = set()
+        while True:
+            try:
+                return self._without_what_was_told(self._run(texts))
+            except guard.MetadataNeeded as needed:
+                if str(needed) in asked:
+                    fix = "State it in [[tool.uv.dependency-metadata]]."
+                    raise InputError(f"uv cannot be told what {needed} needs", fix) from None
+                asked.add(str(needed))
+                self._learn(needed.requirement)
+
+    def tell(self, metadata: CoreMetadata) -> None:
+        self.told[f"{metadata.name}=={metadata.version}"] = metadata
+
+    def keep_requirements_of(self, bindings: Iterable[Binding]) -> None:
+        """For wheels with no label: uv applies what it is told of their version to them too."""
+        for binding in bindings:
+            locked = self._locked_metadata(self.sources.entry_of(binding.locked.package))
+            known = self.told.get(f"{locked.name}=={locked.version}", locked)
+            here = markers.here([binding.platform])
+            added = [f"{need} ; {here}" for need in binding.locked.requires if not need.url]
+            self.tell(replace(known, requires=(*known.requires, *added)))
+
+    def _run(self, texts: Mapping[Path, str]) -> str:
+        folder = self.root.folder
+        contents = {**self._with_metadata(texts), folder / "uv.lock": self.sources.seed()}
+        arguments = ["lock", "--no-build-isolation", f"--python={self._python()}"]
+        with self.cache.scratch() as scratch:
+            copy = scratch.resolve() / "copy"
+            _mirror(contents, folder, copy)
+            cwd = _inside(copy, folder)
+            done = uv.run(arguments, self.cache, variables=self._variables(), cwd=cwd)
+            done.stderr = done.stderr.replace(str(copy), "")
+            guard.raise_if_refused(done)
+            uv.check(done, "uv cannot lock the project", "Correct what it names in pyproject.toml.")
+            text = (cwd / "uv.lock").read_text()
+        return text.replace(copy.as_uri(), "file://").replace(str(copy), "")
+
+    def _variables(self) -> dict[str, str]:
+        """The user's own variables for uv. pip's indexes would end up in the lock."""
+        added = index_variables()
+        variables = {k: v for k, v in uv.environment(self.cache).items() if k not in added}
+        variables |= {key: os.environ[key] for key in added if key in os.environ}
+        return {k: v for k, v in variables.items() if k not in NOT_PASSED_ON} | {**self.variables}
+
+    def _python(self) -> Path:
+        """A guarded interpreter that the project allows, since uv locks with no other."""
+        python = Path(sys.executable)
+        if ".".join(map(str, sys.version_info[:3])) not in self._requires_python:
+            specs = [*conda.python_specs(self._target), f"python{self._requires_python}"]
+            python = conda.python(specs, host_machine(), self.cache).path / "bin/python"
+        return guard.guarded(python, self.cache)
+
+    @property
+    def _target(self) -> Target:
+        """A target of the project, on which a backend can be asked."""
+        running = "{}.{}".format(*sys.version_info)
+        allowed = (e for e in (running, *PYTHONS) if oldest_patch(e, self._requires_python))
+        torches = [Version(each.version).public for each in self.sources.named("torch")]
+        frameworks = tuple(Framework(name="torch", version=each) for each in torches[:1])
+        return Target(python=next(allowed, running), machine=host_machine(), frameworks=frameworks)
+
+    def _learn(self, requirement: Requirement) -> None:
+        name, url = canonicalize_name(requirement.name), requirement.url or ""
+        if url.startswith("file:") and "/copy/" in url:
+            url = "file:///" + url.partition("/copy/")[2]
+        if url.startswith("file:") and path_of(url).is_dir():
+            self._learn_of_folder(name, path_of(url))
+        elif entries := [e for e in self.sources.named(name) if _is_asked(e, requirement)]:
+            self.tell(self._locked_metadata(entries[0]))
+        elif url:
+            self.tell(self._ask_backend(name, url))
+        else:
+            self.tell(self._ask_release(requirement))
+
+    def _learn_of_folder(self, name: str, folder: Path) -> None:
+        file = PyprojectFile.load(folder / FILE_NAME) if (folder / FILE_NAME).is_file() else None
+        if not file or not file.document.project:
+            self.tell(self._ask_backend(name, folder.as_uri()))
+            return
+
+        # A version that nothing can ask for is not worth running the backend.
+        others = (each for each in self.sources.entries if not each.is_local)
+        has_dependents = any(edge["name"] == name for each in others for edge in each.edges)
+        declared = {extra: file.declared(extra) for extra in ("", *file.extras)}
+        is_known = "optional-dependencies" not in file.document.project.dynamic or file.extras
+        if has_dependents or None in declared.values() or not is_known:
+            self._local[folder] = self._ask_backend(name, folder.as_uri())
+            return
+        lines = [_for_extra(line, extra) for extra in declared for line in declared[extra] or ()]
+        self._local[folder] = CoreMetadata(name, "0", tuple(lines), extras=tuple(file.extras))
+
+    def _locked_metadata(self, entry: Entry) -> CoreMetadata:
+        requires = self.sources.requires(entry)
+        extras = dict.fromkeys(re.findall(r"extra == '([^']+)'", " ".join(requires)))
+        return CoreMetadata(entry.name, entry.version, requires, extras=tuple(extras))
+
+    def _ask_backend(self, name: str, url: str) -> CoreMetadata:
+        project = read_uv_settings(self.root.path).project()
+        options = backends.options_for(name, project, self.context.build)
+        request = backends.request_at(f"{name} @ {url}", self._target, options)
+        return backends.backend_metadata(request, self.context)
+
+    def _ask_release(self, requirement: Requirement) -> CoreMetadata:
+        name, version = canonicalize_name(requirement.name), str(requirement.specifier).lstrip("=")
+        project = read_uv_settings(self.root.path).project()
+        indexes = [each.index for each in self.root.sources(name)[0] if each.index]
+        query = Query(
+            self._target,
+            [str(requirement)],
+            indexes=project.indexes,
+            bound={name: indexes[0]} if indexes else {},
+            settings=project.uv_settings,
+            metadata=[CoreMetadata(name, version)],  # Only its sdist's URL is wanted.
+        )
+        [package] = solve(query, self.cache)
+        request = backends.request_for(package, project, self._target, self.context.build)
+        metadata = backends.release_metadata(package, request, self.context, set())
+        return replace(metadata, version=version)
+
+    def _with_metadata(self, texts: Mapping[Path, str]) -> dict[Path, str]:
+        contents = dict(texts)
+        for folder, metadata in self._local.items():
+            path = folder / FILE_NAME
+            contents[path] = _static(contents.get(path) or files.read_text(path), metadata)
+
+        editor = Editor(contents[self.root.folder / FILE_NAME])
+        for metadata in self.told.values():
+            editor.append_table([*UV, "dependency-metadata"], metadata.for_uv())
+        if editor.get([*UV, "required-version"]):  # That is meant for the user's own uv.
+            editor.delete([*UV, "required-version"])
+        return {**contents, self.root.folder / FILE_NAME: str(editor)}
+
+    def _without_what_was_told(self, text: str) -> str:
+        """Make the lock what uv would have written, had it asked the backends itself."""
+
+        def kept(table: re.Match[str]) -> str:
+            was_told = f"{table[1]}=={table[2]}" in self.told
+            return "" if was_told and table[1] not in self.lasting else table[0]
+
+        lock = LockText.split(text, self.root.folder / "uv.lock")
+        header = re.sub(r"\n\[manifest\]\n\Z", "", _METADATA.sub(kept, lock.header))
+        dynamic = {e.name for e in self.sources.entries if e.is_local and not e.version}
+        for folder, metadata in self._local.items():
+            project = PyprojectFile.load(folder / FILE_NAME).document.project
+            if project and "version" in project.dynamic:
+                dynamic.add(metadata.name)
+
+        entries = []
+        for entry in lock.entries:
+            if entry.is_local and entry.name in dynamic:
+                entry = replace(entry, text=re.sub(r"(?m)^version = .*\n", "", entry.text, count=1))
+            entries.append(entry)
+        return str(LockText(header, tuple(entries)))
+
+
+def _is_asked(entry: Entry, requirement: Requirement) -> bool:
+    """Whether a lock's entry is the release, the commit or the archive that uv asks about."""
+    if not requirement.url:
+        return "registry" in entry.source and requirement.specifier.contains(entry.version, True)
+    url = requirement.url.partition("#")[0]
+    if "git" not in entry.source:
+        return entry.source.get("url") == url
+    git = GitSource.parse(entry.source["git"])
+    return url.removeprefix(f"git+{git.url}") in (f"@{git.ref}".rstrip("@"), f"@{git.commit}")
+
+
+def _for_extra(line: str, extra: str) -> str:
+    if not extra:
+        return line
+    requirement, _, marker = line.partition(";")
+    return f"{requirement} ; {f'({marker}) and ' if marker else ''}extra == '{extra}'"
+
+
+def _static(text: str, metadata: CoreMetadata) -> str:
+    """A pyproject.toml that states what its backend would. uv then applies its sources as usual."""
+    editor = Editor(text)
+    dynamic = list(editor.get(["project", "dynamic"]) or ())
+    lines: dict[str, list[str]] = {extra: [] for extra in ("", *metadata.extras)}
+    for line in metadata.requires:
+        extra = re.search(r"""\bextra\s*==\s*["']([^"']+)""", line)
+        lines.setdefault(extra[1] if extra else "", []).append(line)
+
+    dependencies = lines.pop("")
+    stated = {
+        "version": metadata.version,
+        "dependencies": dependencies,
+        "optional-dependencies": lines,
+        "requires-python": metadata.requires_python or ">=3",
+    }
+    for key in stated.keys() & dynamic:
+        editor.set(["project", key], stated[key])
+    editor.remove(["project", "dynamic"], lambda key: key in stated)
+    return str(editor)
+
+
+def _mirror(contents: Mapping[Path, str], project: Path, copy: Path) -> None:
+    """Lay these files out under `copy`, among links to all that the project's paths may lead to."""
+    climbs = re.findall(r"(?:\.\./)*\.\.(?=[/\"'])", "\n".join(contents.values()))
+    top = project.joinpath(max(climbs, key=len, default=".")).resolve()
+    for path, text in contents.items():
+        files.write(_inside(copy, path), text)
+    for folder in {parent for path in contents for parent in path.parents}:
+        if folder.is_relative_to(top):
+            for path in _linked_in(folder):
+                with contextlib.suppress(FileExistsError):
+                    _inside(copy, path).symlink_to(path)
+
+
+def _linked_in(folder: Path) -> Iterator[Path]:
+    # uv would take the interpreter of a .venv, which has no guard.
+    return (path for path in folder.iterdir() if path.name != ".venv")
+
+
+def _inside(copy: Path, path: Path) -> Path:
+    return copy / path.relative_to("/")

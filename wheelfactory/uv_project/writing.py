@@ -1,0 +1,277 @@
+"""Write bindings into a workspace's pyproject.toml files.
+
+Each binding is a source and a requirement. The source leads uv to our index on that platform. The
+requirement pins the label, and makes the source count for a dependency of a dependency too.
+"""
+
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from wheelfactory.environments.uv.package_indexes import login_variables
+from wheelfactory.indexes import Index
+from wheelfactory.indexes.install_lines import access, root_for
+from wheelfactory.indexes.registry import artifact_registry
+from wheelfactory.resolve.packages import path_of
+from wheelfactory.resolve.readers.pyproject_tables import FILE_NAME, PyprojectFile
+from wheelfactory.resolve.readers.uv_edits import requirements
+from wheelfactory.resolve.targets import PYTHONS
+from wheelfactory.resolve.uv_files import markers
+from wheelfactory.resolve.uv_files.edits import UV, Editor
+from wheelfactory.resolve.uv_files.markers import Platform
+from wheelfactory.resolve.uv_files.record import OUR_GROUP, Record
+from wheelfactory.spec.targets.markers import applies, marker_values, oldest_patch
+from wheelfactory.spec.targets.target import Target
+from wheelfactory.uv_project.binding import Binder, Binding, listings
+from wheelfactory.uv_project.choosing import Part, name_of
+from wheelfactory.uv_project.sources import Sources, either, url_of, with_extras
+
+INDEX_NAME = "wheelfactory"
+MACHINES = ("x86_64", "aarch64", "arm64", "AMD64", "ppc64le", "s390x")
+SYSTEMS = (("linux", "Linux", "posix"), ("darwin", "Darwin", "posix"), ("win32", "Windows", "nt"))
+GROUP_KEYS = ["dependency-groups", OUR_GROUP]
+
+
+@dataclass
+class Writer:
+    """After `write`, `record` has the changes that no marker shows, and `logins` what uv needs."""
+
+    sources: Sources
+    texts: Mapping[Path, str]  # As the user wrote them.
+    bindings: Sequence[Binding]
+    record: Record = field(default_factory=Record)
+    logins: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # For the machines that run `uv sync`.
+    _indexes: dict[str, str] = field(default_factory=dict)  # Names, by URL.
+
+    def __post_init__(self) -> None:
+        self.project = self.sources.files
+        self._editors = {path: Editor(text) for path, text in self.texts.items()}
+        self._root = self._editor(self.project.root)
+
+    def write(self) -> dict[Path, str]:
+        forks = self._forks()
+        self._split_environments(forks)
+        by_url = Binder(self.project).required_by_url
+        for name in sorted({each.name for each in self.bindings}):
+            bound = {
+                binding: platforms
+                for platforms in forks
+                for binding in self.bindings
+                if binding.name == name and binding.platform == platforms[0]
+            }
+            self._write_sources(name, bound)
+            for binding, platforms in bound.items():
+                self._write_requirements(binding, platforms)
+            if name in by_url:
+                self._write_override(name, [each for many in bound.values() for each in many])
+            self._allow_wheel(name)
+        return {path: str(editor) for path, editor in self._editors.items()}
+
+    def _forks(self) -> list[list[Platform]]:
+        """The platforms, with those together that take the same labels."""
+        forks: dict[frozenset[object], list[Platform]] = {}
+        for platform in sorted({each.platform for each in self.bindings}):
+            pins = frozenset(
+                (e.name, e.part, e.wheel.file.url if e.is_by_url else e.wheel.version)
+                for e in self.bindings
+                if e.platform == platform
+            )
+            forks.setdefault(pins, []).append(platform)
+        return list(forks.values())
+
+    def _split_environments(self, forks: Sequence[Sequence[Platform]]) -> None:
+        """Have uv resolve our platforms by themselves, so that no pin reaches another machine."""
+        keys = [*UV, "environments"]
+        own = self._root.get(keys) or ""
+        own = [str(own)] if isinstance(own, str) else list(map(str, own))
+        everywhere = [each for platforms in forks for each in platforms]
+
+        if isinstance(self._root.get(keys), str):
+            self._root.set(keys, own)
+        environments = []
+        for marker in own:
+            ours = [markers.here(e, marker) for e in forks if any(_holds(marker, p) for p in e)]
+            rest = markers.elsewhere(everywhere, marker) if ours else marker
+            # uv refuses an environment that no machine can be in.
+            is_empty = ours and not _is_possible(rest, self.project.requires_python)
+            environments.append(ours if is_empty else [rest, *ours])
+
+        for position, (first, *others) in enumerate(environments):
+            if own[position]:
+                self._root.get(keys)[position] = first
+            else:
+                self._root.append(keys, first)
+            self._root.append(keys, *others)
+
+    def _write_sources(self, name: str, bound: Mapping[Binding, Sequence[Platform]]) -> None:
+        """Write in each file that has a say: a member's own sources hide the root's."""
+        whole = {each.platform for each in bound if each.part is None}
+        for file in self.project.members:
+            own = [e for e in bound if e.part and e.part.member == name_of(file)]
+            own = [each for each in own if each.platform not in whole]
+            editor = self._editor(file)
+            if not (own or editor.sources(name) or file is self.project.root):
+                continue
+            mine = [*(each for each in bound if each.part is None), *own]
+            added = [self._source(each, file, markers.here(bound[each])) for each in mine]
+            added += self._narrow_own_sources(name, file, {each: bound[each] for each in mine})
+            if added:
+                editor.add_sources(name, added)
+
+    def _narrow_own_sources(
+        self, name: str, file: PyprojectFile, bound: Mapping[Binding, Sequence[Platform]]
+    ) -> Iterator[dict[str, Any]]:
+        """Keep the user's sources off our platforms. Yields copies for parts that have no wheel."""
+        editor = self._editor(file)
+        listed = [
+            part
+            for part, lines in listings(file).items()
+            if any(each.name == name for each in requirements(lines))
+        ]
+        for position, source in enumerate(editor.sources(name)):
+            source = source.unwrap()
+            kind = next((key for key in ("extra", "group") if key in source), "")
+            part = Part(name_of(file), kind, canonicalize_name(source.get(kind, "")))
+            rivals = [each for each in bound if not kind or each.part in (None, part)]
+            if not rivals:
+                continue
+            platforms = {each for rival in rivals for each in bound[rival]}
+            marker = source.get("marker", "")
+            editor.set_marker(name, position, markers.elsewhere(platforms, marker))
+
+            for other in listed if not kind else ():
+                served = {each for e in rivals if e.part in (None, other) for each in bound[e]}
+                if left := platforms - served:
+                    yield {**source, "marker": markers.here(left, marker), other.kind: other.name}
+
+    def _source(self, binding: Binding, file: PyprojectFile, marker: str) -> dict[str, Any]:
+        url = binding.wheel.file.url
+        if not binding.is_by_url:
+            source = {"index": self._index_name(binding)}
+        elif url.startswith("file:"):
+            source = {"path": self._path(url, file.folder)}
+        else:
+            self._index_name(binding)  # uv sends an index's login with the URLs below it.
+            source = {"url": url}
+        if binding.part:
+            source[binding.part.kind] = binding.part.name
+        return {**source, "marker": marker}
+
+    def _write_requirements(self, binding: Binding, platforms: Sequence[Platform]) -> None:
+        editor, keys, is_listed = self._root, GROUP_KEYS, False
+        if part := binding.part:
+            [file] = [each for each in self.project.members if name_of(each) == part.member]
+            editor = self._editor(file)
+            table = ["project", "optional-dependencies"] if part.kind == "extra" else keys[:1]
+            keys = [*table, part.name]
+            lines = [e for e in requirements(listings(file)[part]) if e.name == binding.name]
+            is_listed = any(_holds(e.marker, each) for e in lines for each in platforms)
+
+        # Beside a line of the same name, NEVER would make uv fork, and obey the pin only there.
+        here = markers.here(platforms)
+        never = f"{here} and {markers.NEVER}"
+        version = binding.wheel.version if binding.is_pinned else binding.wheel.version.public
+        pin = binding.name if binding.is_by_url else f"{binding.name}=={version}"
+        editor.append(keys, f"{pin} ; {here if is_listed else never}")
+
+        # uv lets no wheel of an index name a URL, unless the project names it too.
+        entry = self.sources.entry_of(binding.locked.package)
+        ours = {each.name for each in self.bindings if each.platform == binding.platform}
+        for need in requirements(self.sources.requires(entry)):
+            is_needed = need.url and _holds(need.marker, binding.platform)
+            if is_needed and need.name not in ours and not self._is_stated(need.name):
+                self._root.append(GROUP_KEYS, f"{need.name} @ {need.url} ; {never}")
+
+    def _write_override(self, name: str, platforms: Sequence[Platform]) -> None:
+        """Only an override keeps uv from following the URL that another package gives."""
+        own = requirements(self.project.settings.get("override-dependencies", ()))
+        if any(each.name == name for each in own):
+            return
+        edges = [e for entry in self.project.lock.entries for e in entry.edges if e["name"] == name]
+        edges = [edge for edge in edges if markers.NEVER not in edge.get("marker", "")]
+        line = with_extras(name, {extra for edge in edges for extra in edge.get("extra", ())})
+        url = url_of(self.sources.named(name)[0].source)
+        elsewhere = markers.elsewhere(platforms, either(map(self.sources.marker_of, edges)))
+        lines = [f"{line} ; {markers.here(platforms)}", f"{line} @ {url} ; {elsewhere}"]
+        self._root.append([*UV, "override-dependencies"], *lines)
+
+    def _allow_wheel(self, name: str) -> None:
+        keys = [*UV, "no-binary-package"]
+        if listed := [e for e in self._root.get(keys) or () if canonicalize_name(e) == name]:
+            self._root.remove(keys, lambda each: each in listed)
+            self._note(no_binary_package=(*self.record.no_binary_package, *map(str, listed)))
+
+    def _index_name(self, binding: Binding) -> str:
+        """The name of the index that has this wheel. Its table is written on first use."""
+        index, file = binding.wheel.index, binding.wheel.file
+        assert index
+        flag, url = index.source_flags(binding.name, root_for(index, file))
+        if url in self._indexes:
+            return self._indexes[url]
+
+        taken = {each.get("name") for each in self.project.settings.get("index", ())}
+        names = itertools.chain([INDEX_NAME], (f"{INDEX_NAME}-{n}" for n in itertools.count(2)))
+        name = next(e for e in names if e not in taken and e not in self._indexes.values())
+        self._indexes[url] = name
+        self._note(indexes=tuple(self._indexes.values()))
+
+        place = self._path(url, self.project.root.folder) if url.startswith("file:") else url
+        table: dict[str, object] = {"name": name, "url": place, "explicit": True}
+        if flag == "--find-links":
+            table["format"] = "flat"
+        if index.client and index.client.needs_login(f"{url}{binding.name}/"):
+            table["authenticate"] = "always"  # uv then asks a keyring without a user's name.
+            self._log_in(name, index, url, binding.name)
+        self._root.append_table([*UV, "index"], table)
+        return name
+
+    def _log_in(self, name: str, index: Index, url: str, package: str) -> None:
+        assert index.client
+        login = index.client.login()
+        variables = login_variables(name)
+        self.logins.update(zip(variables, (login.username, login.password), strict=True))
+        if not artifact_registry.parse_repository(url):
+            self.notes.append(f"uv takes the login from ~/.netrc, or {' and '.join(variables)}.")
+            return
+        self.notes.append(access(index, package).note)
+        if not self._root.get([*UV, "keyring-provider"]):
+            self._root.set([*UV, "keyring-provider"], "subprocess")
+            self._note(keyring_provider=True)
+
+    def _path(self, url: str, start: Path) -> str:
+        """A folder inside the project moves with it."""
+        path = path_of(url)
+        is_inside = path.is_relative_to(self.project.root.folder)
+        return os.path.relpath(path, start) if is_inside else str(path)
+
+    def _is_stated(self, name: str) -> bool:
+        members = self.project.members
+        return any(each.name == name for file in members for each in self.project.lines(file))
+
+    def _editor(self, file: PyprojectFile) -> Editor:
+        return self._editors[file.folder / FILE_NAME]
+
+    def _note(self, **changes: object) -> None:
+        self.record = self.record.model_copy(update=changes)
+
+
+def _holds(marker: object, platform: Platform) -> bool:
+    return applies(marker, marker_values(Target(python=platform.python, machine=platform.machine)))
+
+
+def _is_possible(marker: str, requires_python: SpecifierSet) -> bool:
+    """Whether a marker holds on any of the usual machines, with a Python that is allowed."""
+    pythons = [each for each in PYTHONS if oldest_patch(each, requires_python)]
+    for python, machine, system in itertools.product(pythons, MACHINES, SYSTEMS):
+        values = marker_values(Target(python=python, machine="x86_64"), requires_python)
+        values.update(zip(("sys_platform", "platform_system", "os_name"), system, strict=True))
+        if applies(marker, {**values, "platform_machine": machine}):
+            return True
+    return False

@@ -5,6 +5,7 @@ import pytest
 from tests.support.downstream import PYTHON
 from tests.support.git import git, make_repo, write_files
 from tests.support.packages import source_files
+from wheelfactory.environments import uv
 from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import InputError
 from wheelfactory.resolve.project import ProjectFiles
@@ -80,3 +81,22 @@ def test_extras_from_requirements_files_go_by_their_normalised_names(tmp_path):
     write_files(tmp_path, {"pyproject.toml": text, "gpu.txt": "kernels"})
     project = read_project(ProjectFiles((tmp_path / "pyproject.toml",), extras=("flash_attn",)))
     assert [line.name for line in project.requirements] == ["kernels"]
+
+
+@pytest.mark.slow
+def test_a_second_resolution_knows_which_sdists_to_ask(tmp_path, public, resolved, monkeypatch):
+    public.add_build_tools()
+    public.sdist("outer", needs=["inner"], static=False)
+    public.sdist("inner", needs=["leaf"], static=False)
+    public.wheel("leaf")
+    write_files(tmp_path, {"r.txt": "outer"})
+    first = resolved("r.txt")
+    assert set(first) == {"outer", "inner", "leaf"}
+
+    commands, run = [], uv.Pip.run
+    monkeypatch.setattr(uv.Pip, "run", lambda *words: commands.append(words) or run(*words))
+    assert resolved("r.txt") == first
+    assert len(commands) == 2  # One question, answered in two formats.
+
+    public.wheel("inner")  # Unlike the sdist, it needs nothing.
+    assert set(resolved("r.txt")) == {"outer", "inner"}

@@ -29,6 +29,7 @@ from wheelfactory.resolve.policy import Scope
 from wheelfactory.resolve.project import Project
 from wheelfactory.resolve.query import Query, solve
 from wheelfactory.resolve.solver import lines
+from wheelfactory.resolve.solver.assumptions import Assumptions
 from wheelfactory.resolve.solver.redirects import Redirects
 from wheelfactory.spec.requirements import Line
 from wheelfactory.spec.targets.target import FRAMEWORK_PACKAGES, Target, cuda_tag
@@ -48,7 +49,7 @@ class Solver:
     _releases: dict[tuple[str, Version], OurRelease] = field(default_factory=dict)
     _asked: set[tuple[str, str, bool]] = field(default_factory=set)
     _metadata: dict[str, CoreMetadata] = field(default_factory=dict)  # By requirement.
-    _postponed: dict[str, Requirement] = field(default_factory=dict)  # uv needs their metadata.
+    _postponed: dict[str, Requirement] = field(default_factory=dict)  # URLs that uv cannot read.
     _known_once_built: dict[str, Requirement] = field(default_factory=dict)  # By name.
     _urls: dict[str, str] = field(default_factory=dict)  # What our wheels require by URL.
     _bound: dict[str, str] = field(default_factory=dict)  # Dependencies, to their one index.
@@ -59,6 +60,7 @@ class Solver:
         self.context, self.policy = self.ours.context, self.ours.policy
         self.target = self.environment.target
         self._bounds = list(self.policy.bounds)
+        self._assumptions = Assumptions(self.context.cache)
         self._installed: dict[str, CoreMetadata] = {}
         # If the environment has all that our wheels need, the public index need not be in reach.
         self._without_indexes = self.policy.scope is Scope.ADDITIONS
@@ -68,6 +70,7 @@ class Solver:
     def solve(self, project: Project, locked: Mapping[str, Package]) -> list[Package]:
         """Choose what the project's requirements add to the locked packages."""
         fixed = {each.name: each for each in project.folders} | dict(locked)
+        self._assumptions.recall([project.lines, project.indexes, project.uv_settings, self.target])
         while True:
             self.project = self._with_bounds(self.redirects.applied_to(project))
             self.project = self.project.adding(constraints=self._urls.values())
@@ -98,6 +101,7 @@ class Solver:
             # If the limits are to blame, say so: a matrix skips such a target.
             self.environment.require_same_frameworks(self.environment.holding(everything).target)
             raise self._without_limits
+        self._assumptions.remember()
         folders = [fixed[each.name] for each in answer if each.name in fixed]
         return [*map(self._as_required, chosen), *folders]
 
@@ -123,15 +127,9 @@ class Solver:
             elif framework.version and framework.package not in fixed:
                 constraints.append(framework_limit(framework))
 
-        # A postponed sdist counts as having no dependencies, until the framework is known.
-        metadata = list(self._metadata.values())
-        excludes = list(project.excludes)
-        for requirement in self._postponed.values():
-            if requirement.url:  # Not even its version is known.
-                excludes.append(requirement.name)
-            else:
-                version = str(requirement.specifier).lstrip("=")
-                metadata.append(CoreMetadata(requirement.name, version))
+        metadata = [*self._metadata.values(), *self._assumptions.by_release.values()]
+        # Of a postponed URL, not even the version is known.
+        excludes = [*project.excludes, *(each.name for each in self._postponed.values())]
 
         forks = [each.metadata for each in self._releases.values() if each.metadata]
         prefer = {each.name: each.version for each in self._installed.values()}
@@ -176,11 +174,7 @@ class Solver:
     def _recover_from(self, error: Exception, stated: set[str]) -> bool:
         """True if uv is worth asking again."""
         if isinstance(error, MetadataNeeded):
-            key = str(error.requirement)
-            if key in self._metadata or key in self._postponed:
-                fix = "Check that its name and version are those that the requirement states."
-                raise InputError(f"uv does not accept the metadata of {key}", fix)
-            self._postponed[key] = error.requirement
+            self._postpone(error.requirement)
             return True
         if isinstance(error, ConflictingUrls):
             return self.redirects.settle_conflict(error.package) or self._allow_url(error.package)
@@ -205,6 +199,18 @@ class Solver:
             return False
         self._without_limits = error
         return True
+
+    def _postpone(self, requirement: Requirement) -> None:
+        """Count a source as having no dependencies, until the framework to ask it with is known."""
+        key = str(requirement)
+        if key in {*self._metadata, *self._postponed, *self._assumptions.by_release}:
+            fix = "Check that its name and version are those that the requirement states."
+            raise InputError(f"uv does not accept the metadata of {key}", fix)
+        if requirement.url:
+            self._postponed[key] = requirement
+        else:
+            version = str(requirement.specifier).lstrip("=")
+            self._assumptions.unchecked[key] = CoreMetadata(requirement.name, version)
 
     def _allow_url(self, name: str) -> bool:
         """Let uv follow a URL that a wheel of ours requires, which it does for no release."""
@@ -303,20 +309,26 @@ class Solver:
         return before != (self._bound, self._torch_variant)
 
     def _fetch_metadata(self, chosen: Sequence[Package], everything: Sequence[Package]) -> bool:
-        """Fetch the postponed metadata of the versions that uv has kept. False if there is none."""
+        """Fetch the postponed metadata of what uv has kept. False if uv was told just that."""
         found = self.environment.holding(everything).target
         target = found.model_copy(update={"cuda": self.target.cuda or found.cuda})
-        releases = {f"{e.name}=={e.version}": e for e in chosen if e.kind is Kind.INDEX and e.sdist}
 
-        fetched = {}
-        for key, requirement in self._postponed.items():
-            if requirement.url:
-                fetched[key] = self._metadata_at_url(requirement, target)
-            elif package := releases.get(key):
-                fetched[key] = self._metadata_of_release(package, target)
-        self._metadata |= fetched
-        self._postponed = {k: each for k, each in self._postponed.items() if k not in fetched}
-        return bool(fetched)
+        is_new = bool(self._postponed)
+        for key in list(self._postponed):
+            self._metadata[key] = self._metadata_at_url(self._postponed.pop(key), target)
+
+        assumptions = self._assumptions
+        for package in chosen:
+            release = f"{package.name}=={package.version}"
+            if release not in assumptions.unchecked:
+                continue
+            is_sdist = package.kind is Kind.INDEX and package.sdist
+            # Since it was remembered, the release may have gained a wheel that uv can read.
+            if (package.wheels or not is_sdist) and assumptions.forget(release):
+                is_new = True
+            elif is_sdist:
+                is_new |= assumptions.check(release, self._metadata_of_release(package, target))
+        return is_new
 
     def _metadata_of_release(self, package: Package, target: Target) -> CoreMetadata:
         metadata = None if self.policy.for_building else self.ours.metadata_of(package, target)

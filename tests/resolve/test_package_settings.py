@@ -9,13 +9,15 @@ import pytest
 
 from tests.support.downstream import PYTHON, built, installed, make_venv, published, sh, version_of
 from tests.support.git import head, make_repo, write_files
-from tests.support.packages import BACKEND, source_files
+from tests.support.packages import BACKEND, source_files, toy_index
 from tests.support.wheels import make_wheel, read_zip
 from tests.wheels import toys
 from wheelfactory import api
 from wheelfactory.cache import Cache
 from wheelfactory.environments import probe
+from wheelfactory.environments.uv.installer import Installer
 from wheelfactory.errors import NothingFitsError
+from wheelfactory.spec.targets.target import Framework, Target
 from wheelfactory.wheels.attestation.statement import read_statement
 from wheelfactory.wheels.reading.archive import read_wheel
 
@@ -193,10 +195,15 @@ def test_a_variable_that_skips_the_kernels_is_refused_with_the_lines_that_mend_i
 
 def test_a_secret_in_a_table_is_refused_and_not_shown(app, public, cli):
     public.sdist("feat")
-    app.lock("feat", tables="package.feat.env.HF_TOKEN = 'hf_aB3dE5gH7jK9mN1pQ3sT5vX7'")
-    done = cli("plan", "-r", "uv.lock", "-v", code=2)
-    assert "looks like a credential" in done.stdout
-    assert "hf_aB3" not in done.stdout + done.stderr
+    app.lock("feat")
+    app.rows("build")
+    secret = "hf_aB3dE5gH7jK9mN1pQ3sT5vX7"
+    runs = [cli("pin", "nothing", "--env", f"HF_TOKEN={secret}", "--python", PYTHON, code=1)]
+    runs.append(cli("pin", "-r", "uv.lock", "--out=none", "--env", f"HF_TOKEN={secret}", code=2))
+    app.settings(f"package.feat.env.HF_TOKEN = '{secret}'")
+    runs += [cli(command, "-r", "uv.lock", "-v", code=2) for command in ("plan", "pin")]
+    assert all("looks like a credential" in each.stdout + each.stderr for each in runs[1:])
+    assert not any(secret in each.stdout + each.stderr for each in runs)
 
 
 def test_a_table_that_cannot_apply_is_named_and_build_true_applies_it(app, public, cli):
@@ -468,15 +475,42 @@ def test_an_editable_member_that_compiles_is_named_and_no_editable_builds_it(app
     assert "/member-1.0" in app.pins("--no-editable")
 
 
-def test_install_after_build_does_not_download_torch_again(app, cli, public, tmp_path, monkeypatch):
+@pytest.fixture
+def two_caches(tmp_path, monkeypatch):
+    """As for most users, uv's own cache is not the one that builds use."""
     monkeypatch.delenv("UV_CACHE_DIR")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "users-cache"))
+
+
+def test_install_after_build_does_not_download_torch_again(app, cli, public, tmp_path, two_caches):
     with_torches(app, public, "2.11.0")
     app.lock("one")
     app.rows("build")
 
     venv = make_venv(tmp_path / "venv")
-    asked = len(public.asked)
+    public.asked.clear()
     cli("install", "-r", "uv.lock", "--match", venv)
     assert installed(venv).keys() == {"torch", "nvidia-cuda-runtime", "one"}
-    assert not [path for path in public.asked[asked:] if path.endswith(".whl")]
+    assert not [path for path in public.asked if path.endswith(".whl")]
+
+
+def test_nor_a_torch_from_an_index_of_its_own(app, cli, public, tmp_path, two_caches):
+    public.wheel("nvidia-cuda-runtime", "12.8.90")
+    venv = make_venv(tmp_path / "venv")
+    with toy_index(tmp_path / "torches") as torches:
+        torches.wheel("torch", "2.11.0+cu128", requires=["nvidia-cuda-runtime"])
+        more = f"""
+            [tool.uv]
+            sources.torch.index = "torches"
+            index = [{{ name = "torches", url = "{torches.url}", explicit = true }}]
+        """
+        app.lock("torch", more=more)
+        # What a CUDA build does first. All of one would need a toolchain.
+        torch = Framework(name="torch", version="2.11.0+cu128")
+        installer = Installer(Target(python=PYTHON, frameworks=[torch]), app.cache, torches.url)
+        installer.install(installer.lock(["torch==2.11.0+cu128"]), tmp_path / "site")
+
+        torches.asked.clear()
+        cli("install", "-r", "uv.lock", "--match", venv)
+    assert installed(venv)["torch"] == "2.11.0+cu128"
+    assert not torches.asked

@@ -1,7 +1,7 @@
 """A request becomes a build: exact source, exact target, digest and label."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -9,9 +9,7 @@ from typing import Literal
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
-from wheelfactory import urls
 from wheelfactory.cache import Cache
-from wheelfactory.credentials import holds_credential
 from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import InputError, NotCached, Unreachable
 from wheelfactory.planning import inputs
@@ -40,7 +38,7 @@ from wheelfactory.spec.core_metadata import python_problem
 from wheelfactory.spec.manifest import Manifest, find_manifest
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.options import BuildOptions, RunOptions
-from wheelfactory.spec.package_options import for_package
+from wheelfactory.spec.package_options import for_package, refuse_secrets
 from wheelfactory.spec.recipes.conditions import Facts
 from wheelfactory.spec.recipes.for_model import options_for
 from wheelfactory.spec.recipes.recipe import BuildConfig, Recipe
@@ -82,7 +80,7 @@ class BuildResolver:
     _said: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        _refuse_secrets(self.options.env, "`env`")
+        refuse_secrets(self.options.env, "`env`")
         self.manifest: Manifest | None = find_manifest(
             self.options.manifest, self.run_options.project
         )
@@ -148,8 +146,8 @@ class BuildResolver:
         self, request: Request, package: NamedPackage, variants: tuple[str, ...]
     ) -> ResolvedSource:
         options, cache = request.options, self.run_options.cache
-        _refuse_secrets(options.env, "`env`")  # A package's table may have its own.
-        _refuse_secrets(options.config_settings, "`config-settings`")
+        refuse_secrets(options.env, "`env`")  # A package's table may have its own.
+        refuse_secrets(options.config_settings, "`config-settings`")
         early = BuildConfig()
         if package.recipe:
             _refuse_secrets_of_recipe(package.recipe)
@@ -368,30 +366,13 @@ def _refuse_skipping_kernels(build: Build) -> None:
             )
 
 
-def _refuse_secrets(variables: Mapping[str, str | tuple[str, ...]], place: str) -> None:
-    """Refuse secret variables, which the package's code could copy into the wheel."""
-    for name, values in variables.items():
-        value = values if isinstance(values, str) else " ".join(values)
-        if urls.redact(value) != value:
-            problem, remedy = "holds a URL with a login or a token", "Write the URL without it"
-        elif holds_credential(name, value):
-            problem, remedy = "looks like a credential", "Leave it out"
-        else:
-            continue
-        raise InputError(
-            f"{name} in {place} {problem}, and would be published with the wheel",
-            f"{remedy}: a build has no network, and so needs no secret. "
-            "If the value is not secret, set it in the source with --patch.",
-        )
-
-
 def _refuse_secrets_of_recipe(recipe: Recipe) -> None:
     """Refuse secrets in any rule of a recipe, since the wheel records all of it."""
     for layer in recipe.layers:
-        _refuse_secrets(layer.env, f"the recipe of {recipe.name}")
+        refuse_secrets(layer.env, f"the recipe of {recipe.name}")
         values = {key: str(value) for key, value in layer.config_settings.items()}
-        _refuse_secrets(values, f"the recipe of {recipe.name}")
-        _refuse_secrets(
+        refuse_secrets(values, f"the recipe of {recipe.name}")
+        refuse_secrets(
             {"run-requires": " ".join(layer.run_requires)}, f"the recipe of {recipe.name}"
         )
 

@@ -16,6 +16,7 @@ from wheelfactory.resolve.packages import File, Package
 from wheelfactory.resolve.project import Project
 from wheelfactory.spec.builds.provenance import SourceRecord
 from wheelfactory.spec.options import BuildOptions
+from wheelfactory.spec.package_options import refuse_secrets
 from wheelfactory.spec.targets.archs import parse_archs
 from wheelfactory.spec.targets.target import Target
 
@@ -168,7 +169,9 @@ class Lock:
         # What wheelfactory.toml says is not repeated: as a flag, it would beat a package's table.
         chosen = build.options if build else options.binding_entries("option")
         flags += [("--option", f"{key}={value}") for key, value in chosen.items()]
-        flags += [("--env", f"{k}={value}") for k, value in options.binding_entries("env").items()]
+        env = options.binding_entries("env")
+        refuse_secrets(env, "`env`")
+        flags += [("--env", f"{name}={value}") for name, value in env.items()]
         for key, values in (("with", options.with_), ("conda", options.conda)):
             flags += [(f"--{key}", each) for each in values if key in options.binding]
         for flag, value in flags:

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
+from wheelfactory import urls
+from wheelfactory.credentials import holds_credential
 from wheelfactory.errors import InputError
 from wheelfactory.spec.options import EVERY_PACKAGE, BuildOptions, PackageOptions
 from wheelfactory.spec.recipes.recipe import Recipe
@@ -61,6 +63,23 @@ def tables_for(options: BuildOptions, name: str, recipe: Recipe | None) -> list[
     found = [table for table in options.packages if table.name in names]
     # A table for the very distribution beats one for its whole recipe.
     return sorted(found, key=lambda table: (not table.is_uvs, table.name == name))
+
+
+def refuse_secrets(variables: Mapping[str, str | tuple[str, ...]], place: str) -> None:
+    """Refuse secret variables, which the package's code could copy into the wheel."""
+    for name, values in variables.items():
+        value = values if isinstance(values, str) else " ".join(values)
+        if urls.redact(value) != value:
+            problem, remedy = "holds a URL with a login or a token", "Write the URL without it"
+        elif holds_credential(name, value):
+            problem, remedy = "looks like a credential", "Leave it out"
+        else:
+            continue
+        raise InputError(
+            f"{name} in {place} {problem}, and would be published with the wheel",
+            f"{remedy}: a build has no network, and so needs no secret. "
+            "If the value is not secret, set it in the source with --patch.",
+        )
 
 
 def _other_names(name: str, recipe: Recipe | None) -> set[str]:

@@ -20,11 +20,15 @@ from wheelfactory.spec.builds.digest import input_digest
 from wheelfactory.spec.builds.provenance import PatchRecord, Provenance
 from wheelfactory.spec.manifest import split_patch
 from wheelfactory.spec.options import BuildOptions
+from wheelfactory.spec.package_options import refuse_secrets
 from wheelfactory.spec.recipes.recipe import Recipe
 
 
 def lacking(made: Provenance, options: BuildOptions) -> Iterator[str]:
     """Yield what `options` ask for that the wheel was built without."""
+    # No wheel has a secret, and the reasons below would show it.
+    refuse_secrets(options.env, "`env`")
+    refuse_secrets(options.config_settings, "`config-settings`")
     yield from _unequal("", options.env, made.env)
     yield from _unequal("the config setting ", options.config_settings, made.config_settings)
 

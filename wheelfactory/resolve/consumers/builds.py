@@ -13,7 +13,7 @@ from wheelfactory.resolve.choice.wanted import options_known_to
 from wheelfactory.resolve.environment import Environment
 from wheelfactory.resolve.lock import Lock, LockedPackage, NamedBuild, WheelOrigin, old_glibc
 from wheelfactory.resolve.our_wheels import OurWheels
-from wheelfactory.resolve.packages import Kind
+from wheelfactory.resolve.packages import Kind, Package
 from wheelfactory.resolve.policy import Context, Policy
 from wheelfactory.resolve.solver.redirects import Redirects
 from wheelfactory.resolve.solver.solver import Solver
@@ -280,9 +280,14 @@ def _with_torch_index(run: RunOptions, lock: Lock) -> RunOptions:
         return run
     for each in lock.packages:
         if each.name == torch.package and each.package.index:
-            # A lock that names no index leaves only the folder that the files are in.
-            return replace(run, torch_index=each.package.index.removesuffix(f"/{each.name}"))
+            return replace(run, torch_index=index_of(each.package))
     return run
+
+
+def index_of(package: Package) -> str | None:
+    """The URL of a package's index. None for the default one."""
+    # A lock that names no index leaves only the folder that the files are in.
+    return package.index and package.index.removesuffix(f"/{package.name}")
 
 
 def _refusing_cuda_without_it(row: PlanRow, lock: Lock) -> PlanRow:

@@ -19,7 +19,7 @@ from wheelfactory.cache import Cache
 from wheelfactory.environments import uv
 from wheelfactory.environments.probe import probe
 from wheelfactory.errors import CommandError, InputError
-from wheelfactory.resolve.consumers.builds import reachable
+from wheelfactory.resolve.consumers.builds import index_of, reachable
 from wheelfactory.resolve.consumers.export import hashed_requirement
 from wheelfactory.resolve.lock import Lock, WheelOrigin
 from wheelfactory.spec.targets.target import FRAMEWORK_PACKAGES
@@ -50,10 +50,9 @@ def install(lock: Lock, python: Path, cache: Cache) -> None:
     again = [f"--reinstall-package={name}" for name in replaced]
     # The hash says which file is meant, so an extra index need not hide the default one.
     any_index = "--index-strategy=unsafe-first-match"
-    by_hash = [*common, "--require-hashes", "--only-binary=:all:"]
+    by_hash = [*common, "--require-hashes", "--only-binary=:all:", *again]
 
     copied = _copy_from_builds(lock, installed, [*by_hash, any_index], cache)
-    by_hash += again
     public = [hashed_requirement(e) for e in lock.of(WheelOrigin.PUBLIC) if e.name not in copied]
     if public:
         _install([*by_hash, any_index], public, python, cache)
@@ -77,15 +76,24 @@ def _copy_from_builds(
     needs = {each.name: each.package.needs or () for each in lock.packages}
     frameworks = needs.keys() & {*FRAMEWORK_PACKAGES, *FRAMEWORK_PACKAGES.values()}
     names = frameworks.union(*(reachable(name, needs) for name in frameworks))
-    wanted = [e for e in lock.of(WheelOrigin.PUBLIC) if e.name in names and e.name not in installed]
+    wanted = [each for each in lock.of(WheelOrigin.PUBLIC) if each.name in names]
+    wanted = [each for each in wanted if installed.get(each.name) != each.version]
     if not wanted or "UV_CACHE_DIR" in os.environ:  # With that variable, there is only one cache.
         return set()
 
+    # uv files a download under its index, and so would not find it by its URL.
+    indexes = dict.fromkeys(filter(None, (index_of(each.package) for each in wanted)))
+    lines = [f"--extra-index-url {urls.redact(url)}" for url in indexes]
+    for each in wanted:
+        hashes = [f"--hash=sha256:{file.sha256}" for file in each.package.wheels if file.sha256]
+        lines.append(" ".join([f"{each.name}=={each.version}", *hashes]))
+
     with uv.pip(cache, uv.environment(cache, has_own_indexes=True)) as pip:
-        lines = pip.write({"--requirements": list(map(hashed_requirement, wanted))})
         # Through a link, an edit in the environment would reach later builds.
-        done = pip.run("install", [*arguments, "--offline", "--link-mode=copy", *lines])
+        arguments = [*arguments, "--offline", "--link-mode=copy"]
+        done = pip.run("install", [*arguments, *pip.write({"--requirements": lines})])
     if done.returncode:
+        log.debug("the cache of builds lacks the framework: %s", urls.redact(done.stderr))
         return set()
     log.info("%s", urls.redact(done.stderr.strip()))
     return {each.name for each in wanted}

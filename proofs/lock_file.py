@@ -1,19 +1,20 @@
-"""Take a uv.lock from an empty index to a container that has no compiler and no network.
+"""Take a uv project from an empty index to `uv run` with no compiler, and then to a new torch.
 
     python -m proofs.lock_file FOLDER
 
 It needs the image that .ci/setup makes.
 """
 
+import re
+import ssl
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
 
 from uv import find_uv_bin
 
 from proofs.repositories import commit_all
-from wheelfactory import api, files
+from wheelfactory import files
 from wheelfactory.environments import conda
 from wheelfactory.spec.settings import load_settings
 from wheelfactory.spec.targets.target import Target, host_machine
@@ -54,12 +55,15 @@ static PyModuleDef module = {PyModuleDef_HEAD_INIT, "answer"};
 PyMODINIT_FUNC PyInit_answer(void) { return PyModule_Create(&module); }
 """,
 }
+TORCHES = ("2.11.0", "2.13.0")
 IN_THE_CONTAINER = """
-if command -v cc || command -v gcc || command -v nvcc; then exit 1; fi
-/python/bin/python -m venv /venv
-/venv/bin/pip install --quiet --no-compile --only-binary :all: --no-deps -r /mirror/requirements/*.txt
-/venv/bin/python -c 'import torch, causal_conv1d, torch_scatter, psycopg2, answer'
-"""  # noqa: E501
+if command -v cc || command -v gcc || command -v nvcc || command -v wheelfactory; then exit 1; fi
+uv run --locked python -c '
+import torch, causal_conv1d, torch_scatter, psycopg2, answer
+total = torch_scatter.scatter_sum(torch.ones(3), torch.tensor([0, 0, 1]))
+assert total.tolist() == [2, 1]
+print("imported beside torch", torch.__version__)'
+"""
 
 
 def python_312() -> Path:
@@ -79,24 +83,39 @@ def write_lock(folder: Path) -> Path:
     return project / "uv.lock"
 
 
+def uv_run_in_container(project: Path) -> None:
+    """It has stock uv and a Python, and reaches the package index for the public wheels."""
+    volumes = {project: project, python_312(): "/python", find_uv_bin(): "/usr/bin/uv"}
+    volumes[ssl.get_default_verify_paths().cafile] = "/certificates.pem"
+    variables = {"UV_PYTHON": "/python/bin/python", "UV_PROJECT_ENVIRONMENT": "/venv"}
+    variables["SSL_CERT_FILE"] = "/certificates.pem"
+
+    container = ["podman", "run", "--rm", "--network=host", "--pull=never", f"--workdir={project}"]
+    container += [f"--volume={outside}:{inside}:ro" for outside, inside in volumes.items()]
+    container += [f"--env={name}={value}" for name, value in variables.items()]
+    subprocess.run([*container, IMAGE, "sh", "-ec", IN_THE_CONTAINER], check=True)
+
+
 def main(folder: Path) -> None:
     folder.mkdir(parents=True)
-    index, mirror, wheelhouse = folder / "index", folder / "mirror", folder / "wheelhouse"
-    lock = write_lock(folder)
-    target: dict[str, Any] = {"requirements": [lock], "python": "3.12", "arch": "90"}
+    project = write_lock(folder).parent
 
-    for result in api.build(to=index, out=wheelhouse, **target):
-        print(f"{result.title}: {result.status} {result.reason or ''}")
-    key, public_key = folder / "key.pem", folder / "key.pub"
-    subprocess.run(["openssl", "genpkey", "-algorithm", "ed25519", "-out", key], check=True)
-    subprocess.run(["openssl", "pkey", "-in", key, "-pubout", "-out", public_key], check=True)
-    assert api.publish(*wheelhouse.glob("*.whl"), to=index, sign=key).ok
-    assert api.copy(from_=index, to=mirror, public=True, trust=public_key, **target).ok
+    def wheelfactory(line: str) -> None:
+        print(f"$ wheelfactory {line}", flush=True)
+        argv = [sys.executable, "-m", "wheelfactory", *line.split()]
+        subprocess.run(argv, cwd=project, check=True)
 
-    volumes = [f"--volume={mirror}:/mirror:ro", f"--volume={python_312()}:/python:ro"]
-    container = ["podman", "run", "--rm", "--network=none", *volumes, IMAGE]
-    subprocess.run([*container, "sh", "-ec", IN_THE_CONTAINER], check=True)
-    print("every package was installed and imported, with no compiler and no network")
+    for torch in TORCHES:
+        wheelfactory(f"plan -r pyproject.toml --arch 90 --torch {torch}")
+        pyproject = project / "pyproject.toml"
+        files.write(
+            pyproject, re.sub(r'"torch==[\d.]+"', f'"torch=={torch}"', pyproject.read_text())
+        )
+        wheelfactory("build -r uv.lock --arch 90 --publish")
+        wheelfactory("lock")
+        wheelfactory("lock --check")
+        wheelfactory("verify -r uv.lock --arch 90")
+        uv_run_in_container(project)
 
 
 if __name__ == "__main__":

@@ -84,7 +84,8 @@ class Hub:
         github = {"event_name": event, "ref": ref, "run_id": self.runs, "token": "token"}
         needs = {}
         for name, job in workflow["jobs"].items():
-            context = {"github": github, "needs": needs, "vars": {}, "env": workflow["env"]}
+            env = {**workflow["env"], **job.get("env", {})}
+            context = {"github": github, "needs": needs, "vars": {}, "env": env}
             context |= self.environments.get(job.get("environment"), {})
             if not evaluate(job["if"], context):
                 needs[name] = {"result": "skipped"}

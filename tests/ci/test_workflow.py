@@ -24,8 +24,10 @@ PROJECTS = {
     "registry": ({"to": "https://wheels.invalid/", "runner": [{"runs-on": "a,b"}]}, True),
     "google": ({"to": REGISTRY, "sign": "gcpkms://projects/p/cryptoKeyVersions/1"}, True),
     "aws": ({"to": "s3://wheels", "mode": "nightly"}, True),
+    "uv": ({"to": REGISTRY, "requirements": ["uv.lock"]}, True),
     "public": ({"indexes": {"a": {"url": "https://wheels.invalid/", "public": True}}}, False),
 }
+ENVIRONMENTS = {"plan": "read-index", "lock": "read-index", "publish": "publish"}
 TOY = {
     "setup.py": "import setuptools\n"
     "setuptools.setup(name='toy', version='1.0', "
@@ -85,9 +87,9 @@ def test_secrets_and_write_access_stay_away_from_packages_and_pull_requests(name
             assert job["permissions"] == {"contents": "read"}
             assert not re.search(r"secrets\.|github\.token|environment\":", text)
         if "secrets." in text or "id-token" in job["permissions"]:
-            assert job["environment"] == {"plan": "read-index", "publish": "publish"}[title]
+            assert job["environment"] == ENVIRONMENTS[title]
             assert "github.event_name != 'pull_request'" in job["if"]
-        assert (job["permissions"]["contents"] == "write") == (title == "propose")
+        assert (job["permissions"]["contents"] == "write") == title.startswith("propose")
         for step in job["steps"]:
             assert "run" in step or re.search(r"@[0-9a-f]{40}$", step["uses"])
 
@@ -134,7 +136,8 @@ def test_only_one_commit_of_pins_is_proposed(tmp_path, cache, commits, code):
         commit(repo, changed)
     git(repo, "bundle", "create", "pins.bundle", f"{start}..HEAD")
     git(repo, "reset", "--hard", start)
-    done = run_step("propose", "Check that only pins moved", repo, cache, {"GITHUB_SHA": start})
+    env = {**jobs_for("registry")["propose"]["env"], "GITHUB_SHA": start}
+    done = run_step("propose", "Check that only those files changed", repo, cache, env)
     assert done.returncode == code, done.stderr
 
 

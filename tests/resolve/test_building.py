@@ -298,3 +298,14 @@ def test_the_line_in_the_docs_installs_a_lock_with_overrides(world, tmp_path):
 def test_flags_that_cannot_apply_are_refused(cli, tmp_path, words, said):
     write_files(tmp_path, {"r.txt": "toy"})
     assert said in cli(*words, code=2).stderr
+
+
+def test_a_package_that_only_requires_torch_is_verified_beside_the_projects(tmp_path, public, cli):
+    public.add_build_tools()
+    for version in ("2.10.0", "2.11.0"):
+        public.wheel("torch", version, {"torch/__init__.py": f"__version__ = {version!r}"})
+    code = "import torch; assert torch.__version__ == '2.10.0'"
+    public.sdist("trainer", needs=["torch"], code=code)
+    write_files(tmp_path, {"r.txt": "trainer\ntorch==2.10.0"})
+    done = cli("build", "-r", "r.txt", "--builder", "local", "--json")
+    assert "built" in [row["status"] for row in json.loads(done.stdout)["builds"]]

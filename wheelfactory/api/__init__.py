@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from wheelfactory.api.images import image
     from wheelfactory.api.installing import InstallResult, PinnedWheel, PinResult, install, pin
     from wheelfactory.api.locking import lock
+    from wheelfactory.api.project_checks import verify_project
     from wheelfactory.api.publishing import PublishReport, publish
     from wheelfactory.api.recipes import check_recipes, list_recipes, new_recipe, read_recipe
     from wheelfactory.api.scaffolding import InitResult, init
@@ -45,16 +46,64 @@ if TYPE_CHECKING:
     from wheelfactory.spec.settings import Settings, load_settings
     from wheelfactory.uv_project.locking import LockedWheel, LockResult
     from wheelfactory.wheels.verification.explain import Explanation
+    from wheelfactory.wheels.verification.installed import PackageReport
 
 __all__ = [
-    "BuildResult", "CacheUsage", "Change", "CopyReport", "Explanation", "Finding", "History",
-    "IndexFile", "InitResult", "InstallResult", "Job", "JobMatrix", "ListedWheel", "Listing",
-    "LockResult", "LockedWheel", "PinResult", "PinnedWheel", "PrunePlan", "PublishReport",
+    "BuildResult",
+    "CacheUsage",
+    "Change",
+    "CopyReport",
+    "Explanation",
+    "Finding",
+    "History",
+    "IndexFile",
+    "InitResult",
+    "InstallResult",
+    "Job",
+    "JobMatrix",
+    "ListedWheel",
+    "Listing",
+    "LockResult",
+    "LockedWheel",
+    "PackageReport",
+    "PinResult",
+    "PinnedWheel",
+    "PrunePlan",
+    "PublishReport",
     "RebuildResult",
-    "Recipe", "RecipeCheck", "Settings", "VerifyResult", "adopt", "build", "bump", "cache_usage",
-    "check_recipes", "copy", "doctor", "github_matrix", "history", "image", "init", "inspect",
-    "install", "list_recipes", "list_wheels", "load_settings", "lock", "new_recipe", "pin", "plan",
-    "plan_prune", "prune_cache", "publish", "read_recipe", "rebuild", "serve", "shell", "verify",
+    "Recipe",
+    "RecipeCheck",
+    "Settings",
+    "VerifyResult",
+    "adopt",
+    "build",
+    "bump",
+    "cache_usage",
+    "check_recipes",
+    "copy",
+    "doctor",
+    "github_matrix",
+    "history",
+    "image",
+    "init",
+    "inspect",
+    "install",
+    "list_recipes",
+    "list_wheels",
+    "load_settings",
+    "lock",
+    "new_recipe",
+    "pin",
+    "plan",
+    "plan_prune",
+    "prune_cache",
+    "publish",
+    "read_recipe",
+    "rebuild",
+    "serve",
+    "shell",
+    "verify",
+    "verify_project",
     "yank",
 ]  # fmt: skip
 
@@ -71,6 +120,7 @@ _MODULES = {
     "api.publishing": "PublishReport publish",
     "api.recipes": "check_recipes list_recipes new_recipe read_recipe",
     "api.scaffolding": "InitResult init",
+    "api.project_checks": "verify_project",
     "api.serving": "serve",
     "api.verifying": "VerifyResult adopt inspect verify",
     "indexes.index_file": "IndexFile",
@@ -82,6 +132,7 @@ _MODULES = {
     "spec.settings": "Settings load_settings",
     "uv_project.locking": "LockResult LockedWheel",
     "wheels.verification.explain": "Explanation",
+    "wheels.verification.installed": "PackageReport",
 }
 
 # Without a handler of its own, `logging` would print warnings in a program that set none up.

@@ -14,10 +14,12 @@ from wheelfactory.api.keywords import (
     settings_for,
 )
 from wheelfactory.ci import github
+from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import IndexFile, open_index
 from wheelfactory.indexes.opening import signing_key
 from wheelfactory.planning import plan as planning
+from wheelfactory.planning.price import priced
 from wheelfactory.planning.rows import PlanRow
 from wheelfactory.progress import OnProgress
 from wheelfactory.spec.options import IndexOptions, RunOptions
@@ -54,12 +56,26 @@ def plan(
 ) -> list[BuildResult]:
     """Say what `build` would do, and what is already there. Nothing is compiled.
 
+    Each result that is "to build" has a `price`, if one is known. With a pyproject.toml, `torch`
+    or `jax` may name a version that the project does not allow, to see what the upgrade costs.
+
     :param packages: What the command takes as TARGET. With none, those of the settings.
     :param keywords: Keys of wheelfactory.toml, such as `python=["3.11", "3.12"]` or `arch="90"`.
         `requirements`, `extra` and `group` name a project: each of its packages gets a result.
     :raises InputError: A setting cannot be used, or the only combination cannot be built.
     """
     settings = settings_for(settings, {"packages": packages, **keywords})
+    try:
+        planned = plan_to_run(settings)
+    except Impossible as refusal:
+        from wheelfactory.api.projects import plan_upgrade  # One package starts sooner.
+
+        planned = plan_upgrade(settings, refusal)
+    return priced(planned, settings.run_options)
+
+
+def plan_to_run(settings: Settings) -> list[BuildResult]:
+    """Plan what can be built as the files now stand."""
     planned = _plan(settings)
     warnings = [text for item in planned if item.build for text in item.build.config.warn]
     for text in dict.fromkeys(warnings):
@@ -76,7 +92,7 @@ def github_matrix(
     :raises InputError: As for `plan`, or there are more jobs than GitHub runs.
     """
     settings = settings_for(settings, {"packages": packages, **keywords})
-    planned = plan(settings=settings)
+    planned = plan_to_run(settings)
     for item in planned:
         if item.status in ("failed", "skipped"):
             log.warning("%s: %s: %s", item.status, item.title, item.reason)
@@ -102,7 +118,7 @@ def build(
     A build that fails stops no other and raises nothing: its result has the status "failed".
     """
     settings = settings_for(settings, {"packages": packages, **keywords})
-    return run_plan(plan(settings=settings), settings.run_options, settings.index_options, progress)
+    return run_plan(plan_to_run(settings), settings.run_options, settings.index_options, progress)
 
 
 def run_plan(

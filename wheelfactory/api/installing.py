@@ -77,26 +77,9 @@ def pin(
     :raises NothingFitsError: The index has no such wheel. The error gives the build command.
     :raises PublishError: The index cannot be read.
     """
-    settings, is_project = _without_matrix(settings, keywords, names)
+    settings, is_project = without_matrix(settings, keywords, names)
     kind = _format(format, is_project)
-    stated = _stated_target(settings)
-
-    with ThreadPoolExecutor(1) as pool:  # The probe is another process: read the index meanwhile.
-        probing = pool.submit(probed, settings.match or active_python())
-        context = projects.context_for(settings)
-        project = _project(names, is_project, settings, context)
-        for name in (name for wanted in project.named for name in wanted.projects):
-            context.wheels.published(name)
-    seen = probing.result()
-    stated = _with_present_gpus(stated, seen, settings)
-
-    if is_project:
-        if not stated.python and not settings.match:
-            stated = stated.model_copy(update={"python": python_for(project, seen.target)})
-        lock = resolve_near(project, seen, stated, context, Policy())
-        projects.refuse_unused_options(lock, settings, context)
-    else:
-        lock = resolve(project, seen.overridden(stated), context, Policy(Scope.NAMED))
+    project, lock, context = lock_for(names, is_project, settings)
     wheels = _wheels_of(lock)
 
     leftovers, mispairings = _conflicts(wheels, lock.environment, context)
@@ -129,7 +112,7 @@ def install(
     :raises BuildError: A missing wheel could not be built.
     :raises CommandError: uv failed.
     """
-    settings, is_project = _without_matrix(settings, keywords, names)
+    settings, is_project = without_matrix(settings, keywords, names)
     place = settings.match or active_python()
     python = named_python(place)
     stated = _stated_target(settings)
@@ -177,7 +160,32 @@ def install(
     return InstallResult(tuple(each for each in wheels if is_project or each.name in named), python)
 
 
-def _without_matrix(
+def lock_for(
+    names: Sequence[str], is_project: bool, settings: Settings
+) -> tuple[Project, Lock, Context]:
+    """Resolve for the one environment that the settings describe, by default the active one."""
+    stated = _stated_target(settings)
+
+    with ThreadPoolExecutor(1) as pool:  # The probe is another process: read the index meanwhile.
+        probing = pool.submit(probed, settings.match or active_python())
+        context = projects.context_for(settings)
+        project = _project(names, is_project, settings, context)
+        for name in (name for wanted in project.named for name in wanted.projects):
+            context.wheels.published(name)
+    seen = probing.result()
+    stated = _with_present_gpus(stated, seen, settings)
+
+    if not is_project:
+        lock = resolve(project, seen.overridden(stated), context, Policy(Scope.NAMED))
+        return project, lock, context
+    if not stated.python and not settings.match:
+        stated = stated.model_copy(update={"python": python_for(project, seen.target)})
+    lock = resolve_near(project, seen, stated, context, Policy())
+    projects.refuse_unused_options(lock, settings, context)
+    return project, lock, context
+
+
+def without_matrix(
     settings: Settings | None, keywords: Mapping[str, Any], names: Sequence[str]
 ) -> tuple[Settings, bool]:
     """Drop the matrix, which says nothing of the environment. Also tell if a project is meant."""

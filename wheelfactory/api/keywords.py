@@ -155,8 +155,9 @@ class PlanKeywords(
     ProjectKeywords,
     IndexKeywords,
     MachineKeywords,
+    total=False,
 ):
-    pass
+    skip_locked: Switch
 
 
 class BuildKeywords(PlanKeywords, ClusterKeywords):
@@ -253,6 +254,9 @@ class BumpKeywords(MatrixKeywords, InputKeywords, IndexKeywords, MachineKeywords
 
 
 class InitKeywords(VersionKeywords, total=False):
+    requirements: Locations
+    extra: Words
+    group: Words
     python: Words
     base_image: Text
     mode: Text

@@ -10,6 +10,7 @@ from wheelfactory.errors import InputError
 from wheelfactory.resolve.project import Project
 from wheelfactory.resolve.readers import normalised
 from wheelfactory.resolve.readers.pyproject_tables import FILE_NAME, PyprojectFile
+from wheelfactory.resolve.readers.uv_edits import read_uv_files
 from wheelfactory.spec.settings import Settings
 from wheelfactory.spec.targets.target import Target
 from wheelfactory.uv_project import locking
@@ -37,8 +38,11 @@ def lock(
     if check and undo:
         raise InputError("--check and --undo do not go together", "Give one of them.")
     settings = settings_for(settings, keywords)
+    if settings.no_editable and settings.is_flag("no_editable"):
+        raise InputError("`lock` leaves editable packages to uv", "Leave out --no-editable.")
+    settings = settings.model_copy(update={"no_editable": False})
     path = _uv_lock(settings)
-    project, context = locking.read_uv_project(path), projects.context_for(settings)
+    project, context = read_uv_files(path.parent), projects.context_for(settings)
     if undo:
         return locking.undo(project, context)
 

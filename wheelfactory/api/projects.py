@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
@@ -12,12 +13,13 @@ from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import Index, open_index
 from wheelfactory.planning.rows import PlanRow
+from wheelfactory.resolve import upgrades
 from wheelfactory.resolve.consumers.builds import plan_lock
 from wheelfactory.resolve.environment import Environment, probed
 from wheelfactory.resolve.lock import Lock, WheelOrigin
 from wheelfactory.resolve.policy import Context, Policy
 from wheelfactory.resolve.project import Project
-from wheelfactory.resolve.readers import read_project
+from wheelfactory.resolve.readers import locked_wheel_names, read_project
 from wheelfactory.resolve.targets import python_for, resolve_near
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.recipes.for_model import require_model_options
@@ -107,7 +109,62 @@ def plan_project(settings: Settings) -> list[PlanRow]:
     if rows and all(row.status == "skipped" for row in rows.values()):
         reasons = dict.fromkeys(row.reason for row in rows.values())
         raise InputError("no combination can be built: " + "; ".join(reasons))
-    return list(rows.values())
+    planned = list(rows.values())
+    return without_locked(planned, settings) if settings.skip_locked else planned
+
+
+def plan_upgrade(settings: Settings, refusal: Impossible) -> list[PlanRow]:
+    """Plan a pyproject.toml as if it allowed the framework that a flag names.
+
+    Raises `refusal`, the reason why it cannot be planned as it is, if no flag names one.
+    """
+    frameworks = [name for name in upgrades.RELEASED_TOGETHER if settings.is_flag(name)]
+    paths = settings.requirements
+    if not frameworks or settings.is_flag("packages"):
+        raise refusal
+    if not any(path.name == "pyproject.toml" for path in paths):
+        hint = " To see what the change would cost, give pyproject.toml to -r."
+        is_uvs = any(path.name == "uv.lock" for path in paths)
+        raise Impossible(refusal.cause, refusal.fix + hint * is_uvs)
+    files = replace(project_files(settings), implicit_dev=True)
+    locks = [path.with_name("uv.lock") for path in paths if path.name == "pyproject.toml"]
+    locked = replace(files, paths=tuple(filter(Path.is_file, locks)) or paths)
+    project, context = read_project(files, ignores_lock=True), context_for(settings)
+    seen, (cell, *others) = targets_of(project, settings)
+    if others:
+        raise refusal
+
+    target = stated_target(cell)
+    as_it_is = target.model_copy(update={"frameworks": (), "cuda": None})
+    today = read_project(locked, _relock(settings))
+    now = resolve_near(today, seen, as_it_is, context, Policy(for_building=True))
+    project = upgrades.without_limits(project, frameworks)
+    try:
+        then = resolve_near(project, seen, target, context, upgrades.keeping(now, frameworks))
+    except Impossible as error:
+        fix = "A dependency or an index limits it. Change that in pyproject.toml too."
+        raise Impossible(f"even with no limit of its own, {error.cause}", fix) from None
+    log.info("this is a what-if, and changes nothing: %s", ", ".join(upgrades.changes(now, then)))
+    return plan_lock(then, context, settings.index_options)
+
+
+def without_locked(rows: list[PlanRow], settings: Settings) -> list[PlanRow]:
+    """Count a wheel that uv.lock takes as published, unless another build needs its file."""
+    locked = locked_wheel_names(settings.requirements)
+    found = {
+        row.key: name
+        for row in rows
+        for name in locked
+        if row.status == "to build" and row.build and row.build.is_made_by(name)
+    }
+    to_build = [row for row in rows if row.status == "to build" and row.key not in found]
+    needed = {key for row in to_build for key in row.needs}
+    return [
+        replace(row, status="on index", wheel=Path(found[row.key]))
+        if row.key in found.keys() - needed
+        else row
+        for row in rows
+    ]
 
 
 def project_locks(settings: Settings, index: Index) -> list[Lock]:

@@ -10,6 +10,7 @@ from typing import Any
 from wheelfactory.errors import InputError
 from wheelfactory.planning.plan import in_order
 from wheelfactory.planning.rows import PlanRow
+from wheelfactory.resolve.readers import locked_wheel_names
 from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.manifest import Manifest, find_manifest
 from wheelfactory.spec.matrix import Request
@@ -49,6 +50,8 @@ def matrix(items: list[PlanRow], settings: Settings, config: Path | None = None)
         pythons = [each.target.python for _, each in members]
         flags = _flags(request, build, pythons, manifest)
         flags |= _flags_of_the_run(request.options, settings)
+        if "toolchain" in flags:  # The package's table may have chosen the other one.
+            flags["toolchain"] = build.provenance.builder.toolchain
         # The plan may have chosen a later revision, by an index that the job cannot read.
         flags |= {"revision": build.provenance.revision, "config": config}
         # With --no-matrix, these alone say what to build: no [[include]] or [[exclude]] interferes.
@@ -66,7 +69,13 @@ def _project_jobs(
         assert item.build
         _python, *others = item.request.cell
         groups.setdefault(tuple(others), []).append((item.request, item.build))
-    jobs = []
+    # A job has no login. It can take uv.lock's word, unless the index has lost one of its wheels.
+    locked = locked_wheel_names(settings.requirements)
+    builds = [build for members in groups.values() for _, build in members]
+    is_lost = any(build.is_made_by(name) for build in builds for name in locked)
+    skips_locked = settings.skip_locked or bool(locked and not is_lost)
+
+    options, jobs = settings.build_options, []
     for members in groups.values():
         request = members[0][0]
         flags: Flags = {
@@ -85,11 +94,16 @@ def _project_jobs(
             "arch": ",".join(settings.arch),
             "glibc": settings.glibc,
             "base-image": settings.base_image,
-            "option": [f"{name}={value}" for name, value in settings.option.items()],
-            "env": [f"{name}={value}" for name, value in settings.env.items()],
+            "no-editable": settings.no_editable,
+            "skip-locked": skips_locked,
             "for-model": [os.path.relpath(path) for path in settings.for_model],
         }
-        flags |= _flags_of_the_run(settings.build_options, settings) | {"config": config}
+        flags |= _flags_of_the_run(options, settings) | {"config": config}
+        # The job reads the file's values itself. As flags, they would beat a package's table.
+        for key in ("option", "env"):
+            flags[key] = [f"{name}={value}" for name, value in options.binding_entries(key).items()]
+        if not settings.is_for_this_run("toolchain"):
+            flags.pop("toolchain", None)
         name = replace(request, package="project", python=None).title
         runner = _runner([build for _, build in members], settings)
         jobs.append({"name": name, "args": ["--no-matrix", *_words(flags)], "runner": runner})

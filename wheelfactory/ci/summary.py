@@ -18,7 +18,7 @@ from wheelfactory.planning.rows import PlanRow
 from wheelfactory.urls import redact
 
 RUN_VARIABLES = ("GITHUB_RUN_ID", "CI_PIPELINE_ID", "BUILDKITE_BUILD_ID", "BUILD_ID")
-NOT_OURS = ("public", "local")  # A project's packages that need no build.
+NOT_OURS = ("public", "local", "left")  # A project's packages that need no build.
 GOOD = ("built", "in wheelhouse", "on index", "skipped", *NOT_OURS)
 COLUMNS = ("Build", "Status", "Wheel", "Seconds", "Cache hits", "Misses")
 CODE_INDENT = "    "  # Nothing in an indented block is read as Markdown.

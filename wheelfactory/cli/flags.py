@@ -120,6 +120,7 @@ FLAGS: dict[str, Options] = {
     "--trust": repeated("PUBLIC_KEY", "take only wheels that one of these keys signed"),
     "--build-missing": switch("build what the index lacks"),
     # build, plan, rebuild and shell
+    "--skip-locked": switch("count the wheels that uv.lock takes as published"),
     "--publish": switch("publish the wheels afterwards"),
     "--format:plan": choice("table json github", "github is a job matrix (default: table)"),
     "--reuse-objects": switch("trust the compiler cache"),
@@ -227,7 +228,7 @@ BUILD = (
         "--option --env --with --conda --for-model --constraints --revision --label --debug-info "
         "--base-image --toolchain",
     ),
-    Group("the index to look at, and to publish to", "--to:build --trust"),
+    Group("the index to look at, and to publish to", "--to:build --trust --skip-locked"),
     MACHINE,
     SETTINGS,
 )

@@ -14,6 +14,14 @@ Status = Literal[
 
 
 @dataclass(frozen=True)
+class Price:
+    """What compiling costs with an empty cache. Downloads and verification come on top."""
+
+    seconds: float  # On this machine.
+    peak: int  # Bytes of memory that its largest file needs.
+
+
+@dataclass(frozen=True)
 class PlanRow:
     """One row of a plan, and later of a run's result."""
 
@@ -29,6 +37,7 @@ class PlanRow:
     needs: tuple[str, ...] = ()  # The keys of the rows whose wheels it needs, directly or not.
     why: str = ""  # For a project: why the package comes from there.
     supersedes: str = ""  # The name of an earlier wheel that does not count. `reason` says why.
+    price: Price | None = None  # Of a row that is to be built, if it is known.
 
     @property
     def title(self) -> str:
@@ -53,6 +62,7 @@ class PlanRow:
             "reason": self.reason,
             "why": self.why,
             "supersedes": self.supersedes or None,
+            "price": self.price and {"seconds": round(self.price.seconds), "peak": self.price.peak},
             "seconds": round(self.seconds, 1),
             "compiler_cache": self.counts,
             "log": self.log and str(self.log),

@@ -1,4 +1,4 @@
-"""The GitHub Actions workflow that plans, builds, signs, publishes and proposes newer pins.
+"""The GitHub Actions workflow that plans, builds, signs, publishes and proposes pins or a lock.
 
 github/workflow.yml is its template. `# IF name` ... `# END` keeps lines for a project that has
 that feature, `# INCLUDE file` stands for steps that several jobs share, and `__NAME__` for a value.
@@ -49,7 +49,7 @@ def workflow_text(
         "MODE": "--mode pinned " if "pins" in features else "",
         "OR_TRIED": " || needs.plan.outputs.tried" if "pins" in features else "",
         "PINS": shlex.join(pins),
-        "NOT_PINS": shlex.join(f":!{path}" for path in pins),
+        "PIN_FILES": _quoted(json.dumps(pins)),
         "RUNNER": _trial_runner(settings),
         "KMS_KEY": _quoted(_signing_key(settings)),
     }
@@ -107,6 +107,8 @@ def _features(settings: Settings, has_manifest: bool) -> set[str]:
         features.add("cloud")
     if features & {"read-google", "read-aws"}:
         features.add("read-cloud")
+    if any(path.name == "uv.lock" for path in settings.requirements):
+        features.add("lock")
     if follows_pins(settings, has_manifest):
         features.update(["pins", "nightly"])
     elif settings.mode in ("stable", "nightly"):

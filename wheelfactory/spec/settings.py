@@ -220,6 +220,7 @@ class Settings(Selection):
     no_default_groups: bool = False
     member: str | None = None  # Of a uv workspace. Its flag is --package, as for uv.
     no_editable: bool = False
+    skip_locked: bool = False  # Count the wheels that uv.lock takes as published.
     package: Annotated[dict[str, PackageTable], AfterValidator(_by_normalised_name)] = {}
     dirty: bool = False
     plain: bool = False  # Turn every speed-up off.

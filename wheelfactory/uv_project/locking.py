@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from wheelfactory import files
 from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import CheckError, InputError
 from wheelfactory.resolve.environment import Environment
@@ -15,7 +14,6 @@ from wheelfactory.resolve.packages import Package
 from wheelfactory.resolve.policy import Context
 from wheelfactory.resolve.project import Project, ProjectFiles
 from wheelfactory.resolve.readers import uv_lock
-from wheelfactory.resolve.readers.common import read_record
 from wheelfactory.resolve.readers.pyproject_tables import FILE_NAME
 from wheelfactory.resolve.readers.uv_edits import UvFiles, uv_files
 from wheelfactory.resolve.uv_files import markers
@@ -55,10 +53,6 @@ class LockRequest:
     seen: Environment  # It fills in a framework that the lock leaves out.
     has_stated_targets: bool  # If not, those that were locked or built count too.
     has_stated_parts: bool  # If not, the extras and groups of the last run do.
-
-
-def read_uv_project(lock: Path) -> UvFiles:
-    return uv_files(lock.parent, files.read_text(lock), read_record(lock.with_name(FILE_NAME)))
 
 
 def undo(project: UvFiles, context: Context) -> LockResult:

@@ -4,14 +4,15 @@ import argparse
 import logging
 
 from wheelfactory import api
-from wheelfactory.api.building import BuildResult, check_publishable, run_plan
+from wheelfactory.api.building import BuildResult, check_publishable, plan_to_run, run_plan
 from wheelfactory.ci.summary import Summary
 from wheelfactory.cli.build_progress import build_progress
-from wheelfactory.cli.commands.plan import add_targets, print_items
+from wheelfactory.cli.commands.plan import add_targets, print_items, print_plan
 from wheelfactory.cli.commands.publish import print_install_lines
 from wheelfactory.cli.common import print_json, settings_from
 from wheelfactory.cli.flags import BUILD, Group, add_flags
 from wheelfactory.cli.upload_progress import upload_progress
+from wheelfactory.planning.price import priced
 from wheelfactory.spec.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -29,8 +30,9 @@ def run(args: argparse.Namespace) -> int:
     summary = Summary(settings.out, settings.project, settings.matrix.all_packages)
     if args.dry_run:
         _plan(args, settings, summary)
+        summary.items = priced(summary.items, settings.run_options)
         if not args.json:
-            print_items(summary.items)
+            print_plan(summary.items)
     else:
         with summary.kept():
             _plan(args, settings, summary)
@@ -49,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _plan(args: argparse.Namespace, settings: Settings, summary: Summary) -> None:
-    summary.items = api.plan(settings=settings)
+    summary.items = plan_to_run(settings)
     if args.publish:
         check_publishable(summary.items, settings)
 
@@ -76,15 +78,26 @@ def _build(args: argparse.Namespace, settings: Settings, summary: Summary) -> No
     if not wheels:
         return
     if not args.publish:
-        log.info("next: wheelfactory publish")
+        has_failed = any(item.exit_code for item in summary.items)
+        log.info(
+            "next: %s",
+            _next_step(summary.items, settings) if has_failed else "wheelfactory publish",
+        )
         return
     with upload_progress() as sent:
         report = api.publish(*dict.fromkeys(wheels), progress=sent, settings=settings)
     summary.published = report.to_json()
     if args.json:
         return
-    if report.ok and all(item.why for item in summary.items):
-        # A line for each wheel would install it without the project's other versions.
-        log.info("next: wheelfactory install, or pin, with the same -r")
-    else:
+    if not report.ok or not all(item.why for item in summary.items):
         print_install_lines(summary.published)
+    else:  # A line for each wheel would install it without the project's other versions.
+        log.info("next: %s", _next_step(summary.items, settings))
+
+
+def _next_step(items: list[BuildResult], settings: Settings) -> str:
+    if any(item.exit_code for item in items):
+        return "fix what failed, and run this again. The other wheels are kept"
+    if any(path.with_name("uv.lock").is_file() for path in settings.requirements):
+        return "wheelfactory lock"
+    return "wheelfactory install, or pin, with the same -r"

@@ -15,6 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("names", nargs="*", metavar="TARGET", help=help)
     settings = "--python --cuda --torch --jax --arch --base-image --mode --sign --index"
     add_flags(parser, Group("wheelfactory.toml", f"{settings} --public:init --uploader"))
+    add_flags(parser, Group("a whole project", "--requirements --extra --group"))
     manifest = parser.add_argument_group("manifest.toml").add_mutually_exclusive_group()
     add_flags(manifest, "--manifest:init --import:init")
     add_flags(parser, Group("CI", "--workflow --requirement --branch --runner"))

@@ -6,6 +6,9 @@ import json
 from wheelfactory import api
 from wheelfactory.cli.common import keywords_from, print_json, print_table
 from wheelfactory.cli.flags import BUILD, add_flags
+from wheelfactory.progress import duration
+
+ORDER = {"to build": 0, "failed": 1, "public": 3}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,17 +31,63 @@ def run(args: argparse.Namespace) -> int:
         if args.format == "json":
             print_json({"builds": [item.to_json() for item in items]})
         else:
-            print_items(items)
+            print_plan(items)
     return max((item.exit_code for item in items), default=0)
 
 
-def print_items(items: list["api.BuildResult"]) -> None:
-    if any(item.why for item in items):
-        rows = [[item.title, item.status, item.why, _detail(item)] for item in items]
-        print_table(["PACKAGE", "STATUS", "WHY", "WHEEL"], rows)
+def print_plan(items: list["api.BuildResult"]) -> None:
+    """Lead with what must be built and its price. The other rows follow, the public ones last."""
+    if missing := [item for item in items if item.status == "to build"]:
+        print(_total(missing))
     else:
-        rows = [[item.title, item.status, _detail(item)] for item in items]
-        print_table(["BUILD", "STATUS", "WHEEL"], rows)
+        print("Nothing to build.")
+    print_items(items, with_prices=bool(missing))
+    for item in items:
+        if item.status == "failed" and len(item.reason.splitlines()) > 2:  # The table has two.
+            print(f"\n{item.title}: {item.reason}")
+
+
+def print_items(items: list["api.BuildResult"], with_prices: bool = False) -> None:
+    is_project = any(item.why for item in items)
+    header = ["PACKAGE" if is_project else "BUILD", "STATUS"]
+    header += ["TIME", "MEMORY"] if with_prices else []
+    header += ["WHY", "WHEEL"] if is_project else ["WHEEL"]
+
+    rows = []
+    for item in sorted(items, key=lambda item: ORDER.get(item.status, 2)):
+        row = [item.title, item.status]
+        row += _price(item) if with_prices else []
+        row += [item.why] if is_project else []
+        rows.append([*row, _detail(item)])
+    print_table(header, rows)
+
+
+def _total(missing: list["api.BuildResult"]) -> str:
+    known = [item.price for item in missing if item.price]
+    count = f"{len(missing)} wheel{'s' * (len(missing) > 1)} to build"
+    if not known:
+        return f"{count}. The time and the memory are unknown."
+    unknown = len(missing) - len(known)
+    peak = max(each.peak for each in known)
+    text = f"{count}, with nothing to compile"
+    if peak:
+        seconds = sum(each.seconds for each in known)
+        text = (
+            f"{count}: about {duration(seconds)} of compiling here, and {_gib(peak)} for one file"
+        )
+    return f"{text}. That leaves out {unknown} whose price is unknown." if unknown else f"{text}."
+
+
+def _price(item: "api.BuildResult") -> list[str]:
+    if item.status != "to build":
+        return ["", ""]
+    if not item.price:
+        return ["unknown", "unknown"]
+    return [duration(item.price.seconds), _gib(item.price.peak)] if item.price.peak else ["-", "-"]
+
+
+def _gib(size: int) -> str:
+    return f"{max(size / 2**30, 0.1):.1f} GiB"
 
 
 def _detail(item: "api.BuildResult") -> str:

@@ -4,23 +4,32 @@ import argparse
 import logging
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wheelfactory import api
 from wheelfactory.cli.common import keywords_from, print_json
-from wheelfactory.cli.flags import ONE_WHEEL, SETTINGS, add_flags
+from wheelfactory.cli.flags import ONE_WHEEL, PROJECT, SETTINGS, Group, add_flags
+from wheelfactory.errors import InputError
 from wheelfactory.urls import redact
+
+if TYPE_CHECKING:
+    from wheelfactory.wheels.attestation.report import Check
 
 log = logging.getLogger(__name__)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Verifying runs the wheel's code."
-    parser.add_argument("wheels", nargs="+", metavar="WHEEL", help="the wheels to check")
-    add_flags(parser, "--gpu --json --trust", *ONE_WHEEL, SETTINGS)
+    parser.add_argument("wheels", nargs="*", metavar="WHEEL", help="the wheels to check")
+    wheels = Group("for a project, where its wheels are", "--to --out")
+    add_flags(parser, "--gpu --json --trust", *ONE_WHEEL, PROJECT, wheels, SETTINGS)
 
 
 def run(args: argparse.Namespace) -> int:
+    if not args.wheels:
+        return _run_on_project(args)
+    if args.requirements:
+        raise InputError("wheels and -r are verified in different ways", "Give one or the other.")
     results = api.verify(
         *args.wheels,
         keep_going=True,
@@ -32,6 +41,41 @@ def run(args: argparse.Namespace) -> int:
     return exit_code(results)
 
 
+def _run_on_project(args: argparse.Namespace) -> int:
+    if args.gpu or args.imports or args.find_links or args.smoke_test:
+        cause = "--gpu, --import, --find-links and --smoke-test are for a wheel"
+        raise InputError(cause, "Name the wheel, or leave them out.")
+    reports = api.verify_project(**keywords_from(args))
+    failed = [each.name for each in reports if not each.passed]
+    if args.json:
+        print_json([_package_as_json(each) for each in reports])
+    else:
+        for report in reports:
+            if any(check.findings for check in report.checks):
+                print(f"{report.name} {report.version}: {'passed' if report.passed else 'FAILED'}")
+                _print_checks(report.checks)
+        print(f"{len(reports) - len(failed)} of {len(reports)} compiled packages passed")
+    return 1 if failed else 0
+
+
+def _package_as_json(report: "api.PackageReport") -> dict[str, Any]:
+    checks = [check.model_dump(mode="json") for check in report.checks]
+    return {
+        "name": report.name,
+        "version": report.version,
+        "passed": report.passed,
+        "checks": checks,
+    }
+
+
+def _print_checks(checks: "Sequence[Check]") -> None:
+    for check in checks:
+        print(f"  {check.name:11} {check.status:14} {check.summary}".rstrip())
+        for finding in check.findings:
+            level = "warning" if finding.warning else "error"
+            print(textwrap.indent(f"{level}: {finding}", "    "))
+
+
 def show(result: "api.VerifyResult", json: bool) -> None:
     if result.error:
         log.error("%s", result.error)
@@ -40,11 +84,7 @@ def show(result: "api.VerifyResult", json: bool) -> None:
     if not json:
         verdict = "passed" if report.passed else "FAILED"
         print(f"{report.wheel}: {verdict}{', under emulation' if report.emulated else ''}")
-        for check in report.checks:
-            print(f"  {check.name:11} {check.status:14} {check.summary}".rstrip())
-            for finding in check.findings:
-                level = "warning" if finding.warning else "error"
-                print(textwrap.indent(f"{level}: {finding}", "    "))
+        _print_checks(report.checks)
     if result.gpu_test_is_missing:
         why = report.check("smoke-test").summary
         log.error("the smoke test of %s was not run: %s", report.wheel, why)

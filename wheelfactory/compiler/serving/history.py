@@ -57,13 +57,17 @@ class CompileHistory:
             cost = Cost(worst.seconds + size / 1e4, worst.peak)
         return Cost(cost.seconds, int(cost.peak * HEADROOM))
 
-    def foresee(self, source: Path, left_out: Sequence[str], archs: int) -> list[SourceFile]:
-        """The files that were compiled before, and that this source has too."""
+    def all_costs(self, left_out: Sequence[str]) -> dict[str, Cost]:
+        """The cost of each file that was compiled before, unless the options leave it out."""
         with self._lock:
             costs = dict(self._costs)
+        return {name: cost for name, cost in costs.items() if not is_left_out(name, left_out)}
+
+    def foresee(self, source: Path, left_out: Sequence[str], archs: int) -> list[SourceFile]:
+        """The files that were compiled before, and that this source has too."""
         foreseen = []
-        for name, cost in costs.items():
-            if (source / name).is_file() and not is_left_out(name, left_out):
+        for name, cost in self.all_costs(left_out).items():
+            if (source / name).is_file():
                 cuda = name.endswith(".cu")
                 seconds = cost.seconds * archs if cuda else cost.seconds
                 foreseen.append(SourceFile(name, cuda, seconds))

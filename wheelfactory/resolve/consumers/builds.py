@@ -224,20 +224,23 @@ def _locked_set(lock: Lock, but: Collection[str]) -> LockedSet:
     """Describe the lock's packages, so that builds and their checks use the project's versions."""
     overridden = lock.project.overridden_names
     wheels, overrides, without_wheels, versions = [], [], [], {}
+    frameworks = {}
     for each in lock.packages:
-        if each.name in but or each.name in FRAMEWORK_PACKAGES.values():
+        if each.name in but:
             continue
         if not each.file:
             without_wheels.append(each.name)
             continue
         line = f"{each.name} @ {each.file.hashed_url}" if each.wheel else each.package.requirement
-        # As a constraint, an overridden version would be refused by the package that pins another.
-        if each.name in overridden:
+        if each.name in FRAMEWORK_PACKAGES.values():  # A build that uses one has it in its target.
+            frameworks[each.name] = line
+        elif each.name in overridden:  # A constraint would be refused by what pins another version.
             overrides.append(line)
             versions[each.name] = each.version
         else:
             wheels.append(line)
-    return LockedSet(tuple(wheels), tuple(overrides), tuple(without_wheels), versions=versions)
+    lines = tuple(wheels), tuple(overrides), tuple(without_wheels)
+    return LockedSet(*lines, versions=versions, frameworks=frameworks)
 
 
 def _dependencies(

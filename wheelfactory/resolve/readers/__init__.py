@@ -34,14 +34,21 @@ OTHER_TOOLS = {
 }
 
 
-def read_project(files: ProjectFiles, relock: "Relock | None" = None) -> Project:
+def read_project(
+    files: ProjectFiles, relock: "Relock | None" = None, ignores_lock: bool = False
+) -> Project:
     """Read files of any supported format as one project.
 
     Nothing is looked up or run, except by `relock`: see `uv_lock.read`.
+
+    A pyproject.toml that `wheelfactory lock` has run on stands for its uv.lock, since resolving it
+    anew could give wheels that `lock` has no use for. `ignores_lock` turns that off.
     """
     files = normalised(files)
     project = Project(files=files)
     for path in files.paths:
+        if not ignores_lock and path.name == "pyproject.toml" and _has_locked_wheels(path):
+            path = path.with_name("uv.lock")
         project = project.merged(_read(path, files, relock))
     project.refuse_unknown_parts()
     return project
@@ -60,9 +67,6 @@ def normalised(files: ProjectFiles) -> ProjectFiles:
 
 def _read(path: Path, files: ProjectFiles, relock: "Relock | None") -> Project:
     reader = _reader(path)
-    if reader == "pyproject" and _has_locked_wheels(path):
-        # Resolving it anew could give wheels that `lock` has no use for.
-        reader, path = "uv_lock", path.with_name("uv.lock")
     # By name, since each format's models take time to import.
     module = importlib.import_module(f"{__name__}.{reader}")
     arguments = (path, files, relock) if reader == "uv_lock" else (path, files)
@@ -70,8 +74,17 @@ def _read(path: Path, files: ProjectFiles, relock: "Relock | None") -> Project:
 
 
 def _has_locked_wheels(path: Path) -> bool:
-    has_lock = path.name == "pyproject.toml" and path.with_name("uv.lock").is_file()
-    return has_lock and read_record(path) is not None
+    pyproject, lock = path.with_name("pyproject.toml"), path.with_name("uv.lock")
+    return pyproject.is_file() and lock.is_file() and read_record(pyproject) is not None
+
+
+def locked_wheel_names(paths: Iterable[Path]) -> list[str]:
+    """The file names of the wheels that `wheelfactory lock` has put into these projects."""
+    from wheelfactory.resolve.readers.uv_edits import read_uv_files  # Slow to import.
+
+    projects = [read_uv_files(path.parent) for path in paths if _has_locked_wheels(path)]
+    entries = [e for project in projects for e in project.lock.entries if project.is_ours(e)]
+    return [name for entry in entries for name in entry.wheel_names]
 
 
 def pinned_python(paths: Iterable[Path]) -> str | None:

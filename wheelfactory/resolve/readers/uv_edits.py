@@ -15,7 +15,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from wheelfactory import files, urls
-from wheelfactory.resolve.readers.common import read_toml, reading
+from wheelfactory.resolve.readers.common import read_record, read_toml, reading
 from wheelfactory.resolve.readers.pyproject_tables import FILE_NAME, PyprojectFile
 from wheelfactory.resolve.uv_files import markers
 from wheelfactory.resolve.uv_files.entries import Entry, GitSource, LockText
@@ -166,3 +166,7 @@ def _flat(lists: Iterable[Iterable[Mapping[str, Any]]]) -> list[Mapping[str, Any
 def uv_files(folder: Path, lock: str, record: Record | None) -> UvFiles:
     root = PyprojectFile.load(folder / FILE_NAME)
     return UvFiles(root, LockText.split(lock, folder / "uv.lock"), record)
+
+
+def read_uv_files(folder: Path) -> UvFiles:
+    return uv_files(folder, files.read_text(folder / "uv.lock"), read_record(folder / FILE_NAME))

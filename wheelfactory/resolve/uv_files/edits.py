@@ -12,15 +12,18 @@ from tomlkit.items import AoT, Array, InlineTable, Table
 
 from wheelfactory.resolve.uv_files import markers
 from wheelfactory.resolve.uv_files.entries import inline
-from wheelfactory.resolve.uv_files.record import Record, record_in
+from wheelfactory.resolve.uv_files.record import OUR_GROUP, Record, record_in
 from wheelfactory.spec import documents
 
 Keys = Sequence[str]
 UV = ("tool", "uv")
 NOTICE = "# Written by `wheelfactory lock`, which needs it for --undo. Do not edit."
-_RECORD = re.compile(
-    rf"(?m)\n?(?:^{re.escape(NOTICE)}\n)?^\[\[?tool\.wheelfactory\.lock\b.*\n(?:[^\[#\n].*\n?)*"
+_APPENDED = re.compile(
+    rf"(?m)\n?(?:^{re.escape(NOTICE)}\n)?"
+    r"^\[\[?tool\.(?P<key>uv\.index|uv\.dependency-metadata|wheelfactory\.lock[\w.]*)\]\]?\n"
+    r"(?P<body>(?:[^\[#\n].*\n?)*)"
 )
+"""The tables that we append. tomlkit cannot remove one that stands apart from its kin."""
 _EMPTY_HEADER = re.compile(r"(?m)^\[tool\.uv\]\n+(?=\[)")
 
 
@@ -73,11 +76,11 @@ class Editor:
         else:
             self._tail += _table_text(f"[[{'.'.join(keys)}]]", table)
 
-    def remove(self, keys: Keys, is_meant: Callable[[Any], bool]) -> None:
-        """Remove from a list. If that leaves it empty, the list goes too."""
+    def remove(self, keys: Keys, is_meant: Callable[[Any], bool], keep_list: bool = False) -> None:
+        """Remove from a list. If that leaves it empty, the list goes too, unless `keep_list`."""
         values = self.get(keys) or ()
         positions = [n for n, value in enumerate(values) if is_meant(value)]
-        if positions and len(positions) == len(values):
+        if positions and len(positions) == len(values) and not keep_list:
             self.delete(keys)
             return
         for position in reversed(positions):
@@ -99,7 +102,8 @@ class Editor:
         elif present is None or isinstance(present, Array):
             self.append(keys, *sources)
         elif isinstance(present, Table):
-            self.set(keys, AoT([*(tomlkit.item(dict(each)) for each in sources), present]))
+            tables: list[Any] = [tomlkit.item(each) for each in sources]
+            self.set(keys, AoT([*tables, present]))
         else:
             items = [*map(inline, sources), _one_line(present)]
             self.set(keys, tomlkit.value("[\n" + "".join(f"    {e},\n" for e in items) + "]"))
@@ -142,19 +146,29 @@ def with_record(text: str, record: Record) -> str:
 def undone(text: str, path: Path) -> str:
     """A pyproject.toml as it would be without `wheelfactory lock`, with the user's later edits."""
     record = record_in(documents.parse_toml(text, path), path) or Record()
-    editor = Editor(_RECORD.sub("", text))
+
+    def is_added(key: str, table: Mapping[str, Any]) -> bool:
+        if key == "uv.index":
+            return table.get("name") in record.indexes
+        return f"{table.get('name')}=={table.get('version')}" in record.dependency_metadata
+
+    def kept(table: re.Match[str]) -> str:
+        if table["key"].startswith("wheelfactory"):
+            return ""
+        values = dict(re.findall(r'(?m)^(name|version) = "(.*)"', table["body"]))
+        return "" if is_added(table["key"], values) else table[0]
+
+    editor = Editor(_APPENDED.sub(kept, text))
+    for key in ("index", "dependency-metadata"):  # Where the file has them in a list.
+        editor.remove([*UV, key], functools.partial(is_added, f"uv.{key}"))
 
     for keys in list(_requirement_lists(editor)):
-        editor.remove(keys, lambda line: isinstance(line, str) and markers.is_ours(line))
+        is_own_list = keys[-1] in (OUR_GROUP, "override-dependencies")
+        editor.remove(keys, lambda line: markers.is_ours(str(line)), keep_list=not is_own_list)
     for name in list(editor.get([*UV, "sources"]) or ()):
         _restore_sources(editor, name)
     _restore_environments(editor)
 
-    editor.remove([*UV, "index"], lambda index: index.get("name") in record.indexes)
-    editor.remove(
-        [*UV, "dependency-metadata"],
-        lambda each: f"{each['name']}=={each.get('version')}" in record.dependency_metadata,
-    )
     if record.no_binary_package:
         editor.append([*UV, "no-binary-package"], *record.no_binary_package)
     if record.keyring_provider and editor.get([*UV, "keyring-provider"]):

@@ -4,6 +4,10 @@
 # Each night newer pins are tried, and proposed in a pull request if they pass. For that,
 # allow Actions to create pull requests, under Settings > Actions > General.
 # END
+# IF lock
+# After a push, the lock that takes the new wheels is proposed in a pull request. For that,
+# allow Actions to create pull requests, under Settings > Actions > General.
+# END
 #
 # Make these environments, and limit each to the branch __BRANCH__. Keep secrets there, and not in
 # the repository, where a pull request could read them by editing this file.
@@ -84,6 +88,9 @@ jobs:
         # IF private
         env:
           WHEELFACTORY_TO: ${{ runner.temp }}/no-index # Reading the real one needs a login.
+          # IF lock
+          WHEELFACTORY_SKIP_LOCKED: "true"
+          # END
         # END
         # INCLUDE matrix.yml
 
@@ -326,36 +333,77 @@ jobs:
     permissions:
       contents: write # To push the branch wheelfactory/pins.
       pull-requests: write # To open its pull request.
+    env:
+      WHAT: pins
+      FILES: __PIN_FILES__
+      TITLE: Move the pins
+      ON_MERGE: Merging publishes the wheels of that run.
     steps:
-      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
-        with:
-          persist-credentials: false
-      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
-        with:
-          name: pins
-          path: ${{ runner.temp }}
-      - name: Check that only pins moved
+      # INCLUDE propose.yml
+  # END
+  # IF lock
+
+  # `lock` runs no package's code outside the sandbox, and this job can write nothing.
+  lock:
+    name: Lock the published wheels
+    needs: [plan, build, publish]
+    if: >-
+      !cancelled() && github.event_name != 'pull_request' && needs.plan.result == 'success'
+      && needs.build.result != 'failure' && needs.publish.result != 'failure'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    # IF private
+    environment: read-index
+    # END
+    permissions:
+      contents: read
+      # IF read-cloud
+      id-token: write # To log in to the cloud.
+      # END
+    outputs:
+      changed: ${{ steps.lock.outputs.changed }}
+    steps:
+      # INCLUDE set-up.yml
+      # IF read-google
+      # INCLUDE google-login.yml
+      # END
+      # IF read-aws
+      # INCLUDE aws-login.yml
+      # END
+      - name: Lock
+        id: lock
+        # INCLUDE read-login.yml
         run: |
-          git fetch "$RUNNER_TEMP/pins.bundle" HEAD:wheelfactory/pins
-          test "$(git rev-parse 'wheelfactory/pins^@')" = "$GITHUB_SHA"
-          git diff --exit-code --stat HEAD wheelfactory/pins -- . __NOT_PINS__
-      - name: Open or update the pull request
-        env:
-          GH_TOKEN: ${{ github.token }}
-        run: |
-          gh auth setup-git
-          git push --force origin wheelfactory/pins
-          {
-            git log -1 --format=%b wheelfactory/pins | sed 's/^/    /'
-            echo "These passed in $GITHUB_SERVER_URL/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID."
-            echo "Merging publishes the wheels of that run."
-          } > "$RUNNER_TEMP/body.md"
-          open=$(gh pr list --head wheelfactory/pins --json number,isCrossRepository \
-            --jq 'map(select(.isCrossRepository | not))[0].number // empty')
-          if [ -n "$open" ]; then
-            gh pr edit "$open" --body-file "$RUNNER_TEMP/body.md"
-          else
-            gh pr create --base "$GITHUB_REF_NAME" --head wheelfactory/pins \
-              --title "Move the pins" --body-file "$RUNNER_TEMP/body.md"
+          wheelfactory lock | tee "$RUNNER_TEMP/wheels.txt"
+          if ! git diff --quiet; then
+            git -c user.name=wheelfactory -c user.email=wheelfactory@localhost commit --all \
+              --message "Lock the published wheels" --message "$(cat "$RUNNER_TEMP/wheels.txt")"
+            git bundle create "$RUNNER_TEMP/lock.bundle" "$GITHUB_SHA..HEAD"
+            echo "changed=true" >> "$GITHUB_OUTPUT"
           fi
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        if: steps.lock.outputs.changed == 'true'
+        with:
+          name: lock
+          path: ${{ runner.temp }}/lock.bundle
+          overwrite: true
+
+  # This job may write, so it runs no package's code, and checks what `lock` hands over.
+  propose-lock:
+    name: Propose the lock
+    needs: lock
+    if: >-
+      !cancelled() && needs.lock.outputs.changed == 'true'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    permissions:
+      contents: write # To push the branch wheelfactory/lock.
+      pull-requests: write # To open its pull request.
+    env:
+      WHAT: lock
+      FILES: '["*pyproject.toml", "*uv.lock"]'
+      TITLE: Lock the published wheels
+      ON_MERGE: Once this is merged, uv installs these wheels and compiles nothing.
+    steps:
+      # INCLUDE propose.yml
   # END

@@ -39,6 +39,13 @@ class LockedSet:
     without_wheels: tuple[str, ...] = ()  # The names of the rest.
     left: tuple[str, ...] = ()  # Of these, the build's own needs that are left to the installer.
     versions: Mapping[str, str] = field(default_factory=dict)  # Of `overrides`, by name.
+    frameworks: Mapping[str, str] = field(default_factory=dict)  # Their requirements, by package.
+
+    def to_verify_on(self, target: Target) -> "LockedSet":
+        """Return a copy in which a wheel that only requires a framework gets the project's."""
+        own = {each.package for each in target.frameworks}
+        others = [line for name, line in self.frameworks.items() if name not in own]
+        return replace(self, overrides=(*self.overrides, *others))
 
 
 NO_LOCK = LockedSet()

@@ -84,8 +84,12 @@ def clean_runtime(
     find_links: Sequence[Path] = (),
     gpu: bool = False,
     share: Sequence[Path] = (),
+    is_locked: bool = False,
 ) -> Iterator[Runtime]:
-    """Install the target's Python and exact framework, `requirements`, and the wheel."""
+    """Install the target's Python and exact framework, `requirements`, and the wheel.
+
+    If `is_locked`, the requirements are a whole set, and nothing is added to them.
+    """
     with cache.scratch() as folder:
         sandbox = Sandbox(executor, cache, folder, gpu, seen_at=ROOT)
         for path in share:
@@ -95,7 +99,8 @@ def clean_runtime(
         links = _folders_with_others(find_links, wheel, folder / "links")
         installer = Installer(target, cache, executor.torch_index, links)
         added = layout.top_level_names(wheel) if wheel else frozenset()
-        with sites.borrowed(sandbox, installer, venv.lock(installer, executor, wanted), added):
+        locked = wanted if is_locked else venv.lock(installer, executor, wanted)
+        with sites.borrowed(sandbox, installer, locked, added):
             made = venv.create(sandbox, target)
             env = {}
             if gpu and "CUDA_VISIBLE_DEVICES" in os.environ:

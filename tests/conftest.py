@@ -10,6 +10,8 @@ from platformdirs import user_cache_path
 
 from tests.support.machine import BASE_IMAGE, need, succeeds
 from wheelfactory.cache import Cache
+from wheelfactory.environments import conda
+from wheelfactory.spec.targets.target import host_machine
 
 # Cloud libraries probe the metadata address when they find no credentials. Port 9 is closed.
 os.environ.update(
@@ -20,6 +22,7 @@ os.environ.update(
     PYTHON_KEYRING_BACKEND="keyring.backends.null.Keyring",
     RAY_USAGE_STATS_ENABLED="0",
     UV_SYSTEM_CERTS="1",
+    UV_PYTHON_DOWNLOADS="never",
     GIT_AUTHOR_NAME="test",
     GIT_AUTHOR_EMAIL="test@example.invalid",
     GIT_COMMITTER_NAME="test",
@@ -32,6 +35,10 @@ for name in [name for name in os.environ if name.startswith(("WHEELFACTORY_", "T
 CHECKOUT = Path(__file__).parents[1]
 USER = "wheelfactory-test"
 DOWNLOADS = user_cache_path("wheelfactory-tests")
+MACHINE = host_machine()
+TOOLCHAIN = "cuda-version=13.0 cuda-nvcc-impl cuda-cudart-dev cuda-driver-dev "
+TOOLCHAIN += f"gxx_impl_linux-{'64' if MACHINE == 'x86_64' else MACHINE}=12 "
+TOOLCHAIN += f"sysroot_linux-{'64' if MACHINE == 'x86_64' else MACHINE}=2.28"
 os.environ.setdefault("UV_CACHE_DIR", str(user_cache_path("uv")))
 
 
@@ -67,6 +74,19 @@ def cli(tmp_path, cache):
         assert done.returncode == code, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return done
+
+    return run
+
+
+@pytest.fixture
+def nvcc(cache, tmp_path):
+    """Run conda-forge's nvcc in `tmp_path`."""
+    prefix = conda.tool(TOOLCHAIN, cache)
+
+    def run(*flags):
+        host = prefix / f"bin/{MACHINE}-conda-linux-gnu-g++"
+        argv = [prefix / "bin/nvcc", "-ccbin", host, "-Xcompiler=-fPIC", *flags]
+        subprocess.run(argv, cwd=tmp_path, check=True)
 
     return run
 

@@ -4,15 +4,17 @@ import json
 import os
 import re
 import subprocess
+import sys
 
 import pytest
 import yaml
 
 from tests.ci.actions import Hub
-from tests.support.downstream import PYTHON, sh
+from tests.support.downstream import PYTHON, public_only, sh
 from tests.support.git import commit, git, head, make_repo, write_files
 from tests.support.index_servers import PASSWORD, USER, pypiserver
 from tests.support.keys import key_pair
+from tests.support.packages import toy_index
 from wheelfactory import files
 from wheelfactory.environments import conda
 from wheelfactory.scaffold import workflow
@@ -187,3 +189,49 @@ def test_a_pull_request_a_push_a_night_and_its_merge(cli, tmp_path, cache):
         assert PASSWORD not in hub.said
         cli("pin", "toy", "--python", PYTHON, "--trust", key.public, cwd=project)
         assert hub.run("push") == ["plan"]
+
+
+@pytest.mark.slow
+def test_a_package_that_a_pull_request_adds_is_built_and_the_lock_follows(
+    cli, tmp_path, cache, monkeypatch
+):
+    project = tmp_path / "project"
+    login = {"vars": {"INDEX_USERNAME": USER}}
+    environments = {
+        "read-index": {**login, "secrets": {"INDEX_READ_PASSWORD": PASSWORD}},
+        "publish": {**login, "secrets": {"INDEX_PASSWORD": PASSWORD}},
+    }
+    path = f"{conda.tool('jq', cache)}/bin:{os.environ['PATH']}"
+    machine_env = {"PATH": path, "WHEELFACTORY_CACHE_DIR": str(cache.root)}
+
+    def add(name):
+        sh("uv", "add", "--no-sync", "--python", sys.executable, name, cwd=project)
+        commit(project)
+
+    def built_in_last_run():
+        wheels = (hub.folder / f"artifacts/{hub.runs}").glob("wheels-*/*.whl")
+        return [wheel.name.partition("-")[0] for wheel in wheels]
+
+    with pypiserver(tmp_path / "registry", cache) as url, toy_index(tmp_path / "public") as public:
+        for name, value in public_only(public.url).items():
+            monkeypatch.setenv(name, value)
+        public.add_build_tools()
+        public.sdist("first")
+        public.sdist("second")
+        head_lines = f'[project]\nname = "app"\nversion = "1"\nrequires-python = ">={PYTHON}"\n'
+        make_repo(project, {"pyproject.toml": head_lines})
+        flags = ["-r", "uv.lock", "--python", PYTHON, "--index", url, "--workflow=github"]
+        cli("init", *flags, "--requirement=git+https://host.invalid/wheelfactory@v1", cwd=project)
+        hub = Hub(tmp_path / "hub", project, environments, machine_env)
+
+        for name in ("first", "second"):
+            add(name)
+            assert hub.run("pull_request", "refs/pull/1/merge") == ["preview", "build"]
+            assert built_in_last_run() == [name] and PASSWORD not in str(hub.step_envs)
+            assert hub.run("push") == ["plan", "build", "publish", "lock", "propose-lock"]
+            assert built_in_last_run() == [name] and PASSWORD not in hub.said
+            git(project, "merge", "--ff-only", "wheelfactory/lock")
+
+        assert hub.run("push") == ["plan", "lock"]
+        assert PASSWORD not in git(project, "log", "--patch")
+        sh("uv", "sync", "--locked", "--no-build", "--python", sys.executable, cwd=project)

@@ -122,8 +122,9 @@ def test_check_fails_when_an_added_package_would_compile(locked, cli):
     assert [each["name"] for each in wheels] == ["base", "ext", "fork", "kernels"]
 
 
-def test_uv_refuses_a_new_torch_until_its_wheels_are_locked(app):
-    app.create(f'{HEAD}dependencies = ["torch==2.11.0", "model"]\n')
+@pytest.mark.parametrize("stated", ["", '[[tool.uv.dependency-metadata]]\nname = "kernels"\n'])
+def test_uv_refuses_a_new_torch_until_its_wheels_are_locked(app, stated):
+    app.create(f'{HEAD}dependencies = ["torch==2.11.0", "model"]\n{stated}')
     app.build()
     app.lock()
     app.edit("torch==2.11.0", "torch==2.12.0")

@@ -7,7 +7,7 @@ from elftools.elf.elffile import ELFFile
 
 from tests.support.wheels import passing_report
 from tests.wheels import toys
-from tests.wheels.toys import MACHINE, built, errors, extension, warnings
+from tests.wheels.toys import built, errors, extension, warnings
 from wheelfactory import api
 from wheelfactory.environments import conda
 from wheelfactory.errors import NothingFitsError
@@ -24,24 +24,9 @@ from wheelfactory.wheels.verification.checks import gpu_code, smoke
 from wheelfactory.wheels.verification.explain import gpu_verdict
 
 pytestmark = pytest.mark.slow
-TOOLCHAIN = "cuda-version=13.0 cuda-nvcc-impl cuda-cudart-dev cuda-driver-dev "
-TOOLCHAIN += f"gxx_impl_linux-{'64' if MACHINE == 'x86_64' else MACHINE}=12 "
-TOOLCHAIN += f"sysroot_linux-{'64' if MACHINE == 'x86_64' else MACHINE}=2.28"
 SM_80 = ("-gencode=arch=compute_80,code=[sm_80,compute_80]",)
 MANY = (*SM_80, *(f"-gencode=arch=compute_{a},code=[sm_{a},compute_{a}]" for a in ("90a", "100f")))
 OBJECTS = {}
-
-
-@pytest.fixture
-def nvcc(cache, tmp_path):
-    prefix = conda.tool(TOOLCHAIN, cache)
-
-    def run(*flags):
-        host = prefix / f"bin/{MACHINE}-conda-linux-gnu-g++"
-        argv = [prefix / "bin/nvcc", "-ccbin", host, "-Xcompiler=-fPIC", *flags]
-        subprocess.run(argv, cwd=tmp_path, check=True)
-
-    return run
 
 
 @pytest.fixture

@@ -106,7 +106,7 @@ class Locking:
         writer = Writer(sources, own_texts(self.project), bindings, asked)
         texts = writer.write()
         relocker = Relocker(sources, self.context, {e.name for e in bindings}, writer.logins)
-        relocker.keep_requirements_of(each for each in bindings if not each.wheel.version.local)
+        relocker.keep_requirements_of(bindings)
         lock = relocker.lock(texts)
 
         if problems := [*_moved(sources, lock, bindings), *self._differences(lock, bindings)]:

@@ -81,13 +81,15 @@ class Relocker:
         self.root = self.sources.files.root
         self._requires_python = self.sources.files.requires_python
         self.cache = self.context.cache
+        tables = self.sources.files.settings.get("dependency-metadata", ())
+        self._stated = {(canonicalize_name(each["name"]), each.get("version")) for each in tables}
 
     def lock(self, texts: Mapping[Path, str]) -> str:
         """Lock the project as if its pyproject.toml files had these texts."""
-        own = {each["name"] for each in self.sources.files.settings.get("dependency-metadata", ())}
+        stated = {name for name, _ in self._stated}
         for entry in self.sources.entries:  # Each that uv has to ask for costs a run.
             is_sdist = "registry" in entry.source and not entry.wheel_names
-            if is_sdist and entry.name not in (*self.lasting, *map(canonicalize_name, own)):
+            if is_sdist and entry.name not in (*self.lasting, *stated):
                 self.tell(self._locked_metadata(entry))
 
         asked: set[str] = set()
@@ -105,13 +107,20 @@ class Relocker:
         self.told[f"{metadata.name}=={metadata.version}"] = metadata
 
     def keep_requirements_of(self, bindings: Iterable[Binding]) -> None:
-        """For wheels with no label: uv applies what it is told of their version to them too."""
+        """Keep what is stated of a source from hiding what our wheel requires, such as its torch.
+
+        uv applies an entry with no version to every wheel, and any entry to a wheel with no label.
+        """
         for binding in bindings:
-            locked = self._locked_metadata(self.sources.entry_of(binding.locked.package))
-            known = self.told.get(f"{locked.name}=={locked.version}", locked)
-            here = markers.here([binding.platform])
-            added = [f"{need} ; {here}" for need in binding.locked.requires if not need.url]
-            self.tell(replace(known, requires=(*known.requires, *added)))
+            name, version = binding.name, binding.wheel.version
+            if version.local and (name, None) in self._stated:
+                self.tell(CoreMetadata.parse(self.context.wheels.metadata(binding.wheel)))
+            elif not version.local and (name, str(version)) not in self._stated:
+                locked = self._locked_metadata(self.sources.entry_of(binding.locked.package))
+                known = self.told.get(f"{name}=={version}", locked)
+                here = markers.here([binding.platform])
+                added = [f"{need} ; {here}" for need in binding.locked.requires if not need.url]
+                self.tell(replace(known, requires=(*known.requires, *added)))
 
     def _run(self, texts: Mapping[Path, str]) -> str:
         folder = self.root.folder
@@ -139,7 +148,11 @@ class Relocker:
         """A guarded interpreter that the project allows, since uv locks with no other."""
         python = Path(sys.executable)
         if ".".join(map(str, sys.version_info[:3])) not in self._requires_python:
-            specs = [*conda.python_specs(self._target), f"python{self._requires_python}"]
+            releases = [f"{self._target.python}.{patch}" for patch in range(100)]
+            allowed = list(self._requires_python.filter(releases)) or releases
+            specs = conda.python_specs(self._target)
+            if allowed != releases:  # Otherwise the Python that builds use will do.
+                specs.append(f"python >={allowed[0]},<={allowed[-1]}")
             python = conda.python(specs, host_machine(), self.cache).path / "bin/python"
         return guard.guarded(python, self.cache)
 

@@ -154,7 +154,8 @@ class _Checker:
             )
 
     def _gpu_code(self, name: str, binaries: Sequence[Binary]) -> Check:
-        code = gpu_code_of(binaries)
+        # NVIDIA's libraries serve every GPU of their CUDA, some from a format of their own.
+        code = gpu_code_of(each for each in binaries if libraries.kind_of(each.name) != "CUDA")
         if not code:
             return Check(name="gpu-code", status="not applicable", summary="no kernels")
         gpus = sorted({arch.number for arch in self.target.gpu_archs})

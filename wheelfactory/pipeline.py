@@ -162,7 +162,8 @@ class Pipeline:
         self, build: Build, wheel: Path, links: Sequence[Path], task: Task, gpu: bool = True
     ) -> Report:
         _, executor = builders.choose(build, self.run_options, lambda _: None)
-        build = replace(build, locked=build.locked.to_verify_on(build.target))
+        built = set(map(project_of, build.needed))
+        build = replace(build, locked=build.locked.to_verify_on(build.target, built))
         if build.needed or build.locked != NO_LOCK or build.pinned:
             constraints, overrides = _pins(build, wheel, links)
             executor = replace(executor, constraints=constraints, overrides=overrides)

@@ -421,6 +421,14 @@ def test_an_undeclared_import_is_verified_beside_the_lock(app, cli, public, tmp_
         assert "beside helper==1.0" in cli("verify", wheel).stdout
 
 
+def test_an_undeclared_import_is_verified_beside_what_was_built_for_it(app, public):
+    public.wheel("helper", files={"helper.py": ""})
+    public.sdist("base")
+    public.sdist("sloppy", needs=["base"], code="import helper, base")
+    app.lock("sloppy", "helper")
+    assert app.rows("build")["sloppy"]["status"] == "built"
+
+
 def test_a_public_wheel_for_another_torch_is_built_or_reported(app, public, tmp_path):
     public.wheel("torch", "2.11.0")
     public.sdist("fast")

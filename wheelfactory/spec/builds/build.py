@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
@@ -41,11 +41,15 @@ class LockedSet:
     versions: Mapping[str, str] = field(default_factory=dict)  # Of `overrides`, by name.
     frameworks: Mapping[str, str] = field(default_factory=dict)  # Their requirements, by package.
 
-    def to_verify_on(self, target: Target) -> "LockedSet":
-        """Return a copy in which a wheel that only requires a framework gets the project's."""
+    def to_verify_on(self, target: Target, built: Collection[str]) -> "LockedSet":
+        """Return the set that a wheel is verified beside, once these packages are `built`.
+
+        A wheel that only requires a framework has none in its target, and gets the project's.
+        """
         own = {each.package for each in target.frameworks}
         others = [line for name, line in self.frameworks.items() if name not in own]
-        return replace(self, overrides=(*self.overrides, *others))
+        unbuilt = tuple(name for name in self.without_wheels if name not in built)
+        return replace(self, overrides=(*self.overrides, *others), without_wheels=unbuilt)
 
 
 NO_LOCK = LockedSet()

@@ -4,7 +4,7 @@ uv applies a source either to the whole project, or to one conflicting extra or 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from wheelfactory.indexes.install_lines import Access, requirement
@@ -27,6 +27,7 @@ class Binding:
     platform: Platform
     part: Part | None = None  # None: for the whole project.
     is_pinned: bool = True  # False: uv takes whichever of our wheels fits the fork's framework.
+    is_optional: bool = False  # Whether to list it there would install it where it was not.
 
     @property
     def name(self) -> str:
@@ -59,7 +60,7 @@ class Binder:
             names = {each.name for choice in there for each in choice.compiled if each.wheel}
             for name in sorted(names):
                 bindings += self._bind(name, platform, _forks(name, there))
-        return bindings
+        return [replace(each, is_optional=_is_optional(each, choices)) for each in bindings]
 
     def _bind(self, name: str, platform: Platform, forks: Forks) -> Iterator[Binding]:
         if same := _one_wheel(list(forks.values())):
@@ -108,12 +109,24 @@ class Binder:
         return needed & with_url
 
 
+def is_bound(locked: LockedPackage, choice: Choice, bindings: Sequence[Binding]) -> bool:
+    """Whether a package of that choice gets our wheel."""
+    return bool(locked.wheel) and any(e.name == locked.name and e.serves(choice) for e in bindings)
+
+
 def listings(file: PyprojectFile) -> dict[Part, Sequence[object]]:
     """The requirements of each part of a project."""
     name = name_of(file)
     parts: dict[Part, Sequence[object]] = {Part(name, "", ""): file.declared() or ()}
     parts |= {Part(name, "extra", extra): file.declared(extra) or () for extra in file.extras}
     return parts | {Part(name, "group", group): lines for group, lines in file.groups.items()}
+
+
+def _is_optional(binding: Binding, choices: Sequence[Choice]) -> bool:
+    place = frozenset([binding.part] if binding.part else [])
+    alone = [each for each in choices if each.selection.is_bare and each.selection.fork == place]
+    alone = [each for each in alone if each.platform == binding.platform]
+    return any(binding.name not in (each.name for each in choice.compiled) for choice in alone)
 
 
 def _forks(name: str, choices: Sequence[Choice]) -> Forks:

@@ -2,12 +2,10 @@
 
 import itertools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
-
-from packaging.utils import canonicalize_name
 
 from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import InputError
@@ -44,6 +42,7 @@ class Selection:
     files: ProjectFiles
     fork: frozenset[Part]
     is_asked: bool = False  # Whether the user's own flags chose it.
+    is_bare: bool = False  # Whether it has only the place that a binding is written in.
 
 
 @dataclass(frozen=True)
@@ -127,16 +126,23 @@ class Chooser:
             parts = self._parts(member, member.extras, member.groups)
             free = {each for each in parts if each not in self._conflicting or not each.kind}
             for chosen in self._compatible(sorted(parts - free)):
-                taken = {*free, *chosen}
-                files = ProjectFiles(
-                    self.asked.paths,
-                    extras=tuple(sorted(e.name for e in taken if e.kind == "extra")),
-                    groups=tuple(sorted(e.name for e in taken if e.kind == "group")),
-                    no_default_groups=True,
-                    member=name_of(member) or None,
-                )
-                selections.append(Selection(files, frozenset(taken & self._conflicting)))
+                fork = frozenset({*free, *chosen} & self._conflicting)
+                selections.append(Selection(self._files(member, {*free, *chosen}), fork))
+                if len(chosen) == 1:
+                    selections.append(Selection(self._files(member, chosen), fork, is_bare=True))
+        if self.project.root.document.tool.uv.default_groups == "all":  # That will take ours too.
+            files = ProjectFiles(self.asked.paths)
+            selections.append(Selection(files, frozenset(), is_bare=True))
         return selections
+
+    def _files(self, member: PyprojectFile, parts: Collection[Part]) -> ProjectFiles:
+        return ProjectFiles(
+            self.asked.paths,
+            extras=tuple(sorted(each.name for each in parts if each.kind == "extra")),
+            groups=tuple(sorted(each.name for each in parts if each.kind == "group")),
+            no_default_groups=True,
+            member=name_of(member) or None,
+        )
 
     def _choice(self, selection: Selection, target: Target) -> Choice:
         if selection not in self._projects:
@@ -162,22 +168,29 @@ class Chooser:
         return frozenset([*parts, *(Part(name, "group", each) for each in groups)])
 
     def _compatible(self, parts: Sequence[Part]) -> Iterator[tuple[Part, ...]]:
+        conflicts = conflicts_of(self.project)
         for size in range(3):
             for chosen in itertools.combinations(parts, size):
-                if all(len(each.intersection(chosen)) < 2 for each in self._conflicts):
+                if all(len(each.intersection(chosen)) < 2 for each in conflicts):
                     yield chosen
 
     @cached_property
-    def _conflicts(self) -> list[set[Part]]:
-        def part(item: dict[str, str]) -> Part:
-            kind = next((key for key in ("extra", "group") if key in item), "")
-            return Part(item.get("package", ""), kind, canonicalize_name(item.get(kind, "")))
-
-        return [set(map(part, each)) for each in self.project.header.get("conflicts", ())]
-
-    @cached_property
     def _conflicting(self) -> frozenset[Part]:
-        return frozenset().union(*self._conflicts)
+        return conflicting_parts(self.project)
+
+
+def conflicts_of(project: UvFiles) -> list[set[Part]]:
+    """Each set of parts of which at most one can be installed."""
+
+    def part(item: dict[str, str]) -> Part:
+        kind = next((key for key in ("extra", "group") if key in item), "")
+        return Part(item.get("package", ""), kind, item.get(kind, ""))
+
+    return [set(map(part, each)) for each in project.header.get("conflicts", ())]
+
+
+def conflicting_parts(project: UvFiles) -> frozenset[Part]:
+    return frozenset().union(*conflicts_of(project))
 
 
 def name_of(file: PyprojectFile) -> str:

@@ -8,20 +8,17 @@ from pathlib import Path
 from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import CheckError, InputError
 from wheelfactory.resolve.environment import Environment
-from wheelfactory.resolve.lock import LockedPackage
-from wheelfactory.resolve.locked import locked_packages
-from wheelfactory.resolve.packages import Package
 from wheelfactory.resolve.policy import Context
-from wheelfactory.resolve.project import Project, ProjectFiles
-from wheelfactory.resolve.readers import uv_lock
+from wheelfactory.resolve.project import ProjectFiles
 from wheelfactory.resolve.readers.pyproject_tables import FILE_NAME
 from wheelfactory.resolve.readers.uv_edits import UvFiles, uv_files
 from wheelfactory.resolve.uv_files import markers
 from wheelfactory.resolve.uv_files.edits import UV, Editor, with_record
 from wheelfactory.resolve.uv_files.record import Record, Replaced, stem_of
 from wheelfactory.spec.targets.target import Target
-from wheelfactory.uv_project.binding import Binder, Binding
-from wheelfactory.uv_project.choosing import Choice, Chooser, Selection, platform_of
+from wheelfactory.uv_project.binding import Binder, Binding, is_bound
+from wheelfactory.uv_project.choosing import Choice, Chooser, platform_of
+from wheelfactory.uv_project.comparing import Comparison, moved
 from wheelfactory.uv_project.relocking import Relocker, own_texts, source_lock
 from wheelfactory.uv_project.replacing import replace_together
 from wheelfactory.uv_project.sources import Sources
@@ -109,7 +106,7 @@ class Locking:
         relocker.keep_requirements_of(bindings)
         lock = relocker.lock(texts)
 
-        if problems := [*_moved(sources, lock, bindings), *self._differences(lock, bindings)]:
+        if problems := [*moved(sources, lock, bindings), *self._differences(lock, bindings)]:
             raise CheckError(
                 "uv cannot take these wheels without other changes:\n" + "\n".join(problems),
                 "Nothing was changed. Pin that package in pyproject.toml, or leave the one that "
@@ -149,7 +146,7 @@ class Locking:
         bindings = Binder(self.source).bindings(self.choices)
         said: set[tuple[str, markers.Platform]] = set()
         for choice in self.choices:
-            left = [e.name for e in choice.compiled if not _is_bound(e, choice, bindings)]
+            left = [e.name for e in choice.compiled if not is_bound(e, choice, bindings)]
             if left and self._is_required(choice, bindings):
                 choice.lock.require_wheels()
                 raise _cannot_bind(left[0], choice)
@@ -167,31 +164,14 @@ class Locking:
             return True
         names = {each.name for each in choice.compiled}
         return not any(
-            all(_is_bound(each, other, bindings) for each in other.compiled if each.name in names)
+            all(is_bound(each, other, bindings) for each in other.compiled if each.name in names)
             for other in self.choices
             if other.platform == choice.platform and other.selection.fork and other.compiled
         )
 
     def _differences(self, lock: str, bindings: Sequence[Binding]) -> list[str]:
-        """Where a lock installs something else than was chosen."""
-        projects: dict[Selection, Project] = {}
-        problems: dict[tuple[str, markers.Platform], str] = {}
-        for choice in self.choices:
-            if choice.selection not in projects:
-                parts = choice.selection.files
-                projects[choice.selection] = uv_lock.read_text(lock, self.path, parts, None)
-            try:
-                found = locked_packages(
-                    projects[choice.selection], choice.lock.target, self.context.cache
-                )
-            except InputError as error:  # Such as an extra or a Python that was added since.
-                problems["", choice.platform] = f"on {choice}: {error.cause}"
-                continue
-            for each in choice.lock.packages:
-                problem = _difference(each, found.get(each.name), _is_bound(each, choice, bindings))
-                if problem:
-                    problems.setdefault((each.name, choice.platform), f"on {choice}, {problem}")
-        return list(problems.values())
+        comparison = Comparison(lock, self.path, self.choices, bindings, self.context.cache)
+        return comparison.differences(self.source.requires_python)
 
     def _asked(self) -> Record:
         parts, root = self.request.files, self.project.root
@@ -219,41 +199,6 @@ class Locking:
             "dependency_metadata": tuple(lasting),
         }
         return with_record(str(editor), writer.record.model_copy(update=changes))
-
-
-def _is_bound(locked: LockedPackage, choice: Choice, bindings: Sequence[Binding]) -> bool:
-    return bool(locked.wheel) and any(e.name == locked.name and e.serves(choice) for e in bindings)
-
-
-def _difference(wanted: LockedPackage, found: Package | None, is_bound: bool) -> str | None:
-    if not found:
-        return f"uv.lock lacks {wanted.name}"
-    wheel = found.wheels[0] if found.wheels else None
-    if not is_bound:
-        package = wanted.package
-        if (found.version, found.commit) == (package.version, package.commit):
-            return None
-        return f"uv takes {found.name} {found.version}, and not {package.requirement}"
-
-    assert wanted.file
-    if not wheel:
-        return f"uv compiles {found.name}, although {wanted.file.filename} is on the index"
-    if wheel.filename != wanted.file.filename:
-        return f"uv takes {wheel.filename}, and not {wanted.file.filename}"
-    if wheel.sha256 not in (None, wanted.file.sha256):
-        return f"uv.lock has another hash of {wheel.filename} than the index"
-    return None
-
-
-def _moved(before: Sources, lock: str, bindings: Sequence[Binding]) -> Iterator[str]:
-    """Describe each package that has another source or version in a new lock, on any machine."""
-    ours = {each.wheel.file.filename for each in bindings}
-    for entry in uv_files(before.files.root.folder, lock, None).lock.entries:
-        earlier = [(each.version, each.source) for each in before.named(entry.name)]
-        is_new = not earlier or not ours.isdisjoint(entry.wheel_names)
-        if not is_new and (entry.version, entry.source) not in earlier:
-            source = next(iter(entry.source.values()))
-            yield f"{entry.name} {earlier[0][0]} would become {entry.version}, from {source}"
 
 
 def _replaced(sources: Sources, bindings: Sequence[Binding]) -> Iterator[Replaced]:

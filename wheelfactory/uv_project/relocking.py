@@ -126,6 +126,9 @@ class Relocker:
         folder = self.root.folder
         contents = {**self._with_metadata(texts), folder / "uv.lock": self.sources.seed()}
         arguments = ["lock", "--no-build-isolation", f"--python={self._python()}"]
+        # With `preview = true`, our uv could write a format that the team's uv cannot read.
+        features = [f"--preview-features={each}" for each in self.sources.files.preview_features]
+        arguments += features or ["--no-preview"]
         with self.cache.scratch() as scratch:
             copy = scratch.resolve() / "copy"
             _mirror(contents, folder, copy)

@@ -8,8 +8,9 @@ from typing import Any
 
 from wheelfactory.resolve.packages import Package
 from wheelfactory.resolve.readers.uv_edits import UvFiles
-from wheelfactory.resolve.uv_files.entries import Entry, GitSource, entry_of
+from wheelfactory.resolve.uv_files.entries import Entry, GitSource, LockText, entry_of
 from wheelfactory.resolve.uv_files.record import Replaced
+from wheelfactory.uv_project.choosing import Part, conflicts_of
 
 _CONFLICT = re.compile(r"extra (==|!=) '([^']+)'")  # How uv.lock names a conflicting extra.
 _KEPT_IN_SEED = ("name", "version", "source", "resolution-markers", "sdist", "wheels")
@@ -38,7 +39,10 @@ class Sources:
         """A lock from which uv takes every version and commit, and nothing else."""
         tables = ({k: v for k, v in e.data.items() if k in _KEPT_IN_SEED} for e in self.entries)
         entries = (entry_of(table, self.files.root.path) for table in tables)
-        return str(self.files.lock.with_entries(entries))
+        header = self.files.lock.header
+        if self.files.record:  # uv would keep the forks that our wheels have caused.
+            header = re.sub(r"(?ms)^resolution-markers = \[.*?^\]\n", "", header)
+        return str(LockText(header, tuple(entries)))
 
     def named(self, name: str) -> list[Entry]:
         return [each for each in self.entries if each.name == name]
@@ -89,12 +93,11 @@ class Sources:
 
     @cached_property
     def _conflicts(self) -> list[set[str]]:
-        def spelled(item: Mapping[str, str]) -> str:
-            package = item.get("package", "")
-            kind = next((key for key in ("extra", "group") if key in item), "project")
-            return f"{kind}-{len(package)}-{package}-{item.get(kind, '')}".rstrip("-")
+        def spelled(part: Part) -> str:
+            words = [part.kind or "project", len(part.member), part.member, part.name]
+            return "-".join(map(str, words)).rstrip("-")
 
-        return [set(map(spelled, each)) for each in self.files.header.get("conflicts", ())]
+        return [set(map(spelled, each)) for each in conflicts_of(self.files)]
 
 
 def url_of(source: Mapping[str, str]) -> str:

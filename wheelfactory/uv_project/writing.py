@@ -1,7 +1,7 @@
 """Write bindings into a workspace's pyproject.toml files.
 
-Each binding is a source and a requirement. The source leads uv to our index on that platform. The
-requirement pins the label, and makes the source count for a dependency of a dependency too.
+Each binding is a source and a pin. The source leads uv to our index on that platform, and counts
+only for a package that the project lists itself. So any other is listed too.
 """
 
 import itertools
@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from wheelfactory.environments.uv.package_indexes import login_variables
@@ -21,20 +20,19 @@ from wheelfactory.indexes.registry import artifact_registry
 from wheelfactory.resolve.packages import path_of
 from wheelfactory.resolve.readers.pyproject_tables import FILE_NAME, PyprojectFile
 from wheelfactory.resolve.readers.uv_edits import requirements
-from wheelfactory.resolve.targets import PYTHONS
 from wheelfactory.resolve.uv_files import markers
 from wheelfactory.resolve.uv_files.edits import UV, Editor
 from wheelfactory.resolve.uv_files.markers import Platform
 from wheelfactory.resolve.uv_files.record import OUR_GROUP, Record
-from wheelfactory.spec.targets.markers import applies, marker_values, oldest_patch
+from wheelfactory.spec.targets.markers import applies, marker_values
 from wheelfactory.spec.targets.target import Target
 from wheelfactory.uv_project.binding import Binder, Binding, listings
-from wheelfactory.uv_project.choosing import Part, name_of
+from wheelfactory.uv_project.choosing import Part, conflicting_parts, name_of
 from wheelfactory.uv_project.sources import Sources, either, url_of, with_extras
 
 INDEX_NAME = "wheelfactory"
-MACHINES = ("x86_64", "aarch64", "arm64", "AMD64", "ppc64le", "s390x")
-SYSTEMS = (("linux", "Linux", "posix"), ("darwin", "Darwin", "posix"), ("win32", "Windows", "nt"))
+LINUX = "sys_platform == 'linux'"
+CONSTRAINTS = [*UV, "constraint-dependencies"]
 GROUP_KEYS = ["dependency-groups", OUR_GROUP]
 
 
@@ -57,7 +55,9 @@ class Writer:
 
     def write(self) -> dict[Path, str]:
         forks = self._forks()
-        self._split_environments(forks)
+        self._is_split = any(each.is_optional for each in self.bindings)
+        if self._is_split:
+            self._split_environments(forks)
         by_url = Binder(self.project).required_by_url
         for name in sorted({each.name for each in self.bindings}):
             bound = {
@@ -67,8 +67,10 @@ class Writer:
                 if binding.name == name and binding.platform == platforms[0]
             }
             self._write_sources(name, bound)
+            for part in dict.fromkeys(each.part for each in bound):
+                self._write_pins(part, {each: bound[each] for each in bound if each.part == part})
             for binding, platforms in bound.items():
-                self._write_requirements(binding, platforms)
+                self._write_needed_urls(binding, platforms)
             if name in by_url:
                 self._write_override(name, [each for many in bound.values() for each in many])
             self._allow_wheel(name)
@@ -87,7 +89,10 @@ class Writer:
         return list(forks.values())
 
     def _split_environments(self, forks: Sequence[Sequence[Platform]]) -> None:
-        """Have uv resolve our platforms by themselves, so that no pin reaches another machine."""
+        """Have uv resolve our platforms by themselves from the start, which NEVER needs.
+
+        Only where it must be: uv then wants each package without an sdist to have a wheel in each.
+        """
         keys = [*UV, "environments"]
         own = self._root.get(keys) or ""
         own = [str(own)] if isinstance(own, str) else list(map(str, own))
@@ -100,7 +105,8 @@ class Writer:
             ours = [markers.here(e, marker) for e in forks if any(_holds(marker, p) for p in e)]
             rest = markers.elsewhere(everywhere, marker) if ours else marker
             # uv refuses an environment that no machine can be in.
-            is_empty = ours and not _is_possible(rest, self.project.requires_python)
+            machines = markers.usual_machines(self.project.requires_python)
+            is_empty = ours and not any(applies(rest, values) for values in machines)
             environments.append(ours if is_empty else [rest, *ours])
 
         for position, (first, *others) in enumerate(environments):
@@ -164,30 +170,59 @@ class Writer:
             source[binding.part.kind] = binding.part.name
         return {**source, "marker": marker}
 
-    def _write_requirements(self, binding: Binding, platforms: Sequence[Platform]) -> None:
-        editor, keys, is_listed = self._root, GROUP_KEYS, False
-        if part := binding.part:
-            [file] = [each for each in self.project.members if name_of(each) == part.member]
-            editor = self._editor(file)
-            table = ["project", "optional-dependencies"] if part.kind == "extra" else keys[:1]
-            keys = [*table, part.name]
-            lines = [e for e in requirements(listings(file)[part]) if e.name == binding.name]
-            is_listed = any(_holds(e.marker, each) for e in lines for each in platforms)
+    def _write_pins(self, part: Part | None, bound: Mapping[Binding, Sequence[Platform]]) -> None:
+        editor, keys = self._place(part)
+        unlisted = []
+        for binding, platforms in bound.items():
+            version = binding.wheel.version if binding.is_pinned else binding.wheel.version.public
+            pin = binding.name if binding.is_by_url else f"{binding.name}=={version}"
+            line = f"{pin} ; {markers.here(platforms)}"
+            if binding.is_optional:
+                editor.append(keys, f"{line} and {markers.NEVER}")
+                continue
+            is_listed = all(self._is_listed(binding.name, part, each) for each in platforms)
+            if part or not is_listed:
+                editor.append(keys, line)
+            if not is_listed:
+                unlisted.append(binding.name)
+            # This also makes uv tell the platforms apart wherever else the package is required.
+            constraint = f"{binding.name} ; {markers.here(platforms)}" if part else line
+            if constraint not in (self._root.get(CONSTRAINTS) or ()):
+                self._root.append(CONSTRAINTS, constraint)
 
-        # Beside a line of the same name, NEVER would make uv fork, and obey the pin only there.
-        here = markers.here(platforms)
-        never = f"{here} and {markers.NEVER}"
-        version = binding.wheel.version if binding.is_pinned else binding.wheel.version.public
-        pin = binding.name if binding.is_by_url else f"{binding.name}=={version}"
-        editor.append(keys, f"{pin} ; {here if is_listed else never}")
+        # uv resolves our platforms apart from the others only if it finds a line for each.
+        for name in unlisted[:1] if not self._is_split else ():
+            ours = [each for platforms in bound.values() for each in platforms]
+            editor.append(keys, f"{name} ; {markers.elsewhere(ours, LINUX)}")
 
-        # uv lets no wheel of an index name a URL, unless the project names it too.
+    def _place(self, part: Part | None) -> tuple[Editor, list[str]]:
+        """The list of requirements that speaks for a part, or for the whole project."""
+        if not part:
+            return self._root, GROUP_KEYS
+        [file] = [each for each in self.project.members if name_of(each) == part.member]
+        if part.kind == "extra":
+            return self._editor(file), ["project", "optional-dependencies", part.name]
+        return self._editor(file), ["dependency-groups", part.name]
+
+    def _is_listed(self, name: str, part: Part | None, platform: Platform) -> bool:
+        """Whether that part lists the package, or with none, whether every fork does."""
+        for file in self.project.members:
+            for each, lines in listings(file).items():
+                is_meant = each == part if part else each not in conflicting_parts(self.project)
+                named = [line for line in requirements(lines) if line.name == name]
+                if is_meant and any(_holds(line.marker, platform) for line in named):
+                    return True
+        return False
+
+    def _write_needed_urls(self, binding: Binding, platforms: Sequence[Platform]) -> None:
+        """uv lets no wheel of an index require a URL, unless the project names that too."""
         entry = self.sources.entry_of(binding.locked.package)
         ours = {each.name for each in self.bindings if each.platform == binding.platform}
         for need in requirements(self.sources.requires(entry)):
             is_needed = need.url and _holds(need.marker, binding.platform)
             if is_needed and need.name not in ours and not self._is_stated(need.name):
-                self._root.append(GROUP_KEYS, f"{need.name} @ {need.url} ; {never}")
+                line = f"{need.name} @ {need.url} ; {markers.here(platforms)}"
+                self._root.append(CONSTRAINTS, line)
 
     def _write_override(self, name: str, platforms: Sequence[Platform]) -> None:
         """Only an override keeps uv from following the URL that another package gives."""
@@ -264,14 +299,3 @@ class Writer:
 
 def _holds(marker: object, platform: Platform) -> bool:
     return applies(marker, marker_values(Target(python=platform.python, machine=platform.machine)))
-
-
-def _is_possible(marker: str, requires_python: SpecifierSet) -> bool:
-    """Whether a marker holds on any of the usual machines, with a Python that is allowed."""
-    pythons = [each for each in PYTHONS if oldest_patch(each, requires_python)]
-    for python, machine, system in itertools.product(pythons, MACHINES, SYSTEMS):
-        values = marker_values(Target(python=python, machine="x86_64"), requires_python)
-        values.update(zip(("sys_platform", "platform_system", "os_name"), system, strict=True))
-        if applies(marker, {**values, "platform_machine": machine}):
-            return True
-    return False

@@ -80,7 +80,10 @@ class UvFiles:
 
     def digest_of_settings(self) -> str:
         project = self.root.document.project
-        return files.digest([self.settings, project and project.requires_python])[:12]
+        stated = [self.settings, project and project.requires_python]
+        if not self._has_metadata:  # Then only this digest can show an edit.
+            stated += [str(line) for file in self.members for line in self.lines(file)]
+        return files.digest(stated)[:12]
 
     def lines(self, file: PyprojectFile) -> list[Requirement]:
         """The requirements that a file states, in any extra or group."""
@@ -88,7 +91,18 @@ class UvFiles:
         texts += [text for group in file.groups.values() for text in group if isinstance(text, str)]
         return requirements(texts)
 
+    @property
+    def preview_features(self) -> list[str]:
+        """Those of uv's that the lock was written with."""
+        return list(self.header.get("requires-preview-features", ()))
+
+    @property
+    def _has_metadata(self) -> bool:
+        return "lock-without-metadata" not in self.preview_features
+
     def _edited_requirements(self) -> Iterator[str]:
+        if not self._has_metadata:
+            return
         manifest = self.header.get("manifest", {})
         for key, setting in LIMITS.items():
             stated = requirements(self.settings.get(setting, ()))

@@ -64,6 +64,7 @@ class LocalProject(Table):
     source: dict[str, str]
     default_groups: Literal["all"] | tuple[Name, ...] | None = None
     optional_dependencies: dict[Name, object] = {}
+    dev_dependencies: dict[Name, object] = {}
     metadata: Declared = Declared()
 
 
@@ -80,6 +81,7 @@ class LockManifest(Table):
 class Header(Table):
     version: int = 1
     requires_python: str = ""
+    requires_preview_features: tuple[str, ...] = ()
     supported_markers: tuple[str, ...] = ()
     manifest: LockManifest = LockManifest()
     package: tuple[LocalProject, ...] = ()
@@ -111,6 +113,7 @@ def read_text(text: str, path: Path, selected: ProjectFiles, record: Record | No
     extras = {name for root in roots for name in root.metadata.provides_extras}
     extras.update(name for root in roots for name in root.optional_dependencies)
     groups = {name for root in roots for name in root.metadata.requires_dev}
+    groups.update(name for root in roots for name in root.dev_dependencies)
     groups.update(header.manifest.dependency_groups)
 
     defaults = roots[0].default_groups if len(roots) == 1 else None
@@ -129,6 +132,7 @@ def read_text(text: str, path: Path, selected: ProjectFiles, record: Record | No
         default_groups = pyproject.default_groups  # An older uv recorded none in the lock.
 
     flags = ["--no-emit-project", "--no-default-groups"]
+    flags += [f"--preview-features={name}" for name in header.requires_preview_features]
     flags += [f"--extra={name}" for name in selected.extras_among(extras)]
     flags += [f"--group={name}" for name in selected.groups_among(groups, default_groups)]
     if any(root.name == selected.member for root in roots):
@@ -182,17 +186,11 @@ class UvLock:
         with reading(self.path):
             values = marker_values(target, SpecifierSet(self.header.requires_python))
             supported = self.header.supported_markers
-            if supported and not any(applies(each, values) for each in supported):
+            if not self.supports(values):
                 cause = f"{self.path} is not for Python {target.python} on {target.machine}"
                 raise Impossible(cause, f"It is for: {'; '.join(supported)}")
 
-        if not self._exported:
-            text, annotated = self._export(cache)
-            document = pylock.parse(documents.parse_toml(text, self.path), self.path)
-            self._exported.append(pylock.Pylock(self.path, document, ProjectFiles()))
-            self._needs.update(dependencies_in(annotated))
-
-        packages = list(map(self._source_of, self._exported[0].packages(target, cache)))
+        packages = list(map(self._source_of, self._pylock(cache).packages(target, cache)))
         names = {each.name for each in packages}
         local_versions = {each.name: each.version for each in self.header.package}
         return [
@@ -203,6 +201,23 @@ class UvLock:
             )
             for each in packages
         ]
+
+    def supports(self, values: Mapping[str, str]) -> bool:
+        supported = self.header.supported_markers
+        return not supported or any(applies(each, values) for each in supported)
+
+    def versions(self, values: Mapping[str, str], cache: Cache) -> dict[str, str]:
+        """What the lock installs where markers have these values, on any system."""
+        entries = self._pylock(cache).document.packages
+        return {e.name: str(e.version or "") for e in entries if applies(e.marker, values)}
+
+    def _pylock(self, cache: Cache) -> pylock.Pylock:
+        if not self._exported:
+            text, annotated = self._export(cache)
+            document = pylock.parse(documents.parse_toml(text, self.path), self.path)
+            self._exported.append(pylock.Pylock(self.path, document, ProjectFiles()))
+            self._needs.update(dependencies_in(annotated))
+        return self._exported[0]
 
     def _source_of(self, package: Package) -> Package:
         for wheel in package.wheels:

@@ -163,7 +163,7 @@ def undone(text: str, path: Path) -> str:
         editor.remove([*UV, key], functools.partial(is_added, f"uv.{key}"))
 
     for keys in list(_requirement_lists(editor)):
-        is_own_list = keys[-1] in (OUR_GROUP, "override-dependencies")
+        is_own_list = keys[-1] == OUR_GROUP or keys[0] == "tool"
         editor.remove(keys, lambda line: markers.is_ours(str(line)), keep_list=not is_own_list)
     for name in list(editor.get([*UV, "sources"]) or ()):
         _restore_sources(editor, name)
@@ -180,6 +180,7 @@ def undone(text: str, path: Path) -> str:
 
 def _requirement_lists(editor: Editor) -> Iterator[Keys]:
     yield [*UV, "override-dependencies"]
+    yield [*UV, "constraint-dependencies"]
     for keys in (["project", "optional-dependencies"], ["dependency-groups"]):
         for name in editor.get(keys) or ():
             yield [*keys, name]

@@ -8,8 +8,18 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from packaging.specifiers import SpecifierSet
+
+from wheelfactory.spec.targets.markers import marker_values, oldest_patch
+from wheelfactory.spec.targets.target import Target
+
 _HERE = "'linux' == sys_platform and (('"
 _ELSEWHERE = "'linux' != sys_platform or (('"
+_SYSTEMS = (
+    *(("linux", "Linux", "posix", machine) for machine in ("x86_64", "aarch64", "ppc64le")),
+    *(("darwin", "Darwin", "posix", machine) for machine in ("x86_64", "arm64")),
+    ("win32", "Windows", "nt", "AMD64"),
+)
 
 NEVER = "platform_release == 'never'"
 """uv resolves a requirement with this marker, and so obeys its version, but never installs it."""
@@ -43,6 +53,16 @@ def elsewhere(platforms: Iterable[Platform], within: str = "") -> str:
         terms.append(f"('{machine}' != platform_machine or ({no_python}))")
     marker = f"'linux' != sys_platform or ({' and '.join(terms)})"
     return f"({within}) and ({marker})" if within else marker
+
+
+def usual_machines(requires_python: SpecifierSet) -> Iterator[dict[str, str]]:
+    """The marker values of each usual system and processor, with each Python that is allowed."""
+    pythons = [f"3.{minor}" for minor in range(8, 17)]
+    for python in filter(lambda each: oldest_patch(each, requires_python), pythons):
+        values = marker_values(Target(python=python, machine="x86_64"), requires_python)
+        for system in _SYSTEMS:
+            keys = ("sys_platform", "platform_system", "os_name", "platform_machine")
+            yield values | dict(zip(keys, system, strict=True))
 
 
 def is_here(text: str) -> bool:

@@ -71,7 +71,8 @@ class RequirementCollector:
     def add_folder(self, folder: Path, extras: Iterable[str], line: Line, marker: str = "") -> None:
         """A local project. If its pyproject.toml states all that it needs, no code has to run."""
         if not any((folder / name).is_file() for name in (FILE_NAME, "setup.py")):
-            raise line.error(f"leads to {folder}, which has no pyproject.toml", "Check the path.")
+            fix = "Check the path. For a submodule, run `git submodule update --init --recursive`."
+            raise line.error(f"leads to {folder}, which has no pyproject.toml", fix)
         file = PyprojectFile.load(folder / FILE_NAME) if (folder / FILE_NAME).is_file() else None
         extras = [str(canonicalize_name(name)) for name in extras]
         metadata = file.document.project if file else None

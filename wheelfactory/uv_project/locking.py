@@ -197,6 +197,7 @@ class Locking:
                 e.model_copy(update={"stated": locked.digest_of(e.name)}) for e in packages
             ],
             "dependency_metadata": tuple(lasting),
+            "resolution_markers": writer.sources.forks,
         }
         return with_record(str(editor), writer.record.model_copy(update=changes))
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from wheelfactory.resolve.packages import Package
 from wheelfactory.resolve.readers.uv_edits import UvFiles
-from wheelfactory.resolve.uv_files.entries import Entry, GitSource, LockText, entry_of
+from wheelfactory.resolve.uv_files import markers
+from wheelfactory.resolve.uv_files.entries import Entry, GitSource, LockText, entry_of, inline
 from wheelfactory.resolve.uv_files.record import Replaced
 from wheelfactory.uv_project.choosing import Part, conflicts_of
 
@@ -35,13 +36,22 @@ class Sources:
                 entries.append(entry_of(data, files.root.path))
         return entries
 
+    @property
+    def forks(self) -> tuple[str, ...]:
+        """The markers of the parts that uv resolved by themselves."""
+        if self.files.record:
+            return self.files.record.resolution_markers
+        return tuple(self.files.header.get("resolution-markers", ()))
+
     def seed(self) -> str:
         """A lock from which uv takes every version and commit, and nothing else."""
         tables = ({k: v for k, v in e.data.items() if k in _KEPT_IN_SEED} for e in self.entries)
         entries = (entry_of(table, self.files.root.path) for table in tables)
-        header = self.files.lock.header
-        if self.files.record:  # uv would keep the forks that our wheels have caused.
-            header = re.sub(r"(?ms)^resolution-markers = \[.*?^\]\n", "", header)
+        # uv would keep the forks that our wheels have caused.
+        forks = f"resolution-markers = {inline(self.forks)}\n" if self.forks else ""
+        header = _list_pattern("resolution-markers").sub(lambda _: forks, self.files.lock.header)
+        if markers.NEVER in str(self.files.lock):  # These are ours too, and uv must split anew.
+            header = _list_pattern("supported-markers").sub("", header)
         return str(LockText(header, tuple(entries)))
 
     def named(self, name: str) -> list[Entry]:
@@ -122,6 +132,10 @@ def either(markers: Iterable[str]) -> str:
     """The marker that holds where any of them does."""
     different = list(dict.fromkeys(markers))
     return " or ".join(different) if all(different) else ""
+
+
+def _list_pattern(key: str) -> re.Pattern[str]:
+    return re.compile(rf"(?ms)^{key} = \[$.*?^\]\n")
 
 
 def _is_same(entry: Entry, replaced: Replaced) -> bool:

@@ -186,12 +186,15 @@ class Writer:
             if not is_listed:
                 unlisted.append(binding.name)
             # This also makes uv tell the platforms apart wherever else the package is required.
-            constraint = f"{binding.name} ; {markers.here(platforms)}" if part else line
+            # It passes over a constraint that has no version.
+            constraint = f"{binding.name}!=0 ; {markers.here(platforms)}"
+            if not part and not binding.is_by_url:
+                constraint = line
             if constraint not in (self._root.get(CONSTRAINTS) or ()):
                 self._root.append(CONSTRAINTS, constraint)
 
         # uv resolves our platforms apart from the others only if it finds a line for each.
-        for name in unlisted[:1] if not self._is_split else ():
+        for name in unlisted[:1]:
             ours = [each for platforms in bound.values() for each in platforms]
             editor.append(keys, f"{name} ; {markers.elsewhere(ours, LINUX)}")
 

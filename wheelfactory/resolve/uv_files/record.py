@@ -37,6 +37,7 @@ class Record(documents.Model):
     groups: IfPresent[tuple[str, ...]] = ()
 
     stated: str = ""  # A digest of the settings that steer uv's resolver.
+    resolution_markers: IfPresent[tuple[str, ...]] = ()  # The lock's, before ours split them.
     packages: tuple[Replaced, ...] = ()
 
     # Changes to [tool.uv] that can have no marker.

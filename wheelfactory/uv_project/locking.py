@@ -152,7 +152,8 @@ class Locking:
                 raise _cannot_bind(left[0], choice)
             if new := [name for name in left if (name, choice.platform) not in said]:
                 said.update((name, choice.platform) for name in new)
-                log.warning("on %s, uv may still compile %s", choice, ", ".join(new))
+                others = "" if choice.selection.is_asked else ", with other extras or groups"
+                log.warning("on %s%s, uv still compiles %s", choice, others, ", ".join(new))
         return bindings
 
     def _is_required(self, choice: Choice, bindings: Sequence[Binding]) -> bool:

@@ -58,7 +58,7 @@ def source_lock(project: UvFiles, context: Context) -> str:
         return Relocker(Sources(project), context).lock(texts)
 
     # Remembered, so that `build` and then `lock` see the same versions.
-    key = [{str(path): text for path, text in texts.items()}, str(project.lock)]
+    key = [{str(path): files.read_text(path) for path in texts}, str(project.lock)]
     return context.cache.remember("the project's versions", key, relock, max_age=DAY)
 
 

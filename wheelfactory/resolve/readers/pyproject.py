@@ -29,7 +29,8 @@ def read(path: Path, selected: ProjectFiles) -> Project:
     file = PyprojectFile.load(path)
     _refuse_other_tools(file)
     _refuse_empty(file)
-    if (lock := path.with_name("uv.lock")).is_file():
+    lock = path.with_name("uv.lock")
+    if lock.is_file() and not selected.implicit_dev:  # With `dev`, it is read for a second time.
         log.warning("%s is not read; give it to -r to keep its versions", lock)
     members = file.members() if selected.member else {}
     file = members.get(selected.member or "", file)

@@ -1,5 +1,6 @@
 """pyproject.toml: its dependencies, extras and groups, with uv's sources and settings applied."""
 
+import functools
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -29,9 +30,8 @@ def read(path: Path, selected: ProjectFiles) -> Project:
     file = PyprojectFile.load(path)
     _refuse_other_tools(file)
     _refuse_empty(file)
-    lock = path.with_name("uv.lock")
-    if lock.is_file() and not selected.implicit_dev:  # With `dev`, it is read for a second time.
-        log.warning("%s is not read; give it to -r to keep its versions", lock)
+    if (lock := path.with_name("uv.lock")).is_file():
+        _warn_of_unread(lock, lock.resolve())
     members = file.members() if selected.member else {}
     file = members.get(selected.member or "", file)
     collector = RequirementCollector()
@@ -189,6 +189,11 @@ class RequirementCollector:
 
     def _add(self, line: Line) -> None:
         self.project = replace(self.project, requirements=(*self.project.requirements, line))
+
+
+@functools.cache  # A plan reads its project twice: with and without the group `dev`.
+def _warn_of_unread(lock: Path, _real_path: Path) -> None:
+    log.warning("%s is not read; give it to -r to keep its versions", lock)
 
 
 def _local_project(source: UvSource, name: str, owner: PyprojectFile) -> Path | None:

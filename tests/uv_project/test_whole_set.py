@@ -68,7 +68,10 @@ def test_the_price_of_an_upgrade_changes_nothing(app, run, is_locked):
     assert "changes nothing: torch 2.11.0 to 2.12.0\n" in done.stderr
     assert done.stdout.startswith("1 wheel to build")
     assert done.stdout.splitlines()[2].startswith("kernels cpu-torch2.12")
-    assert "give pyproject.toml" in run("plan", "-r", "uv.lock", "--torch=2.12", code=2).stderr
+    assert (
+        "-r pyproject.toml --torch 2.12"
+        in run("plan", "-r", "uv.lock", "--torch=2.12", code=2).stderr
+    )
     run("build", "-r", "pyproject.toml", "--torch", "2.12", code=2)
     assert app.texts() == before
 

@@ -120,12 +120,9 @@ def plan_upgrade(settings: Settings, refusal: Impossible) -> list[PlanRow]:
     """
     frameworks = [name for name in upgrades.RELEASED_TOGETHER if settings.is_flag(name)]
     paths = settings.requirements
-    if not frameworks or settings.is_flag("packages"):
+    has_pyproject = any(path.name == "pyproject.toml" for path in paths)
+    if not frameworks or not has_pyproject or settings.is_flag("packages"):
         raise refusal
-    if not any(path.name == "pyproject.toml" for path in paths):
-        hint = " To see what the change would cost, give pyproject.toml to -r."
-        is_uvs = any(path.name == "uv.lock" for path in paths)
-        raise Impossible(refusal.cause, refusal.fix + hint * is_uvs)
     files = replace(project_files(settings), implicit_dev=True)
     locks = [path.with_name("uv.lock") for path in paths if path.name == "pyproject.toml"]
     locked = replace(files, paths=tuple(filter(Path.is_file, locks)) or paths)

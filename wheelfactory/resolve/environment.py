@@ -106,7 +106,8 @@ class Environment:
                 continue
             if not Requirement(framework_limit(wanted)).specifier.contains(present.version, True):
                 cause = f"the project has {wanted.name} {present.version}, not {wanted.version}"
-                raise Impossible(cause, fix)
+                price = f"wheelfactory plan -r pyproject.toml --{wanted.name} {wanted.version}"
+                raise Impossible(cause, f"{fix} `{price}` says what that would cost.")
         if self.target.cuda and found.cuda != self.target.cuda:
             has = f"CUDA {found.cuda}" if found.cuda else "a torch without CUDA"
             raise Impossible(f"the project has {has}, not CUDA {self.target.cuda}", fix)

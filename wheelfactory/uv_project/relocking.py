@@ -7,6 +7,7 @@ the sandbox. That goes into the copy alone, and is taken out of the new lock aga
 import contextlib
 import os
 import re
+import shutil
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -45,6 +46,10 @@ NOT_PASSED_ON = (
     *("UV_WORKING_DIR", "UV_NO_BUILD"),
 )
 """Variables that would lead uv away from the copy, or keep it from locking."""
+CANNOT_LOCK = (
+    "Correct what it names in pyproject.toml. If another version of uv locks the project, put that "
+    "one first on PATH."
+)
 _METADATA = re.compile(
     r'\n\[\[manifest\.dependency-metadata\]\]\nname = "(.*)"\n(?:version = "(.*)"\n)?(?:.+\n)*'
 )
@@ -126,17 +131,21 @@ class Relocker:
         folder = self.root.folder
         contents = {**self._with_metadata(texts), folder / "uv.lock": self.sources.seed()}
         arguments = ["lock", "--no-build-isolation", f"--python={self._python()}"]
-        # With `preview = true`, our uv could write a format that the team's uv cannot read.
+        # With `preview = true`, uv could change to a format that a colleague's cannot read.
         features = [f"--preview-features={each}" for each in self.sources.files.preview_features]
         arguments += features or ["--no-preview"]
         with self.cache.scratch() as scratch:
             copy = scratch.resolve() / "copy"
             _mirror(contents, folder, copy)
             cwd = _inside(copy, folder)
-            done = uv.run(arguments, self.cache, variables=self._variables(), cwd=cwd)
+            # The team's own uv, since another version may resolve or spell the lock otherwise.
+            theirs = shutil.which("uv")
+            done = uv.run(
+                arguments, self.cache, variables=self._variables(), cwd=cwd, executable=theirs
+            )
             done.stderr = done.stderr.replace(str(copy), "")
             guard.raise_if_refused(done)
-            uv.check(done, "uv cannot lock the project", "Correct what it names in pyproject.toml.")
+            uv.check(done, "uv cannot lock the project", CANNOT_LOCK)
             text = (cwd / "uv.lock").read_text()
         return text.replace(copy.as_uri(), "file://").replace(str(copy), "")
 
@@ -235,7 +244,7 @@ class Relocker:
         editor = Editor(contents[self.root.folder / FILE_NAME])
         for metadata in self.told.values():
             editor.append_table([*UV, "dependency-metadata"], metadata.for_uv())
-        if editor.get([*UV, "required-version"]):  # That is meant for the user's own uv.
+        if editor.get([*UV, "required-version"]):  # Ours may have to stand in.
             editor.delete([*UV, "required-version"])
         return {**contents, self.root.folder / FILE_NAME: str(editor)}
 

@@ -82,9 +82,10 @@ def run(
     *,
     variables: Mapping[str, str] | None = None,
     cwd: Path | None = None,
+    executable: str | None = None,
 ) -> Done:
     """Run uv and return what it said, also if it failed. `variables` default to `environment`."""
-    argv = [program(), "--color=never", "--no-progress", *arguments]
+    argv = [executable or program(), "--color=never", "--no-progress", *arguments]
     if cache.offline and "--offline" not in arguments:
         argv.append("--offline")
     return process.run(argv, cwd=cwd, env=variables or environment(cache), check=False)

@@ -404,6 +404,13 @@ def test_rules_judge_the_locks_own_packages_and_a_refusal_is_a_failure(app, cli,
     assert rows["engine"]["wheel"] in said
 
 
+def test_an_undeclared_import_that_fails_beside_the_lock_says_why(app, public):
+    public.wheel("helper", files={"helper.py": "raise AttributeError('too old')"})
+    public.sdist("sloppy", code="import helper")
+    app.lock("sloppy", "helper")
+    assert "AttributeError: too old" in app.rows("build", code=1)["sloppy"]["reason"]
+
+
 @pytest.mark.parametrize("module", ["helper", "named_otherwise"])
 def test_an_undeclared_import_is_verified_beside_the_lock(app, cli, public, tmp_path, module):
     public.wheel("helper", files={f"{module}.py": ""})
@@ -427,6 +434,15 @@ def test_an_undeclared_import_is_verified_beside_what_was_built_for_it(app, publ
     public.sdist("sloppy", needs=["base"], code="import helper, base")
     app.lock("sloppy", "helper")
     assert app.rows("build")["sloppy"]["status"] == "built"
+
+
+def test_a_library_may_be_in_a_package_that_is_left_to_the_installer(app, public):
+    public.sdist("libs")
+    public.sdist("front", needs=["libs"], code="import ctypes; ctypes.CDLL('libtoy.so.1')")
+    app.lock("front")
+    assert app.rows("build", code=1)["front"]["status"] == "failed"
+    app.settings("package.libs.build = false")
+    assert app.rows("build")["front"]["status"] == "built"
 
 
 def test_a_public_wheel_for_another_torch_is_built_or_reported(app, public, tmp_path):

@@ -202,6 +202,13 @@ def test_a_lock_is_read_under_another_name_and_without_its_project(tmp_path, app
     assert pinned("deploy/gpu.uv.lock", extra="a", group="lint") == ["0", "2", "3"]
 
 
+@pytest.mark.parametrize("file", ["uv.lock", "pyproject.toml"])
+def test_a_marker_may_follow_a_url_without_a_space(tmp_path, app, file):
+    url = make_wheel(tmp_path / "links", "near").as_uri()
+    app(dependencies=["plain0", f"near @ {url}; sys_platform == 'darwin'"])
+    assert pinned(file) == ["0"]
+
+
 def test_files_without_hashes_are_not_downloaded_to_read_the_lock(tmp_path, app):
     make_wheel(tmp_path / "links", "near")
     plain_index(tmp_path / "www", make_wheel(tmp_path, "far"))

@@ -84,6 +84,7 @@ def test_an_import_that_works_only_after_another_is_refused(tmp_path, load):
     [
         ({"toy/__init__.py": "import _ext, toy.gone"}, "lacks one of its own files"),
         ({"wrapper.py": "import einops"}, "Give --with einops"),
+        ({"wrapper.py": "import pkg_resources"}, "Give --with 'setuptools<81'"),
         ({"space/inner/__init__.py": "import torch"}, "Give --torch VERSION"),
         ({"json/__init__.py": ""}, "not its own file"),
         ({"_ext/__init__.py": ""}, "import _ext loaded _ext/__init__.py"),

@@ -50,6 +50,7 @@ def _keys(fix: str) -> Iterator[str]:
     """Yield a line of TOML for each flag that a fix names."""
     values: dict[str, list[str]] = {}
     for flag, value in _FLAG.findall(fix):
+        value = value.strip("'")  # It may be quoted for a shell.
         values.setdefault(flag, [])
         if value and value not in values[flag]:
             values[flag].append(value)

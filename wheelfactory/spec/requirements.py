@@ -224,14 +224,19 @@ def _option(line: Line) -> tuple[str, str]:
     return name, quoted[2] if quoted else value
 
 
+def parse_requirement(text: str) -> Requirement:
+    """Parse as uv does, which unlike the standard needs no space between a URL and `; MARKER`."""
+    requirement = Requirement(re.sub(r"^([^@;]*@\s*\S+);(?=\s)", r"\1 ;", text))
+    requirement.name = canonicalize_name(requirement.name)
+    return requirement
+
+
 def _requirement(line: Line, text: str) -> Requirement:
     try:
-        requirement = Requirement(text)
+        return parse_requirement(text)
     except (InvalidRequirement, RecursionError) as error:
         reason = shorten(str(error).splitlines()[0])
         raise line.error(f"is not a requirement ({reason})", "Write it like name==1.0.") from None
-    requirement.name = canonicalize_name(requirement.name)
-    return requirement
 
 
 def _with_name(text: str) -> str | None:

@@ -12,7 +12,6 @@ from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 
 from wheelfactory import files, urls
 from wheelfactory.resolve.readers.common import read_record, read_toml, reading
@@ -21,6 +20,7 @@ from wheelfactory.resolve.uv_files import markers
 from wheelfactory.resolve.uv_files.entries import Entry, GitSource, LockText
 from wheelfactory.resolve.uv_files.record import Record
 from wheelfactory.spec import documents
+from wheelfactory.spec.requirements import parse_requirement
 
 LIMITS = {"overrides": "override-dependencies", "constraints": "constraint-dependencies"}
 """uv's keys in the lock's [manifest], and in [tool.uv]."""
@@ -147,10 +147,7 @@ class UvFiles:
 
 def requirements(texts: Iterable[object]) -> list[Requirement]:
     """Parse a list of a pyproject.toml, with each name normalised. Tables in it are passed over."""
-    parsed = [Requirement(urls.take_userinfo(text)) for text in texts if isinstance(text, str)]
-    for each in parsed:
-        each.name = canonicalize_name(each.name)
-    return parsed
+    return [parse_requirement(urls.take_userinfo(e)) for e in texts if isinstance(e, str)]
 
 
 def _agree(

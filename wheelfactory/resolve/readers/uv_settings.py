@@ -14,6 +14,7 @@ from wheelfactory.resolve.readers.common import Name, Table, as_url, read_toml, 
 from wheelfactory.spec import documents
 from wheelfactory.spec.builds.provenance import ConfigSettings
 from wheelfactory.spec.options import EVERY_PACKAGE, PackageOptions
+from wheelfactory.spec.requirements import parse_requirement
 from wheelfactory.spec.targets.target import FRAMEWORK_PACKAGES
 
 PASSED_ON = (
@@ -106,7 +107,7 @@ def read_uv_settings(path: Path) -> UvSettings:
 def _parsed(entries: tuple[RequirementEntry, ...]) -> list[Requirement]:
     texts = [each if isinstance(each, str) else each.get("requirement", "") for each in entries]
     # They are recorded in the wheel, as --with is.
-    return [Requirement(urls.take_login(text)) for text in texts]
+    return [parse_requirement(urls.take_login(text)) for text in texts]
 
 
 def _beyond_frameworks(entries: tuple[RequirementEntry, ...]) -> tuple[str, ...]:

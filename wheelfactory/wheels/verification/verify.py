@@ -115,6 +115,8 @@ def verify(
                 if not any(check.blocks for check in again):
                     subject, beside, loads = tried, more.recorded, more.with_warning(again)
                     break
+                if not any(check.status == "not run" for check in again):
+                    loads = again  # The first error would ask for a package that the project has.
 
         checks = with_waivers([*static, *loads, sound.result()], waive)
         smoke_test = _smoke(subject, environments, checks, probe.gpus() if gpu else ())

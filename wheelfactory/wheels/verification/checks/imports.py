@@ -1,9 +1,11 @@
 """Check 6: the wheel imports, beside nothing but its requirements and the target's framework."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+from wheelfactory.spec.builds.providers import find_provider
 from wheelfactory.wheels.attestation.report import Check, CheckFinding, fault, judged, listing
 from wheelfactory.wheels.reading import layout, libraries, manylinux
 from wheelfactory.wheels.verification.checks import symbols
@@ -55,12 +57,14 @@ def _errors(subject: Subject, loading: Loading) -> Iterator[CheckFinding]:
             cause, fix = _why(subject, failure)
             if lacking := _foreign_package(subject, failure):
                 yield _lacking(subject, Undeclared(what=what, cause=cause, fix=fix, module=lacking))
+            elif NO_SUCH_LIBRARY.search(failure.text):
+                yield _lacking(subject, fault(what, cause, fix))
             else:
                 yield fault(what, cause, fix)
 
 
-def _lacking(subject: Subject, finding: Undeclared) -> CheckFinding:
-    """Excuse a missing package if a requirement was left out, since it may be that or its own."""
+def _lacking(subject: Subject, finding: CheckFinding) -> CheckFinding:
+    """Excuse a missing package or library if a requirement was left out, which may hold it."""
     if not subject.expect.left_out:
         return finding
     cause = f"it is verified without {listing(subject.expect.left_out)}, which the installer builds"
@@ -77,6 +81,8 @@ def _why(subject: Subject, failure: ImportFailure) -> tuple[str, str]:
         cause = "it needs a package that its metadata does not require"
         if package in ("torch", "jax"):
             return cause, f"Give --{package} VERSION."
+        if provider := find_provider("modules", package):  # Such as pillow for PIL.
+            return cause, f"Give --with {shlex.quote(provider.pip)}."
         return cause, f"Give --with {package}, or the name of the distribution that holds it."
     if failure.lacks_module:
         return "the wheel lacks one of its own files", "Look in the build's log for that module."

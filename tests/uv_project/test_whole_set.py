@@ -133,3 +133,10 @@ def test_verify_reports_each_public_package_that_does_not_load_or_lacks_the_gpu(
     assert "c10::gone()" in found["lazy"][0]
     assert "libabsent.so.1" in found["unloadable"][0]
     assert "nothing to verify" in run("verify", code=2).stderr
+
+
+def test_a_cache_inside_the_project_does_not_apply_its_overrides_to_builds(app, cli):
+    overrides = "[tool.uv]\noverride-dependencies = [\"torch; sys_platform == 'never'\"]\n"
+    app.create(f'{HEAD}dependencies = ["kernels"]\n{overrides}')
+    words = ["plan", "-r", "uv.lock", "--torch", "2.11", "--cache-dir", app.folder / "cache"]
+    assert "kernels cpu-torch2.11" in cli(*words, cwd=app.folder).stdout

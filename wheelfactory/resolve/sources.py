@@ -26,11 +26,6 @@ def request_for(package: Package, project: Project, target: Target, build: Build
     return request
 
 
-def options_for(name: str, project: Project, build: BuildOptions) -> BuildOptions:
-    """Add what a project says of its builds. The planner picks the part that is about `name`."""
-    return project.build_options(build)
-
-
 def request_at(requirement: str, target: Target, build: BuildOptions) -> Request:
     versions = {each.name: each.version or None for each in target.frameworks}
     return Request(

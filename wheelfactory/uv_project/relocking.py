@@ -146,15 +146,15 @@ class Relocker:
             done.stderr = done.stderr.replace(str(copy), "")
             guard.raise_if_refused(done)
             uv.check(done, "uv cannot lock the project", CANNOT_LOCK)
-            text = (cwd / "uv.lock").read_text()
-        return text.replace(copy.as_uri(), "file://").replace(str(copy), "")
+            return _moved_back((cwd / "uv.lock").read_text(), folder, copy)
 
     def _variables(self) -> dict[str, str]:
         """The user's own variables for uv. pip's indexes would end up in the lock."""
         added = index_variables()
         variables = {k: v for k, v in uv.environment(self.cache).items() if k not in added}
         variables |= {key: os.environ[key] for key in added if key in os.environ}
-        return {k: v for k, v in variables.items() if k not in NOT_PASSED_ON} | {**self.variables}
+        variables = {key: value for key, value in variables.items() if key not in NOT_PASSED_ON}
+        return {**variables, **self.variables, "UV_NO_WRAP": "1"}
 
     def _python(self) -> Path:
         """A guarded interpreter that the project allows, since uv locks with no other."""
@@ -214,7 +214,7 @@ class Relocker:
 
     def _ask_backend(self, name: str, url: str) -> CoreMetadata:
         project = read_uv_settings(self.root.path).project()
-        options = backends.options_for(name, project, self.context.build)
+        options = project.build_options(self.context.build)
         request = backends.request_at(f"{name} @ {url}", self._target, options)
         return backends.backend_metadata(request, self.context)
 
@@ -322,6 +322,18 @@ def _mirror(contents: Mapping[Path, str], project: Path, copy: Path) -> None:
             for path in _linked_in(folder):
                 with contextlib.suppress(FileExistsError):
                     _inside(copy, path).symlink_to(path)
+
+
+def _moved_back(lock: str, project: Path, copy: Path) -> str:
+    """Spell the paths in the copy's lock as uv would have in the project itself."""
+
+    def relative(found: re.Match[str]) -> str:
+        # An older uv makes an absolute path relative, and so climbs out of the copy.
+        path = Path(os.path.normpath(_inside(copy, project) / found[0]))
+        return found[0] if path.is_relative_to(copy) else os.path.relpath(path, project)
+
+    lock = re.sub(r'(?<= = ")\.\./[^"]*', relative, lock)
+    return lock.replace(copy.as_uri(), "file://").replace(str(copy), "")
 
 
 def _linked_in(folder: Path) -> Iterator[Path]:

@@ -141,6 +141,8 @@ def check(done: Done, problem: str, fix: str) -> None:
 def pip(cache: Cache, variables: Mapping[str, str]) -> Iterator["Pip"]:
     """Run `uv pip` in a scratch folder, where no project's settings apply a second time."""
     with cache.scratch() as folder:
+        # The cache may lie inside a project, where uv would find that project's workspace.
+        (folder / "pyproject.toml").write_text("[tool.uv.workspace]\n")
         yield Pip(cache, folder, dict(variables), PrivateFiles(cache))
 
 

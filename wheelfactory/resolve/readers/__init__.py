@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from wheelfactory.errors import InputError
 from wheelfactory.files import read_text
 from wheelfactory.resolve.project import Project, ProjectFiles
-from wheelfactory.resolve.readers.common import read_record
+from wheelfactory.resolve.readers.common import read_record, warn_once
 from wheelfactory.spec.targets.target import parse_python
 
 if TYPE_CHECKING:
@@ -47,8 +47,12 @@ def read_project(
     files = normalised(files)
     project = Project(files=files)
     for path in files.paths:
-        if not ignores_lock and path.name == "pyproject.toml" and _has_locked_wheels(path):
-            path = path.with_name("uv.lock")
+        lock = path.with_name("uv.lock")
+        if not ignores_lock and _reader(path) == "pyproject" and lock.is_file():
+            if path.name == "pyproject.toml" and _has_locked_wheels(path):
+                path = lock
+            else:
+                warn_once(f"{lock} is not read; give it to -r to keep its versions", lock.resolve())
         project = project.merged(_read(path, files, relock))
     project.refuse_unknown_parts()
     return project

@@ -1,6 +1,8 @@
 """What the readers of other tools' TOML files share."""
 
 import contextlib
+import functools
+import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +17,8 @@ from wheelfactory.errors import InputError, shorten
 from wheelfactory.resolve.uv_files import markers
 from wheelfactory.resolve.uv_files.record import Record, record_in
 from wheelfactory.spec import documents
+
+log = logging.getLogger(__name__)
 
 MAX_LOCK_BYTES = 32 * 2**20  # A lock of 1,000 packages has about 4 MB.
 
@@ -58,6 +62,12 @@ def reading(path: Path) -> Iterator[None]:
     except ValueError as error:
         reason = shorten(urls.redact(str(error).partition("\n")[0]))
         raise InputError(f"{path} is not valid: {reason}", "Correct it, or lock again.") from None
+
+
+@functools.cache
+def warn_once(text: str, _about: Path) -> None:
+    """A plan reads its project twice: with and without the group `dev`."""
+    log.warning("%s", text)
 
 
 def as_url(location: str, folder: Path) -> str:

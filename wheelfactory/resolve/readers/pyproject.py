@@ -1,7 +1,5 @@
 """pyproject.toml: its dependencies, extras and groups, with uv's sources and settings applied."""
 
-import functools
-import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -23,15 +21,11 @@ from wheelfactory.resolve.readers.uv_settings import UvSettings, read_uv_setting
 from wheelfactory.spec import documents
 from wheelfactory.spec.requirements import Line, parse_line
 
-log = logging.getLogger(__name__)
-
 
 def read(path: Path, selected: ProjectFiles) -> Project:
     file = PyprojectFile.load(path)
     _refuse_other_tools(file)
     _refuse_empty(file)
-    if (lock := path.with_name("uv.lock")).is_file():
-        _warn_of_unread(lock, lock.resolve())
     members = file.members() if selected.member else {}
     file = members.get(selected.member or "", file)
     collector = RequirementCollector()
@@ -189,11 +183,6 @@ class RequirementCollector:
 
     def _add(self, line: Line) -> None:
         self.project = replace(self.project, requirements=(*self.project.requirements, line))
-
-
-@functools.cache  # A plan reads its project twice: with and without the group `dev`.
-def _warn_of_unread(lock: Path, _real_path: Path) -> None:
-    log.warning("%s is not read; give it to -r to keep its versions", lock)
 
 
 def _local_project(source: UvSource, name: str, owner: PyprojectFile) -> Path | None:

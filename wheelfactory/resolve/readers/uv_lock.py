@@ -1,7 +1,5 @@
 """uv.lock. uv says what it holds, with `uv export`; only the lock's header is read here."""
 
-import functools
-import logging
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -27,6 +25,7 @@ from wheelfactory.resolve.readers.common import (
     other_index,
     read_record,
     reading,
+    warn_once,
 )
 from wheelfactory.resolve.readers.pyproject_tables import FILE_NAME, PyprojectFile
 from wheelfactory.resolve.readers.uv_edits import UvFiles, requirements, uv_files
@@ -37,8 +36,6 @@ from wheelfactory.resolve.uv_files.record import OUR_GROUP, Record, Replaced
 from wheelfactory.spec import documents
 from wheelfactory.spec.targets.markers import applies, marker_values
 from wheelfactory.spec.targets.target import Target
-
-log = logging.getLogger(__name__)
 
 Relock = Callable[[UvFiles], str]
 """Gives the uv.lock that a project would have without our wheels, as it now stands."""
@@ -96,12 +93,18 @@ def read(path: Path, selected: ProjectFiles, relock: Relock | None = None) -> Pr
     if (beside := path.with_name(FILE_NAME)).is_file() and path.name == "uv.lock":
         record = read_record(beside)
         project = uv_files(path.parent, text, record)
-        edited = project.edit()
+        try:
+            edited = project.edit()
+        except InputError:
+            if record:
+                raise
+            edited = None  # The lock is whole without a member's files, and only it is needed.
         if edited and record and relock:
             text, record = relock(project), None
         elif edited:
             command = "wheelfactory lock" if record else "uv lock"
-            _warn_once(f"{path} is older than pyproject.toml ({edited} differs): run `{command}`")
+            warning = f"{path} is older than pyproject.toml ({edited} differs): run `{command}`"
+            warn_once(warning, path.resolve())
     return read_text(text, path, selected, record)
 
 
@@ -148,11 +151,6 @@ def read_text(text: str, path: Path, selected: ProjectFiles, record: Record | No
             members=frozenset([*header.manifest.members, *(root.name for root in roots)]),
         )
     return project.merged(settings)
-
-
-@functools.cache
-def _warn_once(text: str) -> None:
-    log.warning("%s", text)
 
 
 def _read_header(lock: LockText, path: Path) -> Header:

@@ -348,7 +348,7 @@ class Solver:
             if metadata := self.ours.metadata_of(package, target):
                 return metadata
 
-        options = sources.options_for(name, self.project, self.context.build)
+        options = self.project.build_options(self.context.build)
         request = sources.request_at(f"{name} @ {url}", target, options)
         try:
             metadata = sources.backend_metadata(request, self.context)

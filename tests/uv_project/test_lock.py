@@ -69,6 +69,11 @@ def test_the_other_commands_still_see_the_sources(locked):
     pinned = api.pin(requirements="uv.lock", **locked.settings).wheels
     assert {each.sha256 for each in locked.result.wheels} < {each.sha256 for each in pinned}
 
+    flags = {"index": locked.settings["to"], "cache_dir": locked.settings["cache_dir"]}
+    api.image(requirements="uv.lock", device="cpu", python=PYTHON, no_build=True, **flags)
+    written = "".join(e.read_text() for e in locked.folder.glob("image/**/*.json"))
+    assert all(each.sha256 in written for each in locked.result.wheels)
+
 
 def test_a_second_run_changes_nothing_and_undo_restores_both_files(locked):
     assert not locked.lock().changed
@@ -320,3 +325,13 @@ def test_without_a_uv_project_the_error_says_what_to_do(app):
     write_files(app.folder, {"pyproject.toml": HEAD})
     with pytest.raises(InputError, match="Run `uv lock` first"):
         app.lock()
+
+
+def test_a_torch_that_the_project_leaves_to_its_image_stays_out(app):
+    overrides = "[tool.uv]\noverride-dependencies = [\"torch; sys_platform == 'never'\"]\n"
+    app.create(f'{HEAD}dependencies = ["kernels"]\n{overrides}')
+    app.build(torch="2.11")
+    assert "torch2.11" in app.lock(torch="2.11").wheels[0].version
+    assert app.taken() == {"kernels": "1.0+"}
+    pinned = api.pin(requirements="uv.lock", torch="2.11", **app.settings).wheels
+    assert [each.name for each in pinned] == ["kernels"]

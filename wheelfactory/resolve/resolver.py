@@ -215,6 +215,9 @@ class _Resolution:
         """Add what our wheels or the device need, and drop what it cannot use. False if nothing."""
         versions = {**lock.environment.distributions, **lock.versions}
         present = {*versions, *(each.name for each in lock.packages), *self.project.excludes}
+        # If an override has left one out, such as a torch that the base image has, it stays out.
+        if self.project.locks:
+            present.update(self.project.overridden)
         more = [str(need) for e in lock.packages for need in e.requires if need.name not in present]
 
         device, cuda = self.policy.device, lock.environment.target.cuda

@@ -284,6 +284,7 @@ def test_a_private_index_needs_its_login_and_no_file_holds_it(app, tmp_path, mon
     app.create(f'{HEAD}dependencies = ["plain"]\n')
     keys = key_pair(tmp_path)
     app.build(sign=keys.private)
+    app.lock()  # From the folder at first. The same wheels must then come from the server.
     with served(app.settings["to"], password="hunter2-7c1e") as url:
         monkeypatch.setenv("TWINE_USERNAME", "ci")
         monkeypatch.setenv("TWINE_PASSWORD", "hunter2-7c1e")

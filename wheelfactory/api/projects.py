@@ -20,7 +20,7 @@ from wheelfactory.resolve.lock import Lock, WheelOrigin
 from wheelfactory.resolve.policy import Context, Policy
 from wheelfactory.resolve.project import Project
 from wheelfactory.resolve.readers import locked_wheel_names, read_project
-from wheelfactory.resolve.targets import python_for, resolve_near
+from wheelfactory.resolve.targets import python_for, resolve_near, where_possible
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.recipes.for_model import require_model_options
 from wheelfactory.spec.recipes.recipe import recipe_for
@@ -168,18 +168,10 @@ def project_locks(settings: Settings, index: Index) -> list[Lock]:
     """A lock for each target of the settings that the project is for, from `index` alone."""
     project, context = project_of(settings), context_for(settings, index)
     seen, cells = targets_of(project, settings)
-    locks, problems = [], []
-    for cell in cells:
-        try:
-            locks.append(resolve_near(project, seen, stated_target(cell), context, Policy()))
-        except Impossible as error:
-            problems.append(error)
-
-    if not locks:
-        raise problems[0]
-    for problem in problems:
-        log.warning("a target is left out: %s", problem.cause)
-    return locks
+    return where_possible(
+        lambda target: resolve_near(project, seen, target, context, Policy()),
+        map(stated_target, cells),
+    )
 
 
 def refuse_unused_options(lock: Lock, settings: Settings, context: Context) -> None:

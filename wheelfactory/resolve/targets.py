@@ -1,7 +1,9 @@
 """What a project is resolved for. Flags come first, then its files, then the active environment."""
 
 import logging
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import TypeVar
 
 from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.resolve.environment import Environment
@@ -15,6 +17,7 @@ from wheelfactory.spec.targets.target import Target
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 PYTHONS = [f"3.{minor}" for minor in (*range(12, 30), 11, 10, 9, 8)]
 """The order in which one is chosen for a project that excludes the active Python."""
 
@@ -46,6 +49,22 @@ def resolve_near(
         except Impossible as error:
             log.debug("not for the active environment's framework: %s", error.cause)
     return resolve(project, bare, context, policy)
+
+
+def where_possible(work: Callable[[Target], T], targets: Iterable[Target]) -> list[T]:
+    """Do the work for each target that the project is for. Raises Impossible if there is none."""
+    results, problems = [], []
+    for target in targets:
+        try:
+            results.append(work(target))
+        except Impossible as error:
+            problems.append(error)
+
+    if not results:
+        raise problems[0]
+    for problem in problems:
+        log.warning("a target is left out: %s", problem.cause)
+    return results
 
 
 def _keeping_vendor_builds(project: Project, environment: Environment) -> Project:

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import CheckError, InputError
 from wheelfactory.resolve.environment import Environment
 from wheelfactory.resolve.policy import Context
 from wheelfactory.resolve.project import ProjectFiles
 from wheelfactory.resolve.readers.pyproject_tables import FILE_NAME
 from wheelfactory.resolve.readers.uv_edits import UvFiles, uv_files
+from wheelfactory.resolve.targets import where_possible
 from wheelfactory.resolve.uv_files import markers
 from wheelfactory.resolve.uv_files.edits import UV, Editor, with_record
 from wheelfactory.resolve.uv_files.record import Record, Replaced, stem_of
@@ -75,7 +75,8 @@ class Locking:
 
         self.request = self._with_last_run(request, project.record or Record())
         self.chooser = Chooser(self.source, self.request.files, request.seen, context)
-        self.choices = self._required_choices()
+        by_target = where_possible(self.chooser.choices, self.request.targets)
+        self.choices = [choice for choices in by_target for choice in choices]
 
     def check(self) -> LockResult:
         """Raise CheckError if `uv sync` would compile, or take a wheel that no longer counts."""
@@ -92,16 +93,13 @@ class Locking:
         if not bindings:
             return undo(self.project, self.context)
 
-        asked, record = self._asked(), self.project.record
-        is_same = record and all(
-            getattr(record, e) == getattr(asked, e) for e in asked.model_fields_set
-        )
+        sources = Sources(self.source)
+        writer = Writer(sources, own_texts(self.project), bindings, self._asked())
+        texts = writer.write()
+        is_same = writer.record.is_for_same(self.project.record or Record())
         if is_same and not self.edit and not self._differences(str(self.project.lock), bindings):
             return _result(bindings, ())
 
-        sources = Sources(self.source)
-        writer = Writer(sources, own_texts(self.project), bindings, asked)
-        texts = writer.write()
         relocker = Relocker(sources, self.context, {e.name for e in bindings}, writer.logins)
         relocker.keep_requirements_of(bindings)
         lock = relocker.lock(texts)
@@ -127,19 +125,6 @@ class Locking:
         extras = tuple(name for name in record.extras if name in root.extras)
         groups = tuple(name for name in record.groups if name in root.groups)
         return replace(request, files=replace(request.files, extras=extras, groups=groups))
-
-    def _required_choices(self) -> list[Choice]:
-        choices, problems = [], []
-        for target in self.request.targets:
-            try:
-                choices += self.chooser.choices(target)
-            except Impossible as error:
-                problems.append(error)
-        if not choices:
-            raise problems[0]
-        for problem in problems:
-            log.warning("a target is left out: %s", problem.cause)
-        return choices
 
     def _bindings(self) -> list[Binding]:
         """Raises if something that was asked for would still compile, and warns of the rest."""

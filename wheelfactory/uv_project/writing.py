@@ -13,6 +13,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from wheelfactory import files
 from wheelfactory.environments.uv.package_indexes import login_variables
 from wheelfactory.indexes import Index
 from wheelfactory.indexes.install_lines import access, root_for
@@ -47,6 +48,7 @@ class Writer:
     logins: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # For the machines that run `uv sync`.
     _indexes: dict[str, str] = field(default_factory=dict)  # Names, by URL.
+    _places: list[object] = field(default_factory=list)  # Each index and source that was written.
 
     def __post_init__(self) -> None:
         self.project = self.sources.files
@@ -55,8 +57,7 @@ class Writer:
 
     def write(self) -> dict[Path, str]:
         forks = self._forks()
-        self._is_split = any(each.is_optional for each in self.bindings)
-        if self._is_split:
+        if any(each.is_optional for each in self.bindings):
             self._split_environments(forks)
         by_url = Binder(self.project).required_by_url
         for name in sorted({each.name for each in self.bindings}):
@@ -74,6 +75,7 @@ class Writer:
             if name in by_url:
                 self._write_override(name, [each for many in bound.values() for each in many])
             self._allow_wheel(name)
+        self._note(places=files.digest(self._places)[:12])
         return {path: str(editor) for path, editor in self._editors.items()}
 
     def _forks(self) -> list[list[Platform]]:
@@ -168,6 +170,7 @@ class Writer:
             source = {"url": url}
         if binding.part:
             source[binding.part.kind] = binding.part.name
+        self._places.append(source)
         return {**source, "marker": marker}
 
     def _write_pins(self, part: Part | None, bound: Mapping[Binding, Sequence[Platform]]) -> None:
@@ -268,6 +271,7 @@ class Writer:
             table["authenticate"] = "always"  # uv then asks a keyring without a user's name.
             self._log_in(name, index, url, binding.name)
         self._root.append_table([*UV, "index"], table)
+        self._places.append(table)
         return name
 
     def _log_in(self, name: str, index: Index, url: str, package: str) -> None:

@@ -39,7 +39,9 @@ def print_plan(items: list["api.BuildResult"]) -> None:
     """Lead with what must be built and its price. The other rows follow, the public ones last."""
     if missing := [item for item in items if item.status == "to build"]:
         print(_total(missing))
-    else:
+    if failed := sum(item.status == "failed" for item in items):
+        print(f"{failed} cannot be built.")
+    if not missing and not failed:
         print("Nothing to build.")
     print_items(items, with_prices=bool(missing))
     for item in items:

@@ -36,6 +36,7 @@ class Record(documents.Model):
     extras: IfPresent[tuple[str, ...]] = ()
     groups: IfPresent[tuple[str, ...]] = ()
 
+    places: str = ""  # A digest of where our wheels are taken from.
     stated: str = ""  # A digest of the settings that steer uv's resolver.
     resolution_markers: IfPresent[tuple[str, ...]] = ()  # The lock's, before ours split them.
     packages: tuple[Replaced, ...] = ()
@@ -45,6 +46,11 @@ class Record(documents.Model):
     dependency_metadata: IfPresent[tuple[str, ...]] = ()  # Each as NAME==VERSION.
     no_binary_package: IfPresent[tuple[str, ...]] = ()  # The names that we took out of that list.
     keyring_provider: IfPresent[bool] = False
+
+    def is_for_same(self, other: "Record") -> bool:
+        """Whether both runs were asked for the same, and take their wheels from the same places."""
+        keys = {"platforms", "extras", "groups", "places"}
+        return self.model_dump(include=keys) == other.model_dump(include=keys)
 
     def replaced_by(self, filename: str) -> Replaced | None:
         return next((each for each in self.packages if each.is_replaced_by(filename)), None)

@@ -278,8 +278,8 @@ def test_the_line_in_the_docs_installs_a_lock_with_overrides(world, tmp_path):
     pins = api.pin(**{**world.project, "requirements": tmp_path / "uv.lock"}).text
     write_files(tmp_path, {"pins.txt": pins})
 
-    pages = [CHECKOUT / "README.md", CHECKOUT / "docs/guides/projects.md"]
-    [line] = {re.search(r"(?m)^pip install .*pins.txt", page.read_text())[0] for page in pages}
+    page = (CHECKOUT / "docs/guides/projects.md").read_text()
+    [line] = re.findall(r"(?m)^pip install .*pins.txt", page)
     venv = make_venv(tmp_path / "venv")
     sh(sys.executable, "-m", "pip", "--python", venv, *line.split()[1:], cwd=tmp_path)
     assert installed(venv) == {"strict": "1.0", "loose": "2.0"}

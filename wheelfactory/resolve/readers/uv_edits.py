@@ -57,8 +57,7 @@ class UvFiles:
 
     def is_ours(self, entry: Entry) -> bool:
         """Whether `wheelfactory lock` put this package there."""
-        replaced = [e for e in self.record.packages if e.name == entry.name] if self.record else []
-        return any(each.is_replaced_by(name) for each in replaced for name in entry.wheel_names)
+        return bool(self.record and self.record.has_put(entry))
 
     def edit(self) -> str | None:
         """Name something that was edited, if anything was."""

@@ -124,10 +124,11 @@ def read_text(text: str, path: Path, selected: ProjectFiles, record: Record | No
     settings, overridden = Project(), [each.name for each in header.manifest.overrides]
     if (beside := path.with_name(FILE_NAME)).is_file():
         # The lock does not record the names of its indexes, or how to build.
-        settings = read_uv_settings(beside).project()
+        uv_settings = read_uv_settings(beside)
+        settings = uv_settings.project()
         pyproject = PyprojectFile.load(beside)
         if record:  # The lock also has the group and the overrides that are ours.
-            own = requirements(read_uv_settings(beside).override_dependencies)
+            own = requirements(uv_settings.override_dependencies)
             overridden = [each.name for each in own]
             groups -= {OUR_GROUP} - pyproject.groups.keys()
         if selected.member:
@@ -225,9 +226,9 @@ class UvLock:
 
     def _without_added_needs(self, entry: Entry) -> Entry:
         """Drop what our wheel requires and its source does not, or that could rename the wheel."""
-        replaced = [each for each in self.record.packages if each.name == entry.name]
-        if not any(each.is_replaced_by(name) for each in replaced for name in entry.wheel_names):
+        if not self.record.has_put(entry):
             return entry
+        replaced = [each for each in self.record.packages if each.name == entry.name]
         needs = {need.name for each in replaced for need in requirements(each.requires)}
         text = _EDGE.sub(lambda edge: edge[0] if edge[1] in needs else "", entry.text)
         return replace(entry, text=text)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from wheelfactory.errors import InputError
+from wheelfactory.resolve.uv_files.entries import Entry
 from wheelfactory.resolve.uv_files.markers import Platform
 from wheelfactory.spec import documents
 from wheelfactory.spec.builds.provenance import IfPresent
@@ -51,6 +52,11 @@ class Record(documents.Model):
         """Whether both runs were asked for the same, and take their wheels from the same places."""
         keys = {"platforms", "extras", "groups", "places"}
         return self.model_dump(include=keys) == other.model_dump(include=keys)
+
+    def has_put(self, entry: Entry) -> bool:
+        """Whether `wheelfactory lock` put this package into uv.lock."""
+        replaced = [each for each in self.packages if each.name == entry.name]
+        return any(each.is_replaced_by(name) for each in replaced for name in entry.wheel_names)
 
     def replaced_by(self, filename: str) -> Replaced | None:
         return next((each for each in self.packages if each.is_replaced_by(filename)), None)

@@ -147,6 +147,7 @@ class Pipeline:
             found = {"requires": requires, "other_platforms": foreign}
             expect = build.provenance.expect.model_copy(update=found)
             build = build.updated(source=source, builder=environment.record, expect=expect)
+            build = build.with_found(made.shims, environment.downloads.given())
             return finish(
                 made.path,
                 folder,

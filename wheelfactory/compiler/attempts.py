@@ -16,7 +16,7 @@ from wheelfactory.environments.confinement.sandbox import Executor
 from wheelfactory.errors import BuildError, WheelfactoryError
 from wheelfactory.progress import Task
 from wheelfactory.spec.builds.build import Build
-from wheelfactory.spec.builds.provenance import Additions, Provenance
+from wheelfactory.spec.builds.provenance import Additions, Provenance, Shim
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Compiled:
     path: Path  # As `Compiler.compile` gives it. It lasts as long as the environment.
     environment: BuildEnvironment
     supplied: Additions
+    shims: tuple[Shim, ...]
     # The installed headers that any compile read, by their path in site-packages. None if that is
     # not known of every compile.
     headers: frozenset[str] | None
@@ -60,12 +61,13 @@ def compiled(
                 path, stats = compiler.compile(build, environment, log, task, goal)
             except WheelfactoryError as error:
                 with failures.keeping(build, out, environment=environment):
-                    more = _remedy(error, build, log, project, task)
+                    more = _remedy(error, build, environment, log, project, task)
                 build = replace(build, supplied=build.supplied.plus(more))
                 files.write(_notes(build.provenance, cache), build.supplied.model_dump_json())
                 continue
             headers = None if stats.headers is None else frozenset(stats.headers)
-            yield Compiled(path, environment, build.supplied, headers, frozenset(stats.defines))
+            shims, defines = build.provenance.shims, frozenset(stats.defines)
+            yield Compiled(path, environment, build.supplied, shims, headers, defines)
             return
     raise BuildError("interrupted")
 
@@ -78,12 +80,17 @@ def recall(provenance: Provenance, cache: Cache) -> Additions:
 
 
 def _notes(provenance: Provenance, cache: Cache) -> Path:
-    key = files.digest([provenance.digest, provenance.target.python])
+    key = files.digest([provenance.planned_digest, provenance.target.python])
     return cache.folder("lookups") / f"supplied-{key[:20]}.json"
 
 
 def _remedy(
-    error: WheelfactoryError, build: Build, log_path: Path, project: Path, task: Task
+    error: WheelfactoryError,
+    build: Build,
+    environment: BuildEnvironment,
+    log_path: Path,
+    project: Path,
+    task: Task,
 ) -> Additions:
     """The packages to try again with. If there are none, raises the error to show."""
     if isinstance(error, UnmetRequirements):
@@ -99,7 +106,7 @@ def _remedy(
         raise wrong_guess
     lacking = diagnosis.what_to_supply(log, build, project)
     if not lacking:
-        explained = diagnosis.explain(log, build, project)
+        explained = environment.downloads.explain(log) or diagnosis.explain(log, build, project)
         raise BuildError(f"{error.cause}:\n{explained.cause}", explained.fix or error.fix)
     more = Additions()
     for name, additions in lacking.items():

@@ -258,7 +258,7 @@ class Selector:
         if package.editable or (package.wheels and not self.context.wheels.claim(package)):
             return False
         wheels = self._fitting(package, environment)
-        return any(wheel.provenance and wheel.provenance.digest == digest for wheel in wheels)
+        return any(each.provenance and each.provenance.planned_digest == digest for each in wheels)
 
     def _fitting(self, package: Package, environment: Environment) -> Iterator[Candidate]:
         for wheel in self.chooser.fitting(self._wanted(package), environment):

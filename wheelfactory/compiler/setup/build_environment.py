@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 
 from wheelfactory import files
 from wheelfactory.compiler import inside
+from wheelfactory.compiler.downloads import Downloads
 from wheelfactory.compiler.serving.steps import StepRunner
 from wheelfactory.compiler.serving.store import CompilerCache
 from wheelfactory.compiler.setup import crates
@@ -53,6 +54,7 @@ class BuildEnvironment:
     env: dict[str, str]
     sockets: tuple[Path, ...]  # On this machine: where each of the two looks for the session.
     steps: StepRunner
+    downloads: Downloads
     record: BuilderRecord
     libraries: tuple[Path, ...]  # Folders of this machine with libraries that a wheel may bundle.
 
@@ -116,6 +118,7 @@ def prepare(
             env=env,
             sockets=(sockets / "build/scheduler", sockets / "trial/scheduler"),
             steps=steps,
+            downloads=Downloads(),
             record=build.provenance.builder.model_copy(update={**known, "requirements": locked}),
             libraries=(*tools.libraries, folder / "libraries"),
         )

@@ -29,7 +29,8 @@ from wheelfactory.wheels.reading.kernels import kernels_of
 log = logging.getLogger(__name__)
 
 PARALLEL_REQUESTS = 8
-_HAS_DIGEST = re.compile(r"[^-]+-[^-]*(\+[^-]*|-\d+)x[0-9a-f]{6}\b")  # In its label or build tag.
+# In its label or its build tag.
+_HAS_DIGEST = re.compile(r"[^-]+-[^-]*(\+[^-]*|-\d+)x[0-9a-f]{6}(y[0-9a-f]{6})?\b")
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion
 
+from wheelfactory import files
 from wheelfactory.spec import documents
-from wheelfactory.spec.builds.provenance import Additions, Provenance
+from wheelfactory.spec.builds.provenance import Additions, Download, Provenance, Shim
 from wheelfactory.spec.builds.providers import held_to_cuda
 from wheelfactory.spec.recipes.conditions import Facts
 from wheelfactory.spec.recipes.recipe import BuildConfig, Option, Recipe
@@ -94,6 +95,15 @@ class Build:
         """The same build, with these fields of its provenance replaced."""
         return replace(self, provenance=self.provenance.model_copy(update=fields))
 
+    def with_found(self, shims: Iterable[Shim], downloads: Iterable[Download]) -> "Build":
+        """The same build, with the inputs that its compile found, in its record and its digest."""
+        shims = tuple(sorted(shims, key=lambda shim: shim.name))
+        downloads = tuple(sorted(downloads, key=lambda download: download.url))
+        digest = self.provenance.planned_digest
+        if found := [each.model_dump() for each in (*shims, *downloads)]:
+            digest += f"+{files.digest(found)}"
+        return self.updated(shims=shims, downloads=downloads, digest=digest)
+
     @property
     def target(self) -> Target:
         return self.provenance.target
@@ -167,7 +177,7 @@ class Build:
     @property
     def family(self) -> tuple[str, str]:
         """A key shared by builds that differ only in Python, and so share their kernels."""
-        return self.provenance.digest, self.target.machine
+        return self.provenance.planned_digest, self.target.machine
 
     @property
     def expected_name(self) -> str:
@@ -252,7 +262,8 @@ class Build:
             name, version, build, tags = parse_wheel_filename(Path(filename).name)
         except (InvalidWheelFilename, InvalidVersion):
             return False
-        if Label(version.local or "", "".join(map(str, build))) != self.label:
+        label = Label(version.local or "", "".join(map(str, build)))
+        if self.label not in (label, label.as_planned()):
             return False
         if self.name_problem(name) or self.version_problem(version.public):
             return False

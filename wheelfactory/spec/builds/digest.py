@@ -48,6 +48,8 @@ UNNOTICED_KEYS = {
     # They check a wheel or make it sooner, and leave no trace in its code.
     *("version_file", "version_pattern", "smoke_test", "check_first", "imports", "preload"),
     *("precompile", "stand_in_headers", "warn", "kernel_switches"),
+    # It only permits. What is then downloaded is an input: see `Build.with_found`.
+    "allow_download",
 }
 
 RELEASED_OPTIONS = {

@@ -88,10 +88,32 @@ class Additions(Model):
         )
 
 
+class Download(Model):
+    """A repository or a file that a build asked for, and was given."""
+
+    url: str  # As the build wrote it.
+    sha256: str | None = None  # A file's.
+    refs: IfPresent[dict[str, str]] = {}  # A repository's: what the build asked for, to commits.
+
+
+class Shim(Model):
+    """Restores what torch, CUDA or a tool has removed. Kept whole, so `rebuild` needs no table."""
+
+    name: str
+    headers: IfPresent[
+        dict[str, str]
+    ] = {}  # Text to put after a header, or in place of a lost one.
+    prelude: IfPresent[str] = ""  # Text to put before each C++ and CUDA file.
+    replace_flags: IfPresent[dict[str, str]] = {}
+    env: IfPresent[dict[str, str]] = {}
+
+
 class Provenance(Model):
     format: Literal[1, 2] = 2
     package: str  # The recipe's name.
-    digest: str  # Of the inputs; the label holds its start.
+    # Of the planned inputs. After a `+`, that of `shims` and `downloads`, which only a compile
+    # can find. The label holds the start of each.
+    digest: str
     label_template: str
     revision: int = 0
     source: SourceRecord
@@ -110,6 +132,13 @@ class Provenance(Model):
     outside_files: IfPresent[dict[str, str]] = {}  # What the build reads beside its source: hashes.
     built_against: IfPresent[dict[str, str]] = {}  # Build requirements that we built: digests.
     kernels: IfPresent[tuple[tuple[str, ...], ...]] = ()  # Read from the binaries: `archs.Kernels`.
+    shims: IfPresent[tuple[Shim, ...]] = ()
+    downloads: IfPresent[tuple[Download, ...]] = ()
+
+    @property
+    def planned_digest(self) -> str:
+        """The digest that a plan gives, on any machine, before anything has compiled."""
+        return self.digest.partition("+")[0]
 
     @property
     def adopted(self) -> bool:

@@ -75,6 +75,7 @@ class BuildConfig(Model):
     gcc: str = "12"
     requires: Requirements = ()
     project_requires: bool = True
+    allow_download: Texts = ()
     # Compiling
     env: dict[str, str] = {}
     kernel_switches: dict[str, str] = {}  # Variables, each with the value that keeps the kernels.

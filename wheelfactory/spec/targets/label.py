@@ -11,12 +11,23 @@ from wheelfactory.spec.targets.target import Target, cuda_tag
 
 DEFAULT_TEMPLATE = "{cuda}.{framework}.{time}.{commit}.{revision}.{digest}"
 FIELDS = ("cuda", "framework", "time", "commit", "revision", "digest")
+FOUND_INPUTS = re.compile(r"(?<=x[0-9a-f]{6})y[0-9a-f]{6}")  # See `digest_word`.
 
 
 @dataclass(frozen=True)
 class Label:
     local: str = ""
     build_tag: str = ""  # Carries the digest when `local` does not.
+
+    def as_planned(self) -> "Label":
+        """The label without the part of its digest that only a compile can find."""
+        return Label(FOUND_INPUTS.sub("", self.local), FOUND_INPUTS.sub("", self.build_tag))
+
+
+def digest_word(digest: str) -> str:
+    """Shorten a provenance's digest for a name: `x1a2b3c`, or `x1a2b3cy4d5e6f` with both parts."""
+    planned, _, found = digest.partition("+")
+    return f"x{planned[:6]}y{found[:6]}" if found else f"x{planned[:6]}"
 
 
 def parse_template(template: str) -> str:
@@ -54,7 +65,7 @@ def make_label(
         time=stamp,
         commit=f"g{commit[:7]}" if commit else "",
         revision=revision or "",
-        digest=f"x{digest[:6]}",
+        digest=digest_word(digest),
     )
     words = re.findall(r"[a-z0-9]+", text.lower())
     if dirty and template:
@@ -63,4 +74,4 @@ def make_label(
     local = ".".join(str(int(word)) if word.isdigit() else word for word in words)
     if "{digest}" in template:
         return Label(local)
-    return Label(local, build_tag=f"{revision}x{digest[:6]}")
+    return Label(local, build_tag=f"{revision}{digest_word(digest)}")

@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name, canonicalize_version
 
 from wheelfactory import process
 from wheelfactory.environments.uv import program as uv_program
+from wheelfactory.spec.targets.label import digest_word
 from wheelfactory.wheels.attestation.report import Check, CheckFinding, fault, judged, listing
 from wheelfactory.wheels.reading.archive import Wheel
 from wheelfactory.wheels.reading.infer import accepts_python
@@ -82,7 +83,7 @@ def _wheel_file(wheel: Wheel) -> Iterator[CheckFinding]:
 def _label(wheel: Wheel) -> Iterator[CheckFinding]:
     if not (provenance := wheel.provenance) or "{digest}" not in provenance.label_template:
         return
-    if (digest := f"x{provenance.digest[:6]}") not in (wheel.version.local or ""):
+    if (digest := digest_word(provenance.digest)) not in (wheel.version.local or ""):
         what = f"the version {wheel.version} lacks {digest}, the digest in its provenance"
         yield fault(what, "it was relabelled by another tool", "Build it again.")
 

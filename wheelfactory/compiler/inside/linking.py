@@ -20,8 +20,11 @@ FLOATING_POINT_START_FILES = ("crtfastmath.o", "crtprec32.o", "crtprec64.o", "cr
 def prepare(call: Call, config: Config) -> list[str]:
     """The arguments of a link, rewritten."""
     builders_rpath = re.compile(rf"-Wl,(-rpath[,=]|-R,?){re.escape(config['root'])}/[^,]*")
-    args = [word for word in call.args if not builders_rpath.fullmatch(word)]
+    args = list(call.args)
     is_shared = "-shared" in args or "--shared" in args
+    # A program may be about to run. CMake edits the path when it installs, and must find it there.
+    if is_shared and not any("CMakeFiles/" in word for word in args):
+        args = [word for word in args if not builders_rpath.fullmatch(word)]
     if is_shared and config["leave_out"] and config["left_out_functions"]:
         objects = [os.path.join(call.cwd, word) for word in args if word.endswith(".o")]
         args.append(_left_out_functions(objects, config))

@@ -17,7 +17,7 @@ from wheelfactory.compiler import inside
 from wheelfactory.compiler.downloads import Downloads
 from wheelfactory.compiler.serving.steps import StepRunner
 from wheelfactory.compiler.serving.store import CompilerCache
-from wheelfactory.compiler.setup import crates
+from wheelfactory.compiler.setup import crates, cuda_home
 from wheelfactory.compiler.setup.launcher_config import launcher_config
 from wheelfactory.compiler.setup.variables import variables
 from wheelfactory.compiler.stand_ins import cpu_stand_in, gpu_stand_in
@@ -43,7 +43,6 @@ find "$1/src" -type f -name '*.so*' -exec ldd {} + | while read -r name _ path _
   esac
 done
 """
-TOOLKIT_PROGRAMS = ("ptxas", "nvlink", "fatbinary", "cuobjdump", "nvdisasm", "bin2c", "crt")
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ def prepare(
         env = cpu_stand_in.install(build, sandbox, jobs)
         if has_rust:
             env |= crates.provide(tree, sandbox)
-        env |= variables(build, sandbox, python, jobs)
+        env |= variables(build, sandbox, python, tools, jobs)
         toolchain.show_kernel_headers(sandbox, build, tools)
 
         trial = sandbox.twin("trial")
@@ -198,22 +197,7 @@ def _stand_in(sandbox: Sandbox, tools: Toolchain, client: Path, sockets: str) ->
         for name in ALIASES[tool]:
             (sandbox.folder / "bin" / name).write_bytes(_filled_in(program, b"@TOOL@", tool))
             (sandbox.folder / "bin" / name).chmod(0o755)
-    if tools.cuda:
-        home, programs = sandbox.folder / "cuda", Path(tools.tools["nvcc"]).parent
-        (home / "bin").mkdir(parents=True)
-        (home / "bin/nvcc").hardlink_to(sandbox.folder / "bin/nvcc")
-        library = tools.cuda / ("lib" if tools.prefix else "lib64")
-        links = {"include": tools.cuda / "include", "lib": library, "lib64": library}
-        links |= {name: programs.parent / name for name in ("nvvm", "targets")}
-        links |= {f"bin/{name}": programs / name for name in TOOLKIT_PROGRAMS}
-        for name, path in links.items():
-            (home / name).symlink_to(path)
-    # NVIDIA's wheels have libnccl.so.2 but no libnccl.so, which -lnccl looks for.
-    (sandbox.folder / "links").mkdir()
-    for path in sorted(sandbox.folder.glob("site/nvidia/*/lib/lib*.so.*")):
-        with contextlib.suppress(FileExistsError):
-            link = sandbox.folder / "links" / f"{path.name.partition('.so.')[0]}.so"
-            link.symlink_to(sandbox.root / path.relative_to(sandbox.folder))
+    cuda_home.lay_out(sandbox, tools)
 
 
 def _filled_in(program: bytes, placeholder: bytes, text: str) -> bytes:

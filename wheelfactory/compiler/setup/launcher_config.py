@@ -5,6 +5,7 @@ from typing import Any
 from packaging.version import Version
 
 from wheelfactory.compiler.setup import cccl
+from wheelfactory.compiler.setup.cuda_home import wheel_folders
 from wheelfactory.compiler.stand_ins import cpu_stand_in
 from wheelfactory.environments.compilers.toolchain import Toolchain
 from wheelfactory.environments.confinement.sandbox import ROOT, Sandbox
@@ -15,11 +16,6 @@ PYTHON_FLAGS = (
     *("{}/include", "{}/compiler_compat", "{}/share/python_compiler_compat"),
     *("-L{}/lib", "-Wl,-rpath-link,{}/lib", "-Wl,-rpath,{}/lib"),
 )
-
-
-def wheel_headers(sandbox: Sandbox) -> list[str]:
-    folders = sorted(sandbox.folder.glob("site/nvidia/*/include"))
-    return [str(sandbox.root / path.relative_to(sandbox.folder)) for path in folders]
 
 
 def launcher_config(
@@ -62,7 +58,7 @@ def launcher_config(
         "drop_flags": [flag.format(base) for base in pythons for flag in PYTHON_FLAGS],
         "include": [
             *(f"{each}/include" for each in (*toolkit, *prefix)),
-            *wheel_headers(sandbox),
+            *wheel_folders(sandbox, "include"),
             *map(str, supplier.headers if (supplier := sandbox.executor.supplier) else ()),
         ],
         "library": [

@@ -1,6 +1,8 @@
 """The environment variables that a project's build sees."""
 
-from wheelfactory.compiler.setup.launcher_config import wheel_headers
+from wheelfactory.compiler.setup import loader
+from wheelfactory.compiler.setup.cuda_home import wheel_folders
+from wheelfactory.environments.compilers.toolchain import Toolchain
 from wheelfactory.environments.confinement.sandbox import Sandbox
 from wheelfactory.environments.python.venv import Venv
 from wheelfactory.spec.builds.build import Build
@@ -9,7 +11,9 @@ from wheelfactory.spec.builds.outside_files import paths_in
 EARLIEST_ZIP_TIME = 315532800
 
 
-def variables(build: Build, sandbox: Sandbox, python: Venv, jobs: int) -> dict[str, str]:
+def variables(
+    build: Build, sandbox: Sandbox, python: Venv, tools: Toolchain, jobs: int
+) -> dict[str, str]:
     """Return a build's variables: ours, overridden by the recipe's, then by the user's."""
     root = sandbox.root
     # The scheduler decides what runs. The more files it is shown, the better it can order them.
@@ -30,8 +34,7 @@ def variables(build: Build, sandbox: Sandbox, python: Venv, jobs: int) -> dict[s
         "VIRTUAL_ENV": f"{root}/env",
         "PIP_NO_INDEX": "1",
     }
-    if build.config.conda_packages:
-        env["PKG_CONFIG_PATH"] = f"{root}/toolchain/lib/pkgconfig:{root}/toolchain/share/pkgconfig"
+    env |= _search_paths(build, sandbox)
     if build.target.cuda:
         env |= _cuda_variables(build, sandbox)
     for option, value in build.omitted():
@@ -45,7 +48,32 @@ def variables(build: Build, sandbox: Sandbox, python: Venv, jobs: int) -> dict[s
         for value in build.provenance.env.values():
             for path in paths_in(value):
                 sandbox.share(path)
-    return env | build.provenance.env
+    env |= build.provenance.env
+    own = [env["LD_LIBRARY_PATH"]] if "LD_LIBRARY_PATH" in env else []
+    return env | {"LD_LIBRARY_PATH": ":".join([*own, *loader.search_path(sandbox, tools)])}
+
+
+def _search_paths(build: Build, sandbox: Sandbox) -> dict[str, str]:
+    """Tell CMake and pkg-config where Python's packages and conda's are.
+
+    No prefix has a `bin`, or CMake would find the real nvcc there before our wrapper.
+    """
+    root = sandbox.root
+    found = [*sandbox.folder.glob("site/*/share/cmake"), *sandbox.folder.glob("site/*/cmake")]
+    paths = {
+        "CMAKE_PREFIX_PATH": [
+            str(root / each.relative_to(sandbox.folder)) for each in sorted(found)
+        ],
+        "CMAKE_LIBRARY_PATH": [f"{root}/links"],
+        "CMAKE_INCLUDE_PATH": wheel_folders(sandbox, "include"),
+    }
+    if build.config.conda_packages or build.supplied.conda:
+        prefix = root / "toolchain"
+        paths["CMAKE_PREFIX_PATH"] += [f"{prefix}/lib/cmake", f"{prefix}/share"]
+        paths["CMAKE_LIBRARY_PATH"].append(f"{prefix}/lib")
+        paths["CMAKE_INCLUDE_PATH"].append(f"{prefix}/include")
+        paths["PKG_CONFIG_PATH"] = [f"{prefix}/lib/pkgconfig", f"{prefix}/share/pkgconfig"]
+    return {name: ":".join(folders) for name, folders in paths.items() if folders}
 
 
 def _cuda_variables(build: Build, sandbox: Sandbox) -> dict[str, str]:
@@ -55,8 +83,6 @@ def _cuda_variables(build: Build, sandbox: Sandbox) -> dict[str, str]:
         "CUDA_PATH": f"{root}/cuda",
         "CUDAToolkit_ROOT": f"{root}/cuda",
         "CUDACXX": f"{root}/cuda/bin/nvcc",
-        "CMAKE_LIBRARY_PATH": f"{root}/links",
-        "CMAKE_INCLUDE_PATH": ":".join(wheel_headers(sandbox)),
         # torch refuses a family's form, 10.0f. The compiler wrapper puts it back.
         "TORCH_CUDA_ARCH_LIST": build.fill("{archs-dotted}").replace("f", ""),
         "CUDAARCHS": build.fill("{archs}"),

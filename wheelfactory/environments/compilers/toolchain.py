@@ -49,6 +49,7 @@ class Toolchain:
     pins: tuple[str, ...] = ()
     libraries: tuple[Path, ...] = ()  # On this machine: folders whose libraries may be bundled.
     shared: tuple[Path, ...] = ()  # The folders of this machine that the system's compilers need.
+    system_libraries: frozenset[str] = frozenset()  # The names that load without conda's prefix.
 
 
 def for_build(sandbox: Sandbox, build: Build) -> Toolchain:
@@ -146,6 +147,7 @@ def from_conda(
         prefix=prefix.path,
         pins=prefix.pins,
         libraries=(prefix.path / (f"{cross.LIBRARIES}/lib" if is_cross else "lib"),),
+        system_libraries=_system_libraries(sandbox),
     )
 
 
@@ -195,6 +197,11 @@ def system_cuda_home() -> Path | None:
     on_path = Path(shutil.which("nvcc") or "/").resolve().parent.parent
     homes = [Path(os.environ.get("CUDA_HOME", "/")), USUAL_CUDA_HOME, on_path]
     return next((each.resolve() for each in homes if (each / "bin/nvcc").exists()), None)
+
+
+def _system_libraries(sandbox: Sandbox) -> frozenset[str]:
+    listed = sandbox.run(["/bin/sh", "-c", "/sbin/ldconfig -p"], {}).stdout
+    return frozenset(re.findall(r"(?m)^\s+(\S+) \(", listed))
 
 
 def _triple(machine: str) -> str:

@@ -1,7 +1,7 @@
 """Compile a build, and start it again for as long as what it lacks can be supplied."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,11 +12,13 @@ from wheelfactory.compiler.outcome import diagnosis, failures
 from wheelfactory.compiler.outcome.logs import Log
 from wheelfactory.compiler.setup import build_environment
 from wheelfactory.compiler.setup.build_environment import BuildEnvironment
+from wheelfactory.compiler.shims import table
 from wheelfactory.environments.confinement.sandbox import Executor
 from wheelfactory.errors import BuildError, WheelfactoryError
 from wheelfactory.progress import Task
 from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.builds.provenance import Additions, Provenance, Shim
+from wheelfactory.spec.documents import Model
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,14 @@ def compiled(
     *,
     goal: Goal = "wheel",
 ) -> Iterator[Compiled]:
-    """Compile, adding what the build lacks. That is remembered for the next such build.
+    """Compile, adding the packages and shims that the build lacks. The next such build has them.
 
-    It is not an input of the digest: without it there would be no wheel at all.
+    The packages are not inputs of the digest: without them there would be no wheel at all.
     """
     cache = compiler.store.cache
     build = replace(build, supplied=recall(build.provenance, cache))
+    if not build.provenance.builder.compilers:  # Else it is a rebuild, which has its record's.
+        build = _with_shims(build, _read_notes(build.provenance, cache).shims)
     log = failures.log_path(build, out)
     log.parent.mkdir(parents=True, exist_ok=True)
     project = tree / build.config.subdirectory
@@ -61,22 +65,40 @@ def compiled(
                 path, stats = compiler.compile(build, environment, log, task, goal)
             except WheelfactoryError as error:
                 with failures.keeping(build, out, environment=environment):
-                    more = _remedy(error, build, environment, log, project, task)
-                build = replace(build, supplied=build.supplied.plus(more))
-                files.write(_notes(build.provenance, cache), build.supplied.model_dump_json())
+                    build = _mended(error, build, environment, log, project, task)
+                remember(build, cache)
                 continue
+            if shims := build.provenance.shims:
+                task.say(f"built with shims for old code: {', '.join(each.name for each in shims)}")
             headers = None if stats.headers is None else frozenset(stats.headers)
-            shims, defines = build.provenance.shims, frozenset(stats.defines)
+            defines = frozenset(stats.defines)
             yield Compiled(path, environment, build.supplied, shims, headers, defines)
             return
     raise BuildError("interrupted")
 
 
+class _Notes(Model):
+    """What an earlier build of the same inputs turned out to need."""
+
+    supplied: Additions = Additions()
+    shims: tuple[str, ...] = ()
+
+
 def recall(provenance: Provenance, cache: Cache) -> Additions:
     """What an earlier build of these inputs had to be supplied with."""
+    return _read_notes(provenance, cache).supplied
+
+
+def remember(build: Build, cache: Cache) -> None:
+    names = tuple(shim.name for shim in build.provenance.shims)
+    notes = _Notes(supplied=build.supplied, shims=names)
+    files.write(_notes(build.provenance, cache), notes.model_dump_json())
+
+
+def _read_notes(provenance: Provenance, cache: Cache) -> _Notes:
     with contextlib.suppress(OSError, ValueError):
-        return Additions.model_validate_json(_notes(provenance, cache).read_text())
-    return Additions()
+        return _Notes.model_validate_json(_notes(provenance, cache).read_text())
+    return _Notes()
 
 
 def _notes(provenance: Provenance, cache: Cache) -> Path:
@@ -84,32 +106,45 @@ def _notes(provenance: Provenance, cache: Cache) -> Path:
     return cache.folder("lookups") / f"supplied-{key[:20]}.json"
 
 
-def _remedy(
+def _with_shims(build: Build, names: Collection[str]) -> Build:
+    if not names:
+        return build
+    more = [row.shim() for row in table.rows() if row.name in names]
+    return build.updated(
+        shims=tuple(sorted([*build.provenance.shims, *more], key=lambda shim: shim.name))
+    )
+
+
+def _mended(
     error: WheelfactoryError,
     build: Build,
     environment: BuildEnvironment,
     log_path: Path,
     project: Path,
     task: Task,
-) -> Additions:
-    """The packages to try again with. If there are none, raises the error to show."""
+) -> Build:
+    """Return the build to try again. If nothing can be added to it, raises the error to show."""
     if isinstance(error, UnmetRequirements):
         if set(error.requirements) <= set(build.supplied.requires):
             raise error
         task.say(error.cause)
-        return Additions(requires=tuple(error.requirements))
+        more = Additions(requires=tuple(error.requirements))
+        return replace(build, supplied=build.supplied.plus(more))
     if not isinstance(error, BackendFailed):
         raise error
 
     log = Log.read(log_path)
     if wrong_guess := diagnosis.find_wrong_guess(log, build):
         raise wrong_guess
-    lacking = diagnosis.what_to_supply(log, build, project)
-    if not lacking:
-        explained = environment.downloads.explain(log) or diagnosis.explain(log, build, project)
-        raise BuildError(f"{error.cause}:\n{explained.cause}", explained.fix or error.fix)
-    more = Additions()
-    for name, additions in lacking.items():
-        task.say(f"the build lacks {name}; adding {' '.join(additions.requires + additions.conda)}")
-        more = more.plus(additions)
-    return more
+    # A package comes first: one that has the very header is better than a shim for it.
+    if lacking := diagnosis.what_to_supply(log, build, project):
+        for name, more in lacking.items():
+            task.say(f"the build lacks {name}; adding {' '.join(more.requires + more.conda)}")
+            build = replace(build, supplied=build.supplied.plus(more))
+        return build
+    if rows := [row for row in table.called_for(log, build) if not row.fix]:
+        for row in rows:
+            task.say(f"{row.since}; trying again with a shim")
+        return _with_shims(build, [row.name for row in rows])
+    explained = environment.downloads.explain(log) or diagnosis.explain(log, build, project)
+    raise BuildError(f"{error.cause}:\n{explained.cause}", explained.fix or error.fix)

@@ -1,6 +1,7 @@
 """Run a prepared build to its raw wheel."""
 
 import contextlib
+import os
 import threading
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +21,7 @@ from wheelfactory.compiler.serving.session import POLL_SECONDS, Elsewhere, Sessi
 from wheelfactory.compiler.serving.stats import CompileStats
 from wheelfactory.compiler.serving.store import CompilerCache
 from wheelfactory.compiler.setup.build_environment import BuildEnvironment
+from wheelfactory.compiler.shims import table
 from wheelfactory.compiler.stand_ins import cpu_stand_in
 from wheelfactory.errors import BuildError
 from wheelfactory.process import ends_within
@@ -154,6 +156,9 @@ class Compiler:
                         session.stop(_GoalReached("only one object was wanted"))
                     if build.provenance.expect.gpu_code and (seen := _skips_its_kernels(session)):
                         session.stop(_skipped_kernels(project, seen))
+                    if said := _failure_of_old_code(build, session):
+                        os.write(log, said.encode())
+                        session.stop(BackendFailed("the build failed"))
                     if trial.poll() is not None and not session.confirmed.is_set():
                         said = trial_log.read_text(errors="replace")[-2000:]
                         session.stop(BuildError(f"the project gave no metadata:\n{said}"))
@@ -183,6 +188,15 @@ def _first_compiled(build: Build, session: Session) -> str | None:
         is_probe = file.name.startswith("..") or "CMakeFiles/" in file.name
         if file.outcome and not is_probe and (file.cuda or not build.provenance.expect.gpu_code):
             return file.name
+    return None
+
+
+def _failure_of_old_code(build: Build, session: Session) -> str | None:
+    """Return a compiler's output that a shim would mend, so that no other file need fail too."""
+    while session.failures:
+        said = session.failures.pop(0)
+        if any(not row.fix for row in table.called_for(Log.of(said), build)):
+            return said
     return None
 
 

@@ -32,7 +32,8 @@ NEWER_CPU = re.compile(
 def normalise(tool: str, args: Sequence[str], config: Config) -> list[CompilerOption]:
     """Take Python's version out of paths, apply replacements, and drop debug information."""
     for old, new in config["paths"]:
-        args = [word.replace(old, new) for word in args]
+        # CMake looks for the search path that it asked for, when it installs.
+        args = [word if word.startswith("-Wl,-rpath,") else word.replace(old, new) for word in args]
     replacements = config["replace_flags"]
     if any(word.startswith(TORCH_EXTENSION) for word in args):
         replacements = {**config["replace_torch_flags"], **replacements}

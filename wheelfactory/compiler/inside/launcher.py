@@ -103,6 +103,7 @@ def _for_the_target(
             added += ["-isystem", folder]
         for flag in arguments.fixed_path_flags(config):
             added += ["-Xcompiler", flag] if tool == "nvcc" else [flag]
+        options = parse(tool, config["shim_flags"]) + options
     # Even an uncached compile needs these: they name symbols that other files use or define.
     if sources and tool == "nvcc" and os.path.isdir(f"{config['root']}/cccl"):
         options = parse(tool, [f"-I{config['root']}/cccl"]) + options

@@ -1,13 +1,12 @@
 """What to do about a build that failed: supply what it lacks, correct a guess, or tell the user."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from wheelfactory.compiler.outcome.logs import Log, MissingDependency
+from wheelfactory.compiler.shims import table
 from wheelfactory.environments.compilers import cross
 from wheelfactory.errors import BuildError
 from wheelfactory.spec.builds.build import Build
@@ -20,7 +19,6 @@ TORCH_HEADERS = ("torch/", "ATen/", "c10/")
 TORCH_LIBRARIES = ("c10", "torch", "torch_cpu", "torch_python", "Torch")
 CUDA_HEADERS = ("cuda.h", "cuda_", "cuda/", "cub/", "thrust/", "cuComplex.h", "driver_types.h")
 CUDA_LIBRARIES = ("cuda", "cudart", "cudart_static", "CUDA", "CUDAToolkit")
-GONE_IN_CUDA_13 = re.compile(r'namespace "(cub|thrust)" has no member')
 
 
 class WrongGuess(BuildError):
@@ -130,13 +128,13 @@ def explain(log: Log, build: Build, project: Path) -> BuildError:
     cause = log.first_error()
     if build.target.is_foreign and (advice := cross.explain_failure(log.text)):
         return BuildError(cause, advice)
+    for row in table.called_for(log, build):
+        if row.fix:
+            return BuildError(cause, f"{row.since}. {row.fix}")
     absent = log.absent_source()
     if absent and not any(project.rglob(Path(absent).name)):
         return BuildError(cause, _incomplete(Path(absent).name, build))
     if fix := _flag_to_add(log.missing_dependencies(), log.first_error(), build, project):
-        return BuildError(cause, fix)
-    if GONE_IN_CUDA_13.search(cause) and Version(build.target.cuda or "0").major >= 13:
-        fix = "CUDA 13 removed parts of CUB and Thrust. Try --cuda 12.8, or give a --patch."
         return BuildError(cause, fix)
     if log.wrote_to_tmp():
         return BuildError(

@@ -13,6 +13,7 @@ COMPILER = re.compile(
     r"|^error\[E\d+\]|^\S*meson\.build:\d+:\d+: ERROR"
 )
 PYTHON = re.compile(r"^([\w.]+(Error|Exception)\b|[Ee]rror: )")
+COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 CONTEXT = 4
 LONGEST_LINE = 300
 
@@ -32,6 +33,19 @@ MISSING_PATTERNS: tuple[tuple[Kind, str], ...] = (
     ("programs", r"(?i)cannot find (\w+) executable"),
 )
 """How gcc, nvcc, ld, CMake, meson, Python and the shell say that something is not there."""
+
+UNDECLARED_PATTERNS = (
+    r"error: '(?P<name>\w+)' (?:was not declared|does not name a type|has not been declared)",
+    r"error: there are no arguments to '(?P<name>\w+)' that depend",
+    r"error: '(?P<name>\w+)' (?:is not a member of|in namespace) '(?P<scope>[\w:]+)'",
+    r"error: '(?:\w+ )*(?P<scope>[\w:]+)'.* has no member named '(?P<name>\w+)'",
+    r"error: '(?P<scope>[\w:]+)::(?P<name>\w+)' has not been declared",
+    r"error: identifier '(?P<name>\w+)' is undefined",
+    r"error: (?P<name>\w+) is not a template",
+    r"error: (?:namespace|class) '(?P<scope>[\w:]+)' has no member (?:class )?'(?P<name>\w+)'",
+)
+"""How gcc and nvcc say that they do not know a name, once their quotes are made alike."""
+QUOTES = str.maketrans('\u2018\u2019"', "'''")
 
 NO_CUDA_COMPILER = re.compile(
     r"No CMAKE_CUDA_COMPILER|Failed to find nvcc|Could not find `?nvcc"
@@ -68,7 +82,11 @@ class Log:
 
     @classmethod
     def read(cls, path: Path) -> "Log":
-        lines = path.read_text(errors="replace").splitlines()
+        return cls.of(path.read_text(errors="replace"))
+
+    @classmethod
+    def of(cls, output: str) -> "Log":
+        lines = COLOUR.sub("", output).splitlines()
         # A command line can have a megabyte, and no cause is that long.
         return cls("\n".join(line[: 4 * LONGEST_LINE].rstrip() for line in lines if line.strip()))
 
@@ -91,6 +109,17 @@ class Log:
                 found.append((match.start(), MissingDependency(kind, match[1])))
         found.sort(key=lambda pair: pair[0])
         return list(dict.fromkeys(missing for _, missing in found))
+
+    def undeclared_names(self) -> list[str]:
+        """List the names that a compiler did not know, such as `AT_CHECK` and `cub::Sum`."""
+        text = self.text.translate(QUOTES)
+        names = []
+        for pattern in UNDECLARED_PATTERNS:
+            for match in re.finditer(pattern, text):
+                # An inline namespace may follow the one that the code wrote.
+                scope = match.groupdict().get("scope", "").partition("::")[0]
+                names.append(f"{scope}::{match['name']}" if scope else match["name"])
+        return list(dict.fromkeys(names))
 
     def lacks_nvcc(self) -> bool:
         return bool(NO_CUDA_COMPILER.search(self.text))

@@ -90,6 +90,7 @@ class Session:
         self.confirmed = threading.Event()
         # Once the dry pass is over: whether it ran to its end, and each file with "is it nvcc's?".
         self.rehearsal: tuple[bool, list[tuple[str, bool]]] | None = None
+        self.failures: list[str] = []  # What compilers said of the project's files that failed.
         self._scheduler = scheduler
         self._history = history
         self._confirm = confirm
@@ -319,6 +320,8 @@ class Session:
                 self._on_its_way[file_key] = seconds, time.monotonic()  # Its next step is.
             if not result["code"]:
                 file.ran.append((kind, result["seconds"], result["peak"]))
+            elif not file.name.startswith(".."):  # Else it is a probe, which may be meant to fail.
+                self.failures.append(result["output"])
             if not result["killed"]:
                 return result
             try:

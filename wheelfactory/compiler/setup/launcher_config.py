@@ -6,6 +6,7 @@ from packaging.version import Version
 
 from wheelfactory.compiler.setup import cccl
 from wheelfactory.compiler.setup.cuda_home import wheel_folders
+from wheelfactory.compiler.shims import overlay
 from wheelfactory.compiler.stand_ins import cpu_stand_in
 from wheelfactory.environments.compilers.toolchain import Toolchain
 from wheelfactory.environments.confinement.sandbox import ROOT, Sandbox
@@ -32,6 +33,8 @@ def launcher_config(
     if target.archs and config.arch_mode == "replace":  # In the others, lists differ by file.
         package = [build.recipe.name, config.distribution, config.subdirectory]
         cccl.write_headers(sandbox.folder / "cccl", package)
+    shims = build.provenance.shims
+    replace_flags = {old: new for shim in shims for old, new in shim.replace_flags.items()}
     options = " ".join(f"--option {key}={value}" for key, value in build.provenance.options.items())
     return {
         "root": str(root),
@@ -65,7 +68,8 @@ def launcher_config(
             *(f"{each}/{name}" for each in toolkit for name in ("lib", "lib/stubs")),
             f"{root}/links",
         ],
-        "replace_flags": config.replace_flags,
+        "shim_flags": overlay.write(shims, sandbox.folder / "shims", root / "shims"),
+        "replace_flags": replace_flags | config.replace_flags,
         "replace_torch_flags": _torch_replacements(target),
         "defines": build.defines(),
         "archs": target.archs,

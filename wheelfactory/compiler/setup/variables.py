@@ -40,6 +40,8 @@ def variables(
     for option, value in build.omitted():
         for name, setting in option.omitted_env.items():
             env[name.replace("{value}", value.upper())] = setting
+    for shim in build.provenance.shims:
+        env |= shim.env
     env |= build.config.env
 
     paths = {"source": root / "src", "site": python.site, "toolchain": root / "toolchain"}

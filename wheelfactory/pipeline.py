@@ -20,6 +20,7 @@ from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.builds.actor import ci_run_id
 from wheelfactory.spec.builds.build import NO_LOCK, Build
 from wheelfactory.spec.builds.provenance import SourceRecord
+from wheelfactory.spec.builds.providers import find_provider
 from wheelfactory.spec.options import RunOptions
 from wheelfactory.spec.targets.wheel_name import project_of
 from wheelfactory.wheels.abi.compile_facts import CompileFacts
@@ -29,7 +30,7 @@ from wheelfactory.wheels.attestation.wheelhouse import admit
 from wheelfactory.wheels.finishing.finish import finish
 from wheelfactory.wheels.reading.archive import read_wheel
 from wheelfactory.wheels.reading.binaries import unpack_binaries
-from wheelfactory.wheels.verification import traces
+from wheelfactory.wheels.verification import traces, undeclared
 from wheelfactory.wheels.verification.preflight import preflight
 from wheelfactory.wheels.verification.runtime import overriding
 from wheelfactory.wheels.verification.verify import record_also, verify
@@ -70,13 +71,21 @@ class Pipeline:
                 build = replace(build, needed=_only_versions(folders))
                 task.step("verify")
                 report = self.check(build, wheel, links, task)
-                for warning in report.warnings:
-                    task.warn(warning)
-                report.require_passed()
-                if self.run_options.plain:
-                    plain.set_aside(wheel, out, task)
-                admitted = admit(wheel, report, out, _run_facts(build, task))
-        failures.forget(build, out, cache)
+                if not (forgotten := _forgotten_requirements(build, report)):
+                    return self._admit(build, wheel, report, task)
+        task.say(f"its code imports {listing(forgotten)}, so the wheel will require that")
+        build = build.updated(forgotten=(*build.provenance.forgotten, *forgotten))
+        return self.run(build, task, requirements, same_name)
+
+    def _admit(self, build: Build, wheel: Path, report: Report, task: Task) -> Path:
+        out = self.run_options.out
+        for warning in report.warnings:
+            task.warn(warning)
+        report.require_passed()
+        if self.run_options.plain:
+            plain.set_aside(wheel, out, task)
+        admitted = admit(wheel, report, out, _run_facts(build, task))
+        failures.forget(build, out, self.run_options.cache)
         return admitted
 
     def reuse(
@@ -191,6 +200,17 @@ class Pipeline:
 
     def log(self, build: Build) -> Path:
         return failures.log_path(build, self.run_options.out)
+
+
+def _forgotten_requirements(build: Build, report: Report) -> list[str]:
+    """Name the well-known packages that a project imports, and does not require.
+
+    A recipe's author states them. A name that is only a guess is never required.
+    """
+    if report.passed or not build.drafted:
+        return []
+    providers = (find_provider("modules", name) for name in undeclared.modules(report.checks))
+    return [each.pip for each in providers if each and each.pip not in build.provenance.forgotten]
 
 
 def _compile_facts(made: attempts.Compiled) -> CompileFacts:

@@ -238,10 +238,18 @@ def _check_omissions(
     if not build.drafted:
         return
     project = source / build.config.subdirectory
-    if build.provenance.expect.gpu_code and not has_binaries:
+    # A wheel may also link kernels that came with the source.
+    has_kernels = any(file.cuda for file in seen) or (has_binaries and _holds_kernels(wheel))
+    if build.provenance.expect.gpu_code and not (has_binaries and has_kernels):
         raise _skipped_kernels(project, len(seen))
     for warning in omissions.warnings(project, [file.name for file in seen], members):
         task.warn(warning)
+
+
+def _holds_kernels(wheel: Path) -> bool:
+    with zipfile.ZipFile(wheel) as archive:
+        binaries = [name for name in archive.namelist() if ".so" in Path(name).suffixes]
+        return any(b".nv_fatbin" in archive.read(name) for name in binaries)
 
 
 def _check_that_it_compiled(build: Build, wheel: Path, session: Session) -> None:

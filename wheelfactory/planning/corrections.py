@@ -1,8 +1,8 @@
 """Correct a guessed recipe after a build has shown it to be wrong."""
 
 from wheelfactory.compiler.outcome import failures
-from wheelfactory.compiler.outcome.diagnosis import WrongGuess
-from wheelfactory.planning.guessing import guesses
+from wheelfactory.compiler.outcome.diagnosis import SkipsKernels, WrongGuess
+from wheelfactory.planning.guessing import guesses, switches
 from wheelfactory.planning.inputs import sealed
 from wheelfactory.planning.resolve import BuildResolver
 from wheelfactory.spec.builds.build import Build
@@ -19,11 +19,14 @@ def corrected_build(
     """
     if not build.drafted:
         raise error
-    guesses.learn(build, error.uses, run_options.cache)
     source = build.provenance.source
-    resolver = BuildResolver(request.options, run_options, fixed_source=source, quiet=True)
-    [corrected] = resolver.builds(request)
-    if corrected.config == build.config:
+    for lesson in switches.ROUNDS if isinstance(error, SkipsKernels) else [error.uses]:
+        guesses.learn(build, lesson, run_options.cache)
+        resolver = BuildResolver(request.options, run_options, fixed_source=source, quiet=True)
+        [corrected] = resolver.builds(request)
+        if corrected.config != build.config:
+            break
+    else:
         raise error
     failures.forget(build, run_options.out, run_options.cache)
     return sealed(corrected.updated(built_against=build.provenance.built_against), run_options)

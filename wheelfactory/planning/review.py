@@ -31,7 +31,7 @@ def review(
     confirm_metadata(build, wheel.metadata)
     _confirm_label(build, binaries)
 
-    requires = list(build.provenance.expect.requires)
+    requires = [*build.provenance.expect.requires, *build.provenance.forgotten]
     stated = [*map(Requirement, requires), *(r for r in wheel.requirements if not r.marker)]
     named = {canonicalize_name(each.name) for each in stated}
     bounded = {canonicalize_name(each.name) for each in stated if each.specifier or each.url}

@@ -59,6 +59,8 @@ def handle(
     if tool == "nvcc" and os.path.basename(call.cwd) == "CompilerIdCUDA":
         # CMake links every CUDA target with the compiler that it sees nvcc call here.
         options = without(options, "-ccbin") + parse(tool, ["-ccbin", f"{config['root']}/bin/c++"])
+    if tool == "nvcc" and sources and (is_probe or has(options, "-run", "--run")):
+        options += parse(tool, ["-include", f"{config['root']}/inside/gpu_probe.h"])
     compile = arguments.as_compile(options)
     if compile and arguments.is_left_out(f"{call.cwd}/{compile.source}", config["leave_out"]):
         return Reply(command=(config["tools"]["cc"], "-c", "-xc", os.devnull, "-o", compile.output))

@@ -45,8 +45,6 @@ class UsesCuda(WrongGuess):
 class SkipsKernels(WrongGuess):
     """The build compiles no kernel, perhaps because a switch of the project's is off."""
 
-    uses = "switches"
-
 
 def wrong_guess(uses: str, evidence: str) -> WrongGuess:
     if uses == "cuda":
@@ -96,7 +94,12 @@ def _provider(missing: MissingDependency) -> Provider | None:
 def what_to_supply(log: Log, build: Build, project: Path) -> dict[str, Additions]:
     """The packages that the build lacks and has not been given, by the name that it looked for."""
     found = {}
+    error = log.first_error().lower()
     for missing in log.missing_dependencies():
+        provider = _provider(missing)
+        # A library that the project can do without would change the wheel for no reason.
+        if provider and provider.supplied == "if fatal" and missing.name.lower() not in error:
+            continue
         wanted = _supply(missing, build, project)
         if build.provenance.builder.toolchain == "system" and wanted.conda:
             continue
@@ -107,15 +110,13 @@ def what_to_supply(log: Log, build: Build, project: Path) -> dict[str, Additions
 
 def _supply(missing: MissingDependency, build: Build, project: Path) -> Additions:
     provider = _provider(missing)
-    if provider and provider.supplied:
+    if provider and provider.supplied != "never":
         return provider.additions(build.target.cuda)
     if missing.kind != "modules":
         return Additions()
-    # A project that is built without isolation, as torch extensions are, takes for granted the
-    # usual packages and its own requirements. A name that is only a guess is never installed.
-    if provider and build.target.frameworks:
-        return provider.additions(build.target.cuda)
-    name = canonicalize_name(provider.pip if provider else missing.name)
+    # A project that is built without isolation takes its own requirements for granted. A name
+    # that is only a guess is never installed.
+    name = canonicalize_name(missing.name)
     info = project / "PKG-INFO"
     stated = parse_metadata(info.read_text(errors="replace") if info.is_file() else "")
     if any(canonicalize_name(each.name) == name for each in requirements_of(stated)):
@@ -165,7 +166,10 @@ def _flag_to_add(
     fatal = [missing for missing in all_missing if missing.name in error]
     for missing in (*fatal, *all_missing):
         provider = _provider(missing)
-        if provider and not provider.supplied:
+        is_system = build.provenance.builder.toolchain == "system"
+        if provider and provider.conda and is_system and missing in fatal:
+            return f"Install {missing.name} beside the compilers, or leave out --toolchain system."
+        if provider and provider.supplied == "never":
             return f"For {missing.name}, add: {provider.flag(build.target.cuda)}"
         if missing not in fatal or provider:
             continue

@@ -12,7 +12,13 @@ COMPILER = re.compile(
     r"|undefined reference to|: cannot find -l|^CMake Error|^[\w+./-]+: (fatal )?error: "
     r"|^error\[E\d+\]|^\S*meson\.build:\d+:\d+: ERROR"
 )
-PYTHON = re.compile(r"^([\w.]+(Error|Exception)\b|[Ee]rror: )")
+PYTHON = re.compile(r"^([\w.]+(Error|Exception)\b|[Ee]rror[: ]|ERROR\b)")
+# What setuptools, Python's warnings and our own agent print whatever the cause.
+NOISE = re.compile(
+    r"^.*\n!!\n(?s:.*?)^!!$(\n .*)?|^\S+:\d+: \w*Warning: .*(\n .*)?"
+    r"|^(Backend subprocess exited|\[end of output\]).*",
+    re.MULTILINE,
+)
 COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 CONTEXT = 4
 LONGEST_LINE = 300
@@ -26,11 +32,17 @@ MISSING_PATTERNS: tuple[tuple[Kind, str], ...] = (
     ("libraries", r"\bCUDA_([a-z]\w+)_LIBRARY \(ADVANCED\)"),  # CMake's older FindCUDA.
     ("libraries", r"ERROR: (?:Dependency|C\S* shared or static library) .(?:lib)?([\w+-]+). not f"),
     ("libraries", r"Could NOT find (\w+)"),
+    ("libraries", r'package configuration file provided by\s+"(\w+)"'),
     ("modules", r"^ModuleNotFoundError: No module named '(\w+)"),
     ("programs", r"No such file or directory: '(?:[\w./-]*/)?([\w+-]+)'$"),
     ("programs", r"\b([\w+-]+): (?:command )?not found$"),
     ("programs", r"(?i)\b([\w+-]+) (?:executable not found|must be installed)"),
     ("programs", r"(?i)cannot find (\w+) executable"),
+    ("programs", r"ERROR: Unknown compiler\(s\): \[\['(gfortran)'"),  # meson.
+    ("programs", r"No CMAKE_(Fortran)_COMPILER could be found"),
+    # The system's own compilers are blanked.
+    ("programs", r"\b(gfortran): Permission denied"),
+    ("programs", r"Permission denied: '(?:[\w/]*/)?(gfortran)'"),
 )
 """How gcc, nvcc, ld, CMake, meson, Python and the shell say that something is not there."""
 
@@ -91,15 +103,15 @@ class Log:
         return cls("\n".join(line[: 4 * LONGEST_LINE].rstrip() for line in lines if line.strip()))
 
     def first_error(self) -> str:
-        """The first compiler error with its context, else Python's last, else the log's end."""
-        lines = [line[:LONGEST_LINE] for line in self.text.splitlines()]
+        """The first compiler error with its context, else Python's last, else the last line."""
+        lines = [line[:LONGEST_LINE] for line in NOISE.sub("", self.text).splitlines() if line]
         for number, line in enumerate(lines):
             if COMPILER.search(line):
                 after = [each for each in lines[number + 1 : number + CONTEXT] if each[0].isspace()]
                 return "\n".join([line, *after])
         raised = [line for line in lines if PYTHON.search(line)]
         raised = [line for line in raised if "CalledProcessError" not in line]
-        return raised[-1] if raised else "\n".join(lines[-CONTEXT * 2 :])
+        return raised[-1] if raised else "".join(lines[-1:])
 
     def missing_dependencies(self) -> list[MissingDependency]:
         """What a tool looked for and did not find, in the log's order. Some may be optional."""

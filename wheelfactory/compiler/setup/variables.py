@@ -1,7 +1,6 @@
 """The environment variables that a project's build sees."""
 
-from wheelfactory.compiler.setup import loader
-from wheelfactory.compiler.setup.cuda_home import wheel_folders
+from wheelfactory.compiler.setup import cmake, loader
 from wheelfactory.environments.compilers.toolchain import Toolchain
 from wheelfactory.environments.confinement.sandbox import Sandbox
 from wheelfactory.environments.python.venv import Venv
@@ -34,7 +33,7 @@ def variables(
         "VIRTUAL_ENV": f"{root}/env",
         "PIP_NO_INDEX": "1",
     }
-    env |= _search_paths(build, sandbox)
+    env |= cmake.search_paths(build, sandbox)
     if build.target.cuda:
         env |= _cuda_variables(build, sandbox)
     for option, value in build.omitted():
@@ -51,31 +50,9 @@ def variables(
             for path in paths_in(value):
                 sandbox.share(path)
     env |= build.provenance.env
+    cmake.pass_arguments(sandbox, env.get("CMAKE_ARGS", ""))
     own = [env["LD_LIBRARY_PATH"]] if "LD_LIBRARY_PATH" in env else []
     return env | {"LD_LIBRARY_PATH": ":".join([*own, *loader.search_path(sandbox, tools)])}
-
-
-def _search_paths(build: Build, sandbox: Sandbox) -> dict[str, str]:
-    """Tell CMake and pkg-config where Python's packages and conda's are.
-
-    No prefix has a `bin`, or CMake would find the real nvcc there before our wrapper.
-    """
-    root = sandbox.root
-    found = [*sandbox.folder.glob("site/*/share/cmake"), *sandbox.folder.glob("site/*/cmake")]
-    paths = {
-        "CMAKE_PREFIX_PATH": [
-            str(root / each.relative_to(sandbox.folder)) for each in sorted(found)
-        ],
-        "CMAKE_LIBRARY_PATH": [f"{root}/links"],
-        "CMAKE_INCLUDE_PATH": wheel_folders(sandbox, "include"),
-    }
-    if build.config.conda_packages or build.supplied.conda:
-        prefix = root / "toolchain"
-        paths["CMAKE_PREFIX_PATH"] += [f"{prefix}/lib/cmake", f"{prefix}/share"]
-        paths["CMAKE_LIBRARY_PATH"].append(f"{prefix}/lib")
-        paths["CMAKE_INCLUDE_PATH"].append(f"{prefix}/include")
-        paths["PKG_CONFIG_PATH"] = [f"{prefix}/lib/pkgconfig", f"{prefix}/share/pkgconfig"]
-    return {name: ":".join(folders) for name, folders in paths.items() if folders}
 
 
 def _cuda_variables(build: Build, sandbox: Sandbox) -> dict[str, str]:

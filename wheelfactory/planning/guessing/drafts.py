@@ -11,10 +11,11 @@ from typing import Any
 
 from wheelfactory.compiler.outcome.omissions import EXTENSION, kernel_files, read_source
 from wheelfactory.errors import InputError
+from wheelfactory.planning.guessing import switches
 from wheelfactory.planning.guessing.build_files import BuildFiles
 from wheelfactory.spec.core_metadata import parse_metadata
 
-REVISION = 3  # Drafts are cached. Raise this with each change to them.
+REVISION = 4  # Drafts are cached. Raise this with each change to them.
 KERNEL_SIGNS = (
     r"\.cu\b|CUDAExtension|\bnvcc\b|LANGUAGES[^)]*\bCUDA\b|enable_language\(CUDA|CUDAToolkit"
 )
@@ -25,21 +26,6 @@ TRACES = {
     "cuda": r"(?i:\bnvcc\b|\bcuda|cuda\b|_cuda_)|\.cu\b",
 }
 NATIVE_BUILD_SIGNS = r"(?i)ext.modules|extension|cmdclass|nvcc|cmake|subprocess|os\.system"
-VARIABLE = re.compile(
-    r"""(?i:env)\w*(?:\.get)?\s*[(\[]\s*["'](?P<name>[A-Z0-9_]+)
-        ["']\s*(?:,\s*(?:default\s*=\s*)?["']?(?P<default>\w*)["']?\s*)?[)\]]
-        (?:\s*==\s*["'](?P<compared>\w+)["'])?""",
-    re.VERBOSE,
-)
-SURE_SWITCH = r"(\w+_)?((FORCE|WITH|USE|ENABLE|BUILD)_CUDA(_EXT\w*|_OPS)?|CUDA_EXT)"
-# Tried only after a build has skipped its kernels.
-LIKELY_SWITCH = (
-    r"(?=.*(FORCE|WITH|USE|ENABLE|BUILD|COMPILE))(?=.*(CUDA|GPU|KERNEL|_EXT|_OPS))"
-    r"(?!.*(HOME|PATH|ROOT|DIR|ARCH|VERSION|FLAGS|JOBS|THREADS|DEBUG|ROCM|HIP|CPU)).*"
-)
-CMAKE_SWITCH = r'(?im)^\s*option\s*\(\s*((?:\w+_)?CUDA)\s+"[^"]*"\s*(?:OFF|FALSE|NO)?\s*\)'
-NEGATIVE = r"(^|_)(NO|SKIP|DISABLE|WITHOUT|ONLY|STATIC|SYSTEM|TESTS?|EXAMPLES?)_"
-TRUE_WORDS = ("1", "on", "true", "yes", "y")
 VERSION_KEY = r"""(?m)(?:^|[(,])\s*version\s*=\s*["'](\d[\w.]*)["']\s*(?:[,)]|$)"""
 
 
@@ -47,7 +33,7 @@ VERSION_KEY = r"""(?m)(?:^|[(,])\s*version\s*=\s*["'](\d[\w.]*)["']\s*(?:[,)]|$)
 class ProjectHints:
     """What is known of a project beside its files. `asked` and `seen` hold torch, jax or cuda.
 
-    `seen` also holds `switches` once a build has skipped its kernels.
+    `seen` also holds each of `switches.ROUNDS` that a build has skipped its kernels without.
     """
 
     asked: tuple[str, ...] = ()  # By a flag, which applies unless the source has no trace of it.
@@ -100,7 +86,10 @@ def draft(tree: Path, location: str, known: ProjectHints = ProjectHints()) -> di
     # Unless it is forced to build, such a setup.py fetches a release wheel.
     env = dict(re.findall(r"(\w+_FORCE_BUILD)[\"'].*==\s*[\"'](\w+)[\"']", files.setup))
     if has_kernels:
-        env |= _cuda_switches(files, known)
+        found = switches.variables(files, known.seen)
+        env |= {name: value for name, value in found.items() if name not in known.given_variables}
+        if settings := switches.config_settings(files, known.seen):
+            keys["config-settings"] = settings
     if env:
         keys["env"] = env
     # The wrapper does this for every build. The rule stays because it is part of the wheel's name.
@@ -126,29 +115,6 @@ def _has_native_build(files: BuildFiles) -> bool:
     if any(others) or files.pyproject.backend not in ("", "setuptools.build_meta"):
         return True
     return bool(re.search(NATIVE_BUILD_SIGNS, files.text))
-
-
-def _cuda_switches(files: BuildFiles, known: ProjectHints) -> dict[str, str]:
-    """The project's own switches for its kernels that are off unless they are set."""
-    env = {}
-    names = SURE_SWITCH
-    if "switches" in known.seen:
-        names += f"|{LIKELY_SWITCH}"
-    for match in VARIABLE.finditer(files.text):
-        if not re.fullmatch(names, match["name"]):
-            continue
-        is_on = (match["default"] or "").lower() in TRUE_WORDS
-        # Every build of kernels has FORCE_CUDA=1.
-        if not is_on and match["name"] != "FORCE_CUDA" and not re.search(NEGATIVE, match["name"]):
-            compared = match["compared"] or ""
-            env[match["name"]] = compared if compared.lower() in TRUE_WORDS else "1"
-    if files.top["CMakeLists.txt"] or "cmake" in files.setup.lower():
-        options = {name for text in files.cmake_lists() for name in re.findall(CMAKE_SWITCH, text)}
-        python = files.setup + files.helpers + files.top["pyproject.toml"]
-        unset = [name for name in options if not re.search(rf"-D{name}\b|\b{name} *=", python)]
-        if flags := [f"-D{name}=ON" for name in sorted(unset) if not re.search(NEGATIVE, name)]:
-            env["CMAKE_ARGS"] = " ".join(flags)
-    return {name: value for name, value in env.items() if name not in known.given_variables}
 
 
 def _name_in(setup: str) -> str | None:

@@ -106,7 +106,7 @@ def summary(build: Build) -> str:
         words.append("CUDA kernels")
     else:
         words.append("CUDA, with no kernels" if config.uses_cuda else "no CUDA")
-    words += [f"{name}={value}" for name, value in config.env.items()]
+    words += [f"{name}={value}" for name, value in (config.env | config.config_settings).items()]
     return f"guessed: {', '.join(words)}"
 
 

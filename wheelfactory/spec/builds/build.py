@@ -100,7 +100,8 @@ class Build:
         shims = tuple(sorted(shims, key=lambda shim: shim.name))
         downloads = tuple(sorted(downloads, key=lambda download: download.url))
         digest = self.provenance.planned_digest
-        if found := [each.model_dump() for each in (*shims, *downloads)]:
+        records = [each.model_dump() for each in (*shims, *downloads)]
+        if found := [*records, *sorted(self.provenance.forgotten)]:
             digest += f"+{files.digest(found)}"
         return self.updated(shims=shims, downloads=downloads, digest=digest)
 

@@ -111,8 +111,8 @@ class Shim(Model):
 class Provenance(Model):
     format: Literal[1, 2] = 2
     package: str  # The recipe's name.
-    # Of the planned inputs. After a `+`, that of `shims` and `downloads`, which only a compile
-    # can find. The label holds the start of each.
+    # Of the planned inputs. After a `+`, that of `shims`, `downloads` and `forgotten`, which only
+    # a build can find. The label holds the start of each.
     digest: str
     label_template: str
     revision: int = 0
@@ -134,6 +134,7 @@ class Provenance(Model):
     kernels: IfPresent[tuple[tuple[str, ...], ...]] = ()  # Read from the binaries: `archs.Kernels`.
     shims: IfPresent[tuple[Shim, ...]] = ()
     downloads: IfPresent[tuple[Download, ...]] = ()
+    forgotten: IfPresent[tuple[str, ...]] = ()  # Requirements that the code imports, unstated.
 
     @property
     def planned_digest(self) -> str:

@@ -25,7 +25,7 @@ class Provider:
     toolkit: str = ""
     pip: str = ""
     conda: str = ""
-    supplied: bool = False
+    supplied: Literal["always", "if fatal", "never"] = "if fatal"
 
     @property
     def is_cuda(self) -> bool:

@@ -110,7 +110,8 @@ class ClusterPipeline(Pipeline):
             for name, content in made.files.items():
                 files.write((out if made.error else folder) / name, content)
             if error := made.error:
-                raise type(error)(error.cause, error.fix.replace(made.out, str(out)))
+                error.fix = error.fix.replace(made.out, str(out))
+                raise error
         return folder / next(iter(made.files))
 
     def check(

@@ -59,6 +59,8 @@ class Compiler:
     farm: Farm | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)
     farm_cores: int = 0
+    # Gets the project's METADATA before anything compiles, and may raise to stop the build.
+    on_metadata: Callable[[str], None] = lambda text: None
 
     @property
     def cores(self) -> int:
@@ -108,6 +110,8 @@ class Compiler:
 
         def confirm(text: str, unmet: list[str]) -> None:
             _confirm(build, text, unmet, metadata)
+            if text:
+                self.on_metadata(text)
 
         history = CompileHistory.of(build, self.store.cache)
         with contextlib.ExitStack() as stack:

@@ -85,6 +85,9 @@ class Build:
     wanted_name: str | None = None  # What the user asked for, which the wheel is held to.
     wanted_version: str = ""  # Likewise, as a specifier.
     supplied: Additions = NOTHING  # What we added because the build stopped for want of it.
+    # The requirements that the plan sees to. If another has no wheel, the build stops before it
+    # compiles, so that the plan can be completed. None if the plan is final.
+    provided: tuple[str, ...] | None = None
 
     @classmethod
     def from_provenance(cls, provenance: Provenance, builder: str = "auto") -> "Build":

@@ -70,6 +70,7 @@ class Expectations(Model):
     # Pins that take the place of what the wheel, or its framework, requires of these packages.
     overrides: IfPresent[tuple[str, ...]] = ()
     left_out: IfPresent[tuple[str, ...]] = ()  # Requirements that are left to the installer.
+    built_too: IfPresent[tuple[str, ...]] = ()  # Requirements that had no wheel, each one exact.
 
 
 class Additions(Model):

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -14,6 +15,7 @@ from wheelfactory.compiler.compile import Compiler
 from wheelfactory.compiler.outcome import failures, plain
 from wheelfactory.environments.confinement import builders
 from wheelfactory.environments.confinement.sandbox import ROOT, Executor, Sandbox
+from wheelfactory.planning.needs.screening import require_planned
 from wheelfactory.planning.review import review, shipped_for_other_platforms
 from wheelfactory.progress import Task
 from wheelfactory.sources.tree import source_tree
@@ -22,7 +24,7 @@ from wheelfactory.spec.builds.build import NO_LOCK, Build
 from wheelfactory.spec.builds.provenance import SourceRecord
 from wheelfactory.spec.builds.providers import find_provider
 from wheelfactory.spec.options import RunOptions
-from wheelfactory.spec.targets.wheel_name import project_of
+from wheelfactory.spec.targets.wheel_name import WheelName, project_of
 from wheelfactory.wheels.abi.compile_facts import CompileFacts
 from wheelfactory.wheels.attestation.report import Report, listing
 from wheelfactory.wheels.attestation.statement import read_statement
@@ -136,13 +138,17 @@ class Pipeline:
             clean_executor = overriding(clean_executor, build.provenance.expect)
             preflight(first, build.target, self.run_options.cache, clean_executor)
         started = time.time()
+        check_requirements = partial(require_planned, build, self.run_options)
+        compiler = replace(self.compiler, on_metadata=check_requirements)
         with (
-            attempts.compiled(self.compiler, build, tree, executor, task, out) as made,
+            attempts.compiled(compiler, build, tree, executor, task, out) as made,
             failures.keeping(build, out, wheel=made.path),
         ):
             task.step("label")
             environment = made.environment
             raw = read_wheel(made.path)
+            # Some backends tell their metadata only by making the wheel.
+            check_requirements(raw.metadata_bytes.decode(errors="replace"))
             binaries = unpack_binaries(raw, environment.sandbox.folder / "reviewed")
             foreign = shipped_for_other_platforms(binaries, build.target.machine, tree)
             if foreign:
@@ -196,7 +202,8 @@ class Pipeline:
                 task.say(text)
 
         executor, clean_executor = builders.choose(build, self.run_options, say_once)
-        return replace(executor, overrides=build.provenance.expect.overrides), clean_executor
+        overrides = (*build.provenance.expect.overrides, *_built_against(build))
+        return replace(executor, overrides=overrides), clean_executor
 
     def log(self, build: Build) -> Path:
         return failures.log_path(build, self.run_options.out)
@@ -211,6 +218,13 @@ def _forgotten_requirements(build: Build, report: Report) -> list[str]:
         return []
     providers = (find_provider("modules", name) for name in undeclared.modules(report.checks))
     return [each.pip for each in providers if each and each.pip not in build.provenance.forgotten]
+
+
+def _built_against(build: Build) -> list[str]:
+    """Overrides for our wheels of its build requirements. Only those beat a `NAME @ URL`."""
+    wheels = _only_versions(build.find_links)
+    pins = {project_of(name): WheelName.split(name).version for name in wheels}
+    return [f"{name}=={pins[name]}" for name in build.provenance.built_against if name in pins]
 
 
 def _compile_facts(made: attempts.Compiled) -> CompileFacts:

@@ -9,11 +9,14 @@ from pathlib import Path
 from packaging.utils import parse_wheel_filename
 
 from wheelfactory import files
+from wheelfactory.compiler.attempts import recall
 from wheelfactory.compiler.compile import Compiler
+from wheelfactory.compiler.outcome import failures
 from wheelfactory.compiler.outcome.diagnosis import WrongGuess
 from wheelfactory.compiler.serving.scheduler import Scheduler
 from wheelfactory.compiler.serving.store import CompilerCache
 from wheelfactory.environments import machine
+from wheelfactory.environments.uv import Unresolvable
 from wheelfactory.errors import BuildError, WheelfactoryError
 from wheelfactory.pipeline import Pipeline
 from wheelfactory.planning import sharing
@@ -21,6 +24,8 @@ from wheelfactory.planning.advice import project_fix
 from wheelfactory.planning.corrections import corrected_build
 from wheelfactory.planning.existing import WheelFinder, in_wheelhouse
 from wheelfactory.planning.guessing import guesses
+from wheelfactory.planning.needs.known import learn_metadata
+from wheelfactory.planning.needs.screening import PlanIncomplete
 from wheelfactory.planning.plan import in_order, with_existing_wheel
 from wheelfactory.planning.rows import PlanRow
 from wheelfactory.progress import OnProgress, Progress, Task, duration
@@ -73,11 +78,17 @@ def run(
         try:
             for item in todo:
                 runner.futures[item.key] = pool.submit(runner.attempt, item)
-            return [runner.result(item) for item in items]
+            return _with_new_keys(items, [runner.result(item) for item in items])
         except BaseException:
             runner.pipeline.compiler.cancelled.set()
             pool.shutdown(cancel_futures=True)
             raise
+
+
+def _with_new_keys(planned: list[PlanRow], results: list[PlanRow]) -> list[PlanRow]:
+    """Make each row's `needs` follow the rows whose guessed recipes were corrected."""
+    keys = {before.key: after.key for before, after in zip(planned, results, strict=True)}
+    return [replace(row, needs=tuple(keys.get(key, key) for key in row.needs)) for row in results]
 
 
 class _Runner:
@@ -126,15 +137,36 @@ class _Runner:
                     item = self._run_pipeline(item, build, task)
                 except WrongGuess as error:
                     item = self._corrected(item, build, error, task)
+        except PlanIncomplete as error:
+            return self._postponed(item, error, task)
         except NeedsFailed as error:
             return replace(item, status="skipped", reason=error.cause, exit_code=error.exit_code)
         except (WheelfactoryError, OSError) as error:
+            if isinstance(error, Unresolvable) and self._has_asked_for_more(item):
+                lacking = PlanIncomplete("not all of its build requirements have wheels")
+                return self._postponed(item, lacking, task)
             code = getattr(error, "exit_code", 1)
             reason = str(error)
             is_interrupted = self.pipeline.compiler.cancelled.is_set()
             if item.why and isinstance(error, WheelfactoryError) and not is_interrupted:
                 reason += f"\n{project_fix(error, item.request.package)}"
             return replace(item, status="failed", reason=reason, exit_code=code)
+        return item
+
+    def _has_asked_for_more(self, item: PlanRow) -> bool:
+        """Whether a backend has named build requirements that the plan could still build."""
+        if not item.build or item.build.provided is None:
+            return False
+        return bool(recall(item.build.provenance, self.run_options.cache).requires)
+
+    def _postponed(self, item: PlanRow, error: PlanIncomplete, task: Task) -> PlanRow:
+        """Leave a row to be built, once the plan has what was found out about it."""
+        assert item.build
+        cache = self.run_options.cache
+        if error.metadata:
+            learn_metadata(item.build, cache, lambda: error.metadata)
+        failures.forget(item.build, self.run_options.out, cache)
+        task.say(f"{error.cause}, so it starts again later")
         return item
 
     def _run_pipeline(self, item: PlanRow, build: Build, task: Task) -> PlanRow:
@@ -216,18 +248,21 @@ class _Runner:
         for key in filter(self.items.__contains__, item.needs):
             done = self.result(self.items[key])
             wheel = _require_wheel(done)
-            if done.status == "on index" and done.build:
-                wheel = self._download(done.build, wheel.name)
+            if done.status == "on index":
+                wheel = self._download(done, wheel.name)
             if not (folder / wheel.name).exists():
                 (folder / wheel.name).symlink_to(wheel.resolve())
             name, version, _, _ = parse_wheel_filename(wheel.name)
             pins.append(f"{name}=={version}")
         return tuple(pins)
 
-    def _download(self, build: Build, name: str) -> Path:
+    def _download(self, row: PlanRow, name: str) -> Path:
         index = self.finder.index
         assert index
-        for file in index.files(build.distribution, build.target.channel):
+        listed = [row.file] if row.file else []
+        if row.build:
+            listed = index.files(row.build.distribution, row.build.target.channel)
+        for file in listed:
             if file.filename == name:
                 return index.download(file, self.run_options.cache.folder("downloads"))
         raise BuildError(f"{name} has left {index} since the plan was made", "Run again.")
@@ -238,6 +273,8 @@ def _family(build: Build, rows: list[PlanRow]) -> list[PlanRow]:
 
 
 def _require_wheel(needed: PlanRow) -> Path:
+    if needed.status == "to build":
+        raise PlanIncomplete(f"it needs {needed.title}")
     if not needed.wheel:
         outcome = "failed" if needed.status == "failed" else "was not built"
         raise NeedsFailed(f"it needs {needed.title}, which {outcome}")

@@ -1,7 +1,7 @@
 """Plan and build wheels."""
 
 import logging
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -19,6 +19,7 @@ from wheelfactory.errors import InputError
 from wheelfactory.indexes import IndexFile, open_index
 from wheelfactory.indexes.opening import signing_key
 from wheelfactory.planning import plan as planning
+from wheelfactory.planning.needs import screening
 from wheelfactory.planning.price import priced
 from wheelfactory.planning.rows import PlanRow
 from wheelfactory.progress import OnProgress
@@ -127,14 +128,45 @@ def run_plan(
     indexes: IndexOptions,
     progress: OnProgress | None = None,
 ) -> list[BuildResult]:
-    """The rows of a plan again, once those that were "to build" have been built."""
-    if not any(item.status == "to build" for item in planned):
+    """The rows of a plan again, once those that were "to build" have been built.
+
+    A build may find that it requires a package without a wheel. That then gets a row too.
+    """
+    if not _has_work(planned):
         return planned
     # The compilers' side takes longer to import than a run with nothing to build takes in all.
     from wheelfactory import cluster, runner
 
     run = cluster.run if run_options.ray else runner.run
-    return run(planned, run_options, indexes, on_progress=progress)
+    while _has_work(planned):
+        results = run(planned, run_options, indexes, on_progress=progress)
+        if not _has_work(results):
+            return results
+        planned = _with_requirements(results, run_options, indexes)
+        if _graph(planned) == _graph(results):  # Nothing was learned, so the same would happen.
+            planned = list(map(_final, planned))
+    return planned
+
+
+def _has_work(rows: list[BuildResult]) -> bool:
+    return any(row.status == "to build" for row in rows)
+
+
+def _graph(rows: list[BuildResult]) -> dict[str, tuple[str, set[str]]]:
+    return {row.key: (row.status, {*row.needs}) for row in rows}
+
+
+def _final(row: BuildResult) -> BuildResult:
+    return replace(row, build=replace(row.build, provided=None)) if row.build else row
+
+
+def _with_requirements(
+    rows: list[BuildResult], run_options: RunOptions, indexes: IndexOptions
+) -> list[BuildResult]:
+    # The resolver is slow to import, and most packages' requirements all have wheels.
+    from wheelfactory.resolve.consumers.requirements import with_requirements
+
+    return with_requirements(rows, run_options, indexes)
 
 
 def is_project_meant(settings: Settings, has_names: bool) -> bool:
@@ -168,7 +200,11 @@ def _plan(settings: Settings) -> list[BuildResult]:
 
 
 def _plan_matrix(settings: Settings) -> list[BuildResult]:
-    return planning.plan(settings.matrix, settings.run_options, settings.index_options)
+    run_options, indexes = settings.run_options, settings.index_options
+    rows = screening.opened(planning.plan(settings.matrix, run_options, indexes))
+    if screening.any_lacks_wheels(rows, run_options):
+        return _with_requirements(rows, run_options, indexes)
+    return rows
 
 
 def check_publishable(planned: list[BuildResult], settings: Settings) -> None:

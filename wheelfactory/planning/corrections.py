@@ -1,5 +1,7 @@
 """Correct a guessed recipe after a build has shown it to be wrong."""
 
+from dataclasses import replace
+
 from wheelfactory.compiler.outcome import failures
 from wheelfactory.compiler.outcome.diagnosis import SkipsKernels, WrongGuess
 from wheelfactory.planning.guessing import guesses, switches
@@ -29,4 +31,10 @@ def corrected_build(
     else:
         raise error
     failures.forget(build, run_options.out, run_options.cache)
-    return sealed(corrected.updated(built_against=build.provenance.built_against), run_options)
+
+    # What the plan has settled of its requirements stays.
+    before = build.provenance
+    settled = {"built_too": before.expect.built_too, "left_out": before.expect.left_out}
+    expect = corrected.provenance.expect.model_copy(update=settled)
+    corrected = corrected.updated(built_against=before.built_against, expect=expect)
+    return sealed(replace(corrected, provided=build.provided), run_options)

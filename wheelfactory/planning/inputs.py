@@ -62,6 +62,11 @@ def _bounds(project: Path) -> tuple[str, ...]:
     return read_constraints([path] if path else [])
 
 
+def build_tools() -> set[str]:
+    """Name the usual tools of a build, such as setuptools. Each has wheels."""
+    return set(map(_name, _bounds(NO_PROJECT)))
+
+
 def additions(options: BuildOptions) -> Additions:
     """Return the packages of --with and --conda, in an order that does not depend on the flags'."""
     try:
@@ -171,7 +176,7 @@ def with_locked_requirements(build: Build, limits: Sequence[str], cache: Cache) 
     """
     if not build.locked.wheels:
         return build
-    tools = set(map(_name, _bounds(NO_PROJECT)))
+    tools = build_tools()
     locked = {_name(line): Requirement(line) for line in build.locked.wheels}
     pins = set()
     for declared in build_requirements(build, cache):

@@ -12,7 +12,7 @@ from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import InputError, NotFound, WheelfactoryError
 from wheelfactory.planning import sharing
 from wheelfactory.planning.advice import project_fix
-from wheelfactory.planning.existing import WheelFinder
+from wheelfactory.planning.existing import ExistingWheel, WheelFinder
 from wheelfactory.planning.inputs import sealed
 from wheelfactory.planning.modes import require_pinned_requirements
 from wheelfactory.planning.requirements import build_requirements, stated_metadata
@@ -90,6 +90,7 @@ class _Planner:
         if not sharing.was_verified_for(item.build, found, self._finder):
             reason = "an older torch's wheel uses the stable ABI, so it will be tested, not rebuilt"
             return replace(item, reason=reason)
+        item = replace(item, build=_with_record_of(replace(found, build=item.build)))
         if found.file:
             return replace(item, status="on index", wheel=Path(found.file.filename))
         return replace(item, status="in wheelhouse", wheel=found.path)
@@ -140,7 +141,7 @@ class _Planner:
         if self._is_project or (build.drafted and self._has_several):
             for requirement in build_requirements(build, self._run_options.cache):
                 for row in self._providing(requirement.name, request):
-                    if _fits(row, requirement) and (self._is_project or _is_from_index(row)):
+                    if fits_version(row, requirement) and (self._is_project or _is_from_index(row)):
                         needed.append(row)
                         if row.build:
                             against[row.build.distribution] = row.build.provenance.digest
@@ -175,7 +176,7 @@ class _Planner:
         return canonicalize_name(name) in map(canonicalize_name, names)
 
 
-def _fits(row: PlanRow, requirement: Requirement) -> bool:
+def fits_version(row: PlanRow, requirement: Requirement) -> bool:
     version = row.build.version if row.build else None
     return not version or requirement.specifier.contains(version, prereleases=True)
 
@@ -219,14 +220,23 @@ def with_existing_wheel(item: PlanRow, finder: WheelFinder) -> PlanRow:
                 require_pinned_requirements(found.build, found.provenance, run_options)
         except InputError as error:
             return replace(item, status="failed", reason=str(error), exit_code=error.exit_code)
+        build = _with_record_of(found)
         if not found.file:
-            return replace(item, status="in wheelhouse", build=found.build, wheel=found.path)
+            return replace(item, status="in wheelhouse", build=build, wheel=found.path)
         note = ""
         if found.file.yanked or found.file.failed:
             note = f"{'yanked' if found.file.yanked else 'it failed'}: --revision supersedes it"
         wheel = Path(found.file.filename)
-        return replace(item, status="on index", build=found.build, wheel=wheel, reason=note)
+        return replace(item, status="on index", build=build, wheel=wheel, reason=note)
     return replace(item, build=build, reason=reason, supersedes=supersedes)
+
+
+def _with_record_of(found: ExistingWheel) -> Build:
+    """Return a wheel's build, with the requirements that were built for it."""
+    if not found.provenance or not found.provenance.expect.built_too:
+        return found.build
+    recorded = {"built_too": found.provenance.expect.built_too}
+    return found.build.updated(expect=found.build.provenance.expect.model_copy(update=recorded))
 
 
 def in_order(items: list[PlanRow]) -> list[PlanRow]:

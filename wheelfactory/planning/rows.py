@@ -1,9 +1,13 @@
 """A row of a plan: one request, and what is to be done for it or has been."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from packaging.utils import canonicalize_name
+
+from wheelfactory.indexes import IndexFile
 from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.matrix import Request
 
@@ -38,6 +42,15 @@ class PlanRow:
     why: str = ""  # For a project: why the package comes from there.
     supersedes: str = ""  # The name of an earlier wheel that does not count. `reason` says why.
     price: Price | None = None  # Of a row that is to be built, if it is known.
+    required_by: str = ""  # If it was not asked for itself: the package that requires it.
+    file: IndexFile | None = None  # The wheel on the index, if no `build` leads to it.
+
+    @property
+    def distribution(self) -> str:
+        """The package's name. Without a build, it is the one that the request starts with."""
+        if self.build:
+            return self.build.distribution
+        return canonicalize_name(re.split(r"[^\w.-]", self.request.package)[0])
 
     @property
     def title(self) -> str:

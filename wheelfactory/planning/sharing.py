@@ -88,4 +88,7 @@ def _but_for_torch(build: Build) -> object:
     """All that goes into a wheel, but the version of torch and the revision."""
     others = tuple(each for each in build.target.frameworks if each.name != "torch")
     target = build.target.model_copy(update={"frameworks": others})
-    return build.updated(target=target, digest="", revision=0).provenance, build.config
+    expect = build.provenance.expect.model_copy(update={"built_too": ()})
+    return build.updated(
+        target=target, digest="", revision=0, expect=expect
+    ).provenance, build.config

@@ -113,6 +113,8 @@ class OurWheels:
         """Those of these names that have a wheel of ours which is not ruled out."""
         names = list(names)
         published = self.source.held(names)
+        if self.policy.takes_unpublished:
+            published += [name for name in names if self.source.in_wheelhouses(name)]
         names = [n for n in names if n in published or n in self.required or n in self.sources]
         return [name for name in names if self._candidates(name)]
 
@@ -133,6 +135,8 @@ class OurWheels:
             return is_first, fits(wheel, with_its_options, environment), rank
 
         wheels = [each for each in self._candidates(name) if specifier.contains(each.version, True)]
+        if self.policy.takes_unpublished:  # A wheel for another target says nothing of this one.
+            wheels = [each for each in wheels if each.index or fits(each, wanted, environment)]
         wheels = sorted((each for each in wheels if not each.file.yanked), key=merit, reverse=True)
         for wheel in self._trusted(wheels):
             if not any(identity_misfits(wheel, wanted)):
@@ -162,8 +166,8 @@ class OurWheels:
         return None
 
     def _candidates(self, name: str) -> list[Candidate]:
-        """An unpublished wheel counts only for a package that must be ours."""
-        is_ours = name in self.required or name in self.sources
+        """An unpublished wheel counts only for a package that must be ours, or by the policy."""
+        is_ours = name in self.required or name in self.sources or self.policy.takes_unpublished
         wheels = self.source.wheels(name) if is_ours else self.source.published(name)
         wanted = self.wanted(name)
         return [wheel for wheel in wheels if not any(identity_misfits(wheel, wanted))]

@@ -1,6 +1,7 @@
 """A package without a wheel, as a request for the planner; and its metadata, from the sandbox."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 
 from wheelfactory.cache import Cache
@@ -55,16 +56,19 @@ def backend_metadata(request: Request, context: Context) -> CoreMetadata:
 
 
 def release_metadata(
-    package: Package, request: Request, context: Context, unbuilt: set[str]
+    package: Package,
+    request: Request,
+    context: Context,
+    can_wait: Callable[[Unresolvable], bool] = lambda error: False,
 ) -> CoreMetadata:
     """Ask a release's build backend for its metadata, or else read the sdist's PKG-INFO.
 
-    The backend may need the network, or one of the project's packages that are still `unbuilt`.
+    The backend may need the network, or a package that is still to be built: `can_wait` tells.
     """
     try:
         return backend_metadata(request, context)
     except (BuildError, Unresolvable) as error:
-        if isinstance(error, Unresolvable) and unbuilt.isdisjoint(error.missing):
+        if isinstance(error, Unresolvable) and not can_wait(error):
             raise
         log.debug("%s", error)
         log.warning(

@@ -232,7 +232,7 @@ class Relocker:
         )
         [package] = solve(query, self.cache)
         request = backends.request_for(package, project, self._target, self.context.build)
-        metadata = backends.release_metadata(package, request, self.context, set())
+        metadata = backends.release_metadata(package, request, self.context)
         return replace(metadata, version=version)
 
     def _with_metadata(self, texts: Mapping[Path, str]) -> dict[Path, str]:

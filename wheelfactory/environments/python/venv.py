@@ -12,6 +12,7 @@ from wheelfactory.environments import conda
 from wheelfactory.environments.conda import python_specs as conda_specs
 from wheelfactory.environments.confinement import emulation
 from wheelfactory.environments.confinement.sandbox import Executor, Sandbox
+from wheelfactory.environments.probe import Probe
 from wheelfactory.environments.uv.installer import Installer, framework_requirement
 from wheelfactory.spec.targets.target import Target
 
@@ -45,15 +46,19 @@ def lock(
     if not supplier:
         exact = [framework_requirement(each, target.cuda) for each in target.frameworks]
         return installer.lock([*exact, *requirements], constraints, overrides=executor.overrides)
+    exclude = sorted(supplied(supplier, requirements, target))
+    return installer.lock(requirements, constraints, exclude, overrides=executor.overrides)
+
+
+def supplied(supplier: Probe, requirements: Sequence[str], target: Target) -> set[str]:
+    """Name the packages to take from a supplier: all that no requirement rules out."""
     have = dict(supplier.distributions)
     for requirement in map(Requirement, requirements):
         name = canonicalize_name(requirement.name)
         fits = name in have and requirement.specifier.contains(have[name], prereleases=True)
         if not fits and name not in [each.package for each in target.frameworks]:
             have.pop(name, None)
-    return installer.lock(
-        requirements, constraints, exclude=sorted(have), overrides=executor.overrides
-    )
+    return set(have)
 
 
 def create(sandbox: Sandbox, target: Target, pins: Sequence[str] = ()) -> Venv:

@@ -33,6 +33,11 @@ def framework_requirement(framework: Framework, cuda: str | None) -> str:
     return package + framework.specifier
 
 
+def never(name: str) -> str:
+    """Return the override that keeps a package out of an environment."""
+    return f"{name} ; sys_platform == 'never'"
+
+
 @dataclass(frozen=True)
 class Installer:
     target: Target

@@ -106,7 +106,7 @@ class WheelSource:
 
     def wheels(self, name: str) -> list[Candidate]:
         """Those on the index, then those that only a wheelhouse has."""
-        published, local = self.published(name), self._in_wheelhouses(name)
+        published, local = self.published(name), self.in_wheelhouses(name)
         if not local:
             return published
         if name in self._only_local:
@@ -270,7 +270,7 @@ class WheelSource:
                 self._refusals[file.url] = f"no trusted key has signed it on {self.index}"
         return _read(Candidate(IndexFile(file.filename, file.url), path=path), path)
 
-    def _in_wheelhouses(self, name: str) -> list[Candidate]:
+    def in_wheelhouses(self, name: str) -> list[Candidate]:
         paths = [
             path
             for folder, names in self._wheelhouses.items()

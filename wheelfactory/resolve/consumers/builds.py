@@ -73,7 +73,7 @@ def plan_lock(
     """
     _warn_of_unused_tables(lock, context)
     missing = [each for each in lock.missing if each.can_be_built]
-    rows = [_row_without_build(each, lock) for each in lock.packages if each not in missing]
+    rows = [row_without_build(each, lock) for each in lock.packages if each not in missing]
     return rows + _plan_builds(lock, missing, context, indexes, dev_only)
 
 
@@ -96,18 +96,14 @@ def _plan_builds(
 
     rows, requests, reasons = [], [], {}
     for each in missing:
-        if each.build:
-            request = _named_request(each.build, lock, context.build)
-        else:
-            request = request_for(each.package, lock.project, lock.target, context.build)
+        request = request_of(each, lock, context)
+        if not each.build:
             by_name = replace(request, package=each.name)
             if is_excluded(by_name):
                 why_not = "an [[exclude]] matches it"
                 rows.append(PlanRow(by_name, "skipped", reason=why_not, why=each.why))
                 continue
-            # An --option goes to the packages whose recipes have it.
-            chosen = options_known_to(recipe_for(each.name, context.recipes), context.build.option)
-            options = replace(request.options, option=chosen)
+            options = request.options
             if each.package.kind is Kind.FOLDER and not pins_folders:
                 options = replace(options, mode=None)
             required = reachable(each.name, needs)
@@ -115,8 +111,6 @@ def _plan_builds(
             locked = replace(locked, left=tuple(name for name in required if name in left))
             needed = tuple(name for name in required if name in names)
             request = replace(request, options=options, needs=needed, locked=locked)
-        if each.needs_bare_version:
-            request = replace(request, options=replace(request.options, label=""))
         requests.append(request)
         reasons[request.package] = each.why
 
@@ -125,6 +119,21 @@ def _plan_builds(
         rows.append(_refusing_cuda_without_it(replace(row, why=why), lock))
     _refuse_mixed_targets(rows, lock)
     return rows
+
+
+def request_of(missing: LockedPackage, lock: Lock, context: Context) -> Request:
+    """Request the build of one package of a lock."""
+    if missing.build:
+        request = _named_request(missing.build, lock, context.build)
+        options = request.options
+    else:
+        request = request_for(missing.package, lock.project, lock.target, context.build)
+        # An --option goes to the packages whose recipes have it.
+        chosen = options_known_to(recipe_for(missing.name, context.recipes), context.build.option)
+        options = replace(request.options, option=chosen)
+    if missing.needs_bare_version:
+        options = replace(options, label="")
+    return replace(request, options=options)
 
 
 def _refuse_mixed_targets(rows: Sequence[PlanRow], lock: Lock) -> None:
@@ -200,7 +209,7 @@ def _named_request(build: NamedBuild, lock: Lock, options: BuildOptions) -> Requ
     )
 
 
-def _row_without_build(locked: LockedPackage, lock: Lock) -> PlanRow:
+def row_without_build(locked: LockedPackage, lock: Lock) -> PlanRow:
     package = locked.package
     title = f"{package.name}=={package.version}" if package.version else package.name
     request = request_at(title, lock.target, lock.build_options)

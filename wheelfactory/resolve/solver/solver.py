@@ -337,7 +337,7 @@ class Solver:
             if allowed is not None and release not in allowed:
                 raise InputError(f"resolving it would mean running the code of {release}")
             request = sources.request_for(package, self.project, target, self.context.build)
-            metadata = sources.release_metadata(package, request, self.context, self._unbuilt)
+            metadata = sources.release_metadata(package, request, self.context, self._can_wait)
         return replace(metadata, version=package.version)
 
     def _metadata_at_url(self, requirement: Requirement, target: Target) -> CoreMetadata:
@@ -353,7 +353,7 @@ class Solver:
         try:
             metadata = sources.backend_metadata(request, self.context)
         except Unresolvable as error:
-            if self._unbuilt.isdisjoint(error.missing):
+            if not self._can_wait(error):
                 raise
             self._known_once_built[name] = requirement
             return CoreMetadata(name, "0")
@@ -361,10 +361,10 @@ class Solver:
             raise InputError(f"{url} holds {metadata.name}, not {name}", "Correct the requirement.")
         return metadata
 
-    @property
-    def _unbuilt(self) -> set[str]:
-        """The project's own sources. A backend that requires one cannot run until that is built."""
-        return self.project.names_by_url
+    def _can_wait(self, error: Unresolvable) -> bool:
+        """Whether a backend lacks only what will be built, such as one of the project's sources."""
+        is_own_source = not self.project.names_by_url.isdisjoint(error.missing)
+        return is_own_source or self.policy.builds_build_requirements
 
     def _metadata_from_wheels(self, chosen: Sequence[Package]) -> bool:
         """Read from its wheel what a backend could not tell. True if there is one by now."""

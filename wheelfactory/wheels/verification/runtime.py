@@ -16,7 +16,7 @@ from wheelfactory.environments.compilers import toolchain
 from wheelfactory.environments.confinement import isolation, landlocked
 from wheelfactory.environments.confinement.sandbox import USUAL_CUDA_HOME, Executor, Sandbox
 from wheelfactory.environments.python import bytecode, sites, venv
-from wheelfactory.environments.uv.installer import Installer
+from wheelfactory.environments.uv.installer import Installer, never
 from wheelfactory.process import Argv
 from wheelfactory.spec.builds.provenance import Expectations
 from wheelfactory.spec.options import RunOptions
@@ -59,11 +59,6 @@ class Runtime:
         (empty := sandbox.folder / "empty").touch()
         sandbox.mounts.update({Path(path): (empty, False) for path in paths})
         return True
-
-
-def never(name: str) -> str:
-    """Return the override that keeps a package out of an environment."""
-    return f"{name} ; sys_platform == 'never'"
 
 
 def overriding(executor: Executor, expect: Expectations) -> Executor:

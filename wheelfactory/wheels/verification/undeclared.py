@@ -7,12 +7,12 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from wheelfactory import urls
+from wheelfactory.environments.uv.installer import never
 from wheelfactory.spec.builds.build import LockedSet
 from wheelfactory.spec.builds.provenance import Expectations
 from wheelfactory.spec.builds.providers import find_provider
 from wheelfactory.wheels.attestation.report import Check, Report, fault, listing
 from wheelfactory.wheels.verification.checks.imports import Undeclared
-from wheelfactory.wheels.verification.runtime import never
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""What a package requires, and whether wheels of all that exist."""

@@ -86,6 +86,10 @@ def test_the_matrix_with_its_rules(tmp_path, saved):
     [
         ({"cuda": "13.0", "arch": "70"}, "no longer compiles"),
         ({"cuda": "12.6", "arch": "b200"}, "needs CUDA 12.8"),
+        ({"cuda": "13.0", "arch": "80a"}, "there is no sm_80a, only sm_80"),
+        ({"cuda": "13.0", "arch": "90f"}, "there is no sm_90f, only sm_90 and sm_90a"),
+        ({"cuda": "12.9", "arch": "110f"}, "needs CUDA 13.0"),
+        ({"cuda": "13.0", "arch": "90a,100f"}, None),
         ({"python": "3.19", "torch": "3.4", "cuda": "15.1", "arch": "150"}, None),
     ],
 )

@@ -42,6 +42,7 @@ GPUS = {
     "blackwell": 100,
 }
 FIRST_WITH_SUFFIX = 90  # No older architecture has a form for one chip alone.
+FIRST_WITH_FAMILY = 100  # Nor one for a family of chips.
 
 
 @dataclass(frozen=True, order=True)

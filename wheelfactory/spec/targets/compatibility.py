@@ -2,7 +2,7 @@
 
 from packaging.version import Version
 
-from wheelfactory.spec.targets.archs import Arch
+from wheelfactory.spec.targets.archs import FIRST_WITH_FAMILY, FIRST_WITH_SUFFIX, Arch
 from wheelfactory.spec.targets.target import Framework, cuda_major, series
 
 TORCH = {  # Series: its oldest and newest Python, and the major CUDA versions of its releases.
@@ -43,7 +43,13 @@ def known_gap(framework: Framework, python: str, cuda: str | None) -> str | None
 
 
 def arch_problem(arch: Arch, cuda: str) -> str | None:
-    first = "12.9" if arch.suffix == "f" else FIRST_CUDA.get(arch.number, "11.8")
+    if arch.suffix and arch.number < FIRST_WITH_SUFFIX:
+        return f"there is no sm_{arch.name}, only sm_{arch.number}"
+    if arch.suffix == "f" and arch.number < FIRST_WITH_FAMILY:
+        return f"there is no sm_{arch.name}, only sm_{arch.number} and sm_{arch.number}a"
+    first = FIRST_CUDA.get(arch.number, "12.0" if arch.suffix else "11.8")
+    if arch.suffix == "f":
+        first = max(first, "12.9", key=Version)
     if Version(cuda) < Version(first):
         return f"sm_{arch.name} needs CUDA {first} or newer, not {cuda}"
     if Version(cuda).major >= 13 and (arch.number < 75 or arch.number == 101):

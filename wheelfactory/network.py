@@ -38,8 +38,11 @@ BUSY = frozenset({408, 429, 500, 502, 503, 504})
 CA_VARIABLES = ("TWINE_CERT", "PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
 
 
-def client(timeout: float | None = None, **options: Any) -> httpx.Client:
-    """A client that gives up after `timeout` seconds of silence. `options` are httpx's."""
+def client(timeout: float | None = None, anonymous: bool = False, **options: Any) -> httpx.Client:
+    """A client that gives up after `timeout` seconds of silence. `options` are httpx's.
+
+    Unless it is `anonymous`, it adds to a URL the tokens that the user gave for it.
+    """
     import httpx
 
     logging.getLogger("httpx").addFilter(_hide_secrets)
@@ -49,7 +52,7 @@ def client(timeout: float | None = None, **options: Any) -> httpx.Client:
         headers=headers,
         timeout=httpx.Timeout(stall, connect=min(stall, CONNECT_SECONDS)),
         verify=_ssl_context(tuple(ca_bundles().items())),
-        event_hooks={"request": [_add_url_secrets]},
+        event_hooks={"request": [] if anonymous else [_add_url_secrets]},
         **options,
     )
 
@@ -225,18 +228,6 @@ def get(
     public = urls.redact(url)
     # Before httpx sees it, which would escape a `${VARIABLE}`.
     whole = urls.with_url_secrets(urls.redact_userinfo(url))
-    headers = dict(headers or {})
-    if to:
-        headers["Accept-Encoding"] = "identity"
-
-    def request() -> httpx.Response:
-        with http.stream("GET", whole, headers=headers) as reply:
-            if to and reply.is_success:
-                _save(reply, to, max_bytes)
-            else:
-                reply.read()
-        return reply
-
     try:
         _ = urlsplit(public).port  # httpx would wrap one that is over 65535 around.
     except ValueError as error:
@@ -245,9 +236,33 @@ def get(
         ) from None
     try:
         with client(follow_redirects=True, auth=_auth(url)) as http:
-            return retry(request)
+            return retry(lambda: _get_once(http, whole, headers or {}, to, max_bytes))
     except (httpx.RequestError, httpx.InvalidURL) as error:
         raise unreachable(url, error) from None
+
+
+def get_anonymously(url: str, to: Path, max_bytes: int) -> httpx.Response:
+    """Like `get`, but with no login or token of the user's, and no redirect is followed."""
+    import httpx
+
+    try:
+        with client(anonymous=True) as http:
+            return retry(lambda: _get_once(http, url, {}, to, max_bytes))
+    except (httpx.RequestError, httpx.InvalidURL) as error:
+        raise unreachable(url, error) from None
+
+
+def _get_once(
+    http: httpx.Client, url: str, headers: Mapping[str, str], to: Path | None, max_bytes: int | None
+) -> httpx.Response:
+    if to:
+        headers = {**headers, "Accept-Encoding": "identity"}
+    with http.stream("GET", url, headers=headers) as reply:
+        if to and reply.is_success:
+            _save(reply, to, max_bytes)
+        else:
+            reply.read()
+    return reply
 
 
 def download(url: str, path: Path, max_bytes: int | None = None) -> None:

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 # These choose a project's wheels, and mean nothing without one.
 PROJECT_KEYS = (
     *(*PROJECT_PARTS, *TARGET_AXES, "arch", "glibc", "match"),
-    *("option", "for_model", "env", "with_", "conda"),
+    *("option", "for_model", "env", "config_settings", "with_", "conda"),
 )
 
 

@@ -1,7 +1,7 @@
 """Find out what is wrong with a machine, a failed build or a wheel's bytes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
@@ -63,7 +63,7 @@ def rebuild(
     """
     settings = settings_for(settings, keywords)
     new, differences = rebuilding.rebuild(
-        Path(wheel), settings.run_options, reuse_objects, settings.source
+        Path(wheel), settings.run_options, reuse_objects, settings.source, settings.allow_download
     )
     return RebuildResult(new, tuple(differences))
 
@@ -82,4 +82,6 @@ def shell(
     :raises InputError: There is no such build.
     """
     settings = settings_for(settings, keywords)
-    return entering.shell(failures.find(name, settings.out), settings.run_options, command)
+    build = failures.find(name, settings.out)
+    build = replace(build, allow_download=(*build.allow_download, *settings.allow_download))
+    return entering.shell(build, settings.run_options, command)

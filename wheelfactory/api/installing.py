@@ -71,8 +71,9 @@ def pin(
     :param keywords: Settings. `requirements`, `extra` and `group` name a project, whose complete
         set is then pinned. `to` is the index. `match` names the environment, which is
         otherwise the active one; `python`, `platform`, `glibc`, `cuda`, `torch`, `jax` and `arch`
-        replace what is found there. `githash`, `option`, `env`, `with_` and `conda` narrow the
-        choice. Of the matrix in wheelfactory.toml, a project takes `arch` and the builds' inputs.
+        replace what is found there. `githash`, `option`, `env`, `config_settings`, `with_` and
+        `conda` narrow the choice. Of the matrix in wheelfactory.toml, a project takes `arch` and
+        the builds' inputs.
     :raises InputError: The input is bad, or leaves CUDA or the framework open.
     :raises NothingFitsError: The index has no such wheel. The error gives the build command.
     :raises PublishError: The index cannot be read.

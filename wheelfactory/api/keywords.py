@@ -59,6 +59,7 @@ class MachineKeywords(CacheKeywords, SandboxKeywords, total=False):
 
     jobs: int | None
     memory: str | int | None
+    allow_download: Words  # URL prefixes.
     plain: Switch
     out: Location
 
@@ -105,6 +106,7 @@ class OptionKeywords(TypedDict, total=False):
     option: Pairs
     for_model: Locations
     env: Pairs
+    config_settings: Mapping[str, str | Sequence[str]] | Words  # Or "KEY=VALUE" words.
     with_: Words
     conda: Words
     package: Mapping[str, Mapping[str, object]] | None  # The `[package.NAME]` tables.

@@ -14,7 +14,7 @@ from wheelfactory.resolve.readers import locked_wheel_names
 from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.manifest import Manifest, find_manifest
 from wheelfactory.spec.matrix import Request
-from wheelfactory.spec.options import BuildOptions
+from wheelfactory.spec.options import BuildOptions, setting_words
 from wheelfactory.spec.settings import Settings
 from wheelfactory.urls import redact
 
@@ -104,6 +104,7 @@ def _project_jobs(
         # The job reads the file's values itself. As flags, they would beat a package's table.
         for key in ("option", "env"):
             flags[key] = [f"{name}={value}" for name, value in options.binding_entries(key).items()]
+        flags["config-settings"] = setting_words(options.binding_config_settings)
         if not settings.is_for_this_run("toolchain"):
             flags.pop("toolchain", None)
         name = replace(request, package="project", python=None).title
@@ -142,7 +143,14 @@ def _flags(
     flags["patch"] = [_patch(spec, options.patch_folder) for spec in options.patch]
     flags["option"] = [f"{name}={value}" for name, value in provenance.options.items()]
     flags["env"] = [f"{name}={value}" for name, value in provenance.env.items()]
+    # A flag cannot spell a list of one, which the job's own reading of the file can.
+    spellable = {k: v for k, v in provenance.config_settings.items() if not _is_short_list(v)}
+    flags["config-settings"] = setting_words(spellable)
     return flags
+
+
+def _is_short_list(value: str | tuple[str, ...]) -> bool:
+    return isinstance(value, tuple) and len(value) < 2
 
 
 def _flags_of_the_run(options: BuildOptions, settings: Settings) -> Flags:
@@ -156,6 +164,8 @@ def _flags_of_the_run(options: BuildOptions, settings: Settings) -> Flags:
             flags[key] = getattr(settings, key)
     flags["with"] = list(options.with_)
     flags["conda"] = list(options.conda)
+    if settings.is_for_this_run("allow_download"):
+        flags["allow-download"] = list(settings.allow_download)
     if settings.is_for_this_run("constraints"):
         flags["constraints"] = list(settings.constraints)
     return flags

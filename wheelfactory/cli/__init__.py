@@ -17,7 +17,7 @@ from types import ModuleType
 
 from wheelfactory import __version__
 from wheelfactory.cli.log import show_log
-from wheelfactory.cli.parser import Parser
+from wheelfactory.cli.parser import Parser, attach_config_settings
 from wheelfactory.errors import LONGEST_LINE, InputError, WheelfactoryError, shorten
 from wheelfactory.urls import for_display, take_inherited_logins
 
@@ -89,7 +89,7 @@ def dispatch(words: Sequence[str]) -> int:
         raise InputError(f"there is no command {name!r}", fix)
     parser = Parser(f"wheelfactory {name}", description=SUMMARIES[name], allow_abbrev=False)
     command = configure_command(name, parser)
-    args = parser.parse_intermixed_args(words[1:])
+    args = parser.parse_intermixed_args(attach_config_settings(words[1:]))
     with show_log(args):
         return int(command.run(args))
 

@@ -95,6 +95,10 @@ FLAGS: dict[str, Options] = {
     "--option": repeated("K=V", "a recipe option that the wheel is built with"),
     "--for-model": repeated("CONFIG", "choose the options that this model's config.json needs"),
     "--env": repeated("K=V", "a build variable, which is recorded in the wheel"),
+    "--config-settings": repeated(
+        "KEY=VALUE", "a setting for the build backend, as for pip", also="-C"
+    ),
+    "--allow-download": repeated("URL_PREFIX", "fetch and pin what a build asks for from there"),
     "--with": repeated("REQUIREMENT", "install this Python package too", dest="with_"),
     "--conda": repeated("PACKAGE", "install this package from conda-forge for the build"),
     "--revision": value("N", "supersede a published wheel", type=int),
@@ -215,7 +219,9 @@ PROJECT = Group(
     "--requirements --extra --all-extras --group --no-group --no-default-groups --package "
     "--no-editable",
 )
-MACHINE = Group("the machine", "--builder --jobs --memory --plain --out --cache-remote")
+MACHINE = Group(
+    "the machine", "--builder --jobs --memory --plain --out --cache-remote --allow-download"
+)
 BUILD = (
     PROJECT,
     Group("source", "--githash --ref --version --source --patch --mode --manifest --dirty"),
@@ -225,15 +231,16 @@ BUILD = (
     ),
     Group(
         "inputs",
-        "--option --env --with --conda --for-model --constraints --revision --label --debug-info "
-        "--base-image --toolchain",
+        "--option --env --config-settings --with --conda --for-model --constraints --revision "
+        "--label --debug-info --base-image --toolchain",
     ),
     Group("the index to look at, and to publish to", "--to:build --trust --skip-locked"),
     MACHINE,
     SETTINGS,
 )
 CHOICE = Group(
-    "which wheels", "--to --githash --option --for-model --env --with --conda --out --trust"
+    "which wheels",
+    "--to --githash --option --for-model --env --config-settings --with --conda --out --trust",
 )
 ONE_WHEEL = (
     Group(

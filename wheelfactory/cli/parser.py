@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from wheelfactory.errors import LONGEST_LINE, shorten
@@ -39,6 +40,17 @@ class Several(list[str]):
     def __contains__(self, value: object) -> bool:
         words = {word.strip() for word in str(value).split(",")}
         return words <= {"", *self}
+
+
+def attach_config_settings(words: Sequence[str]) -> list[str]:
+    """Join `-C` to a key such as `--build-option=X`, which argparse would take for a flag."""
+    joined: list[str] = []
+    for word in words:
+        if joined[-1:] in (["-C"], ["--config-settings"]) and re.match(r"-.*=", word):
+            joined[-1] = f"--config-settings={word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 class Parser(argparse.ArgumentParser):

@@ -145,7 +145,10 @@ class ImagePlanner:
             hashes = [files.sha256(path) for path in patches if path.is_file()]
             for table in tables:
                 del table["patch"]  # Its paths differ between two clones.
+                del table["allow_download"]  # It chooses no wheel.
             facts.append([tables, hashes, build.env, build.with_, build.conda, build.no_editable])
+        if build.config_settings:
+            facts.append(build.config_settings)
         if image.mode == "pinned":
             facts.append(locks.read_locks(self.manifest.folder))
         if image.mode == "nightly":

@@ -44,13 +44,16 @@ class Component(NamedTuple):
 
 
 def components_of(wheel: Wheel) -> list[Component]:
-    """List a wheel's libraries, submodules, build requirements, toolchain and compilers."""
+    """List a wheel's libraries, submodules, downloads, build requirements and compilers."""
     found = []
     for member in wheel.members:
         if library := _LIBRARY.fullmatch(PurePosixPath(member).name):
             found.append(Component(library["name"], library["version"] or ""))
     if made := wheel.provenance:
         found += [Component(path, commit) for path, commit in made.source.submodules.items()]
+        for download in made.downloads:
+            name = download.url.partition("?")[0].removesuffix(".git")
+            found += [Component(name, commit) for commit in download.all_commits or [""]]
         builder = made.builder
         for pin in (*builder.requirements, *builder.conda, *builder.python):
             found.append(Component(*re.split("=+", pin)[:2]))

@@ -22,6 +22,7 @@ KINDS = {
     "bytecode": "of frameworks",
     "failed": "sources of failed builds",
     "downloads": "wheels fetched from an index",
+    "build-downloads": "files that builds asked for",
     "lookups": "versions and locks",
     "system-packages": "downloads of builder images",
     "work": "running builds",

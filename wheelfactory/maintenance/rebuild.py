@@ -15,11 +15,16 @@ from wheelfactory.wheels.verification.compare import differences
 
 
 def rebuild(
-    path: Path, run_options: RunOptions, reuse_objects: bool = False, source: str | None = None
+    path: Path,
+    run_options: RunOptions,
+    reuse_objects: bool = False,
+    source: str | None = None,
+    allow_download: tuple[str, ...] = (),
 ) -> tuple[Path, list[str]]:
     """Build from a wheel's provenance. Returns the new wheel, and how it differs.
 
-    `source` is a mirror to fetch from, in place of the location that the wheel records.
+    `source` is a mirror to fetch from, in place of the location that the wheel records. The
+    wheel's own downloads are pinned, and need no `allow_download`.
     """
     provenance = read_wheel(path).provenance
     if not provenance or provenance.adopted:
@@ -33,7 +38,7 @@ def rebuild(
         store = replace(pipeline.compiler.store, remote=None, recompile=True)
         pipeline = replace(pipeline, compiler=replace(pipeline.compiler, store=store))
     build = Build.from_provenance(provenance, run_options.builder)
-    build = replace(build, mirror=locate(source) if source else None)
+    build = replace(build, mirror=locate(source) if source else None, allow_download=allow_download)
     for earlier in filter(build.is_made_by, list(out.glob("*.whl"))):
         files.remove(earlier)
     progress = Progress()

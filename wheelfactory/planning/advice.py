@@ -14,10 +14,16 @@ from wheelfactory.wheels.attestation.report import FailedChecks
 
 # Fixes are written for `build NAME`, in many modules, and all spell a flag as it is typed.
 _FLAG = re.compile(
-    r"(?<![Ll]eave out )--(env|with|conda|option|patch|toolchain)\b"
-    r"(?: (?!(?:and|or|if|that|to)\b|--)([^\s]*[^\s.,;:]))?"
+    r"(?<![Ll]eave out )--(env|with|conda|option|patch|toolchain|config-settings|allow-download)\b"
+    r"(?:(?:=| (?!(?:and|or|if|that|to)\b|--))([^\s]*[^\s.,;:]))?"
 )
-_PLACEHOLDERS = {"with": "PACKAGE", "conda": "PACKAGE", "patch": "FILE", "toolchain": "system"}
+_PLACEHOLDERS = {
+    "with": "PACKAGE",
+    "conda": "PACKAGE",
+    "patch": "FILE",
+    "toolchain": "system",
+    "allow-download": "URL_PREFIX",
+}
 
 
 def project_fix(error: WheelfactoryError, requirement: str) -> str:
@@ -46,6 +52,11 @@ def _name_in(requirement: str) -> str:
     return canonicalize_name(re.split(r"[^\w.-]", requirement)[0])
 
 
+def _toml_key(name: str) -> str:
+    """Quote a key such as cmake.args, which TOML would read as a table."""
+    return name if re.fullmatch(r"[\w-]+", name) else json.dumps(name)
+
+
 def _keys(fix: str) -> Iterator[str]:
     """Yield a line of TOML for each flag that a fix names."""
     values: dict[str, list[str]] = {}
@@ -56,9 +67,9 @@ def _keys(fix: str) -> Iterator[str]:
             values[flag].append(value)
 
     for key, given in values.items():
-        if key in ("env", "option"):
+        if key in ("env", "option", "config-settings"):
             pairs = dict(each.split("=", 1) for each in given if "=" in each) or {"NAME": "VALUE"}
-            entries = [f"{name} = {json.dumps(value)}" for name, value in pairs.items()]
+            entries = [f"{_toml_key(name)} = {json.dumps(value)}" for name, value in pairs.items()]
             yield f"{key} = {{ {', '.join(entries)} }}"
         elif key == "toolchain":
             yield f"{key} = {json.dumps(given[0] if given else _PLACEHOLDERS[key])}"

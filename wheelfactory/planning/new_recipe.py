@@ -102,6 +102,11 @@ def _add_lessons(keys: dict[str, Any], last: Provenance, supplied: Additions) ->
     for key, more in lists.items():
         if more:
             keys[key] = list(dict.fromkeys([*keys.get(key, []), *more]))
+    if last.downloads:
+        keys["allow-download"] = [each.url.partition("?")[0] for each in last.downloads]
+    # A recipe's setting has one value.
+    if settings := {k: v for k, v in last.config_settings.items() if isinstance(v, str)}:
+        keys["config-settings"] = {**keys.get("config-settings", {}), **settings}
     if last.env:
         keys["env"] = {**keys.get("env", {}), **last.env}
     if of_cuda and last.target.cuda:

@@ -28,6 +28,7 @@ from wheelfactory.planning.source import (
 from wheelfactory.sources.git import is_url
 from wheelfactory.sources.patches import resolve_patches
 from wheelfactory.sources.versions import with_version_tags
+from wheelfactory.spec.builds.addresses import parse_prefix
 from wheelfactory.spec.builds.build import RECIPE_FILE, Build, parse_recipe
 from wheelfactory.spec.builds.provenance import (
     BuilderRecord,
@@ -219,6 +220,7 @@ class BuildResolver:
             pinned=pinned,
             conda_date=self.manifest.conda_date if self.manifest and pinned else None,
             locked=request.locked,
+            allow_download=options.allow_download,
             drafted=not package.recipe,
             wanted_name=package.distribution if not package.recipe else None,
             wanted_version=f"=={options.version}" if options.version else package.specifier,
@@ -228,6 +230,8 @@ class BuildResolver:
             self._say_guess(request, build)
         _refuse(build.config)
         _refuse_skipping_kernels(build)
+        for prefix in build.config.allow_download:
+            parse_prefix(prefix)  # A recipe's mistake is found before anything is built.
         build = inputs.with_recipe_rules(build, options, run_options)
         if build.config.stand_in_headers:
             why = "they could change a kernel, so the framework's own headers are used"

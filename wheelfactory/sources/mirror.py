@@ -31,6 +31,8 @@ class Mirror:
     url: str  # Without credentials.
     cache: Cache
     shallow: bool = False  # Single commits and no history, as for a submodule.
+    # Fetched with no login. It is a mirror of its own, so it holds only what anyone can read.
+    anonymous: bool = False
 
     @classmethod
     def with_files_of(cls, location: str, commit: str, cache: Cache) -> "Mirror":
@@ -50,7 +52,7 @@ class Mirror:
 
     @property
     def _key(self) -> list[object]:
-        return [self.url.rstrip("/"), self.shallow]
+        return [self.url.rstrip("/"), self.shallow, *(["anonymous"] if self.anonymous else [])]
 
     def read(self, *words: git.Word) -> str | None:
         """What a git command prints, or None if it fails."""
@@ -110,10 +112,10 @@ class Mirror:
         words = ["fetch", *flags, "--", url, *refspecs]
         with self.cache.lock(["fetch", self._key]):
             _clear_leftovers(self.path)
-            done = git.remote(self.path, url, *words)
+            done = self._remote(url, *words)
             may_be_ours = _has_failed(done) and not _NO_CONNECTION.search(done.stderr)
             if may_be_ours and self._discard_if_damaged():
-                done = git.remote(self.path, url, *words)
+                done = self._remote(url, *words)
         if _has_failed(done):
             if os.strerror(errno.ENOSPC) in done.stderr:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.path))
@@ -122,11 +124,24 @@ class Mirror:
 
     def refs(self, *flags: str) -> list[str]:
         """The remote's `--heads` or `--tags`, by their short names."""
-        words = ["ls-remote", "--refs", *flags, *_transport(self.url), "--", self.url]
-        done = git.remote(self.path, self.url, *words)
+        return [line.split("/", 2)[2] for line in self._list(["--refs", *flags]).splitlines()]
+
+    def default_branch(self) -> str:
+        """The ref that the remote's HEAD names, in full. Empty if it has none."""
+        listed = self._list(["--symref"], "HEAD")
+        match = re.search(r"^ref: (\S+)\tHEAD$", listed, re.MULTILINE)
+        return match[1] if match else ""
+
+    def _list(self, flags: list[str], *patterns: str) -> str:
+        words = ["ls-remote", *flags, *_transport(self.url), "--", self.url, *patterns]
+        done = self._remote(self.url, *words)
         if done.returncode:
             raise _unreachable(self.url, done)
-        return [line.split("/", 2)[2] for line in done.stdout.splitlines()]
+        return done.stdout
+
+    def _remote(self, url: str, *words: git.Word) -> git.Done:
+        run = git.anonymous if self.anonymous else git.remote
+        return run(self.path, url, *words)
 
     def check_out(self, commit: str, tree: Path, tags: Mapping[str, str] | None = None) -> None:
         """Make `tree` a clone that stands alone: one commit, or its history with these `tags`."""

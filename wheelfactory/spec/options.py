@@ -15,6 +15,15 @@ DEFAULT_WHEELHOUSE = Path("wheelhouse")
 EVERY_PACKAGE = "*"
 
 
+def setting_words(settings: ConfigSettings) -> list[str]:
+    """Spell config settings as the values of flags: KEY=VALUE, repeated for a list."""
+    words = []
+    for key, given in settings.items():
+        values = [given] if isinstance(given, str) else given
+        words += [f"{key}={value}" for value in values]
+    return words
+
+
 @dataclass(frozen=True)
 class RunOptions:
     """How this machine builds and verifies wheels."""
@@ -47,6 +56,7 @@ class PackageOptions:
     patch: tuple[str, ...] = ()  # A file is named by its absolute path.
     toolchain: Literal["conda", "system"] | None = None
     config_settings: ConfigSettings = field(default_factory=dict)
+    allow_download: tuple[str, ...] = ()
     waive: tuple[str, ...] = ()
     build: bool | None = None
     is_uvs: bool = False  # It is from a project's own files, and not from wheelfactory.toml.
@@ -70,6 +80,7 @@ class BuildOptions:
     option: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
     config_settings: ConfigSettings = field(default_factory=dict)  # Beside those of the recipe.
+    allow_download: tuple[str, ...] = ()  # Likewise.
     revision: int = 0
     debug_info: bool = False
     with_: tuple[str, ...] = ()
@@ -103,6 +114,12 @@ class BuildOptions:
         """Return the entries of `env` or `option` that beat a package's own."""
         entries: dict[str, str] = getattr(self, key)
         return {name: value for name, value in entries.items() if f"{key}.{name}" in self.binding}
+
+    @property
+    def binding_config_settings(self) -> ConfigSettings:
+        """The entries of `config_settings` that beat a package's own."""
+        settings = self.config_settings.items()
+        return {key: value for key, value in settings if f"config_settings.{key}" in self.binding}
 
     def without_source(self) -> "BuildOptions":
         """Drop what speaks of one package's source, so that the rest can serve another package."""

@@ -25,6 +25,7 @@ def for_package(options: BuildOptions, name: str, recipe: Recipe | None) -> Buil
     env: dict[str, str] = {}
     option: dict[str, str] = {}
     toolchain = None
+    binding_settings = options.binding_config_settings
     for table in tables:
         _refuse_unknown_options(table, recipe)
         env |= table.env
@@ -35,6 +36,7 @@ def for_package(options: BuildOptions, name: str, recipe: Recipe | None) -> Buil
             with_=(*options.with_, *table.with_),
             conda=(*options.conda, *table.conda),
             patch=(*options.patch, *table.patch),
+            allow_download=(*options.allow_download, *table.allow_download),
             waive=(*options.waive, *table.waive),
             config_settings={**options.config_settings, **table.config_settings},
         )
@@ -46,6 +48,7 @@ def for_package(options: BuildOptions, name: str, recipe: Recipe | None) -> Buil
     return replace(
         options,
         env={**options.env, **env, **binding_env},
+        config_settings={**options.config_settings, **binding_settings},
         option={**_normalised(options.option), **_normalised(option), **binding_option},
     )
 

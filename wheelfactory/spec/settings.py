@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, replace
 from enum import StrEnum
@@ -15,8 +16,9 @@ from wheelfactory import urls
 from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError, shorten
 from wheelfactory.spec import documents
+from wheelfactory.spec.builds.addresses import parse_prefix
 from wheelfactory.spec.builds.provenance import CHECKS, ConfigSettings
-from wheelfactory.spec.documents import Model, Words
+from wheelfactory.spec.documents import Model, Words, parsed_by
 from wheelfactory.spec.image import ImageSettings
 from wheelfactory.spec.index import IndexSettings
 from wheelfactory.spec.manifest import split_patch
@@ -42,7 +44,8 @@ from wheelfactory.spec.targets.target import (
 
 FILE_NAME = "wheelfactory.toml"
 PATH_KEYS = ("out", "cache_dir", "manifest", "constraints", "requirements", "for_model")
-TABLE_KEYS = ("option", "env")  # Each layer adds its entries to those of the weaker ones.
+# Each layer adds its entries to those of the weaker ones.
+TABLE_KEYS = ("option", "env", "config_settings")
 
 
 class Origin(StrEnum):
@@ -91,6 +94,20 @@ def _pairs(value: Any) -> Any:
     return pairs
 
 
+def _config_settings(value: Any) -> Any:
+    """Read a table, or the `KEY=VALUE` words of flags. As for pip, a repeated key gives a list."""
+    words = shlex.split(value) if isinstance(value, str) else value
+    if not isinstance(words, list | tuple):
+        return value
+    values: dict[str, list[str]] = {}
+    for word in map(str, words):
+        key, has_value, text = word.partition("=")
+        if not key or not has_value:
+            raise InputError("a config setting has no key and value", "Write it like KEY=VALUE.")
+        values.setdefault(key, []).append(text)
+    return {key: texts[0] if len(texts) == 1 else texts for key, texts in values.items()}
+
+
 def _text(value: Any) -> Any:
     if isinstance(value, list):
         return ",".join(map(str, value))
@@ -133,6 +150,11 @@ Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value,
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
 Paths = Annotated[tuple[Path, ...], OneOrMore]
 Texts = Annotated[tuple[str, ...], OneOrMore]  # Unlike Words, never split at a comma.
+BackendSettings = Annotated[ConfigSettings, BeforeValidator(_config_settings)]
+Prefixes = Annotated[
+    tuple[Annotated[str, parsed_by(parse_prefix)], ...],
+    BeforeValidator(lambda value: value.split() if isinstance(value, str) else value),
+]
 
 
 class Axes(Model):
@@ -162,6 +184,7 @@ class Selection(Axes):
     patch: Annotated[Words, _each(urls.take_login)] = ()
     option: Pairs = {}
     env: Pairs = {}  # Planning refuses a secret here. Other commands must still open the file.
+    config_settings: BackendSettings = {}
     revision: int = Field(default=0, ge=0)
     debug_info: bool = False
     with_: Annotated[Texts, _each(urls.take_login)] = Field(
@@ -180,7 +203,8 @@ class PackageTable(Model):
     option: Pairs = {}
     patch: Annotated[Words, _each(urls.take_login)] = ()
     toolchain: Annotated[Literal["conda", "system"] | None, Lower] = None
-    config_settings: ConfigSettings = {}
+    config_settings: BackendSettings = {}
+    allow_download: Prefixes = ()
     waive: Annotated[Words, _each(_check_name)] = ()
     build: bool | None = None
 
@@ -222,6 +246,7 @@ class Settings(Selection):
     no_editable: bool = False
     skip_locked: bool = False  # Count the wheels that uv.lock takes as published.
     package: Annotated[dict[str, PackageTable], AfterValidator(_by_normalised_name)] = {}
+    allow_download: Prefixes = ()
     dirty: bool = False
     plain: bool = False  # Turn every speed-up off.
     builder: Annotated[Literal["auto", "podman", "docker", "local"], Lower] = "auto"
@@ -310,6 +335,8 @@ class Settings(Selection):
             if key in TABLE_KEYS:
                 entry_origins |= {f"{key}.{name}": origin for name in value}
                 value = {**getattr(self, key), **value}
+            if key == "allow_download":  # An error's advice is to add a prefix.
+                value = tuple(dict.fromkeys((*self.allow_download, *value)))
             if origin == Origin.FILE and key in PATH_KEYS:
                 value = _beside(self.project, value)
             values[key] = value
@@ -449,7 +476,7 @@ KEYS = tuple(key for key in Settings.model_fields if key not in _NOT_KEYS)
 MATRIX_KEYS = {*Selection.model_fields, "include", "exclude"}
 PROJECT_INPUTS = {
     *("arch", "env", "option", "for_model", "with_", "conda", "toolchain", "debug_info"),
-    "revision",
+    *("revision", "config_settings"),
 }
 
 

@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     targets = Group(
         "with -r (the targets default to those of `build`)",
         "--public --python --cuda --torch --jax --platform --arch --glibc --match --no-matrix "
-        "--option --for-model --env --with --conda",
+        "--option --for-model --env --config-settings --with --conda",
     )
     add_flags(parser, "--from --to --channel --trust --sign --dry-run --json")
     add_flags(parser, PROJECT, targets, SETTINGS)

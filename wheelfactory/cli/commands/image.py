@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     contents = Group(
         "what goes in",
         "--constraints --mode --manifest --option --for-model --index --trust --build-missing "
-        "--out --vendor --system-packages --user --import --context",
+        "--allow-download --out --vendor --system-packages --user --import --context",
     )
     target = Group(
         "what it is for (one image for each value of a list)",

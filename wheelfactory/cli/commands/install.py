@@ -16,7 +16,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "the environment (default: the active one; one of each version)",
         "--match:venv --cuda --torch --jax --arch",
     )
-    add_flags(parser, "--build-missing --dry-run", CHOICE, PROJECT, environment, SETTINGS)
+    add_flags(
+        parser, "--build-missing --allow-download --dry-run", CHOICE, PROJECT, environment, SETTINGS
+    )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -17,7 +17,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "targets (default: the project's Python, and all that were built or locked)",
         "--python --platform --cuda --torch --jax --arch --glibc --match --no-matrix",
     )
-    wheels = Group("which wheels", "--to --trust --option --for-model --env --with --conda")
+    wheels = Group(
+        "which wheels", "--to --trust --option --for-model --env --config-settings --with --conda"
+    )
     add_flags(parser, "--check --undo:lock --json", PROJECT, targets, wheels, SETTINGS)
 
 

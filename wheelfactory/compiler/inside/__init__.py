@@ -9,5 +9,6 @@ these modules:
     host, nvcc      a compile, taken apart into steps
     job, channel    asking the wheelfactory process for a step, or for room to run a whole command
     execution       running a command, and measuring it
+    relay           the HTTP proxy through which a build asks for its downloads
     headers         which installed headers a compile read
 """

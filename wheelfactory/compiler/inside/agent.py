@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING
 
 from build import ProjectBuilder
 
-from . import arguments, launcher, server
+from . import arguments, launcher, relay, server
 from .channel import RunEnded, load_config, tell
 from .job import Call
 
@@ -173,6 +173,7 @@ def entry() -> None:
     config, role = load_config(), sys.argv[1]
     os.umask(0o022)
     os.environ["PATH"] = os.pathsep.join([*config["path"], os.environ["PATH"]])
+    os.environ.update(relay.start({**config, **config["trial"]} if role == "trial" else config))
     if role == "shell":
         sys.exit(shell(config))
     with contextlib.suppress(OSError):

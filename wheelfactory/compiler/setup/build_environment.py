@@ -13,7 +13,7 @@ from typing import Literal
 from packaging.requirements import Requirement
 
 from wheelfactory import files
-from wheelfactory.compiler import inside
+from wheelfactory.compiler import downloads, inside
 from wheelfactory.compiler.downloads import Downloads
 from wheelfactory.compiler.serving.steps import StepRunner
 from wheelfactory.compiler.serving.store import CompilerCache
@@ -24,7 +24,7 @@ from wheelfactory.compiler.stand_ins import cpu_stand_in, gpu_stand_in
 from wheelfactory.environments import conda
 from wheelfactory.environments.compilers import toolchain
 from wheelfactory.environments.compilers.toolchain import Toolchain
-from wheelfactory.environments.confinement.sandbox import Executor, Sandbox
+from wheelfactory.environments.confinement.sandbox import PROXY_PORT, Executor, Sandbox
 from wheelfactory.environments.python import bytecode, sites, venv
 from wheelfactory.environments.python.venv import Venv
 from wheelfactory.environments.uv.installer import Installer
@@ -81,6 +81,7 @@ def prepare(
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(cache.scratch())
         sandbox = Sandbox(executor, cache, folder)
+        certificate = downloads.start_certificate()
         project = tree / build.config.subdirectory
         has_rust = crates.uses_rust(project) or "rust" in build.supplied.conda
         tools = _toolchain(build, sandbox, has_rust)
@@ -106,7 +107,10 @@ def prepare(
         _stand_in(sandbox, tools, steps.programs / "client", own["sockets"])
         env = _stand_in_gpu(build, sandbox, python, own["sockets"]) | env
         stack.enter_context(bytecode.kept([sandbox, trial], python, build.target))
+        env = downloads.set_up_clients(folder, sandbox.root, certificate.result()) | env
+        supply = downloads.answering(build, sandbox, sockets / "build", trial, sockets / "trial")
         config = {**launcher_config(build, sandbox, tools, store.plain), **own, "trial": of_trial}
+        config |= {"proxy_port": PROXY_PORT, "has_loopback": sandbox.confinement != "Landlock"}
         (folder / "build.json").write_text(json.dumps(config))
 
         known = {"compilers": tools.versions, "conda": tools.pins, "python": python.pins}
@@ -117,7 +121,7 @@ def prepare(
             env=env,
             sockets=(sockets / "build/scheduler", sockets / "trial/scheduler"),
             steps=steps,
-            downloads=Downloads(),
+            downloads=stack.enter_context(supply),
             record=build.provenance.builder.model_copy(update={**known, "requirements": locked}),
             libraries=(*tools.libraries, folder / "libraries"),
         )

@@ -13,7 +13,7 @@ import socket
 import sys
 import tempfile
 import termios
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -68,11 +68,13 @@ def command(
     shared_memory: Path,
     devices: Sequence[str] = (),
     terminal: bool = False,
+    ports: Mapping[int, Path] | None = None,
 ) -> list[str]:
     """The start of a command line that can use only `mounts` and the system's programs.
 
     Nothing is mounted. A folder must be reachable at its place already, as through a link. So
-    there is no /tmp, and a command must use TMPDIR.
+    there is no /tmp, and a command must use TMPDIR. A connection to one of the `ports` of
+    127.0.0.1 leads to that Unix socket.
     """
     readable = [*isolation.VISIBLE, "/proc"]
     writable: list[str] = []
@@ -96,6 +98,7 @@ def command(
         "devices": [*DEVICES, *devices],
         "shared_memory": str(shared_memory),
         "terminal": terminal,
+        "ports": [(port, str(path)) for port, path in (ports or {}).items()],
     }
     script = Path(inside.__file__).with_name("supervisor.py")
     return [sys.executable, "-I", "-S", str(script), json.dumps(policy)]
@@ -144,9 +147,13 @@ def _system_calls() -> dict[str, Any]:
         rules.add_rule(seccomp.ERRNO(errno.ENOSYS), call)
 
     # No network. A datagram socket would reach any Unix socket without a call of connect.
+    other_family = seccomp.Arg(0, seccomp.NE, socket.AF_UNIX)
+    rules.add_rule(seccomp.ERRNO(errno.ENETUNREACH), "socketpair", other_family)
+    rules.add_rule(seccomp.NOTIFY, "socket", other_family)
+    supervised["socket"] = number("socket")
+    # The supervisor gives a Unix socket for a TCP one. Python fails if that takes no TCP option.
+    rules.add_rule(seccomp.ERRNO(0), "setsockopt", has_bits(1, 0xFFFFFFFF, socket.IPPROTO_TCP))
     for name in ("socket", "socketpair"):
-        other_family = seccomp.Arg(0, seccomp.NE, socket.AF_UNIX)
-        rules.add_rule(seccomp.ERRNO(errno.ENETUNREACH), name, other_family)
         refuse(name, has_bits(1, SOCKET_TYPE_MASK, socket.SOCK_DGRAM))
         refuse(name, has_bits(1, SOCKET_TYPE_MASK, socket.SOCK_RAW))
     for request in REFUSED_IOCTLS:

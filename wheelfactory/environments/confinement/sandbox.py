@@ -27,6 +27,7 @@ from wheelfactory.spec.targets.target import Target, host_machine
 
 ROOT = Path("/wheelfactory")
 LEAVE_SECONDS = 5
+PROXY_PORT = 3128
 CLOSED_PORT = "http://127.0.0.1:9"
 USUAL_CUDA_HOME = Path("/usr/local/cuda")
 
@@ -94,6 +95,9 @@ class Sandbox:
     hides_compilers: bool = False  # The system's. Set once a toolchain of ours is mounted.
     env: dict[str, str] = field(default_factory=dict)  # For every command.
     private: Path = Path()  # The subfolder that holds the commands' home and temporary files.
+    # A Unix socket in a writable folder. Under Landlock, which allows no loopback network, a
+    # connection to PROXY_PORT leads there.
+    proxy: Path | None = None
 
     @property
     def confinement(self) -> Confinement:
@@ -133,7 +137,7 @@ class Sandbox:
     def twin(self, private: str) -> "Sandbox":
         """A sandbox that reads what this one does, and shares no writable path with it."""
         mounts = {place: mount for place, mount in self.mounts.items() if not mount[1]}
-        return replace(self, mounts=mounts, env=dict(self.env), private=Path(private))
+        return replace(self, mounts=mounts, env=dict(self.env), private=Path(private), proxy=None)
 
     def write_script(self, name: str, body: str) -> Path:
         """Put a shell script in the folder, and return its path as commands see it."""
@@ -271,7 +275,8 @@ class Sandbox:
         shared_memory.mkdir(exist_ok=True)
         if self.gpu:  # NVIDIA's driver names its threads there, and fails if it cannot.
             devices = [*devices, "/proc/self/task"]
-        return landlocked.command(self._all_mounts(), shared_memory, devices, terminal)
+        ports = {PROXY_PORT: self.proxy} if self.proxy else {}
+        return landlocked.command(self._all_mounts(), shared_memory, devices, terminal, ports)
 
 
 def _container_name() -> str:

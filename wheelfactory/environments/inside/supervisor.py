@@ -79,6 +79,7 @@ class Supervisor:
         self.replaced: dict[str, str] = policy["replaced"]
         self.replaced_names = set(map(os.path.basename, self.replaced))
         self.shared_memory: str = policy["shared_memory"]
+        self.ports: dict[int, str] = dict(policy["ports"])
         self.call = self.caller = 0  # The call that is being answered, and its thread.
 
     def answer_one(self) -> None:
@@ -238,11 +239,31 @@ class Supervisor:
             os.truncate(file, size)
         return 0
 
-    def connect(self, descriptor: int, address: int, size: int, *_: int) -> int:
-        """The caller gets a socket that we have connected, in the place of its own."""
-        path = os.fsdecode(self.read(address, min(size, PATH_MAX))[2:].partition(b"\0")[0])
+    def socket(self, family: int, kind: int, *_: int) -> int:
+        """For TCP the caller gets a Unix socket, so it can reach nothing but `ports`."""
+        flags = kind & (os.O_CLOEXEC | os.O_NONBLOCK)
+        is_tcp = as_int(family) == socket.AF_INET and as_int(kind) ^ flags == socket.SOCK_STREAM
+        if not is_tcp or not self.ports:
+            raise failure(errno.ENETUNREACH)
+        stand_in = socket.socket(socket.AF_UNIX)
+        stand_in.setblocking(not flags & os.O_NONBLOCK)
+        return self.give(stand_in.detach(), flags)
+
+    def destination(self, address: bytes) -> str:
+        """The Unix socket that a `struct sockaddr` stands for."""
+        if int.from_bytes(address[:2], sys.byteorder) == socket.AF_INET:
+            port = int.from_bytes(address[2:4], "big")
+            if address[4:8] != socket.inet_aton("127.0.0.1") or port not in self.ports:
+                raise failure(errno.ENETUNREACH)
+            return self.ports[port]
+        path = os.fsdecode(address[2:].partition(b"\0")[0])
         if not path:  # An abstract name, which any program of this machine may have.
             raise failure(errno.ECONNREFUSED)
+        return path
+
+    def connect(self, descriptor: int, address: int, size: int, *_: int) -> int:
+        """The caller gets a socket that we have connected, in the place of its own."""
+        path = self.destination(self.read(address, min(size, PATH_MAX)))
         number = as_int(descriptor)
         with open(f"/proc/{self.caller}/fdinfo/{number}") as info:
             flags = int(info.read().split()[3], 8)

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -88,6 +89,9 @@ class Build:
     # The requirements that the plan sees to. If another has no wheel, the build stops before it
     # compiles, so that the plan can be completed. None if the plan is final.
     provided: tuple[str, ...] | None = None
+    allow_download: tuple[str, ...] = ()  # The user's URL prefixes, beside the recipe's.
+    # A download from after this time is not fetched again, so the wheels of a run get the same.
+    planned_at: float = field(default_factory=time.time, compare=False, repr=False)
 
     @classmethod
     def from_provenance(cls, provenance: Provenance, builder: str = "auto") -> "Build":

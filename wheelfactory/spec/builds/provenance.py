@@ -17,6 +17,8 @@ IfPresent = Annotated[T, Field(exclude_if=lambda value: not value)]
 ConfigSettings = dict[str, str | tuple[str, ...]]
 """What a build backend is given. A key may have several values."""
 
+Hash = Annotated[str, Field(pattern="^[0-9a-f]{40,64}$")]
+
 SMOKE_TEST = "smoke-test"
 CHECKS = ("structure", "contents", "symbols", "platform", "gpu-code", "import", SMOKE_TEST)
 
@@ -92,9 +94,16 @@ class Additions(Model):
 class Download(Model):
     """A repository or a file that a build asked for, and was given."""
 
-    url: str  # As the build wrote it.
-    sha256: str | None = None  # A file's.
-    refs: IfPresent[dict[str, str]] = {}  # A repository's: what the build asked for, to commits.
+    url: str  # As the build wrote it, less any token or signature.
+    sha256: IfPresent[Hash | None] = None  # A file's. The other keys are a repository's.
+    refs: IfPresent[dict[str, Hash]] = {}  # The commit of each branch and tag that was used.
+    commits: IfPresent[tuple[Hash, ...]] = ()  # Those that were used by their hash.
+    default_branch: IfPresent[str] = ""  # If it is among `refs`.
+    tag_objects: IfPresent[dict[str, Hash]] = {}  # Of the annotated tags among `refs`.
+
+    @property
+    def all_commits(self) -> list[str]:
+        return sorted({*self.refs.values(), *self.commits})
 
 
 class Shim(Model):

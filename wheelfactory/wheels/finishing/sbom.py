@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import quote
 
-from wheelfactory.spec.builds.provenance import Provenance, SourceRecord
+from wheelfactory.spec.builds.provenance import Download, Provenance, SourceRecord
 
 SBOM_FILE = "sboms/wheelfactory.cdx.json"
 
@@ -14,7 +14,8 @@ Component = dict[str, Any]
 
 def make_sbom(name: str, version: str, provenance: Provenance, bundled: Sequence[str]) -> bytes:
     """Return an SBOM. What the wheel holds is `required`, and what only built it `excluded`."""
-    parts = [*_sources(provenance.source), *({"type": "library", "name": b} for b in bundled)]
+    parts = [*_sources(provenance.source), *_downloads(provenance.downloads)]
+    parts += [{"type": "library", "name": library} for library in bundled]
     components = [{**each, "scope": "required"} for each in parts]
     components += [{**each, "scope": "excluded"} for each in _builder(provenance)]
     document = {
@@ -41,6 +42,16 @@ def _sources(source: SourceRecord) -> Iterator[Component]:
         yield {"type": "library", "name": path, "version": commit}
     for patch in source.patches:
         yield {"type": "file", "name": patch.name, "hashes": _hashes(patch.sha256)}
+
+
+def _downloads(downloads: Sequence[Download]) -> Iterator[Component]:
+    for download in downloads:
+        kind = "distribution" if download.sha256 else "vcs"
+        named = {"name": download.url, "externalReferences": [{"type": kind, "url": download.url}]}
+        if download.sha256:
+            yield {"type": "file", **named, "hashes": _hashes(download.sha256)}
+        for commit in download.all_commits:
+            yield {"type": "library", **named, "version": commit}
 
 
 def _builder(provenance: Provenance) -> Iterator[Component]:

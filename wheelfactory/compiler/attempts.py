@@ -146,5 +146,5 @@ def _mended(
         for row in rows:
             task.say(f"{row.since}; trying again with a shim")
         return _with_shims(build, [row.name for row in rows])
-    explained = environment.downloads.explain(log) or diagnosis.explain(log, build, project)
+    explained = environment.downloads.explain(diagnosis.explain(log, build, project))
     raise BuildError(f"{error.cause}:\n{explained.cause}", explained.fix or error.fix)

@@ -15,7 +15,7 @@ from wheelfactory.resolve.environment import Environment
 from wheelfactory.resolve.packages import File, Package
 from wheelfactory.resolve.project import Project
 from wheelfactory.spec.builds.provenance import SourceRecord
-from wheelfactory.spec.options import BuildOptions
+from wheelfactory.spec.options import BuildOptions, setting_words
 from wheelfactory.spec.package_options import refuse_secrets
 from wheelfactory.spec.targets.archs import parse_archs
 from wheelfactory.spec.targets.target import Target
@@ -172,6 +172,9 @@ class Lock:
         env = options.binding_entries("env")
         refuse_secrets(env, "`env`")
         flags += [("--env", f"{name}={value}") for name, value in env.items()]
+        refuse_secrets(options.binding_config_settings, "`config-settings`")
+        flags += [("-C", word) for word in setting_words(options.binding_config_settings)]
+        flags += [("--allow-download", prefix) for prefix in options.allow_download]
         for key, values in (("with", options.with_), ("conda", options.conda)):
             flags += [(f"--{key}", each) for each in values if key in options.binding]
         for flag, value in flags:

@@ -102,6 +102,7 @@ class OurWheels:
         build, name = self.context.build, named.projects[0]
         asked = BuildOptions(
             env=build.binding_entries("env"),
+            config_settings=build.binding_config_settings,
             with_=build.with_ if "with" in build.binding else (),
             conda=build.conda if "conda" in build.binding else (),
             packages=build.packages,

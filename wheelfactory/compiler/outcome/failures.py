@@ -12,7 +12,7 @@ from wheelfactory.cache import Cache
 from wheelfactory.compiler.setup.build_environment import BuildEnvironment
 from wheelfactory.errors import InputError, WheelfactoryError
 from wheelfactory.spec.builds.build import Build
-from wheelfactory.spec.builds.provenance import Provenance
+from wheelfactory.spec.builds.provenance import IfPresent, Provenance
 from wheelfactory.spec.documents import Model, suggestion
 
 
@@ -21,6 +21,7 @@ class Failure(Model):
     provenance: Provenance
     builder: str
     venv: str | None
+    allow_download: IfPresent[tuple[str, ...]] = ()
 
 
 def log_path(build: Build, out: Path) -> Path:
@@ -45,10 +46,17 @@ def keeping(
         shutil.copyfile(log_path(build, out), folder / "build.log")
         provenance = build.provenance
         if environment:
-            provenance = provenance.model_copy(update={"builder": environment.record})
+            downloads = provenance.downloads or tuple(environment.downloads.so_far())
+            found = {"builder": environment.record, "downloads": downloads}
+            provenance = provenance.model_copy(update=found)
             files.remove(kept := tree_path(build, environment.sandbox.cache))
             shutil.move(environment.sandbox.folder / "src", kept)
-        failure = Failure(provenance=provenance, builder=build.builder, venv=build.venv)
+        failure = Failure(
+            provenance=provenance,
+            builder=build.builder,
+            venv=build.venv,
+            allow_download=build.allow_download,
+        )
         files.write(folder / "build.json", failure.model_dump_json())
         notes = [error.fix, f"Log: {folder / 'build.log'}"]
         if wheel:
@@ -79,4 +87,5 @@ def find(name: str | None, out: Path) -> Build:
         fix = suggestion(name or "", names) if names else "Check --out."
         raise InputError(f"{out} has no failed build {name or ''}".rstrip(), fix)
     failure = Failure.model_validate_json(matches[-1].read_text())
-    return replace(Build.from_provenance(failure.provenance, failure.builder), venv=failure.venv)
+    build = Build.from_provenance(failure.provenance, failure.builder)
+    return replace(build, venv=failure.venv, allow_download=failure.allow_download)

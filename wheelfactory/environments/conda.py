@@ -96,7 +96,13 @@ def python_specs(target: Target) -> list[str]:
 
 def python(specs: Sequence[str], machine: str, cache: Cache, mounted: bool = True) -> Prefix:
     """Install a Python whose build settings name its mount point, or else its real path."""
-    return prefix(specs, machine, cache, seen_at=PYTHON_SEEN_AT if mounted else None)
+    installed = prefix(specs, machine, cache, seen_at=PYTHON_SEEN_AT if mounted else None)
+    # Those settings name a static library that is not installed. The linker goes by the content.
+    for shared in installed.path.glob("lib/libpython3.*[0-9t].so"):
+        if not (static := shared.with_suffix(".a")).exists():
+            with contextlib.suppress(FileExistsError):  # Another build was first.
+                static.symlink_to(shared.name)
+    return installed
 
 
 def major_versions(name: str, machine: str, cache: Cache) -> list[int]:

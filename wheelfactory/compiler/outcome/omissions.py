@@ -9,7 +9,7 @@ from wheelfactory.errors import BuildError
 
 NOT_SHIPPED = re.compile(
     r"(^|/)(tests?|testing|examples?|samples?|bench\w*|docs?|tutorials?|third[_-]?party|3rdparty"
-    r"|extern(al)?|cutlass|\.git)/",
+    r"|extern(al)?|cutlass|CMakeFiles|_deps|\.git)/",
     re.IGNORECASE,
 )
 EXTENSION = re.compile(r"Extension\(\s*(?:name\s*=\s*)?(?:[\"']([\w.]+)[\"'])?")

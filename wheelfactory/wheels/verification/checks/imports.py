@@ -14,6 +14,11 @@ from wheelfactory.wheels.verification.subject import Subject
 
 MISFIT = "it does not fit the target's libraries", "See the symbols check."
 NO_SUCH_LIBRARY = re.compile(r"(\S+): cannot open shared object file")
+NO_GPU = re.compile(
+    r"CUDA driver version is insufficient|CUDA driver is a stub library|Found no NVIDIA driver"
+    r"|no CUDA-capable device|No CUDA GPUs are available|CUDA_ERROR_(NO_DEVICE|STUB_LIBRARY)"
+    r"|cudaError(InsufficientDriver|NoDevice|StubLibrary)"
+)
 
 
 class Undeclared(CheckFinding):
@@ -59,6 +64,9 @@ def _errors(subject: Subject, loading: Loading) -> Iterator[CheckFinding]:
                 yield _lacking(subject, Undeclared(what=what, cause=cause, fix=fix, module=lacking))
             elif NO_SUCH_LIBRARY.search(failure.text):
                 yield _lacking(subject, fault(what, cause, fix))
+            elif NO_GPU.search(failure.text):  # It got as far as its own code, as it should.
+                cause = "it uses a GPU as it is imported, and imports are tried without one"
+                yield fault(what, cause, "Import it once on a machine with a GPU.", warning=True)
             else:
                 yield fault(what, cause, fix)
 

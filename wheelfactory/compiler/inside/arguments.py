@@ -74,7 +74,8 @@ def for_any_cpu(tool: str, options: Sequence[CompilerOption]) -> list[CompilerOp
         if re.fullmatch(NATIVE_CPU, option.words[0]):
             continue
         if option.name == "-Xcompiler" and re.search(NATIVE_CPU, option.value):
-            rest = re.sub(f"{NATIVE_CPU},?", "", option.value).rstrip(",")
+            # CMake's FindCUDA quotes each flag of the list.
+            rest = re.sub(f'{NATIVE_CPU},?|"{NATIVE_CPU}",?', "", option.value).rstrip(",")
             if rest.strip("'\" ,"):
                 result += parse(tool, ["-Xcompiler", rest])
         else:

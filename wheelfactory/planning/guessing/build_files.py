@@ -39,6 +39,11 @@ class BuildFiles:
     def text(self) -> str:
         return "\n".join([*self.top.values(), self.helpers])
 
+    @property
+    def uses_cmake(self) -> bool:
+        is_named = "cmake" in self.setup.lower() or "scikit_build" in self.pyproject.backend
+        return is_named or bool(self.top["CMakeLists.txt"])
+
     def cmake_lists(self) -> Iterator[str]:
         """The CMake files, vendored ones too, since a wrapper's kernels are in those."""
         return map(read_source, sorted(self.folder.rglob("CMakeLists.txt")))

@@ -57,7 +57,7 @@ def draft(tree: Path, location: str, known: ProjectHints = ProjectHints()) -> di
         )
     uses = {*known.seen, *(name for name in known.asked if files.mentions(TRACES[name]))}
     frameworks = [name for name in ("torch", "jax") if name in uses or _builds_with(name, files)]
-    has_kernels = any(tree.rglob("*.cu")) and bool(re.search(KERNEL_SIGNS, files.text))
+    has_kernels = any(tree.rglob("*.cu")) and _builds_kernels(files)
     # A project with no native build only ships its kernel files, to compile them at run time.
     has_kernels = has_kernels and _has_native_build(files)
     if "cuda" in known.asked and kernel_files(tree):
@@ -108,6 +108,14 @@ def _builds_with(framework: str, files: BuildFiles) -> bool:
     if framework == "jax":
         return bool(required & {"jax", "jaxlib"})
     return "torch" in required or "(Torch" in code or "torch.utils.cpp_extension" in files.text
+
+
+def _builds_kernels(files: BuildFiles) -> bool:
+    if re.search(KERNEL_SIGNS, files.text):
+        return True
+    # Its CMake project may be in a folder below.
+    is_below = files.uses_cmake and not files.top["CMakeLists.txt"] and kernel_files(files.folder)
+    return bool(is_below) and any(re.search(KERNEL_SIGNS, text) for text in files.cmake_lists())
 
 
 def _has_native_build(files: BuildFiles) -> bool:

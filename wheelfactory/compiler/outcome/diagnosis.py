@@ -88,7 +88,10 @@ def _is_cuda(missing: MissingDependency) -> bool:
 def _provider(missing: MissingDependency) -> Provider | None:
     # CMake spells its packages as MPI and ZLIB, and programs as CMake.
     kind, name = missing.kind, missing.name
-    return find_provider(kind, name) or find_provider(kind, name.lower())
+    provider = find_provider(kind, name) or find_provider(kind, name.lower())
+    if not provider and kind == "libraries":  # It says the same of a program, such as SWIG.
+        return find_provider("programs", name.lower())
+    return provider
 
 
 def what_to_supply(log: Log, build: Build, project: Path) -> dict[str, Additions]:

@@ -65,7 +65,7 @@ def test_a_bad_prefix_is_refused_with_an_example(prefix):
 
 
 SETTINGS = """
-allow-download = "https://top.test"
+allow-download = "https://top.test/a,b, https://second.test"
 config-settings = { top = "1", both = "top", all = "top" }
 [package.toy]
 allow-download = ["https://table.test"]
@@ -85,7 +85,8 @@ def test_the_layers_reach_a_build_and_a_workflows_job(cli, tmp_path, cache, monk
 
     words = ["all=a=1", "all=b", "--build-option=--fast"]
     build = planned(config_settings=words, allow_download="https://flag.test")
-    assert build.allow_download == ("https://top.test", "https://flag.test", "https://table.test")
+    hosts = ["top.test/a,b", "second.test", "flag.test", "table.test"]
+    assert build.allow_download == tuple(f"https://{host}" for host in hosts)
     expected = {"top": "1", "both": ("table",), "all": ("a=1", "b"), "--build-option": "--fast"}
     assert build.provenance.config_settings == expected
     assert planned(config_settings=words).label == build.label != planned().label

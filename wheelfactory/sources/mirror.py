@@ -119,7 +119,7 @@ class Mirror:
         if _has_failed(done):
             if os.strerror(errno.ENOSPC) in done.stderr:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.path))
-            raise _unreachable(url, done)
+            raise self._unreachable(url, done)
         return not done.returncode
 
     def refs(self, *flags: str) -> list[str]:
@@ -131,17 +131,6 @@ class Mirror:
         listed = self._list(["--symref"], "HEAD")
         match = re.search(r"^ref: (\S+)\tHEAD$", listed, re.MULTILINE)
         return match[1] if match else ""
-
-    def _list(self, flags: list[str], *patterns: str) -> str:
-        words = ["ls-remote", *flags, *_transport(self.url), "--", self.url, *patterns]
-        done = self._remote(self.url, *words)
-        if done.returncode:
-            raise _unreachable(self.url, done)
-        return done.stdout
-
-    def _remote(self, url: str, *words: git.Word) -> git.Done:
-        run = git.anonymous if self.anonymous else git.remote
-        return run(self.path, url, *words)
 
     def check_out(self, commit: str, tree: Path, tags: Mapping[str, str] | None = None) -> None:
         """Make `tree` a clone that stands alone: one commit, or its history with these `tags`."""
@@ -226,6 +215,23 @@ class Mirror:
         files.discard(self.path)
         return True
 
+    def _list(self, flags: list[str], *patterns: str) -> str:
+        words = ["ls-remote", *flags, *_transport(self.url), "--", self.url, *patterns]
+        done = self._remote(self.url, *words)
+        if done.returncode:
+            raise self._unreachable(self.url, done)
+        return done.stdout
+
+    def _remote(self, url: str, *words: git.Word) -> git.Done:
+        run = git.anonymous if self.anonymous else git.remote
+        return run(self.path, url, *words)
+
+    def _unreachable(self, url: str, done: git.Done) -> Unreachable:
+        fix = "Check the URL. A private repository needs your ssh agent or a git credential helper."
+        if self.anonymous:
+            fix = "Check the URL. It is fetched with no login, so it must be public."
+        return Unreachable(f"cannot fetch {url}:\n{git.complaint(done)}", fix)
+
     def _reachable(self, url: str) -> bool:
         return not self.cache.offline or not git.is_url(url)
 
@@ -269,10 +275,3 @@ def _clear_leftovers(path: Path) -> None:
 
 def _has_failed(fetch: git.Done) -> bool:
     return bool(fetch.returncode) and not _NOT_THERE.search(fetch.stderr)
-
-
-def _unreachable(url: str, done: git.Done) -> Unreachable:
-    return Unreachable(
-        f"cannot fetch {url}:\n{git.complaint(done)}",
-        "Check the URL. A private repository needs your ssh agent or a git credential helper.",
-    )

@@ -122,6 +122,14 @@ def _split_packages(value: Any) -> Any:
     return [word.strip() for word in words if word.strip()]
 
 
+def _split_urls(value: Any) -> Any:
+    """Split where a URL follows a comma or a space. Any other comma is part of a path."""
+    texts = [value] if isinstance(value, str) else value
+    if not isinstance(texts, list | tuple):
+        return value
+    return [url for text in texts for url in re.split(r"[,\s]+(?=https?://)", str(text).strip())]
+
+
 def _check_name(word: str) -> str:
     name = canonicalize_name(word)
     if name not in CHECKS:
@@ -153,7 +161,7 @@ Texts = Annotated[tuple[str, ...], OneOrMore]  # Unlike Words, never split at a 
 BackendSettings = Annotated[ConfigSettings, BeforeValidator(_config_settings)]
 Prefixes = Annotated[
     tuple[Annotated[str, parsed_by(parse_prefix)], ...],
-    BeforeValidator(lambda value: value.split() if isinstance(value, str) else value),
+    BeforeValidator(_split_urls),
 ]
 
 

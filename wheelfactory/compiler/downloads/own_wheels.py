@@ -2,7 +2,9 @@
 
 import bz2
 import contextlib
+import errno
 import gzip
+import io
 import lzma
 import re
 import shutil
@@ -26,8 +28,6 @@ _COMPRESSED: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
-# RuntimeError is for a zip's member with a password or an unknown compression.
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error, EOFError, RuntimeError)
 
 
 def named_by(path: str) -> set[str]:
@@ -43,8 +43,7 @@ def held_by(path: Path) -> set[str]:
 
 
 def _search(file: IO[bytes], scratch: Path, depth: int) -> Iterator[str]:
-    # What we cannot unpack is passed on as it is: the build will report a damaged archive.
-    with contextlib.suppress(*_DAMAGE, gzip.BadGzipFile):
+    with _as_far_as_it_unpacks():
         for name, member in _members(file):
             yield from named_by(name)
             start = member.read(_TAR_OFFSET + len(_TAR))
@@ -56,6 +55,18 @@ def _search(file: IO[bytes], scratch: Path, depth: int) -> Iterator[str]:
                     yield from _search(copy, scratch, depth - 1)
 
 
+@contextlib.contextmanager
+def _as_far_as_it_unpacks() -> Iterator[None]:
+    """Pass over what is no archive, or a damaged one. The build will report that."""
+    try:
+        yield
+    except (zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error, EOFError, ValueError):
+        pass
+    except OSError as error:  # gzip and bz2 raise it with no number, and zip for a bad offset.
+        if error.errno not in (None, errno.EINVAL):
+            raise
+
+
 def _is_archive(start: bytes) -> bool:
     return start.startswith((_ZIP, *_COMPRESSED)) or start.startswith(_TAR, _TAR_OFFSET)
 
@@ -64,6 +75,7 @@ def _members(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
     """Yield the files of an archive. A compressed file that is no tar has one, with no name."""
     file.seek(0)
     if tarfile.is_tarfile(file):
+        file.seek(0)
         with tarfile.open(fileobj=file) as tar:
             for entry in tar:
                 if entry.isfile() and (content := tar.extractfile(entry)):
@@ -78,5 +90,9 @@ def _members(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
             return
     with zipfile.ZipFile(file) as archive:
         for name in archive.namelist():
-            with archive.open(name) as member:
+            try:
+                member = archive.open(name)
+            except RuntimeError:  # It has a password or an unknown compression. Its name may tell.
+                member = io.BytesIO()
+            with member:
                 yield name, member

@@ -13,7 +13,7 @@ from typing import IO, Any
 from wheelfactory import urls
 from wheelfactory.compiler.downloads import own_wheels
 from wheelfactory.compiler.downloads.git_commands import Usage
-from wheelfactory.compiler.downloads.upstream import ADVERTISEMENT, PRIVATE, Upstream
+from wheelfactory.compiler.downloads.upstream import ADVERTISEMENT, Upstream
 from wheelfactory.errors import BuildError, NotCached, Unreachable
 from wheelfactory.sources import git
 from wheelfactory.sources.mirror import BRANCHES, Mirror, check_ref
@@ -165,9 +165,9 @@ def _fetch(address: Address, upstream: Upstream) -> dict[str, Any]:
         head = mirror.default_branch()
     except Unreachable as error:
         if not _REDIRECTED.search(error.cause):
-            raise Unreachable(error.cause, PRIVATE) from None
+            raise
         # git would follow a redirect anywhere, so it may follow none, and we do it in its place.
-        redirects = _redirects(Address.parse(mirror.url), upstream)
+        redirects = _redirects(mirror.url, upstream)
         moved = redirects[-1].location.removesuffix(ADVERTISEMENT) if redirects else mirror.url
         mirror = replace(mirror, url=moved)
         head = mirror.default_branch()
@@ -199,9 +199,12 @@ def _users_mirror(address: Address, upstream: Upstream) -> str:
     return rewritten if is_public and urls.redact(rewritten) == rewritten else url
 
 
-def _redirects(address: Address, upstream: Upstream) -> list[Address]:
+def _redirects(url: str, upstream: Upstream) -> list[Address]:
+    try:
+        listing = Address.parse(f"{url}{ADVERTISEMENT}?{SERVICE}")
+    except ValueError as error:
+        raise BuildError(f"the URL {url} {error}", "Correct git's `insteadOf` setting.") from None
     with upstream.cache.scratch() as folder:
-        listing = replace(address, path=address.path + ADVERTISEMENT, query=SERVICE)
         return upstream.get(listing, folder / "refs")
 
 

@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 Offer = TypeVar("Offer", PlainFile, Repository)
 MOST_SHOWN = 20
+FULL_DISK = "Check the space in the cache's folder. `wheelfactory cache prune` frees some."
 
 
 class Downloads:
@@ -84,10 +85,10 @@ class Downloads:
 
     def given(self) -> list[Download]:
         """Return the pins of what the build has used. Call it once the wheel is there."""
-        for key, answer in list(self._answers.items()):
+        for answer in map(self._answers.get, self._pins):
             # The build went on without it, and so has made another wheel than the pinned one.
-            if key in self._pins and answer in self._refusals.values():
-                raise cast(WheelfactoryError, answer)
+            if isinstance(answer, WheelfactoryError):
+                raise answer
         # Without a recipe, only the wheel itself may tell the package's name.
         for wheel in self._folder.glob("dist/*.whl"):
             self._names |= own_wheels.named_by(wheel.name)
@@ -141,6 +142,8 @@ class Downloads:
                     self._answers[key] = obtain(upstream, pin)
                 except WheelfactoryError as error:
                     self._answers[key] = error
+                except OSError as error:  # The proxy would take it for a client that has left.
+                    self._answers[key] = BuildError(f"cannot keep {key[0]}: {error}", FULL_DISK)
         answer = self._answers[key]
         if isinstance(answer, WheelfactoryError):
             raise answer

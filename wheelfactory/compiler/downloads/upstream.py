@@ -74,8 +74,10 @@ class Upstream:
 
         So the wheels of one run are given the same. The result must list its `redirects`.
         """
-        max_age = 0 if again else time.time() - self.since
-        found = self.cache.remember(f"the {kind} {address.public_url}", None, fetch, max_age)
+        what = f"the {kind} {address.public_url}"
+        with self.cache.lock(what):  # Builds that run side by side ask at the same moment.
+            max_age = 0 if again else time.time() - self.since
+            found = self.cache.remember(what, None, fetch, max_age)
         for location in found["redirects"]:  # Another build's prefixes may have allowed these.
             self.require_allowed(Address.parse(location), redirected_from=address)
         return found

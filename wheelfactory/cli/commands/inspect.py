@@ -68,6 +68,8 @@ def _origin(provenance: "Provenance | None") -> Rows:
     ]
     yield "adopted from" if provenance.adopted else "source", " ".join(w for w in words if w)
     yield "patches", ", ".join(patch.name for patch in source.patches)
+    for download in provenance.downloads:
+        yield "download", f"{download.url} {download.sha256 or ' '.join(download.all_commits)}"
     yield "options", " ".join(f"{name}={value}" for name, value in provenance.options.items())
     yield "reduced", "some kernels were left out" if provenance.reduced else ""
     yield "may fail", ", ".join(provenance.expect.waive)

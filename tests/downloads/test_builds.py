@@ -11,6 +11,7 @@ from tests.support.projects import built
 from tests.support.restricted import NO_NAMESPACES
 from tests.support.sources import make_sdist
 from wheelfactory import files
+from wheelfactory.indexes.components import Component, components_of
 from wheelfactory.wheels.reading.archive import read_wheel
 
 pytestmark = pytest.mark.slow
@@ -27,7 +28,9 @@ file(READ ${{branch_SOURCE_DIR}}/value a)
 file(READ ${{branch_SOURCE_DIR}}/inner/value b)
 file(READ ${{tag_SOURCE_DIR}}/value c)
 file(READ ${{archive_SOURCE_DIR}}/value d)
-file(WRITE ${{CMAKE_BINARY_DIR}}/values "${{a}} ${{b}} ${{c}} ${{d}}")
+file(DOWNLOAD {https}/org/file ${{CMAKE_BINARY_DIR}}/file)
+file(READ ${{CMAKE_BINARY_DIR}}/file e)
+file(WRITE ${{CMAKE_BINARY_DIR}}/values "${{a}} ${{b}} ${{c}} ${{d}} ${{e}}")
 """
 WITH_CMAKE = """
 import subprocess, sys, urllib.request
@@ -66,7 +69,7 @@ def test_cmake_is_stopped_then_supplied_and_a_rebuild_gets_the_same(cli, site, t
     git(tagged, "tag", "-a", "-m", "One", "v1")
     commit(tagged, {"value": "later"})
     archive = make_sdist(org, name="data", files={"value": "archive"})
-    write_files(org, {"for-the-trial": "unused"})
+    write_files(org, {"file": "file", "for-the-trial": "unused"})
     project = source_files("toy", prelude=WITH_CMAKE.format(**vars(site)))
     repo = make_repo(tmp_path / "toy", {**project, "CMakeLists.txt": CMAKE.format(**vars(site))})
 
@@ -77,9 +80,9 @@ def test_cmake_is_stopped_then_supplied_and_a_rebuild_gets_the_same(cli, site, t
     allowed = [f"--allow-download={site.https}/org", f"--allow-download={site.http}/org/"]
     [row] = built(cli, repo, *allowed)
     wheel = tmp_path / row["wheel"]
-    assert values_of(wheel) == "old inner tagged archive"
+    assert values_of(wheel) == "old inner tagged archive file"
     pins = {each.url.rpartition("/")[2]: each for each in read_wheel(wheel).provenance.downloads}
-    assert pins.keys() == {"lib", "inner", "tagged", archive.name}
+    assert pins.keys() == {"lib", "inner", "tagged", "file", archive.name}
     assert pins["lib"].refs == {"refs/heads/main": head(lib)}
     assert pins["inner"].all_commits == [head(inner)]
     assert pins["tagged"].refs["refs/tags/v1"] == head(tagged, "v1^{}")
@@ -88,6 +91,7 @@ def test_cmake_is_stopped_then_supplied_and_a_rebuild_gets_the_same(cli, site, t
     parts = {each["name"]: each for each in json.loads(sbom)["components"]}
     assert parts[f"{site.https}/org/lib"]["version"] == head(lib)
     assert parts[pins[archive.name].url]["hashes"][0]["content"] == files.sha256(archive)
+    assert Component(f"{site.https}/org/lib", head(lib)) in components_of(read_wheel(wheel))
     assert built(cli, repo)[0]["status"] == "in wheelhouse"
 
     # On another machine, after the branches have moved.

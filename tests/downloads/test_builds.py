@@ -105,7 +105,8 @@ def test_cmake_is_stopped_then_supplied_and_a_rebuild_gets_the_same(cli, site, t
 @pytest.mark.parametrize("sandbox", ["Landlock", "podman"])
 def test_each_client_in_the_other_sandboxes(cli, site, tmp_path, sandbox, request):
     write_files(site.folder, {"org/file": "file"})
-    make_repo(site.folder / "org/lib", {"value": "lib"})
+    lib = make_repo(site.folder / "org/lib", {"value": "lib"})
+    git(lib, "branch", "unused")
     flags, under, more = [f"--allow-download={site.https}/org"], (), []
     if sandbox == "podman":
         flags += ["--builder", "podman", "--base-image", request.getfixturevalue("base_image")]
@@ -120,5 +121,7 @@ def test_each_client_in_the_other_sandboxes(cli, site, tmp_path, sandbox, reques
 
     [row] = built(cli, repo, *flags, under=under)
     assert values_of(tmp_path / row["wheel"]) == "file lib" + " file" * len(more)
+    _, pin = read_wheel(tmp_path / row["wheel"]).provenance.downloads
+    assert pin.refs == {"refs/heads/main": head(lib)}
     assert "holds a prebuilt wheel of toy" in row["stderr"]
     assert not any("whl" in path for _, path, _ in site.asked)

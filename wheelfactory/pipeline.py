@@ -217,7 +217,8 @@ def _forgotten_requirements(build: Build, report: Report) -> list[str]:
     if report.passed or not build.drafted:
         return []
     providers = (find_provider("modules", name) for name in undeclared.modules(report.checks))
-    return [each.pip for each in providers if each and each.pip not in build.provenance.forgotten]
+    names = {each.distribution(build.target.cuda) for each in providers if each}
+    return sorted(names - {*build.provenance.forgotten})
 
 
 def _built_against(build: Build) -> list[str]:

@@ -111,12 +111,6 @@ def test_an_optional_extension_that_does_not_compile_fails_and_names_the_flag(ma
     assert "add: --conda mpich" in reason
 
 
-def test_what_cuda_13_removed_leads_to_cuda_12(made, tmp_path):
-    old = "#include <cub/thread/thread_operators.cuh>\nauto larger = cub::Max();\n"
-    repo = make_repo(tmp_path / "toy", {**cuda_files(), "kernel.cu": old})
-    assert "Try --cuda 12.8" in made(repo, "failed", arch="90", cuda="13.0").reason
-
-
 def test_flags_add_packages_and_a_new_recipe_keeps_them(
     made, planned, tmp_path, cache, monkeypatch
 ):

@@ -120,7 +120,9 @@ def _imported_additions(build: Build, wheel: Wheel) -> Iterator[str]:
     names = set()
     for module in map(bytes.decode, modules):
         provider = find_provider("modules", module)
-        names.add(canonicalize_name(provider.pip if provider else module))
+        names.add(
+            canonicalize_name(provider.distribution(build.target.cuda) if provider else module)
+        )
     for line in build.provenance.added.requires:
         if _name(line) in names:
             yield line

@@ -36,7 +36,7 @@ class Provider:
         major = int((cuda or USUAL_CUDA).partition(".")[0])
         if self.toolkit and major < 13:
             return f"{self.pip}-cu{major}"
-        return self.pip.replace("{cu}", f"-cu{major}")
+        return self.pip.replace("{cu}", f"-cu{major}").replace("{major}", str(major))
 
     def additions(self, cuda: str | None) -> Additions:
         """What a build needs added, to have it."""

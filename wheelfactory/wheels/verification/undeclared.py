@@ -78,4 +78,4 @@ def additions(
 
 def _distribution(module: str) -> str:
     provider = find_provider("modules", module)
-    return canonicalize_name(Requirement(provider.pip).name if provider else module)
+    return canonicalize_name(Requirement(provider.distribution(None)).name if provider else module)

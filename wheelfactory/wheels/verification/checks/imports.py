@@ -56,8 +56,10 @@ def _failures(loading: Loading) -> dict[str, ImportFailure]:
 
 def _errors(subject: Subject, loading: Loading) -> Iterator[CheckFinding]:
     commands = set(layout.commands(subject.wheel).values()) - set(subject.modules)
+    said = set()  # A package that fails takes each of its modules along.
     for module, failure in _failures(loading).items():
-        if module not in commands:
+        if module not in commands and failure.text not in said:
+            said.add(failure.text)
             what = f"import {module}: {failure.text}" if module else failure.text
             cause, fix = _why(subject, failure)
             if lacking := _foreign_package(subject, failure):
@@ -90,7 +92,7 @@ def _why(subject: Subject, failure: ImportFailure) -> tuple[str, str]:
         if package in ("torch", "jax"):
             return cause, f"Give --{package} VERSION."
         if provider := find_provider("modules", package):  # Such as pillow for PIL.
-            return cause, f"Give --with {shlex.quote(provider.pip)}."
+            return cause, f"Give --with {shlex.quote(provider.distribution(subject.target.cuda))}."
         return cause, f"Give --with {package}, or the name of the distribution that holds it."
     if failure.lacks_module:
         return "the wheel lacks one of its own files", "Look in the build's log for that module."

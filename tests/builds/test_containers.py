@@ -89,6 +89,75 @@ def test_an_image_supplies_its_python_its_torch_and_its_compiler(cli, tmp_path, 
     )
 
 
+NVIDIAS_LIBRARIES = """
+site=$(python3 -c "import site; print(site.getsitepackages()[0])")
+library() {  # Name, major version, and the folders of its header and of its file.
+  mkdir -p "$3" "$4"
+  echo "int $1_major(void);" > "$3/$1.h"
+  echo "int $1_major(void) { return $2; }" |
+    gcc -shared -fPIC -xc - -Wl,-soname,"lib$1.so.$2" -o "$4/lib$1.so.$2"
+}
+library cublas 13 /usr/local/cuda/include /usr/local/cuda/lib64
+library cublasLt 13 /usr/local/cuda/include /usr/local/cuda/lib64
+library cudnn 9 /usr/include "/usr/lib/$(gcc -dumpmachine)"
+library nccl 2 "$site/nvidia/nccl/include" "$site/nvidia/nccl/lib"
+ldconfig
+mkdir -p "$site/torch/share/cmake/Torch"
+touch "$site/torch/share/cmake/Torch/TorchConfig.cmake"
+echo "cuda = '13.0'" > "$site/torch/version.py"
+echo "import ctypes; ctypes.CDLL('$site/nvidia/nccl/lib/libnccl.so.2')" >> "$site/torch/__init__.py"
+"""
+USES_NVIDIAS_LIBRARIES = {
+    "pyproject.toml": """
+[build-system]
+requires = ["scikit-build-core", "cmake", "torch"]
+build-backend = "scikit_build_core.build"
+[project]
+name = "toy"
+version = "1"
+""",
+    "CMakeLists.txt": """
+cmake_minimum_required(VERSION 3.21)
+project(toy LANGUAGES C)
+find_package(Torch REQUIRED)
+find_package(CUDAToolkit REQUIRED)
+find_path(CUDNN_HEADERS cudnn.h NO_CMAKE_SYSTEM_PATH REQUIRED)
+find_library(CUDNN cudnn NO_CMAKE_SYSTEM_PATH REQUIRED)
+find_library(NCCL nccl REQUIRED)
+add_library(core SHARED core.c)
+target_link_libraries(core CUDA::cublas ${CUDNN} ${NCCL})
+install(TARGETS core DESTINATION toy)
+""",
+    "core.c": "#include <cublas.h>\n#include <cudnn.h>\n#include <nccl.h>\n"
+    "int answer(void) { return cublas_major() + cudnn_major() + nccl_major(); }\n",
+    "toy/__init__.py": "import ctypes, torch\n"
+    "assert ctypes.CDLL(f'{__path__[0]}/libcore.so').answer() == 13 + 9 + 2\n",
+}
+
+
+def test_cmake_finds_an_images_torch_and_nvidias_libraries(cli, tmp_path, base_image):
+    """Each is in one of the places that images use: the toolkit, the system, and pip's folder."""
+    toy_torch(context := tmp_path / "context", "2.10.0a0+b4e4ee81d3")
+    (context / "libraries.sh").write_text(NVIDIAS_LIBRARIES)
+    (context / "Dockerfile").write_text(
+        f"FROM {base_image}\nCOPY *.whl libraries.sh /\n"
+        "ENV PATH=/opt/venv/bin:$PATH LD_LIBRARY_PATH=/usr/local/cuda/lib64\n"
+        "RUN python3 -m venv /opt/venv && pip install --no-index /*.whl && sh -e /libraries.sh\n"
+    )
+    image = "localhost/wheelfactory-test-nvidia"
+    podman("build", "--pull=never", "--network=none", "--layers=false", "-t", image, context)
+    repo = make_repo(tmp_path / "toy", USES_NVIDIAS_LIBRARIES)
+    write_recipe(tmp_path, repo, 'frameworks = "torch"\ngpu-code = false\nimports = "toy"')
+    try:
+        [row] = built(cli, "toy", "--ref", head(repo), "--builder", "podman", "--match", image)
+    finally:
+        podman("rmi", image)
+    wheel = read_wheel(tmp_path / row["wheel"])
+    assert [name for name in wheel.members if ".so" in name] == ["toy/libcore.so"]
+    # Nothing was downloaded in their place.
+    assert not [each for each in wheel.provenance.builder.requirements if "nvidia" in each]
+
+
 def test_a_system_package_is_installed_and_its_library_bundled(cli, tmp_path, base_image):
     source = host_files(more="libraries=['yaml']")
     source["answer.cpp"] = (

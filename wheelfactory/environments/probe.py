@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -26,14 +26,24 @@ for site in reversed(sites):
     path = os.path.join(site, "torch", "version.py")
     if os.path.exists(path):
         cuda = (re.findall(r"(?m)^cuda\\b.*?([0-9]+\\.[0-9]+)", open(path).read()) or [None])[0]
-headers = [path for site in sites for path in sorted(glob.glob(site + "/nvidia/*/include"))]
-headers += glob.glob(os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/include")
+def matching(folders, *patterns):
+    return [path for one in folders for each in patterns for path in sorted(glob.glob(one + each))]
+homes = matching(sites, "/nvidia/*") + [os.environ.get("CUDA_HOME", "/usr/local/cuda")]
+system = ["/usr/local/", "/usr/"]
+names = ["cudnn*", "nccl*", "cublas*", "cusparseLt*"]
+includes = matching(homes, "/include/*")
+includes += matching(matching(system, "include/", "include/*-linux-gnu/"), *names)
+libraries = matching(homes, "/lib/lib*", "/lib64/lib*")
+folders = matching(system, "lib/", "lib64/", "lib/*-linux-gnu/")
+libraries += matching(folders, *["lib" + each for each in names])
 suffix = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
 print(json.dumps(dict(
     python="%d.%d" % sys.version_info[:2] + suffix, machine=platform.machine(), cuda=cuda,
     glibc=os.confstr("CS_GNU_LIBC_VERSION").split()[1], distributions=found, sites=sites,
     executable=os.path.realpath(sys.executable), prefix=sys.base_prefix,
-    headers=headers, toolkit=os.environ.get("CUDA_VERSION", ""),
+    headers=matching(homes, "/include"), toolkit=os.environ.get("CUDA_VERSION", ""),
+    nvidia=dict(include=includes, lib=libraries), cmake=matching(sites, "/*/share/cmake"),
+    library_path=os.environ.get("LD_LIBRARY_PATH", ""),
 )))
 """
 
@@ -49,6 +59,10 @@ class Probe:
     headers: tuple[Path, ...]  # Of NVIDIA's libraries.
     sites: tuple[Path, ...]
     torch_cuda: str | None = None  # What torch itself was built with. None for a CPU build.
+    # The files of NVIDIA's libraries, by `include` and `lib`: pip's, the toolkit's, the system's.
+    nvidia: dict[str, tuple[Path, ...]] = field(default_factory=dict)
+    cmake: tuple[Path, ...] = ()  # Where its packages, such as torch, have CMake's files.
+    library_path: tuple[str, ...] = ()  # Its LD_LIBRARY_PATH.
 
     @property
     def python(self) -> str:
@@ -137,6 +151,9 @@ def _parse(line: str) -> Probe:
         prefix=Path(facts["prefix"]),
         headers=tuple(map(Path, facts["headers"])),
         sites=tuple(map(Path, facts["sites"])),
+        nvidia={name: tuple(map(Path, paths)) for name, paths in facts["nvidia"].items()},
+        cmake=tuple(map(Path, facts["cmake"])),
+        library_path=tuple(filter(None, facts["library_path"].split(":"))),
     )
 
 

@@ -47,6 +47,10 @@ def search_paths(build: Build, sandbox: Sandbox) -> dict[str, str]:
         "CMAKE_LIBRARY_PATH": [f"{root}/links"],
         "CMAKE_INCLUDE_PATH": wheel_folders(sandbox, "include"),
     }
+    if supplier := sandbox.executor.supplier:
+        paths["CMAKE_PREFIX_PATH"] += map(str, supplier.cmake)
+        # `cuda` has the image's cuDNN without the rest of /usr/include, which is for another glibc.
+        paths["CMAKE_INCLUDE_PATH"] += [f"{root}/cuda/include", *map(str, supplier.headers)]
     if build.config.conda_packages or build.supplied.conda:
         prefix = root / "toolchain"
         paths["CMAKE_PREFIX_PATH"] += [f"{prefix}/lib/cmake", f"{prefix}/share"]

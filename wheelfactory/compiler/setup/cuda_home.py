@@ -1,7 +1,8 @@
 """Show a build one CUDA toolkit, laid out as NVIDIA's installer would, with cuDNN and NCCL in it.
 
-Its parts are the toolchain's compiler and NVIDIA's Python packages. CMake's modules and many a
-setup.py look for all of them under CUDA_HOME, and nowhere else.
+Its parts are the toolchain's compiler, NVIDIA's Python packages, and what the image that supplies
+the framework has. CMake's modules and many a setup.py look for all of them under CUDA_HOME, and
+nowhere else.
 """
 
 import contextlib
@@ -23,11 +24,10 @@ def wheel_folders(sandbox: Sandbox, name: str) -> list[str]:
 
 def lay_out(sandbox: Sandbox, tools: Toolchain) -> None:
     """Make `links`, and `cuda` if the toolchain has one. `bin/nvcc` must be there already."""
-    libraries = sorted(sandbox.folder.glob("site/nvidia/*/lib/lib*"))
     # NVIDIA's wheels have libnccl.so.2 but no libnccl.so, which -lnccl looks for.
     by_linker_name = [
-        (f"{path.name.partition('.so.')[0]}.so", _inside(sandbox, path))
-        for path in libraries
+        (f"{path.name.partition('.so.')[0]}.so", path)
+        for path in _nvidia_files(sandbox, "lib")
         if ".so." in path.name
     ]
     link_all(sandbox.folder / "links", by_linker_name)
@@ -47,10 +47,21 @@ def lay_out(sandbox: Sandbox, tools: Toolchain) -> None:
     for name in ("include", "lib"):
         # The toolchain's own come first, since they fit its nvcc.
         entries = [(path.name, tools.cuda / name / path.name) for path in toolkit.glob(f"{name}/*")]
-        of_wheels = sorted(sandbox.folder.glob(f"site/nvidia/*/{name}/*"))
-        entries += [(path.name, _inside(sandbox, path)) for path in of_wheels]
+        entries += [(path.name, path) for path in _nvidia_files(sandbox, name)]
         link_all(home / name, entries)
     link_all(home / "lib", by_linker_name)
+
+
+def _nvidia_files(sandbox: Sandbox, name: str) -> list[Path]:
+    """List the `include` or `lib` files that were installed, then those of a supplier."""
+    installed = sorted(sandbox.folder.glob(f"site/nvidia/*/{name}/*"))
+    paths = [_inside(sandbox, path) for path in installed]
+    if supplier := sandbox.executor.supplier:
+        for path in supplier.nvidia[name]:
+            # A local build sees a virtual environment, and not the rest of its machine.
+            if sandbox.executor.engine or any(map(path.is_relative_to, supplier.sites)):
+                paths.append(path)
+    return paths
 
 
 def link_all(folder: Path, entries: Iterable[tuple[str, Path]]) -> None:

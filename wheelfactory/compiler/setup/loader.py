@@ -19,4 +19,6 @@ def search_path(sandbox: Sandbox, tools: Toolchain) -> list[str]:
         entries.append(("libcuda.so.1", sandbox.root / "cuda/lib/stubs/libcuda.so"))
         folders.append(str(sandbox.root / "cuda/lib"))
     link_all(sandbox.folder / "loader", entries)
+    if sandbox.executor.engine and (supplier := sandbox.executor.supplier):
+        folders += supplier.library_path  # The image's framework may not load without its own.
     return folders

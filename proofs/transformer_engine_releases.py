@@ -5,7 +5,7 @@
 For each release and framework, the default target must be refused with a way out, or else
 resolve together with NVIDIA's core and with what the release's own metadata requires.
 With --load, the core is also downloaded and given to the dynamic loader beside that framework,
-which takes about a gigabyte for each release.
+and the release's import is tried. That takes about a gigabyte for each release.
 """
 
 import argparse
@@ -15,10 +15,12 @@ from packaging.version import Version
 
 from proofs.repositories import files_of
 from wheelfactory import api
+from wheelfactory.environments.confinement.sandbox import Executor
 from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.environments.uv.installer import Installer, framework_requirement
 from wheelfactory.errors import WheelfactoryError
 from wheelfactory.planning.requirements import stated_metadata
+from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.core_metadata import requirements_of
 from wheelfactory.spec.settings import load_settings
@@ -63,8 +65,8 @@ def check(framework: str, version: str, load: bool) -> str:
     assert build
     resolve(build)
     if load:
-        core = [build.fill(line) for line in build.config.check_first]
-        preflight(core, build.target, load_settings().cache)
+        cache = load_settings().cache
+        preflight(build, source_tree(build.provenance.source, cache)[0], cache, Executor())
     return "; ".join([f"ok: {build.target.channel}", *build.config.warn])
 
 

@@ -34,7 +34,6 @@ from wheelfactory.wheels.reading.archive import read_wheel
 from wheelfactory.wheels.reading.binaries import unpack_binaries
 from wheelfactory.wheels.verification import traces, undeclared
 from wheelfactory.wheels.verification.preflight import preflight
-from wheelfactory.wheels.verification.runtime import overriding
 from wheelfactory.wheels.verification.verify import record_also, verify
 
 
@@ -112,7 +111,8 @@ class Pipeline:
         task.step("source")
         tree, _ = self.source(build, task)
         task.step("environment")
-        executor, _ = self._executors(build, task)
+        executor, clean_executor = self._executors(build, task)
+        preflight(build, tree, self.run_options.cache, clean_executor)
         out = self.run_options.out
         with attempts.compiled(
             self.compiler, build, tree, executor, task, out, goal="first object"
@@ -133,10 +133,7 @@ class Pipeline:
         out = self.run_options.out
         task.step("environment")
         executor, clean_executor = self._executors(build, task)
-        if first := [build.fill(line) for line in build.config.check_first]:
-            clean_executor = replace(clean_executor, overrides=build.locked.overrides)
-            clean_executor = overriding(clean_executor, build.provenance.expect)
-            preflight(first, build.target, self.run_options.cache, clean_executor)
+        preflight(build, tree, self.run_options.cache, clean_executor)
         started = time.time()
         check_requirements = partial(require_planned, build, self.run_options)
         compiler = replace(self.compiler, on_metadata=check_requirements)

@@ -76,6 +76,15 @@ def test_transformer_engine_compiles_no_kernel_again_for_another_python_and_comm
     assert counts["misses"] == 1  # The extension, which includes Python.h.
 
 
+def test_transformer_engines_loader_is_tried_before_anything_compiles(cli, tmp_path, stand_ins):
+    repo = look_alikes.engine_project(tmp_path)
+    loader = "import ctypes\nctypes.CDLL('libnvrtc.so.99')\n"
+    commit(repo, {"transformer_engine/common/__init__.py": loader})
+    [row] = built(cli, "te", "--source", repo.as_uri(), *CORE_ONLY, env=stand_ins, code=1)
+    assert "would not import" in row["reason"] and "libnvrtc.so.99" in row["reason"]
+    assert "--base-image" in row["reason"] and not row["log"]
+
+
 def test_flash_attention_leaves_kernels_out_and_follows_torch_to_cxx20(build, tmp_path):
     repo = look_alikes.attention_project(tmp_path)
     options = [f"--option={each}" for each in ("head-dims=64", "dtypes=bf16", "passes=fwd")]

@@ -5,6 +5,7 @@ import itertools
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,7 @@ from wheelfactory.spec.recipes.recipe import (
     Proof,
     Recipe,
     Rule,
+    Variant,
     all_recipes,
     find_recipe,
 )
@@ -36,20 +38,37 @@ RELEASE_13 = {"source": "sdist", "cuda": "13.0", "torch": "2.11"}
 HEADS_160, HEADS_224 = {"head-dims": "160"}, {"head-dims": "128,224"}
 
 
+# The words by which Transformer Engine's loaders differ, each from the release that is named.
+LOADER_2_0 = "def _load_nvrtc(): ..."
+LOADER_2_4 = f'{LOADER_2_0} "cuda_nvrtc" "transformer-engine-cu13" .parent / "cuda_runtime"'
+STRICT = "".join(f'load("{name}", strict=True)\n' for name in ("cublas", "cudart", "cudnn"))
+LOADER_2_11 = f'{STRICT} "cu13" .parent / "cuda_runtime"'
+LOADER_2_13 = f'{STRICT} "cu13" nvidia.__path__ nvidia_root / "cuda_runtime"'
+LOADER_2_19 = f'{STRICT} "cu13" nvidia.__path__'
+
+
 def config(name, frameworks="", source="git", archs=(90,), options=None, vendor=False, **versions):
+    """`loader` is the text of Transformer Engine's, and `gemm` that of its grouped GEMM."""
     recipe = find_recipe(name, ROOT)
+    texts = {"__init__.py": versions.pop("loader", "")}
+    texts["cublaslt_grouped_gemm.cu"] = versions.pop("gemm", "")
+    found = {}
+    for path, pattern in recipe.patterns_in_rules(source):
+        found.setdefault(path, {})[pattern] = bool(re.search(pattern, texts[Path(path).name]))
+    image = versions.pop("image", vendor)
     variants = recipe.choose_variants(frameworks.split())
     chosen = recipe.choose_options(options or {})
     parsed = parse_archs(map(str, archs))
     numbers, names = tuple(each.number for each in parsed), tuple(each.name for each in parsed)
     facts = Facts(variants, chosen, source, "x86_64", versions, numbers, names, vendor, {})
-    return recipe.config(facts)
+    return recipe.config(replace(facts, image=image, source_has=found))
 
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
 def test_a_shipped_recipe_is_whole(recipe):
     assert recipe.folder.name == recipe.name and recipe.description and recipe.git
     named = {name for each in recipe.layers for name in (each.smoke_test, *each.patches) if name}
+    named.update(name for each in recipe.layers for name in each.first_scripts)
     there = {path.name for path in recipe.folder.iterdir() if path.suffix in (".py", ".patch")}
     assert named == there
     for path in recipe.folder.glob("*.py"):
@@ -111,8 +130,10 @@ def test_cxx17_gives_way_to_cxx20_from_torch_2_14(name):
         ("te", {"version": "2.21", "archs": ("90a", "100a")}, {"archs": ("120a",)}, "plain number"),
         ("te", {"version": "2.21", "archs": (110,)}, {"archs": ("110a",)}, "plain number"),
         ("te", {"version": "2.21", "archs": (100,)}, {"archs": ("100f",)}, "plain number"),
-        ("te", {"version": "2.11", "cuda": "13.0"}, {"version": "2.10"}, "--cuda 12.8"),
-        ("te", {"version": "2.9", "cuda": "13.1", "vendor": True}, {"vendor": False}, "import"),
+        ("te", {**RELEASE_13, "version": "2.11"}, {"version": "2.10"}, "--cuda 12.8"),
+        ("te", {"loader": LOADER_2_11, "cuda": "13.0"}, {"loader": LOADER_2_4}, "--cuda 12.8"),
+        ("te", {"loader": LOADER_2_4, "cuda": "13.1", "image": True}, {"image": False}, "import"),
+        ("te", {"loader": LOADER_2_4, "cuda": "12.8"}, {"loader": LOADER_2_0}, "--builder podman"),
         ("te", {**RELEASE_13, "version": "2.12"}, {"version": "2.13"}, "cuBLAS 13.2"),
         ("te", {**RELEASE_13, "version": "2.21", "torch": "2.15"}, {"torch": "2.14"}, "cuBLAS"),
         ("te", {**RELEASE_12, "version": "2.4.0"}, {"version": "2.3.0"}, "--version 2.4.0"),
@@ -142,7 +163,8 @@ def test_transformer_engine_from_git_is_one_labelled_wheel():
     assert (found.distribution, found.labelled) == ("transformer-engine", True)
     assert found.frameworks == ("torch", "jax") and len(found.binaries) == 3
     assert found.imports == ("transformer_engine.pytorch", "transformer_engine.jax")
-    assert not found.base_image and not found.check_first and not found.preload
+    assert not found.base_image and not found.preload
+    assert found.check_first == ("try_loader.py",)
 
 
 @pytest.mark.parametrize(("framework", "name"), [("pytorch", "torch"), ("jax", "jax")])
@@ -150,7 +172,10 @@ def test_a_release_extension_has_no_label_and_takes_only_nvidias_own_set(framewo
     found = config("te", framework, "sdist", version="2.21.0", cuda="13.0")
     assert found.sdist == found.distribution == f"transformer-engine-{name}"
     assert not found.labelled and not found.gpu_code
-    assert found.check_first == ("transformer-engine-cu{cuda-major}=={version}",)
+    assert found.check_first == (
+        "try_loader.py",
+        "transformer-engine-cu{cuda-major}=={version}",
+    )
     meta = Requirement(found.run_requires[0].format(version="2.21.0"))
     assert meta.name == "transformer-engine"
     assert "2.21.0" in meta.specifier and "2.21.0+cu130.torch2.15" not in meta.specifier
@@ -207,10 +232,6 @@ def test_only_2_8_and_2_9_need_their_download_patched_out():
 @pytest.mark.parametrize(
     ("source", "version", "cuda", "patches"),
     [
-        ("git", "2.10.0", "12.8", ()),
-        ("git", "2.11.0.dev0", "12.8", ()),
-        ("git", "2.11.0", "12.8", ("cuda-12-runtime.patch",)),
-        ("git", "2.18.0.dev0", "12.8", ("cuda-12-runtime.patch",)),
         ("sdist", "2.10.0", "12.8", ()),
         ("sdist", "2.11.0", "13.0", ("cuda-13-headers.patch",)),
         ("sdist", "2.18.0", "13.0", ("cuda-13-headers.patch",)),
@@ -223,10 +244,44 @@ def test_transformer_engines_default_cuda_needs_no_toolkit(source, version, cuda
     assert not config("te", "jax", source, vendor=True, version=version, cuda=cuda).patches
 
 
-@pytest.mark.parametrize(("version", "cuda"), [("2.3.0", "12.8"), ("2.16.0", "13.0")])
-def test_a_commit_of_transformer_engine_that_needs_a_toolkit_warns(version, cuda):
-    [warning] = config("te", "jax", version=version, cuda=cuda).warn
-    assert "CUDA toolkit" in warning
+@pytest.mark.parametrize("version", ["2.11.0.dev0", "2.30.0"])
+@pytest.mark.parametrize(
+    ("loader", "cuda", "patches", "warns"),
+    [
+        (LOADER_2_4, "12.8", (), False),
+        (LOADER_2_11, "12.8", ("cuda-12-runtime.patch",), False),
+        (LOADER_2_11, "13.0", (), True),
+        (LOADER_2_13, "13.0", ("cuda-13-include.patch",), False),
+        (LOADER_2_19, "12.8", ("cuda-12-runtime.patch",), False),
+        (LOADER_2_19, "13.0", (), False),
+    ],
+)
+def test_a_commit_is_judged_by_its_loader_whatever_its_version(
+    version, loader, cuda, patches, warns
+):
+    found = config("te", "jax", version=version, loader=loader, cuda=cuda)
+    assert (found.patches, bool(found.warn), found.refuse) == (patches, warns, None)
+    assert not config("te", "jax", vendor=True, version=version, loader=loader, cuda=cuda).patches
+
+
+@pytest.mark.parametrize("version", ["2.13.0", "2.30.0"])
+def test_a_commit_with_grouped_gemm_gets_a_cublas_for_it_by_default(version):
+    commit = {"version": version, "loader": LOADER_2_13, "gemm": "#if CUBLAS_VERSION"}
+    found = config("te", "pytorch", torch="2.15.0", **commit)
+    assert (found.default_versions["torch"], found.default_cuda, found.warn) == ("2.15", "13.0", ())
+    [warning] = config("te", "pytorch", torch="2.11.0", **commit).warn
+    assert "--torch 2.15" in warning
+
+
+@pytest.mark.parametrize("framework", ["pytorch", "jax"])
+@pytest.mark.parametrize("version", ["1.13.0", "2.1.0", "2.3.0"])
+def test_the_image_that_an_old_release_is_sent_to_has_cuda_12(framework, version):
+    release = {"source": "sdist", "version": version}
+    found = config("te", framework, cuda="12.8", **release)
+    assert "--builder podman" in found.refuse
+    # NVIDIA's monthly images have CUDA 13 from 25.08.
+    assert re.search(r":(\d\d\.\d\d)-py3", found.base_image)[1] < "25.08"
+    assert not config("te", framework, cuda="12.9", vendor=True, **release).refuse
 
 
 @pytest.mark.parametrize(
@@ -270,7 +325,7 @@ def test_flash_attention_3_gets_the_toolkits_nvcc_in_place_of_a_download(tmp_pat
 
 
 def test_the_reference_describes_every_key():
-    models = (Recipe, Rule, Condition, Option, Pairing, Proof)
+    models = (Recipe, Variant, Rule, Condition, Option, Pairing, Proof)
     keys = {name.replace("_", "-") for model in models for name in model.model_fields}
     described = re.findall(r"`\[*([\w-]+)", (ROOT / "docs/reference/recipes.md").read_text())
     assert keys - set(described) - {"folder", "text"} == set()

@@ -21,6 +21,7 @@ from tests.wheels.toys import (
 )
 from wheelfactory.environments.confinement.sandbox import Executor
 from wheelfactory.errors import CheckError
+from wheelfactory.spec.builds.build import Build, parse_recipe
 from wheelfactory.spec.targets.label import Label
 from wheelfactory.spec.targets.target import Target
 from wheelfactory.wheels.finishing.finish import finish
@@ -102,11 +103,11 @@ def test_what_a_dependency_needs_in_turn_counts(tmp_path, load):
     assert "core/libcore.so needs cublasLtGrouped" in errors(report, "symbols")
 
 
-def test_core_that_needs_a_newer_cublas_than_torchs_is_found_before_compiling(cache):
-    preflight(["core"], toys.provenance(torch="2.15.0").target, cache)
-    older = toys.provenance(torch="2.11.0").target
+def test_core_that_needs_a_newer_cublas_than_torchs_is_found_before_compiling(tmp_path, cache):
+    recipe = parse_recipe('check-first = "core"', "toy")
+    preflight(Build(toys.provenance(torch="2.15.0"), recipe, None), tmp_path, cache, Executor())
     with pytest.raises(CheckError) as caught:
-        preflight(["core"], older, cache)
+        preflight(Build(toys.provenance(torch="2.11.0"), recipe, None), tmp_path, cache, Executor())
     text = str(caught.value)
     assert "needs cublasLtGrouped, which nvidia/cu13/lib/libcublasLt.so.13 lacks" in text
     assert "nvidia-cublas 13.1, which is installed beside torch 2.11.0, is too old" in text

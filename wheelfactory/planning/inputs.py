@@ -1,6 +1,7 @@
 """The inputs of a build beside its source and its target, and the digest that seals them."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,10 +15,11 @@ from wheelfactory.errors import InputError
 from wheelfactory.planning.requirements import build_requirements
 from wheelfactory.planning.target import asked_target
 from wheelfactory.sources.patches import resolve_patches
+from wheelfactory.sources.resolve import read_file
 from wheelfactory.spec.builds.build import Build, LockedSet, pinned_versions
 from wheelfactory.spec.builds.digest import input_digest
 from wheelfactory.spec.builds.outside_files import hash_named_files
-from wheelfactory.spec.builds.provenance import Additions, Expectations
+from wheelfactory.spec.builds.provenance import Additions, Expectations, SourceRecord
 from wheelfactory.spec.locks import lock_for
 from wheelfactory.spec.manifest import Manifest
 from wheelfactory.spec.matrix import Request
@@ -79,6 +81,21 @@ def additions(options: BuildOptions) -> Additions:
     return Additions(requires=tuple(sorted(requires)), conda=tuple(sorted({*options.conda})))
 
 
+def found_in_source(
+    patterns: Iterable[tuple[str, str]], source: SourceRecord, cache: Cache
+) -> dict[str, dict[str, bool]]:
+    """Search the source's files, as they are before any patch, for a recipe's patterns.
+
+    The user's patch may add what a file lacks. That is then not known, and has no entry.
+    """
+    found: dict[str, dict[str, bool]] = {}
+    for path, pattern in sorted(patterns):
+        matches = bool(re.search(pattern, read_file(source, path, cache) or "", re.MULTILINE))
+        if matches or not any(f"/{path}" in patch.text for patch in source.patches):
+            found.setdefault(path, {})[pattern] = matches
+    return found
+
+
 def with_recipe_rules(build: Build, options: BuildOptions, run_options: RunOptions) -> Build:
     """Add what depends on the rules that now apply: patches and expectations."""
     config, recipe, source = build.config, build.recipe, build.provenance.source
@@ -104,7 +121,10 @@ def with_recipe_rules(build: Build, options: BuildOptions, run_options: RunOptio
         overrides=overrides_among(build.provenance.constraints, recipe),
         left_out=build.locked.left,
     )
+    # A cluster's node and `rebuild` have the provenance, and not the recipe's folder.
+    scripts = {name: recipe.read(name) for name in config.first_scripts}
     return build.updated(
+        recipe_files={**build.provenance.recipe_files, **scripts},
         source=source.model_copy(update={"patches": patches + source.patches}),
         expect=expect,
         label_template=options.label if config.labelled else "",

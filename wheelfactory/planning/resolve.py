@@ -65,6 +65,7 @@ class ResolvedSource:
     variants: tuple[str, ...]
     options: dict[str, tuple[str, ...]]
     version: str | None
+    source_has: dict[str, dict[str, bool]]
 
 
 @dataclass
@@ -159,13 +160,17 @@ class BuildResolver:
 
         given = options_for(recipe, options.for_model, self._recipe_options(request, package))
         chosen = recipe.choose_options(given)
-        facts = Facts(variants, chosen, "sdist" if source.kind == "sdist" else "git")
+        kind = "sdist" if source.kind == "sdist" else "git"
+        found = inputs.found_in_source(recipe.patterns_in_rules(kind), source, cache)
+        facts = Facts(variants, chosen, kind, source_has=found)
         version = source_version(source, recipe.config(facts), cache)
         config = recipe.config(replace(facts, versions={"version": version}))
         _refuse(config)
         if not config.version_file and not any("VERSION" in name for name in options.env):
             source = self._with_tags(source, package.subdirectory or config.subdirectory)
-        return ResolvedSource(request, package, source, recipe, config, variants, chosen, version)
+        return ResolvedSource(
+            request, package, source, recipe, config, variants, chosen, version, found
+        )
 
     def _build(self, resolved: ResolvedSource) -> Build:
         request, package, source = resolved.request, resolved.package, resolved.source
@@ -199,6 +204,7 @@ class BuildResolver:
             env=options.env,
             config_settings=options.config_settings,
             constraints=own,
+            source_has=resolved.source_has,
             recipe_files={RECIPE_FILE: recipe.text},
             builder=BuilderRecord(
                 image=matched.image,

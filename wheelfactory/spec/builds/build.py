@@ -140,6 +140,8 @@ class Build:
             arch_names=tuple(arch.name for arch in target.gpu_archs),
             vendor=provenance.builder.supplies_framework,
             packages=pinned_versions(provenance.constraints),
+            image=bool(provenance.builder.image),
+            source_has=provenance.source_has,
         )
         config = self.recipe.config(facts)
 

@@ -141,6 +141,8 @@ class Provenance(Model):
     config_settings: IfPresent[ConfigSettings] = {}  # The user's, which beat the recipe's.
     outside_files: IfPresent[dict[str, str]] = {}  # What the build reads beside its source: hashes.
     built_against: IfPresent[dict[str, str]] = {}  # Build requirements that we built: digests.
+    # What the recipe's rules found in the source: for each file and pattern, whether it matches.
+    source_has: IfPresent[dict[str, dict[str, bool]]] = {}
     kernels: IfPresent[tuple[tuple[str, ...], ...]] = ()  # Read from the binaries: `archs.Kernels`.
     shims: IfPresent[tuple[Shim, ...]] = ()
     downloads: IfPresent[tuple[Download, ...]] = ()

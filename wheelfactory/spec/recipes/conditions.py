@@ -1,6 +1,7 @@
 """The `when` of a recipe's rule, and the facts of a build that it is held against."""
 
 import fnmatch
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
@@ -21,8 +22,15 @@ def _range(text: str) -> None:
         raise ValueError("Write a range of versions, such as >=2.14 or ==2.14.*") from None
 
 
+def _inside_the_source(path: str) -> None:
+    if not path or path.startswith("/") or ".." in path.split("/"):
+        raise ValueError("Give a path from the source's root")
+
+
 Specifier = Annotated[str, parsed_by(_range)]
 PackageName = Annotated[str, AfterValidator(lambda name: str(canonicalize_name(name)))]
+Pattern = Annotated[str, parsed_by(re.compile)]
+SourcePath = Annotated[str, parsed_by(_inside_the_source)]
 
 
 class Condition(Model):
@@ -37,6 +45,9 @@ class Condition(Model):
     arch: Specifier | None = None  # One of the architectures, as a number such as 90, is in it.
     arch_name: Words = ()  # One of the architectures, such as 120a, matches one of these globs.
     vendor: bool | None = None  # Whether an image or an environment supplies the framework.
+    image: bool | None = None  # Whether it is built and verified in a named image.
+    source_has: dict[SourcePath, Pattern] = {}  # Each of these files has a match.
+    source_lacks: dict[SourcePath, Pattern] = {}  # None of them has.
     option: dict[str, str] = {}
     packages: dict[PackageName, Specifier] = {}  # Each is pinned to a version in its range.
     unless_packages: dict[PackageName, Specifier] = {}  # None of them is.
@@ -55,6 +66,8 @@ class Facts:
     arch_names: tuple[str, ...] = ()
     vendor: bool | None = None
     packages: Mapping[str, str] | None = None  # The versions that other packages are pinned to.
+    image: bool | None = None
+    source_has: Mapping[str, Mapping[str, bool]] = field(default_factory=dict)  # By path, pattern.
 
     def meet(self, condition: Condition) -> bool:
         for name in ("version", "cuda", "torch", "jax", "python"):
@@ -70,10 +83,17 @@ class Facts:
             condition.source in (None, self.source)
             and condition.platform in (None, self.platform)
             and condition.vendor in (None, self.vendor)
+            and condition.image in (None, self.image)
+            and self._all_are(condition.source_has, found=True)
+            and self._all_are(condition.source_lacks, found=False)
             and self._meet_packages(condition)
             and set(condition.variant) <= set(self.variants)
             and all(value in self.options.get(key, ()) for key, value in condition.option.items())
         )
+
+    def _all_are(self, patterns: Mapping[str, str], found: bool) -> bool:
+        answers = (self.source_has.get(path, {}).get(each) for path, each in patterns.items())
+        return all(answer is found for answer in answers)
 
     def _meet_packages(self, condition: Condition) -> bool:
         if self.packages is None:

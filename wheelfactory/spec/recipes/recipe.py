@@ -14,7 +14,7 @@ from wheelfactory import files, urls
 from wheelfactory.errors import InputError
 from wheelfactory.spec import documents
 from wheelfactory.spec.documents import Model, Words, parsed_by
-from wheelfactory.spec.recipes.conditions import Condition, Facts, Specifier
+from wheelfactory.spec.recipes.conditions import Condition, Facts, Pattern, Specifier
 from wheelfactory.spec.recipes.model_traits import TRAITS
 from wheelfactory.spec.targets.archs import parse_archs
 from wheelfactory.spec.targets.target import parse_cuda, parse_version
@@ -47,7 +47,6 @@ def _model_condition(text: str) -> None:
 One = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Texts = Annotated[tuple[str, ...], One]
 Versioned = Annotated[str, parsed_by(_has_version_flag)]
-Pattern = Annotated[str, parsed_by(re.compile)]
 Requirements = Annotated[tuple[Annotated[str, parsed_by(Requirement)], ...], One]
 
 
@@ -99,9 +98,15 @@ class BuildConfig(Model):
     external_libraries: Texts = ()
     smoke_test: str | None = None
 
+    @property
+    def first_scripts(self) -> list[str]:
+        """Those of `check_first` that are files of the recipe. The others are requirements."""
+        return [each for each in self.check_first if each.endswith(".py")]
+
 
 class Variant(BuildConfig):
     aliases: Words = ()
+    alone: str | None = None  # Why it cannot be chosen together with another.
 
 
 class Rule(BuildConfig):
@@ -211,6 +216,9 @@ class Recipe(BuildConfig):
                 merged[key] = {**merged.get(key, {}), **value} if isinstance(value, dict) else value
         if absent := next(self._absent_values(facts), None):
             merged.setdefault("refuse", absent)
+        for variant in chosen:
+            if variant.alone and len(chosen) > 1:
+                merged["refuse"] = variant.alone
         return BuildConfig.model_construct(**merged)
 
     def _absent_values(self, facts: Facts) -> Iterator[str]:
@@ -264,6 +272,12 @@ class Recipe(BuildConfig):
         """The other packages whose versions its rules look at."""
         conditions = [rule.when for rule in self.rules]
         return {name for when in conditions for name in (*when.packages, *when.unless_packages)}
+
+    def patterns_in_rules(self, source: str) -> set[tuple[str, str]]:
+        """The files that its rules look at in a source of that kind, each with a pattern."""
+        conditions = [rule.when for rule in self.rules if rule.when.source in (None, source)]
+        tables = [table for when in conditions for table in (when.source_has, when.source_lacks)]
+        return {pair for table in tables for pair in table.items()}
 
     def names(self) -> set[str]:
         return {canonicalize_name(name) for name in (self.name, *self.aliases)}

@@ -24,6 +24,7 @@ from wheelfactory.planning.advice import project_fix
 from wheelfactory.planning.corrections import corrected_build
 from wheelfactory.planning.existing import WheelFinder, in_wheelhouse
 from wheelfactory.planning.guessing import guesses
+from wheelfactory.planning.inputs import sealed
 from wheelfactory.planning.needs.known import learn_metadata
 from wheelfactory.planning.needs.screening import PlanIncomplete
 from wheelfactory.planning.plan import in_order, with_existing_wheel
@@ -132,6 +133,7 @@ class _Runner:
     def _build(self, item: PlanRow, task: Task) -> PlanRow:
         """Build a row, again and again while that corrects a guessed recipe."""
         try:
+            item = self._against_corrected(item)
             while (build := item.build) and item.status == "to build":
                 try:
                     item = self._run_pipeline(item, build, task)
@@ -152,6 +154,20 @@ class _Runner:
                 reason += f"\n{project_fix(error, item.request.package)}"
             return replace(item, status="failed", reason=reason, exit_code=code)
         return item
+
+    def _against_corrected(self, item: PlanRow) -> PlanRow:
+        """Wait for what a row is built against. A corrected guess there changes its inputs too."""
+        assert item.build
+        planned = item.build.provenance.built_against
+        against = dict(planned)
+        for needed in (self.items[key] for key in item.needs if key in self.items):
+            if needed.build and planned.get(needed.distribution) == needed.build.provenance.digest:
+                built = self.result(needed).build or needed.build
+                against[needed.distribution] = built.provenance.digest
+        if against == planned:
+            return item
+        build = sealed(item.build.updated(built_against=against), self.run_options)
+        return with_existing_wheel(replace(item, build=build), self.finder)
 
     def _has_asked_for_more(self, item: PlanRow) -> bool:
         """Whether a backend has named build requirements that the plan could still build."""

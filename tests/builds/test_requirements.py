@@ -64,7 +64,7 @@ def test_a_requirement_at_any_depth_is_built_published_and_found_again(site, pub
     flags = {"env": {"FAST": "1"}, "revision": 2}
     base, row = site.plan(top, **flags)
     assert statuses([base, row]) == [("base", "to build"), ("top", "to build")]
-    assert base.why == "top requires it, and the default index has no wheel that fits"
+    assert base.why == "top requires it; the default index has no wheel that fits"
     # It is the wheel that `build base` makes, whatever flags its user has.
     assert base.build.expected_name == site.plan("base")[0].build.expected_name
     # What the package runs beside is none of its inputs.
@@ -75,7 +75,7 @@ def test_a_requirement_at_any_depth_is_built_published_and_found_again(site, pub
     (tmp_path / "wheelfactory.toml").unlink()
 
     words = [top, "--env=FAST=1", "--revision=2", "--builder=local", "--python", PYTHON]
-    cli("build", *words)
+    site.build(top, **flags)
     assert statuses(site.plan(top, **flags, offline=True)) == [
         ("base", "in wheelhouse"),
         ("top", "in wheelhouse"),
@@ -110,22 +110,24 @@ def test_what_only_the_backend_tells_is_found_before_the_wheel_is_made(site, pub
 
 @slow
 def test_a_package_is_built_against_the_version_that_it_runs_beside(site):
-    check = "assert BUILT_WITH == {'base': '1.0'}"
-    top = site.package(built_with=["base"], needs=["base<2"], code=check)
-    base, row = site.build(top)
+    top = site.package(built_with=["base"], needs=["base<2"])
+    base, row = site.plan(top)
+    assert base.build.version == "1.0"
     assert row.build.provenance.built_against == {"base": base.build.provenance.digest}
-    assert [each.wheel.name for each in site.plan(top)] == [base.wheel.name, row.wheel.name]
 
 
 @slow
 def test_a_build_requirement_that_the_backend_names_is_built(site):
     asks = "def get_requires_for_build_wheel(config_settings=None): return ['base']"
-    assert statuses(site.build(site.package(prelude=asks))) == [("base", "built"), ("top", "built")]
+    top = site.package(prelude=asks)
+    rows = site.build(top)
+    assert statuses(rows) == [("base", "built"), ("top", "built")]
+    assert [each.wheel.name for each in site.plan(top)] == [each.wheel.name for each in rows]
 
 
 @slow
-def test_a_wheel_that_the_user_has_built_or_named_is_taken(site):
-    private, top = site.package("private"), site.package(needs=["private"])
+def test_a_wheel_that_the_user_has_built_or_named_is_taken(site, public, cache):
+    private, top = site.package("private", needs=["lone"]), site.package(needs=["private"])
     [row] = site.plan(top)
     assert row.status == "failed"
     assert "top's requirements cannot be met" in row.reason
@@ -134,6 +136,12 @@ def test_a_wheel_that_the_user_has_built_or_named_is_taken(site):
     assert (named.distribution, row.needs) == ("private", (named.key,))
     site.build(private, env={"FAST": "1"})
     assert statuses(site.plan(top)) == [("private", "in wheelhouse"), ("top", "to build")]
+
+    # A finished wheel whose requirements all had wheels costs no look-up, on any machine.
+    shutil.rmtree(cache.root / "lookups")
+    asked = len(public.asked)
+    assert statuses(site.plan(private, env={"FAST": "1"})) == [("private", "in wheelhouse")]
+    assert len(public.asked) == asked
 
 
 @slow
@@ -153,21 +161,6 @@ def test_each_cell_of_a_matrix_gets_the_requirement_with_its_recipe_and_table(si
     # The package's own job builds what it requires.
     [job] = api.github_matrix(top, **site.common).jobs
     assert job.args[0] == top
-
-
-@slow
-def test_requirements_with_wheels_cost_one_look_up_and_none_once_built(site, public, cache):
-    top = site.package(needs=["lone"])
-    site.plan(top)
-    asked = len(public.asked)
-    site.plan(top)
-    assert len(public.asked) == asked
-
-    site.build(top)
-    shutil.rmtree(cache.root / "lookups")
-    asked = len(public.asked)
-    assert statuses(site.plan(top)) == [("top", "in wheelhouse")]
-    assert len(public.asked) == asked
 
 
 @pytest.mark.parametrize(

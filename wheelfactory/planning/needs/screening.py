@@ -51,8 +51,12 @@ class Screen:
     run_options: RunOptions
 
     def to_build(self) -> list[str]:
-        declared = declared_requirements(self.build, self.run_options.cache)
-        return self.build.requirements_to_install(declared)
+        """With those that the backend named in an earlier attempt, as from `setup_requires`."""
+        from wheelfactory.compiler.attempts import recall  # A finished plan needs no compilers.
+
+        cache = self.run_options.cache
+        build = replace(self.build, supplied=recall(self.build.provenance, cache))
+        return build.requirements_to_install(declared_requirements(build, cache))
 
     def to_run(self, metadata: Message | None = None) -> list[str]:
         """Without `metadata` or an earlier answer of the backend, this is an estimate."""

@@ -5,12 +5,12 @@ wheel in the wheelhouse or on the index will do, and only what has none is built
 """
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from packaging.requirements import Requirement
 
-from wheelfactory.compiler.attempts import recall
 from wheelfactory.environments import probe
 from wheelfactory.environments.python import venv
 from wheelfactory.environments.uv import Unresolvable
@@ -38,6 +38,7 @@ from wheelfactory.spec.targets.target import Framework, Target
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 Rows = dict[str, PlanRow]
 """By the name of a distribution."""
 
@@ -95,9 +96,7 @@ class _RequirementPlanner:
         build = row.build
         if not build or row.status != "to build":
             return row
-        # An earlier attempt may have heard of more from the backend, as of `setup_requires`.
-        supplied = recall(build.provenance, self._run_options.cache)
-        screen = Screen(replace(build, supplied=supplied), self._run_options)
+        screen = Screen(build, self._run_options)
         against = dict(build.provenance.built_against)
         if screen.can_build(against):
             return row
@@ -144,6 +143,8 @@ class _RequirementPlanner:
         else:
             try:
                 build, metadata = build_metadata(row.request, row.build, self._run_options)
+            except Unresolvable:  # The backend has named a build requirement without a wheel.
+                return self._with_build_requirements(row)
             except WheelfactoryError as error:
                 log.debug("%s", error)
                 return row  # The build will fail in the same way, and keep the evidence.
@@ -210,7 +211,7 @@ class _RequirementPlanner:
         if named := self._named_beside(needed_by, [_exact(package)]):
             return named[name]
         required_by = needed_by.distribution
-        why = f"{required_by} requires it, and {package.why}"
+        why = f"{required_by} requires it; {package.why}"
         if package.origin is not WheelOrigin.BUILD or not package.can_be_built:
             row = replace(row_without_build(package, lock), why=why, required_by=required_by)
             if wheel := package.wheel:
@@ -314,14 +315,13 @@ def _options_for_requirements(request: Request, build: Build) -> BuildOptions:
     """Keep the target and what wheelfactory.toml says of every package, and no package's flags."""
     options, record = request.options, build.provenance.builder
     is_recipes_image = record.supplies_framework and not options.match
-    env, option = options.binding_entries("env"), options.binding_entries("option")
     return replace(
         options.without_source(),
-        env={name: value for name, value in options.env.items() if name not in env},
-        option={name: value for name, value in options.option.items() if name not in option},
+        env=_without(options.env, options.binding_entries("env")),
+        option=_without(options.option, options.binding_entries("option")),
         with_=() if "with" in options.binding else options.with_,
         conda=() if "conda" in options.binding else options.conda,
-        config_settings={},
+        config_settings=_without(options.config_settings, options.binding_config_settings),
         waive=(),
         revision=0,
         debug_info=False,
@@ -332,6 +332,10 @@ def _options_for_requirements(request: Request, build: Build) -> BuildOptions:
         # The package's recipe may have chosen the image, and only that has its framework.
         base_image=options.base_image or (record.image if is_recipes_image else None),
     )
+
+
+def _without(table: Mapping[str, T], keys: Collection[str]) -> dict[str, T]:
+    return {key: value for key, value in table.items() if key not in keys}
 
 
 def _stated_target(request: Request, build: Build) -> Target:

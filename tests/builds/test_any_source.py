@@ -155,10 +155,15 @@ def test_fortran_and_a_usual_library_are_supplied(made, tmp_path):
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path / "site") == b"42\n"
 
 
-def test_a_forgotten_requirement_is_added_and_an_import_may_want_a_gpu(made, tmp_path, caplog):
+def test_a_forgotten_requirement_is_added_and_imports_that_cannot_work_here_warn(
+    made, tmp_path, caplog
+):
     needs = "import six\nraise RuntimeError('Found no NVIDIA driver on your system')\n"
-    item = made(make_repo(tmp_path / "toy", {**host_files(), "toy.py": needs}))
+    files = {**host_files(), "toy.py": needs, "layers/__init__.py": "from ..ops import x"}
+    files["setup.py"] = files["setup.py"].replace("py_modules", 'packages=["layers"], py_modules')
+    item = made(make_repo(tmp_path / "toy", files))
     wheel = read_wheel(item.wheel)
     assert [each.name for each in wheel.requirements] == ["six"]
     assert wheel.provenance.digest != item.build.provenance.digest
     assert "it uses a GPU as it is imported" in caplog.text
+    assert "works only inside its repository" in caplog.text

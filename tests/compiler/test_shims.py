@@ -49,6 +49,7 @@ def rows_for(line, **target):
         (f"{GCC}'numeric_limits' is not a member of 'std'", "#include <limits>"),
         (f"\x1b[01;31m\x1b[K{GCC}\x1b[m'uint32_t' does not name a type", "#include <cstdint>"),
         (f"{GCC}'struct cudaDeviceProp' has no member named 'clockRate'", "cudaDeviceProp"),
+        (f"{NVCC}too few arguments in function call\n  cuCtxCreate_v4(&c, 0, 0);", "cuCtxCreate"),
         (f"{NVCC}texture is not a template", "texture references"),
         (f'{NVCC}identifier "__shfl_down" is undefined', "shuffles without a mask"),
     ],

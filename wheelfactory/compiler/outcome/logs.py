@@ -38,6 +38,7 @@ MISSING_PATTERNS: tuple[tuple[Kind, str], ...] = (
     ("programs", r"\b([\w+-]+): (?:command )?not found$"),
     ("programs", r"(?i)\b([\w+-]+) (?:executable not found|must be installed)"),
     ("programs", r"(?i)cannot find (\w+) executable"),
+    ("programs", r"could not find (git) for clone of"),  # CMake's FetchContent.
     ("programs", r"ERROR: Unknown compiler\(s\): \[\['(gfortran)'"),  # meson.
     ("programs", r"No CMAKE_(Fortran)_COMPILER could be found"),
     # The system's own compilers are blanked.

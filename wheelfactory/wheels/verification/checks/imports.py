@@ -14,6 +14,7 @@ from wheelfactory.wheels.verification.subject import Subject
 
 MISFIT = "it does not fit the target's libraries", "See the symbols check."
 NO_SUCH_LIBRARY = re.compile(r"(\S+): cannot open shared object file")
+ONLY_IN_ITS_REPOSITORY = "attempted relative import beyond top-level package"
 NO_GPU = re.compile(
     r"CUDA driver version is insufficient|CUDA driver is a stub library|Found no NVIDIA driver"
     r"|no CUDA-capable device|No CUDA GPUs are available|CUDA_ERROR_(NO_DEVICE|STUB_LIBRARY)"
@@ -66,6 +67,9 @@ def _errors(subject: Subject, loading: Loading) -> Iterator[CheckFinding]:
                 yield _lacking(subject, Undeclared(what=what, cause=cause, fix=fix, module=lacking))
             elif NO_SUCH_LIBRARY.search(failure.text):
                 yield _lacking(subject, fault(what, cause, fix))
+            elif ONLY_IN_ITS_REPOSITORY in failure.text and subject.binaries:
+                cause = "the project ships a folder that works only inside its repository"
+                yield fault(what, cause, "Use the wheel's extension modules.", warning=True)
             elif NO_GPU.search(failure.text):  # It got as far as its own code, as it should.
                 cause = "it uses a GPU as it is imported, and imports are tried without one"
                 yield fault(what, cause, "Import it once on a machine with a GPU.", warning=True)

@@ -209,9 +209,9 @@ class Pipeline:
 def _forgotten_requirements(build: Build, report: Report) -> list[str]:
     """Name the well-known packages that a project imports, and does not require.
 
-    A recipe's author states them. A name that is only a guess is never required.
+    A name that is only a guess is never required.
     """
-    if report.passed or not build.drafted:
+    if report.passed:
         return []
     providers = (find_provider("modules", name) for name in undeclared.modules(report.checks))
     names = {each.distribution(build.target.cuda) for each in providers if each}

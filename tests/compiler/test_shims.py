@@ -3,7 +3,8 @@
 import pytest
 
 from wheelfactory.compiler.outcome.logs import Log
-from wheelfactory.compiler.shims import overlay, table
+from wheelfactory.compiler.setup import shim_headers
+from wheelfactory.compiler.shims import table
 from wheelfactory.errors import InputError
 from wheelfactory.spec.builds.build import Build, parse_recipe
 from wheelfactory.spec.builds.provenance import Provenance, Shim, SourceRecord
@@ -101,5 +102,5 @@ def test_what_a_build_found_is_in_the_name_and_a_plan_finds_it_still():
 
 def test_a_recorded_header_stays_in_its_folder(tmp_path):
     with pytest.raises(InputError, match="outside its folder"):
-        overlay.write([Shim(name="a", headers={"../a.h": ""})], tmp_path / "shims", tmp_path)
+        shim_headers.write([Shim(name="a", headers={"../a.h": ""})], tmp_path / "shims", tmp_path)
     assert not (tmp_path / "a.h").exists()

@@ -142,9 +142,13 @@ def _mended(
             task.say(f"the build lacks {name}; adding {' '.join(more.requires + more.conda)}")
             build = replace(build, supplied=build.supplied.plus(more))
         return build
-    if rows := [row for row in table.called_for(log, build) if not row.fix]:
-        for row in rows:
-            task.say(f"{row.since}; trying again with a shim")
-        return _with_shims(build, [row.name for row in rows])
-    explained = environment.downloads.explain(diagnosis.explain(log, build, project))
+    rows = table.called_for(log, build)
+    if restorable := [row for row in rows if not row.fix]:
+        task.say(f"{'; '.join(row.since for row in restorable)}; trying again with shims")
+        return _with_shims(build, [row.name for row in restorable])
+
+    if rows:
+        explained = BuildError(log.first_error(), f"{rows[0].since}. {rows[0].fix}")
+    else:
+        explained = environment.downloads.explain(diagnosis.explain(log, build, project))
     raise BuildError(f"{error.cause}:\n{explained.cause}", explained.fix or error.fix)

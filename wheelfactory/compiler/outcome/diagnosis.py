@@ -6,7 +6,6 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from wheelfactory.compiler.outcome.logs import Log, MissingDependency
-from wheelfactory.compiler.shims import table
 from wheelfactory.environments.compilers import cross
 from wheelfactory.errors import BuildError
 from wheelfactory.spec.builds.build import Build
@@ -132,9 +131,6 @@ def explain(log: Log, build: Build, project: Path) -> BuildError:
     cause = log.first_error()
     if build.target.is_foreign and (advice := cross.explain_failure(log.text)):
         return BuildError(cause, advice)
-    for row in table.called_for(log, build):
-        if row.fix:
-            return BuildError(cause, f"{row.since}. {row.fix}")
     absent = log.absent_source()
     if absent and not any(project.rglob(Path(absent).name)):
         return BuildError(cause, _incomplete(Path(absent).name, build))

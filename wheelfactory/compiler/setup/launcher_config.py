@@ -4,9 +4,8 @@ from typing import Any
 
 from packaging.version import Version
 
-from wheelfactory.compiler.setup import cccl
+from wheelfactory.compiler.setup import cccl, shim_headers
 from wheelfactory.compiler.setup.cuda_home import wheel_folders
-from wheelfactory.compiler.shims import overlay
 from wheelfactory.compiler.stand_ins import cpu_stand_in
 from wheelfactory.environments.compilers.toolchain import Toolchain
 from wheelfactory.environments.confinement.sandbox import ROOT, Sandbox
@@ -68,7 +67,7 @@ def launcher_config(
             *(f"{each}/{name}" for each in toolkit for name in ("lib", "lib/stubs")),
             f"{root}/links",
         ],
-        "shim_flags": overlay.write(shims, sandbox.folder / "shims", root / "shims"),
+        "shim_flags": shim_headers.write(shims, sandbox.folder / "shims", root / "shims"),
         "replace_flags": replace_flags | config.replace_flags,
         "replace_torch_flags": _torch_replacements(target),
         "defines": build.defines(),

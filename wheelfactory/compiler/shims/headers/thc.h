@@ -17,8 +17,19 @@ struct THCState;
 #define THCudaFree(state, pointer) (::c10::cuda::CUDACachingAllocator::raw_delete(pointer))
 
 namespace wheelfactory {
+// The first where torch has it, and else the second.
+template <typename Context>
+auto start_cuda(Context& context, int) -> decltype(context.lazyInitDevice(c10::kCUDA)) {
+  context.lazyInitDevice(c10::kCUDA);
+}
+
+template <typename Context>
+void start_cuda(Context& context, long) {
+  context.lazyInitCUDA();
+}
+
 inline THCState* thc_state() {
-  at::globalContext().lazyInitCUDA();
+  start_cuda(at::globalContext(), 0);
   static char state;
   return reinterpret_cast<THCState*>(&state);
 }

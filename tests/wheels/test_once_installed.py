@@ -128,6 +128,17 @@ def test_a_system_library_that_the_import_opens_is_refused_only_if_it_is_needed(
     assert not faults(load(built(tmp_path / "b", files={"toy/__init__.py": tries})))
 
 
+def test_a_system_library_that_a_requirement_links_is_only_warned_of(tmp_path, load, monkeypatch):
+    need(soname := ctypes.util.find_library("selinux"), "libselinux")
+    binary = extension("", "-Wl,--no-as-needed", f"-l:{soname}")
+    files = {"other/__init__.py": "from . import _ext", EXTENSION.replace("toy/", "other/"): binary}
+    make_wheel(tmp_path / "links", "other", "1.0", files, tag=MANYLINUX, verified=False)
+    monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path / "links"))
+    check = load(built(tmp_path, files={"toy/__init__.py": "import other"}, requires=["other"]))
+    assert check.check("import").status == "passed"
+    assert "a package that it requires links them" in warnings(check.check("import"))
+
+
 @pytest.mark.parametrize(
     ("source", "said"),
     [

@@ -209,7 +209,9 @@ def attempt(output: int, entry: str, call: bool = True) -> None:
 def describe(error: BaseException) -> Facts:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__)[1:] if frame.line]
     where = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
+    path = (error.path or "") if isinstance(error, ImportError) else ""
     return {
+        "binary": path if path.endswith(".so") else "",
         "text": f"{type(error).__name__}: {error}"[:2000] + where,
         "lacks_module": (error.name or "") if isinstance(error, ModuleNotFoundError) else "",
         "exited": isinstance(error, SystemExit),

@@ -37,6 +37,7 @@ class LoaderTrace(Model):
 class ImportFailure(Model):
     text: str
     lacks_module: str = ""
+    binary: str = ""  # The extension module that did not load.
     exited: bool = False  # It raised SystemExit.
     died: bool = False  # It ended the process, or hung.
 

@@ -184,8 +184,15 @@ def _without_system_libraries(
     frameworks = [each.name for each in subject.target.frameworks]
     imports = [*subject.expect.preload, *subject.modules]
     again = loader.load(needed=subject.needed, frameworks=frameworks, imports=imports)
-    if failed := _failures(again):
-        yield fault(f"{what}; without, import {listing(failed)} fails", *why)
+    if not (failed := _failures(again)):
+        return
+    what += f"; without, import {listing(failed)} fails"
+    own = tuple(f"/{each.installed}" for each in subject.binaries)
+    if all(each.binary and not each.binary.endswith(own) for each in failed.values()):
+        cause = "a package that it requires links them, as opencv-python does"
+        yield fault(what, cause, "Install them wherever that package runs.", warning=True)
+    else:
+        yield fault(what, *why)
 
 
 def _soname(path: str) -> str:

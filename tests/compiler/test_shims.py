@@ -77,6 +77,12 @@ def test_a_row_depends_on_the_target():
     assert rows_for(f'{NVCC}namespace "cub" has no member "BlockSpinner"', cuda="12.8") == []
 
 
+def test_errors_that_follow_from_an_old_standard_call_for_no_row():
+    lines = "a.h:5:2: error: #error You need C++17 to compile PyTorch\n"
+    lines += f"{GCC}'optional' is not a member of 'std'"
+    assert rows_for(lines) == ["c++17"]
+
+
 def test_a_row_that_did_not_help_is_not_tried_again():
     line = f'{NVCC}identifier "AT_CHECK" is undefined'
     assert rows_for(line, shims=(Shim(name="AT_CHECK"),)) == []

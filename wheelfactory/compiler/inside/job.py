@@ -12,7 +12,7 @@ import zipfile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import arguments, execution
-from .channel import Channel
+from .channel import Channel, tell
 
 if TYPE_CHECKING:
     from .channel import Config
@@ -96,6 +96,8 @@ class CompileJob:
         with PREPROCESSORS:
             result = execution.measure(command, self.call.cwd, env)
         if result["code"]:
+            # The whole compile, which follows, can take minutes to end with the same error.
+            tell(self.config, "failed", key=self.key, output=result["output"])
             raise NotSplittable
         self.messages.append(result["output"])
 

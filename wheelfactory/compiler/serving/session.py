@@ -3,6 +3,7 @@
 start, end    a file's compile begins; it is over
 step          one of its steps is wanted, from the cache or else from a sandbox of its own
 room          a command that must run whole, in the build, asks for a core and memory
+failed        its preprocessing failed
 metadata      what the project says of its wheel. Nothing compiles until that is confirmed
 idle          answered when a core stands idle, which starts the work ahead
 rehearsed     the dry pass is over
@@ -147,6 +148,8 @@ class Session:
                 return self._run_whole(message, connection)
             case "end":
                 self._end(message)
+            case "failed":
+                self._note_failure(self.stats.files[message["key"]], message["output"])
             case "metadata":
                 self._confirm(message["text"], message["missing"])
                 self.confirmed.set()
@@ -290,6 +293,10 @@ class Session:
         width = request["threads"] if self._steps else 1
         return self._scheduled(request["key"], request["kind"], width, attempt)
 
+    def _note_failure(self, file: SourceFile, output: str) -> None:
+        if not file.name.startswith(".."):  # Else it is a probe, which may be meant to fail.
+            self.failures.append(output)
+
     def _note_miss(self, file_key: str, kind: str) -> SourceFile:
         file = self.stats.files[file_key]
         file.steps.append(kind)
@@ -320,8 +327,8 @@ class Session:
                 self._on_its_way[file_key] = seconds, time.monotonic()  # Its next step is.
             if not result["code"]:
                 file.ran.append((kind, result["seconds"], result["peak"]))
-            elif not file.name.startswith(".."):  # Else it is a probe, which may be meant to fail.
-                self.failures.append(result["output"])
+            else:
+                self._note_failure(file, result["output"])
             if not result["killed"]:
                 return result
             try:

@@ -23,6 +23,7 @@ class Row(Model):
     missing: tuple[str, ...] = ()
     error: str | None = None
     when: Condition = Condition()
+    alone: bool = False
     headers: dict[str, str] = {}
     prelude: str = ""
     replace_flags: dict[str, str] = {}
@@ -57,7 +58,8 @@ def called_for(log: Log, build: Build) -> list[Row]:
             found.append(row)
 
     applied = {shim.name for shim in build.provenance.shims}
-    return [row for row in possible if row in found and row.name not in applied]
+    new = [row for row in possible if row in found and row.name not in applied]
+    return [row for row in new if row.alone] or new
 
 
 @functools.cache

@@ -33,6 +33,7 @@ MISSING_PATTERNS: tuple[tuple[Kind, str], ...] = (
     ("libraries", r"ERROR: (?:Dependency|C\S* shared or static library) .(?:lib)?([\w+-]+). not f"),
     ("libraries", r"Could NOT find (\w+)"),
     ("libraries", r'package configuration file provided by\s+"(\w+)"'),
+    ("modules", r"^ImportError: cannot import name '\w+' from '(distutils)"),
     ("modules", r"^ModuleNotFoundError: No module named '(\w+)"),
     ("programs", r"No such file or directory: '(?:[\w./-]*/)?([\w+-]+)'$"),
     ("programs", r"\b([\w+-]+): (?:command )?not found$"),

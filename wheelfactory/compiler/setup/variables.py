@@ -8,6 +8,10 @@ from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.builds.outside_files import paths_in
 
 EARLIEST_ZIP_TIME = 315532800
+CUDA_HOMES = (
+    *("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAHOME"),
+    *("CUDAToolkit_ROOT", "CUDA_TOOLKIT_ROOT_DIR"),
+)
 
 
 def variables(
@@ -58,9 +62,7 @@ def variables(
 def _cuda_variables(build: Build, sandbox: Sandbox) -> dict[str, str]:
     root = sandbox.root
     env = {
-        "CUDA_HOME": f"{root}/cuda",
-        "CUDA_PATH": f"{root}/cuda",
-        "CUDAToolkit_ROOT": f"{root}/cuda",
+        **dict.fromkeys(CUDA_HOMES, f"{root}/cuda"),
         "CUDACXX": f"{root}/cuda/bin/nvcc",
         # torch refuses a family's form, 10.0f. The compiler wrapper puts it back.
         "TORCH_CUDA_ARCH_LIST": build.fill("{archs-dotted}").replace("f", ""),

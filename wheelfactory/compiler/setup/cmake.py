@@ -2,7 +2,7 @@
 
 import shlex
 
-from wheelfactory.compiler.setup.cuda_home import wheel_folders
+from wheelfactory.compiler.setup.cuda_home import link_all, wheel_folders
 from wheelfactory.environments.confinement.sandbox import Sandbox
 from wheelfactory.errors import InputError
 from wheelfactory.spec.builds.build import Build
@@ -51,6 +51,11 @@ def search_paths(build: Build, sandbox: Sandbox) -> dict[str, str]:
         paths["CMAKE_PREFIX_PATH"] += map(str, supplier.cmake)
         # `cuda` has the image's cuDNN without the rest of /usr/include, which is for another glibc.
         paths["CMAKE_INCLUDE_PATH"] += [f"{root}/cuda/include", *map(str, supplier.headers)]
+    if root / "python" in sandbox.mounts:
+        # For the old FindPythonLibs. Python's own folders would also offer its zlib and OpenSSL.
+        library = f"libpython{build.target.python}.so"
+        link_all(sandbox.folder / "links", [(library, root / "python/lib" / library)])
+        paths["CMAKE_INCLUDE_PATH"].append(f"{root}/include")
     if build.config.conda_packages or build.supplied.conda:
         prefix = root / "toolchain"
         paths["CMAKE_PREFIX_PATH"] += [f"{prefix}/lib/cmake", f"{prefix}/share"]

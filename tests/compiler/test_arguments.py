@@ -50,6 +50,7 @@ def rewritten(tool, args, wanted=(), mode="replace"):
             for mode in ("replace", "filter", "project")
         ),
         ("-ptx -arch=compute_75", ["80", "90"], "replace", "-ptx -arch=compute_75"),
+        ("-M -arch=sm_61", ["80", "90"], "replace", "-M -arch=sm_80"),
         ("--cubin -arch sm_75", ["80", "90"], "replace", "--cubin -arch sm_75"),
         ("-cubin -arch=native", ["80", "90"], "replace", "-cubin -arch=sm_80"),
         ("-fatbin a.cubin -arch=sm_75", ["80", "90"], "replace", "-fatbin a.cubin -arch=sm_75"),

@@ -128,6 +128,16 @@ def test_a_system_library_that_the_import_opens_is_refused_only_if_it_is_needed(
     assert not faults(load(built(tmp_path / "b", files={"toy/__init__.py": tries})))
 
 
+@pytest.mark.parametrize(
+    ("clashes", "status"), [("'toy' in sys.modules", "passed"), ("1", "failed")]
+)
+def test_a_module_that_only_clashes_with_its_twin_is_imported_alone(
+    tmp_path, load, clashes, status
+):
+    twin = f"import sys\nif {clashes}: raise ImportError('type Tree is already registered!')"
+    assert load(built(tmp_path, files={"twin.py": twin})).check("import").status == status
+
+
 def test_a_system_library_that_a_requirement_links_is_only_warned_of(tmp_path, load, monkeypatch):
     need(soname := ctypes.util.find_library("selinux"), "libselinux")
     binary = extension("", "-Wl,--no-as-needed", f"-l:{soname}")

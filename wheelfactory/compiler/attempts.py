@@ -56,17 +56,20 @@ def compiled(
     log.parent.mkdir(parents=True, exist_ok=True)
     project = tree / build.config.subdirectory
 
+    is_mended = False
     while not compiler.cancelled.is_set():
         with build_environment.prepare(
             build, tree, executor, compiler.store, compiler.cores
         ) as environment:
+            if is_mended:  # Only now, or a package that cannot be installed would stay for good.
+                _remember(build, cache)
             task.step("compile")
             try:
                 path, stats = compiler.compile(build, environment, log, task, goal)
             except WheelfactoryError as error:
                 with failures.keeping(build, out, environment=environment):
                     build = _mended(error, build, environment, log, project, task)
-                remember(build, cache)
+                is_mended = True
                 continue
             if shims := build.provenance.shims:
                 task.say(f"built with shims for old code: {', '.join(each.name for each in shims)}")
@@ -89,7 +92,7 @@ def recall(provenance: Provenance, cache: Cache) -> Additions:
     return _read_notes(provenance, cache).supplied
 
 
-def remember(build: Build, cache: Cache) -> None:
+def _remember(build: Build, cache: Cache) -> None:
     names = tuple(shim.name for shim in build.provenance.shims)
     notes = _Notes(supplied=build.supplied, shims=names)
     files.write(_notes(build.provenance, cache), notes.model_dump_json())

@@ -30,11 +30,11 @@ def retarget(
     given = " ".join(values_of(options, *TARGETS))
     theirs = set(re.findall(r"(?:sm|compute|lto)_(\d+[af]?)", given))
     if has(options, *SINGLE_TARGET_MODES):
-        if given != "native":
+        # The build has no GPU to ask. A list of headers is for the compile, which gets ours.
+        if given != "native" and not (given and has(options, "-M", "-MM")):
             return options
-        # The build has no GPU to ask.
         first = wanted[0].replace(PTX, "")
-        return without(options, "-arch") + parse("nvcc", [f"-arch=sm_{first}"])
+        return without(options, *TARGETS) + parse("nvcc", [f"-arch=sm_{first}"])
     if mode == "project" and given != "native":
         return _completed(options, wanted, theirs)
     chosen = _choose(wanted, theirs, only_theirs=mode == "filter")

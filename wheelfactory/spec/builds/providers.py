@@ -29,9 +29,7 @@ class Provider:
 
     @property
     def is_cuda(self) -> bool:
-        return self.pip.startswith("nvidia-") or bool(
-            re.match(r"cuda-|libcu\w+-static", self.conda)
-        )
+        return bool(re.match(r"nvidia-|cuda-|libcu\w+-static", self.pip or self.conda))
 
     def distribution(self, cuda: str | None) -> str:
         """The name on the package index. Empty for a conda-forge package."""

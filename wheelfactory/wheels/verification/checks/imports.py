@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from wheelfactory.spec.builds.providers import find_provider
@@ -15,6 +15,7 @@ from wheelfactory.wheels.verification.subject import Subject
 MISFIT = "it does not fit the target's libraries", "See the symbols check."
 NO_SUCH_LIBRARY = re.compile(r"(\S+): cannot open shared object file")
 ONLY_IN_ITS_REPOSITORY = "attempted relative import beyond top-level package"
+CLASH = "is already registered"  # pybind11, of a type that two modules bind.
 NO_GPU = re.compile(
     r"CUDA driver version is insufficient|CUDA driver is a stub library|Found no NVIDIA driver"
     r"|no CUDA-capable device|No CUDA GPUs are available|CUDA_ERROR_(NO_DEVICE|STUB_LIBRARY)"
@@ -30,6 +31,7 @@ class Undeclared(CheckFinding):
 
 def check(subject: Subject, loading: Loading, loader: Loader, *, portable: bool = True) -> Check:
     """Check the imports. A `portable` wheel may not count on this system's libraries."""
+    loading = _without_clashes(subject, loading, loader)
     found = [*conflicts(subject), *_errors(subject, loading), *_shadowed(subject, loading)]
     if not found:
         found += _first_imports(subject, loading, loader)
@@ -39,6 +41,22 @@ def check(subject: Subject, loading: Loading, loader: Loader, *, portable: bool 
     if not found and not subject.modules:
         return Check(name="import", status="not applicable", summary="no modules")
     return judged("import", found, listing(subject.modules))
+
+
+def _without_clashes(subject: Subject, loading: Loading, loader: Loader) -> Loading:
+    """Excuse a module that imports alone, and not beside another copy or variant of itself."""
+    errors = dict(loading.errors)
+    for module, failure in loading.errors.items():
+        if CLASH in failure.text and not _failures(_imported(subject, loader, [module])):
+            del errors[module]
+    return loading.model_copy(update={"errors": errors})
+
+
+def _imported(subject: Subject, loader: Loader, modules: Sequence[str]) -> Loading:
+    """Import these modules in a new process."""
+    frameworks = [each.name for each in subject.target.frameworks]
+    imports = [*subject.expect.preload, *modules]
+    return loader.load(needed=subject.needed, frameworks=frameworks, imports=imports)
 
 
 def conflicts(subject: Subject) -> Iterator[CheckFinding]:
@@ -181,10 +199,7 @@ def _without_system_libraries(
     if not loader.runtime.hide(opened):
         yield fault(f"{what}, and only a sandbox can show whether it must", *why, warning=True)
         return
-    frameworks = [each.name for each in subject.target.frameworks]
-    imports = [*subject.expect.preload, *subject.modules]
-    again = loader.load(needed=subject.needed, frameworks=frameworks, imports=imports)
-    if not (failed := _failures(again)):
+    if not (failed := _failures(_imported(subject, loader, subject.modules))):
         return
     what += f"; without, import {listing(failed)} fails"
     own = tuple(f"/{each.installed}" for each in subject.binaries)

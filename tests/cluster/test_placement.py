@@ -7,7 +7,8 @@ import pytest
 
 from benchmarks.cluster import makespan
 from tests.support.machine import need
-from wheelfactory.spec.builds.provenance import BuilderRecord
+from tests.support.wheels import make_wheel
+from wheelfactory.spec.builds.provenance import BuilderRecord, Expectations
 from wheelfactory.spec.targets.archs import parse_archs
 
 GIB = 2**30
@@ -89,3 +90,17 @@ def test_ray_is_offered_little_more_than_it_can_run():
 
 def test_the_projection_is_bound_by_the_longest_file():
     assert [makespan([1, 3, 2, 6], cores) for cores in (1, 2, 256)] == [12, 6, 6]
+
+
+@pytest.mark.slow
+def test_a_node_gets_a_wheel_of_ours_that_only_a_public_wheel_requires(tmp_path):
+    from wheelfactory.cluster.driver import _with_requirements
+
+    wheel = make_wheel(tmp_path / "made", "wftoytop", requires=["wftoypublic"])
+    needed, _ = (make_wheel(tmp_path, name) for name in ("wftoyneeded", "wftoyother"))
+    build = SimpleNamespace(
+        target=SimpleNamespace(python_tag="cp312"),
+        provenance=SimpleNamespace(expect=Expectations()),
+        needed=(needed.name,),
+    )
+    assert _with_requirements(wheel, [tmp_path], build) == [wheel, needed]

@@ -14,6 +14,7 @@ from wheelfactory.cluster.compiling import StepRequest, StepResult
 from wheelfactory.cluster.nodes import interruptible
 from wheelfactory.cluster.payload import BuildPayload, SourceArchive
 from wheelfactory.cluster.rpc import RpcClient
+from wheelfactory.compiler.attempts import recall
 from wheelfactory.compiler.compile import Compiler
 from wheelfactory.compiler.outcome import failures
 from wheelfactory.compiler.serving.scheduler import Scheduler
@@ -27,8 +28,8 @@ from wheelfactory.errors import WheelfactoryError
 from wheelfactory.pipeline import Pipeline
 from wheelfactory.progress import Task
 from wheelfactory.runner import local_pipeline
-from wheelfactory.spec.builds.build import Build
-from wheelfactory.spec.builds.provenance import SourceRecord
+from wheelfactory.spec.builds.build import NOTHING, Build
+from wheelfactory.spec.builds.provenance import Additions, SourceRecord
 from wheelfactory.wheels.attestation.report import Report
 
 REPORT_SECONDS = 2  # Each report wakes three processes, on cores that could be compiling.
@@ -42,6 +43,7 @@ class NodeResult:
     files: dict[str, bytes]
     error: WheelfactoryError | None = None
     out: str = ""  # The node's wheelhouse, which the error names.
+    supplied: Additions = NOTHING  # What the build had asked for by then.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,7 +139,8 @@ def make(
             files.remove(failures.tree_path(build, run_options.cache))
             kept = run_options.out.glob("failed/*/*")
             evidence = {str(path.relative_to(run_options.out)): path.read_bytes() for path in kept}
-            return NodeResult(evidence, error, str(run_options.out))
+            supplied = recall(build.provenance, run_options.cache)
+            return NodeResult(evidence, error, str(run_options.out), supplied)
 
 
 def check(payload: BuildPayload, name: str, wheels: dict[str, bytes], gpu: bool) -> Report:

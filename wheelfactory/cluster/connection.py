@@ -18,6 +18,8 @@ JOIN = (
     "Run this on a node of the cluster, with --ray auto. Any machine becomes one that takes no "
     "work with `ray start --address HOST:6379 --num-cpus 0`."
 )
+# One for this process, and not for each local cluster that it starts: Ray reads it only once.
+LOCAL_TOKEN = os.urandom(32).hex()
 
 
 @contextlib.contextmanager
@@ -46,7 +48,7 @@ def connected(run_options: RunOptions) -> Iterator[None]:
 
 def _local(run_options: RunOptions) -> dict[str, Any]:
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # On Linux too: use loopback only.
-    os.environ["RAY_AUTH_TOKEN"] = os.urandom(32).hex()  # For this run alone.
+    os.environ["RAY_AUTH_TOKEN"] = LOCAL_TOKEN
     os.environ["WHEELFACTORY_CACHE_DIR"] = str(run_options.cache.root)
     return {
         "num_cpus": run_options.jobs or machine.cores(),

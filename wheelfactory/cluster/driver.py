@@ -17,6 +17,7 @@ from wheelfactory.cluster.nodes import Cluster, Resources
 from wheelfactory.cluster.payload import BuildPayload, SourceArchive
 from wheelfactory.cluster.pool import BUILD_MEMORY, Pool
 from wheelfactory.cluster.rpc import RpcServer
+from wheelfactory.compiler.attempts import recall, remember
 from wheelfactory.compiler.serving.history import CompileHistory
 from wheelfactory.compiler.serving.store import Entries
 from wheelfactory.environments.confinement import emulation
@@ -111,6 +112,10 @@ class ClusterPipeline(Pipeline):
                 files.write((out if made.error else folder) / name, content)
             if error := made.error:
                 error.fix = error.fix.replace(made.out, str(out))
+                # The plan builds what a backend has asked for, and reads that from this cache.
+                cache = self.run_options.cache
+                if made.supplied.requires and made.supplied != recall(build.provenance, cache):
+                    remember(replace(build, supplied=made.supplied), cache)
                 raise error
         return folder / next(iter(made.files))
 
@@ -155,7 +160,9 @@ def _with_requirements(wheel: Path, folders: Sequence[Path], build: Build) -> li
     tags = (f"-{build.target.python_tag}-", "-abi3-", "-none-")
     offered = [p for f in folders for p in f.glob("*.whl") if any(t in p.name for t in tags)]
     extras = build.provenance.expect.requires
-    found, seen = [wheel], {read_wheel(wheel).name}
+    # A public wheel may be what requires one of ours, and only the plan has seen that.
+    found = [wheel, *{path.name: path for path in offered if path.name in build.needed}.values()]
+    seen = {project_of(path.name) for path in found}
     for path in found:
         names = {canonicalize_name(each.name) for each in read_wheel(path).requirements}
         names = (names | {canonicalize_name(Requirement(line).name) for line in extras}) - seen

@@ -24,10 +24,10 @@ from wheelfactory.planning.advice import project_fix
 from wheelfactory.planning.corrections import corrected_build
 from wheelfactory.planning.existing import WheelFinder, in_wheelhouse
 from wheelfactory.planning.guessing import guesses
-from wheelfactory.planning.inputs import sealed
 from wheelfactory.planning.needs.known import learn_metadata
 from wheelfactory.planning.needs.screening import PlanIncomplete
-from wheelfactory.planning.plan import in_order, with_existing_wheel
+from wheelfactory.planning.plan import in_order, with_existing_wheel, with_final_inputs
+from wheelfactory.planning.requirements import locked_names
 from wheelfactory.planning.rows import PlanRow
 from wheelfactory.progress import OnProgress, Progress, Task, duration
 from wheelfactory.spec.builds.build import Build
@@ -133,7 +133,7 @@ class _Runner:
     def _build(self, item: PlanRow, task: Task) -> PlanRow:
         """Build a row, again and again while that corrects a guessed recipe."""
         try:
-            item = self._against_corrected(item)
+            item = with_final_inputs(item, self._needed(item), self.result, self.finder)
             while (build := item.build) and item.status == "to build":
                 try:
                     item = self._run_pipeline(item, build, task)
@@ -155,20 +155,6 @@ class _Runner:
             return replace(item, status="failed", reason=reason, exit_code=code)
         return item
 
-    def _against_corrected(self, item: PlanRow) -> PlanRow:
-        """Wait for what a row is built against. A corrected guess there changes its inputs too."""
-        assert item.build
-        planned = item.build.provenance.built_against
-        against = dict(planned)
-        for needed in (self.items[key] for key in item.needs if key in self.items):
-            if needed.build and planned.get(needed.distribution) == needed.build.provenance.digest:
-                built = self.result(needed).build or needed.build
-                against[needed.distribution] = built.provenance.digest
-        if against == planned:
-            return item
-        build = sealed(item.build.updated(built_against=against), self.run_options)
-        return with_existing_wheel(replace(item, build=build), self.finder)
-
     def _has_asked_for_more(self, item: PlanRow) -> bool:
         """Whether a backend has named build requirements that the plan could still build."""
         if not item.build or item.build.provided is None:
@@ -187,13 +173,14 @@ class _Runner:
 
     def _run_pipeline(self, item: PlanRow, build: Build, task: Task) -> PlanRow:
         shared = self._shared_wheel(item, build, task)
-        with self.run_options.cache.scratch() as folder:
+        cache = self.run_options.cache
+        with cache.scratch() as to_build, cache.scratch() as to_run:
             if build.provenance.built_against:
-                pins = self._gather(item, folder)
-                build = replace(build, find_links=(folder,), constraints=build.constraints + pins)
+                pins = self._gather(self._needed_to_build(item, build), to_build)
+                build = replace(build, find_links=(to_build,), constraints=build.constraints + pins)
 
             def requirements() -> list[Path]:
-                return [folder] if self._gather(item, folder) else []
+                return [to_run] if self._gather(self._needed_to_run(item, build), to_run) else []
 
             # What is needed only at run time is waited for after the compile, unless it has failed.
             self._require_none_failed(item)
@@ -258,11 +245,31 @@ class _Runner:
             if key in self.items and (key not in self.futures or self.futures[key].done()):
                 _require_wheel(self.result(self.items[key]))
 
-    def _gather(self, item: PlanRow, folder: Path) -> tuple[str, ...]:
-        """Wait for the wheels that `item` needs, and link them in `folder`. Returns their pins."""
+    def _needed(self, item: PlanRow) -> list[PlanRow]:
+        return [self.items[key] for key in item.needs if key in self.items]
+
+    def _needed_to_build(self, item: PlanRow, build: Build) -> list[PlanRow]:
+        """One row for each package: the one that it is built against, else one that was asked for.
+
+        A project may have another version of a package than one of its builds requires.
+        """
+        against = build.provenance.built_against
+
+        def merit(row: PlanRow) -> tuple[bool, bool]:
+            return against.get(row.distribution) == self.result(row).digest, not row.required_by
+
+        best_last = sorted(self._needed(item), key=merit)
+        return list({row.distribution: row for row in best_last}.values())
+
+    def _needed_to_run(self, item: PlanRow, build: Build) -> list[PlanRow]:
+        """A project's wheel is verified beside the project's own version of a build requirement."""
+        locked = locked_names(build.locked)
+        return [e for e in self._needed(item) if not (e.required_by and e.distribution in locked)]
+
+    def _gather(self, rows: list[PlanRow], folder: Path) -> tuple[str, ...]:
+        """Wait for the wheels of these rows, and link them in `folder`. Returns their pins."""
         pins = []
-        for key in filter(self.items.__contains__, item.needs):
-            done = self.result(self.items[key])
+        for done in map(self.result, rows):
             wheel = _require_wheel(done)
             if done.status == "on index":
                 wheel = self._download(done, wheel.name)

@@ -175,6 +175,38 @@ def test_one_changed_line_rebuilds_it_and_what_was_built_against_it(world, tmp_p
         api.pin(**project)
 
 
+def test_a_build_requirement_without_a_wheel_is_built_and_not_installed(world, tmp_path):
+    """The project lacks `wftoygenerator`, and has an older `base` than the build requires."""
+    generator, user = "wftoygenerator", "wftoyuser"
+    code = "import base; assert (BUILT_WITH['base'], base.VERSION) == ('2.0', '1.0')"
+    more = {"needs": ["base"], "prelude": f"BUILT_WITH = ['base', '{generator}']", "code": code}
+    world.public.sdist(generator)
+    world.public.sdist(user, built_with=["base>=2", generator], **more)
+    write_files(tmp_path, {"r.txt": f"{user}\nbase==1.0"})
+    index = shutil.copytree(world.root / "index", tmp_path / "index")
+    project = {**world.common, "requirements": tmp_path / "r.txt", "to": index}
+    venv, out = make_venv(tmp_path / "venv"), tmp_path / "out"
+
+    matrix = api.github_matrix(**project, python=PYTHON)
+    assert [(row.distribution, row.status, row.required_by) for row in matrix.builds] == [
+        ("base", "on index", ""),
+        ("base", "to build", user),
+        (generator, "to build", user),
+        (user, "to build", ""),
+    ]
+    assert len(matrix.jobs) == 1
+    api.install(build_missing=True, match=venv, out=out, **project)
+    assert sorted(installed(venv)) == ["base", user]
+    sh(venv / "bin/python", "-c", f"import {user}")
+
+    # Another machine needs only the project's own wheel.
+    [wheel] = out.glob(f"{user}-*.whl")
+    api.publish(wheel, to=index, cache_dir=world.root / "cache")
+    elsewhere = {**project, "python": PYTHON, "cache_dir": tmp_path / "empty"}
+    assert api.pin(**elsewhere).wheels[-1].filename == wheel.name
+    assert statuses(api.plan(**elsewhere)) == {"base": "on index", user: "on index"}
+
+
 def test_code_runs_only_in_the_sandbox_and_a_failure_skips_only_dependants(world, tmp_path):
     ran = tmp_path / "ran"
     prelude = f"import os; os.system('touch {ran}')"

@@ -14,7 +14,7 @@ from wheelfactory.errors import InputError
 from wheelfactory.indexes import Index, open_index
 from wheelfactory.planning.rows import PlanRow
 from wheelfactory.resolve import upgrades
-from wheelfactory.resolve.consumers.builds import plan_lock
+from wheelfactory.resolve.consumers.builds import plan_lock, without_unneeded
 from wheelfactory.resolve.environment import Environment, probed
 from wheelfactory.resolve.lock import Lock, WheelOrigin
 from wheelfactory.resolve.policy import Context, Policy
@@ -155,13 +155,14 @@ def without_locked(rows: list[PlanRow], settings: Settings) -> list[PlanRow]:
         if row.status == "to build" and row.build and row.build.is_made_by(name)
     }
     to_build = [row for row in rows if row.status == "to build" and row.key not in found]
-    needed = {key for row in to_build for key in row.needs}
-    return [
+    needed = {key for row in to_build if not row.required_by for key in row.needs}
+    rows = [
         replace(row, status="on index", wheel=Path(found[row.key]))
         if row.key in found.keys() - needed
         else row
         for row in rows
     ]
+    return without_unneeded(rows)
 
 
 def project_locks(settings: Settings, index: Index) -> list[Lock]:

@@ -27,12 +27,13 @@ Flags = dict[str, object]
 
 def matrix(items: list[PlanRow], settings: Settings, config: Path | None = None) -> dict[str, Any]:
     """List the jobs, each with `name`, `runner` and the `args` of `wheelfactory build`."""
+    # A package's own job builds the requirements that it lacks.
+    needed = {key for item in items if item.status == "to build" for key in item.needs}
+    items = [item for item in items if not (item.required_by and item.key in needed)]
     if any(item.why and not item.required_by for item in items):
         return {"include": _project_jobs(items, settings, config)}
     families: dict[tuple[str, str], list[tuple[Request, Build]]] = {}
-    # A package's own job builds the requirements that it lacks.
-    needed = {key for item in items if item.status == "to build" for key in item.needs}
-    for item in in_order([e for e in items if not (e.required_by and e.key in needed)]):
+    for item in in_order(items):
         assert item.build
         families.setdefault(item.build.family, []).append((item.request, item.build))
     if len(families) > MAX_JOBS:

@@ -6,6 +6,7 @@ from wheelfactory.compiler.outcome import failures
 from wheelfactory.compiler.outcome.diagnosis import SkipsKernels, WrongGuess
 from wheelfactory.planning.guessing import guesses, switches
 from wheelfactory.planning.inputs import sealed
+from wheelfactory.planning.requirements import name_of
 from wheelfactory.planning.resolve import BuildResolver
 from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.matrix import Request
@@ -36,5 +37,10 @@ def corrected_build(
     before = build.provenance
     settled = {"built_too": before.expect.built_too, "left_out": before.expect.left_out}
     expect = corrected.provenance.expect.model_copy(update=settled)
-    corrected = corrected.updated(built_against=before.built_against, expect=expect)
+    constraints = corrected.provenance.constraints
+    pins = [line for line in before.constraints if name_of(line) in before.built_against]
+    constraints += tuple(line for line in pins if line not in constraints)
+    corrected = corrected.updated(
+        built_against=before.built_against, expect=expect, constraints=constraints
+    )
     return sealed(replace(corrected, provided=build.provided), run_options)

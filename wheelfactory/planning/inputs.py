@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -12,7 +13,7 @@ from wheelfactory import files
 from wheelfactory.cache import Cache
 from wheelfactory.environments.uv.frameworks import FrameworkFinder
 from wheelfactory.errors import InputError
-from wheelfactory.planning.requirements import build_requirements
+from wheelfactory.planning.requirements import build_requirements, name_of
 from wheelfactory.planning.target import asked_target
 from wheelfactory.sources.patches import resolve_patches
 from wheelfactory.sources.resolve import read_file
@@ -27,6 +28,7 @@ from wheelfactory.spec.options import BuildOptions, RunOptions
 from wheelfactory.spec.recipes.recipe import BuildConfig, Recipe
 from wheelfactory.spec.requirements import read_constraints
 from wheelfactory.spec.targets.markers import applies, marker_values
+from wheelfactory.spec.targets.wheel_name import WheelName
 
 NO_PROJECT = Path("/dev/null")  # Has no files, so those that we ship are found.
 
@@ -66,7 +68,7 @@ def _bounds(project: Path) -> tuple[str, ...]:
 
 def build_tools() -> set[str]:
     """Name the usual tools of a build, such as setuptools. Each has wheels."""
-    return set(map(_name, _bounds(NO_PROJECT)))
+    return set(map(name_of, _bounds(NO_PROJECT)))
 
 
 def additions(options: BuildOptions) -> Additions:
@@ -165,7 +167,7 @@ def with_build_constraints(build: Build, options: BuildOptions, cache: Cache) ->
     inputs = sorted(str(each) for each in limits if canonicalize_name(each.name) in required)
     # The bounds that we ship give way to what the project says of the same tool.
     limited = {canonicalize_name(each.name) for each in limits}
-    replaced = [line for line in _bounds(NO_PROJECT) if _name(line) in limited]
+    replaced = [line for line in _bounds(NO_PROJECT) if name_of(line) in limited]
     kept = [line for line in build.constraints if line not in replaced]
     build = build.updated(constraints=(*build.provenance.constraints, *inputs))
     return replace(build, constraints=(*kept, *map(str, limits)))
@@ -185,10 +187,6 @@ def _refuse_other_framework(limit: Requirement, build: Build) -> None:
             )
 
 
-def _name(line: str) -> str:
-    return canonicalize_name(Requirement(line).name)
-
-
 def with_locked_requirements(build: Build, limits: Sequence[str], cache: Cache) -> Build:
     """Build against a project's own version of a library, such as numpy, but not of a tool.
 
@@ -197,20 +195,28 @@ def with_locked_requirements(build: Build, limits: Sequence[str], cache: Cache) 
     if not build.locked.wheels:
         return build
     tools = build_tools()
-    locked = {_name(line): Requirement(line) for line in build.locked.wheels}
+    locked = {name_of(line): Requirement(line) for line in build.locked.wheels}
     pins = set()
     for declared in build_requirements(build, cache):
         name = canonicalize_name(declared.name)
         if name in locked and name not in tools:
-            versions = [each.version for each in locked[name].specifier]
+            versions = _versions_of(locked[name])
             allowed = declared.specifier
             for line in limits:
-                if _name(line) == name:
+                if name_of(line) == name:
                     allowed &= Requirement(line).specifier
             if all(allowed.contains(each, prereleases=True) for each in versions):
                 pins.add(str(locked[name]))
     build = build.updated(constraints=(*build.provenance.constraints, *sorted(pins)))
     return replace(build, constraints=(*build.constraints, *sorted(pins)))
+
+
+def _versions_of(locked: Requirement) -> list[str]:
+    """The version that a lock's line pins, if it tells. A wheel's URL has it in the file's name."""
+    filename = unquote(urlsplit(locked.url or "").path).rpartition("/")[2]
+    if filename.endswith(".whl"):
+        return [WheelName.split(filename).version]
+    return [each.version for each in locked.specifier]
 
 
 def sealed(build: Build, run_options: RunOptions) -> Build:

@@ -1,6 +1,6 @@
 """The builds of a run, what each of them needs, and what is already there."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -229,6 +229,28 @@ def with_existing_wheel(item: PlanRow, finder: WheelFinder) -> PlanRow:
         wheel = Path(found.file.filename)
         return replace(item, status="on index", build=build, wheel=wheel, reason=note)
     return replace(item, build=build, reason=reason, supersedes=supersedes)
+
+
+def with_final_inputs(
+    item: PlanRow,
+    needed: Sequence[PlanRow],
+    final: Callable[[PlanRow], PlanRow],
+    finder: WheelFinder,
+) -> PlanRow:
+    """Plan a row again if one that it is built against has been given another digest.
+
+    A corrected guess does that, and so does a build requirement that turns out to need a build.
+    `final` gives what has become of one of the `needed` rows, and may wait for it.
+    """
+    if not item.build or item.status != "to build":
+        return item
+    planned = item.build.provenance.built_against
+    inputs = [row for row in needed if planned.get(row.distribution) == row.digest]
+    against = planned | {row.distribution: final(row).digest for row in inputs}
+    if against == planned:
+        return item
+    build = sealed(item.build.updated(built_against=against), finder.run_options)
+    return with_existing_wheel(replace(item, build=build), finder)
 
 
 def _with_record_of(found: ExistingWheel) -> Build:

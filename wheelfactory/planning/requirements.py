@@ -4,10 +4,11 @@ import posixpath
 from email.message import Message
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from wheelfactory.cache import Cache
 from wheelfactory.sources.resolve import read_file
-from wheelfactory.spec.builds.build import Build
+from wheelfactory.spec.builds.build import Build, LockedSet
 from wheelfactory.spec.builds.provenance import SourceRecord
 from wheelfactory.spec.core_metadata import metadata_of_pyproject, parse_metadata
 from wheelfactory.spec.pyproject import parse_pyproject
@@ -34,6 +35,16 @@ def build_requirements(build: Build, cache: Cache) -> list[Requirement]:
     found = [*map(Requirement, build.requires()), *declared_requirements(build, cache)]
     environment = marker_values(build.target)
     return [each for each in found if not each.marker or each.marker.evaluate(environment)]
+
+
+def name_of(line: str) -> str:
+    return canonicalize_name(Requirement(line).name)
+
+
+def locked_names(locked: LockedSet) -> set[str]:
+    """Name the packages of the project that a build is for. There are none outside a project."""
+    with_wheels = map(name_of, (*locked.wheels, *locked.overrides))
+    return {*with_wheels, *locked.frameworks, *locked.without_wheels}
 
 
 def _read(source: SourceRecord, subdirectory: str, name: str, cache: Cache) -> str:

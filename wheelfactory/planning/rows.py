@@ -44,6 +44,7 @@ class PlanRow:
     price: Price | None = None  # Of a row that is to be built, if it is known.
     required_by: str = ""  # If it was not asked for itself: the package that requires it.
     file: IndexFile | None = None  # The wheel on the index, if no `build` leads to it.
+    found_digest: str = ""  # Of a wheel that no `build` leads to.
 
     @property
     def distribution(self) -> str:
@@ -51,6 +52,11 @@ class PlanRow:
         if self.build:
             return self.build.distribution
         return canonicalize_name(re.split(r"[^\w.-]", self.request.package)[0])
+
+    @property
+    def digest(self) -> str:
+        """What stands for its wheel among the inputs of a package that is built against it."""
+        return self.build.provenance.digest if self.build else self.found_digest
 
     @property
     def title(self) -> str:

@@ -76,7 +76,7 @@ class Policy:
     # A source of the manifest that has no wheel yet is read, to find out what it will need.
     reads_unbuilt_sources: bool = False
     takes_unpublished: bool = False  # A wheel that only the wheelhouse has is as good as any.
-    # A backend that cannot be installed yet is no error, since what it lacks will be built.
+    # A backend that lacks a package which no index has is no error: the run may build that too.
     builds_build_requirements: bool = False
     # For an image: jax gets this device's plugin, and only `gpu` gets wheels that need CUDA.
     device: str | None = None

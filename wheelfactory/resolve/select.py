@@ -207,14 +207,16 @@ class Selector:
             made = wheel.provenance
             if made is None or package.wheels or package.name in self.ours.named:
                 return wheel
-            against = {name: each for name, each in made.built_against.items() if name in packages}
-            if not all(self._has_digest(packages[n], d, environment) for n, d in against.items()):
-                continue
-
             # The others are versions of a project's, or a builder's own, and so rule nothing out.
             others = [
                 line for line in made.constraints if line not in (*own, *options.build_constraints)
             ]
+            # A build that pinned a wheel of ours could not take the project's own.
+            shared = packages.keys() - {Requirement(line).name for line in others}
+            against = {name: each for name, each in made.built_against.items() if name in shared}
+            if not all(self._has_digest(packages[n], d, environment) for n, d in against.items()):
+                continue
+
             unmet = _unmet(others, packages)
             differences = len(unmet) + len(own.difference(made.constraints))
             if self._is_planned(package):

@@ -25,9 +25,14 @@ from wheelfactory.errors import BuildError, WheelfactoryError
 from wheelfactory.planning.inputs import build_tools
 from wheelfactory.planning.needs.estimate import likely_requirements
 from wheelfactory.planning.needs.known import known_metadata
-from wheelfactory.planning.requirements import declared_requirements
+from wheelfactory.planning.requirements import (
+    build_requirements,
+    declared_requirements,
+    locked_names,
+    name_of,
+)
 from wheelfactory.planning.rows import PlanRow
-from wheelfactory.spec.builds.build import Build
+from wheelfactory.spec.builds.build import NO_LOCK, Build
 from wheelfactory.spec.core_metadata import parse_metadata, requirements_of
 from wheelfactory.spec.options import RunOptions
 from wheelfactory.spec.targets.markers import applies, marker_values
@@ -59,11 +64,19 @@ class Screen:
         return build.requirements_to_install(declared_requirements(build, cache))
 
     def to_run(self, metadata: Message | None = None) -> list[str]:
-        """Without `metadata` or an earlier answer of the backend, this is an estimate."""
+        """Without `metadata` or an earlier answer of the backend, this is an estimate.
+
+        What a project's lock has is left out. That is everything, unless the backend could not be
+        asked before a wheel of ours was built.
+        """
         build, cache = self.build, self.run_options.cache
+        if build.locked != NO_LOCK and not build.provenance.built_against:
+            return []
         metadata = metadata or known_metadata(build, cache)
         found = requirements_of(metadata) if metadata else likely_requirements(build, cache)
-        return self.applying([*map(Requirement, build.provenance.expect.requires), *found])
+        lines = self.applying([*map(Requirement, build.provenance.expect.requires), *found])
+        locked = locked_names(build.locked)
+        return [line for line in lines if name_of(line) not in locked]
 
     def applying(self, requirements: Iterable[Requirement]) -> list[str]:
         """Keep those for the target, without their markers."""
@@ -77,11 +90,17 @@ class Screen:
                 lines.append(str(plain))
         return sorted(set(lines))
 
-    def can_build(self, provided: Collection[str] = ()) -> bool:
-        lines = self.to_build()
+    def can_build(self) -> bool:
+        build, lines = self.build, self.to_build()
+        provided = {*build.provenance.built_against}
+        if provided and build.locked != NO_LOCK:
+            # The compile is offered every wheel that its row needs. Of those that it declares, the
+            # plan has already taken the ones whose versions fit.
+            declared = build_requirements(build, self.run_options.cache)
+            provided |= {*(build.provided or ())} - {canonicalize_name(e.name) for e in declared}
         others = [each for each in self.applying(map(Requirement, lines)) if not _is_tool(each)]
         # The compile asks uv just the same, and then finds the answer remembered.
-        return not others or self._has_wheels(lines, provided, self.build.constraints)
+        return not others or self._has_wheels(lines, provided, build.constraints)
 
     def can_run(
         self, lines: Sequence[str], provided: Collection[str], find_links: tuple[Path, ...] = ()
@@ -136,10 +155,6 @@ class Screen:
             return not find_links
 
 
-def name_of(line: str) -> str:
-    return canonicalize_name(Requirement(line).name)
-
-
 def _is_tool(line: str) -> bool:
     return name_of(line) in {"build", *build_tools()} and not Requirement(line).url
 
@@ -165,10 +180,8 @@ def any_lacks_wheels(rows: Sequence[PlanRow], run_options: RunOptions) -> bool:
     """Whether any row has a requirement that may need a build."""
 
     def lacks_wheels(build: Build) -> bool:
-        screen, provided = Screen(build, run_options), build.provided or ()
-        if not screen.can_build(build.provenance.built_against):
-            return True
-        return not screen.can_run(screen.to_run(), provided)
+        screen = Screen(build, run_options)
+        return not (screen.can_build() and screen.can_run(screen.to_run(), build.provided or ()))
 
     # A finished wheel records what was built for it, so it costs no look-up.
     if any(row.wheel and row.build and row.build.provenance.expect.built_too for row in rows):

@@ -4,23 +4,23 @@ import difflib
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from wheelfactory.errors import BuildError, InputError, WheelfactoryError
+from wheelfactory.planning.needs import screening
 from wheelfactory.planning.plan import plan_requests
 from wheelfactory.planning.rows import PlanRow
-from wheelfactory.resolve.choice.wanted import options_known_to
+from wheelfactory.resolve.consumers.rows import reachable as reachable
+from wheelfactory.resolve.consumers.rows import request_of, row_without_build
 from wheelfactory.resolve.environment import Environment
-from wheelfactory.resolve.lock import Lock, LockedPackage, NamedBuild, WheelOrigin, old_glibc
+from wheelfactory.resolve.lock import Lock, LockedPackage, WheelOrigin
 from wheelfactory.resolve.our_wheels import OurWheels
 from wheelfactory.resolve.packages import Kind, Package
 from wheelfactory.resolve.policy import Context, Policy
 from wheelfactory.resolve.solver.redirects import Redirects
 from wheelfactory.resolve.solver.solver import Solver
-from wheelfactory.resolve.sources import request_at, request_for
 from wheelfactory.spec.builds.build import LockedSet
-from wheelfactory.spec.matrix import Request, is_excluded
-from wheelfactory.spec.options import BuildOptions, IndexOptions, RunOptions
+from wheelfactory.spec.matrix import is_excluded
+from wheelfactory.spec.options import IndexOptions, RunOptions
 from wheelfactory.spec.package_options import tables_for
 from wheelfactory.spec.recipes.recipe import recipe_for
 from wheelfactory.spec.targets.target import FRAMEWORK_PACKAGES, cuda_major
@@ -71,10 +71,11 @@ def plan_lock(
     :param dev_only: Packages that `pin` and `install` leave out. They limit no other's build, so
         that a new test tool renames no wheel.
     """
-    _warn_of_unused_tables(lock, context)
     missing = [each for each in lock.missing if each.can_be_built]
     rows = [row_without_build(each, lock) for each in lock.packages if each not in missing]
-    return rows + _plan_builds(lock, missing, context, indexes, dev_only)
+    rows += _plan_builds(lock, missing, context, indexes, dev_only)
+    _warn_of_unused_tables(lock, context, [row.distribution for row in rows if row.required_by])
+    return rows
 
 
 def _plan_builds(
@@ -85,7 +86,7 @@ def _plan_builds(
     dev_only: Collection[str] = (),
     pins_folders: bool = True,
 ) -> list[PlanRow]:
-    """Plan the builds of a lock's missing packages.
+    """Plan the builds of a lock's missing packages, and of build requirements without a wheel.
 
     Without `pins_folders`, a folder is built in no mode, since no manifest can pin it.
     """
@@ -114,26 +115,29 @@ def _plan_builds(
         requests.append(request)
         reasons[request.package] = each.why
 
-    for row in plan_requests(requests, _with_torch_index(context.run, lock), indexes):
+    run_options = _with_torch_index(context.run, lock)
+    for row in plan_requests(requests, run_options, indexes):
         why = reasons.get(row.request.package, "a recipe needs it")
         rows.append(_refusing_cuda_without_it(replace(row, why=why), lock))
     _refuse_mixed_targets(rows, lock)
-    return rows
+
+    rows = screening.opened(rows)
+    if not screening.any_lacks_wheels(rows, run_options):
+        return rows
+    # That imports the compilers' side, which a plan that finds all its wheels does without.
+    from wheelfactory.resolve.consumers.requirements import with_requirements
+
+    return without_unneeded(with_requirements(rows, run_options, indexes))
 
 
-def request_of(missing: LockedPackage, lock: Lock, context: Context) -> Request:
-    """Request the build of one package of a lock."""
-    if missing.build:
-        request = _named_request(missing.build, lock, context.build)
-        options = request.options
-    else:
-        request = request_for(missing.package, lock.project, lock.target, context.build)
-        # An --option goes to the packages whose recipes have it.
-        chosen = options_known_to(recipe_for(missing.name, context.recipes), context.build.option)
-        options = replace(request.options, option=chosen)
-    if missing.needs_bare_version:
-        options = replace(options, label="")
-    return replace(request, options=options)
+def without_unneeded(rows: Sequence[PlanRow]) -> list[PlanRow]:
+    """Leave out the build of a build requirement if the packages that need it have their wheels."""
+    needed: set[str] = set()
+    for row in rows:
+        has_run_requirements = row.build and row.build.provenance.expect.built_too
+        if not row.required_by and (not row.wheel or has_run_requirements):
+            needed.update(row.needs)
+    return [row for row in rows if row.wheel or not row.required_by or row.key in needed]
 
 
 def _refuse_mixed_targets(rows: Sequence[PlanRow], lock: Lock) -> None:
@@ -160,10 +164,13 @@ def _mixed(what: str, versions: Mapping[str, str], fix: str) -> InputError:
     return InputError(cause + listed, fix)
 
 
-def _warn_of_unused_tables(lock: Lock, context: Context) -> None:
-    """Warn of a table that cannot apply. One for a package of another project or extra is fine."""
+def _warn_of_unused_tables(lock: Lock, context: Context, required: Collection[str]) -> None:
+    """Warn of a table that cannot apply. One for a package of another project or extra is fine.
+
+    :param required: The packages that are built for the project, and are not in its lock.
+    """
     tables = context.build.packages
-    unused = {table.name for table in tables}
+    unused = {table.name for table in tables}.difference(required)
     for each in lock.packages if tables else ():
         for table in tables_for(context.build, each.name, recipe_for(each.name, context.recipes)):
             unused.discard(table.name)
@@ -175,58 +182,6 @@ def _warn_of_unused_tables(lock: Lock, context: Context) -> None:
     for name in sorted(unused):
         for near in difflib.get_close_matches(name, names, n=1, cutoff=0.8):
             log.warning("the project has no package for [package.%s]. Did you mean %r?", name, near)
-
-
-def _named_request(build: NamedBuild, lock: Lock, options: BuildOptions) -> Request:
-    """The same request as `wheelfactory build NAME` makes, so that the wheel has the same name."""
-    environment, target = lock.environment, lock.environment.target
-    torch, jax = environment.framework_version("torch"), environment.framework_version("jax")
-    stated = {"torch": torch, "jax": jax, "cuda": target.cuda, "arch": environment.gpus}
-    options = replace(
-        lock.project.build_options(options.without_source()),
-        must_apply=frozenset(key for key, value in stated.items() if value),
-        githash=build.githash,
-        version=build.version,
-        patch=build.patches,
-        patch_folder=None,
-        mode=build.mode or options.mode,
-        option=dict(build.options),
-        binding=options.binding | {f"option.{name}" for name in build.options},
-        for_model=(),  # It has chosen the options already.
-        glibc=old_glibc(target),
-        match=None,
-        base_image=None,
-    )
-    return Request(
-        options,
-        build.package,
-        python=target.python,
-        platform=target.machine,
-        cuda=target.cuda,
-        torch=torch,
-        jax=jax,
-        named=(build.package,),
-    )
-
-
-def row_without_build(locked: LockedPackage, lock: Lock) -> PlanRow:
-    package = locked.package
-    title = f"{package.name}=={package.version}" if package.version else package.name
-    request = request_at(title, lock.target, lock.build_options)
-    if locked.wheel:
-        return PlanRow(request, "on index", wheel=Path(locked.wheel.file.filename), why=locked.why)
-    if locked.origin is WheelOrigin.BUILD:
-        nearest = "".join(f"{filename} does not do: {why}.\n" for filename, why in locked.nearest)
-        reason = (
-            f"{nearest}The project does not say what {package.name} can be built from.\n"
-            f"{locked.way_on}"
-        )
-        return PlanRow(request, "failed", reason=reason, exit_code=1, why=locked.why)
-    # Without a target in its title, one row stands for the whole matrix.
-    request = Request(lock.build_options, title)
-    if locked.origin is WheelOrigin.LEFT:
-        return PlanRow(request, "left", why=locked.why)
-    return PlanRow(request, "public" if locked.file else "local", why=locked.why)
 
 
 def _locked_set(lock: Lock, but: Collection[str]) -> LockedSet:
@@ -272,17 +227,6 @@ def _dependencies(
         log.warning("the order of the builds may be wrong: %s", error.cause)
         return needs
     return needs | {each.name: each.needs or () for each in found}
-
-
-def reachable(name: str, needs: dict[str, tuple[str, ...]]) -> list[str]:
-    """All that a package depends on, directly or not."""
-    found: set[str] = set()
-    todo = [name]
-    while todo:
-        new = set(needs.get(todo.pop(), ())) - found
-        found |= new
-        todo += new
-    return sorted(found - {name})
 
 
 def _with_torch_index(run: RunOptions, lock: Lock) -> RunOptions:

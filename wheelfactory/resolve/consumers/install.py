@@ -19,8 +19,9 @@ from wheelfactory.cache import Cache
 from wheelfactory.environments import uv
 from wheelfactory.environments.probe import probe
 from wheelfactory.errors import CommandError, InputError
-from wheelfactory.resolve.consumers.builds import index_of, reachable
+from wheelfactory.resolve.consumers.builds import index_of
 from wheelfactory.resolve.consumers.export import hashed_requirement
+from wheelfactory.resolve.consumers.rows import reachable
 from wheelfactory.resolve.lock import Lock, WheelOrigin
 from wheelfactory.spec.targets.target import FRAMEWORK_PACKAGES
 

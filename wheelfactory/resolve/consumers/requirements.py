@@ -1,7 +1,8 @@
 """Add to a plan the requirements of its packages that have no wheel.
 
 A package's requirements are a small project. They are resolved as for `install NAME`: a fitting
-wheel in the wheelhouse or on the index will do, and only what has none is built.
+wheel in the wheelhouse or on the index will do, and only what has none is built. A package of a
+project has its run-time requirements in the lock, and gets its build requirements from here.
 """
 
 import logging
@@ -21,16 +22,22 @@ from wheelfactory.planning.existing import WheelFinder
 from wheelfactory.planning.inputs import sealed
 from wheelfactory.planning.metadata import build_metadata
 from wheelfactory.planning.needs.known import known_metadata
-from wheelfactory.planning.needs.screening import Screen, name_of
-from wheelfactory.planning.plan import fits_version, plan_requests, with_existing_wheel
+from wheelfactory.planning.needs.screening import Screen
+from wheelfactory.planning.plan import (
+    fits_version,
+    plan_requests,
+    with_existing_wheel,
+    with_final_inputs,
+)
+from wheelfactory.planning.requirements import locked_names, name_of
 from wheelfactory.planning.rows import PlanRow
-from wheelfactory.resolve.consumers.builds import reachable, request_of, row_without_build
+from wheelfactory.resolve.consumers.rows import reachable, request_of, row_without_build
 from wheelfactory.resolve.environment import Environment, probed
 from wheelfactory.resolve.lock import Lock, LockedPackage, WheelOrigin
 from wheelfactory.resolve.policy import Context, Policy, Scope
 from wheelfactory.resolve.project import Project
 from wheelfactory.resolve.targets import resolve_near
-from wheelfactory.spec.builds.build import Build
+from wheelfactory.spec.builds.build import NO_LOCK, Build
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.options import BuildOptions, IndexOptions, RunOptions
 from wheelfactory.spec.requirements import parse_line
@@ -68,7 +75,6 @@ class _RequirementPlanner:
         self._given = {row.key: row for row in rows}
         self._completed: dict[str, PlanRow] = {}  # By the key that each had before.
         self._path: list[PlanRow] = []  # The rows that are being completed.
-        self._digests: dict[str, str] = {}  # Of the wheels that were found, by their row's key.
 
     def completed(self, row: PlanRow, lock: Lock | None = None) -> PlanRow:
         """Plan a row's requirements. `lock` has them already, if the row is from one."""
@@ -78,6 +84,9 @@ class _RequirementPlanner:
         earlier = [self._given[key] for key in row.needs if key in self._given]
         result = self._needing(replace(row, needs=()), self._without_circles(earlier))
         try:
+            result = with_final_inputs(
+                result, earlier, lambda each: self._completed.get(each.key, each), self._finder
+            )
             result = self._with_build_requirements(result)
             if lock:
                 result = self._linked(result, lock, _reached(row.distribution, lock), {})
@@ -97,12 +106,12 @@ class _RequirementPlanner:
         if not build or row.status != "to build":
             return row
         screen = Screen(build, self._run_options)
-        against = dict(build.provenance.built_against)
-        if screen.can_build(against):
+        if screen.can_build():
             return row
 
+        against = build.provenance.built_against
         lines = screen.applying(map(Requirement, screen.to_build()))
-        needed = self._named_beside(row, lines)
+        needed = self._named_beside(lines)
         try:
             # One wheel should serve the compile and the run, if both require the package.
             lock = self._resolve(
@@ -122,10 +131,16 @@ class _RequirementPlanner:
                 raise InputError(cause, f"Put a wheel of {name} on an index.")
         needed |= {name: self._row_for(name, lock, row) for name in names}
 
-        for name, each in needed.items():
-            digest = each.build.provenance.digest if each.build else self._digests.get(each.key)
-            against[name] = digest or ""
-        build = sealed(build.updated(built_against=against), self._run_options)
+        against = against | {name: each.digest for name, each in needed.items()}
+        # A project may have another version than the build takes. The pin tells `select` so.
+        constraints = build.provenance.constraints
+        apart = locked_names(build.locked).difference(map(name_of, constraints))
+        for name in sorted(apart.intersection(names)):
+            if needed[name].required_by:
+                version = lock.versions.get(name, "").partition("+")[0]
+                constraints += (f"{name}=={version}" if version else name,)
+        build = build.updated(built_against=against, constraints=constraints)
+        build = sealed(build, self._run_options)
         row = self._needing(replace(row, build=build), needed.values())
         return with_existing_wheel(row, self._finder)
 
@@ -156,7 +171,7 @@ class _RequirementPlanner:
         if screen.can_run(lines, provided):
             return row
 
-        named = self._named_beside(row, lines)
+        named = self._named_beside(lines)
         try:
             lock = self._resolve(row, lines, {*provided, *named})
         except WheelfactoryError as error:
@@ -172,13 +187,15 @@ class _RequirementPlanner:
 
     def _with_recorded_requirements(self, row: PlanRow) -> PlanRow:
         """Keep in the plan what a finished wheel was verified beside."""
-        recorded = row.build.provenance.expect.built_too if row.build else ()
-        lines = [line for line in recorded if name_of(line) not in self._names(row)]
+        if not row.build:
+            return row
+        provided = {*self._names(row), *locked_names(row.build.locked)}
+        lines = [e for e in row.build.provenance.expect.built_too if name_of(e) not in provided]
         if not lines:
             return row
-        named = self._named_beside(row, lines)
+        named = self._named_beside(lines)
         try:
-            lock = self._resolve(row, lines, {*self._names(row), *named})
+            lock = self._resolve(row, lines, {*provided, *named})
         except WheelfactoryError as error:
             log.warning("cannot tell whether what %s needs is there: %s", row.title, error.cause)
             return row
@@ -208,19 +225,14 @@ class _RequirementPlanner:
     def _row_for(self, name: str, lock: Lock, needed_by: PlanRow) -> PlanRow:
         """Plan one package of a lock, unless it was named too."""
         [package] = [each for each in lock.packages if each.name == name]
-        if named := self._named_beside(needed_by, [_exact(package)]):
+        if named := self._named_beside([_exact(package)]):
             return named[name]
         required_by = needed_by.distribution
         why = f"{required_by} requires it; {package.why}"
         if package.origin is not WheelOrigin.BUILD or not package.can_be_built:
             row = replace(row_without_build(package, lock), why=why, required_by=required_by)
-            if wheel := package.wheel:
-                made = wheel.provenance
-                self._digests[row.key] = made.planned_digest if made else wheel.file.sha256 or ""
-                if wheel.path:
-                    row = replace(row, status="in wheelhouse", wheel=wheel.path)
-                else:
-                    row = replace(row, file=wheel.file)
+            if package.wheel and package.wheel.path:
+                row = replace(row, status="in wheelhouse", wheel=package.wheel.path, file=None)
             return self.completed(row, lock)
 
         request = request_of(package, lock, self._context(lock.build_options))
@@ -229,20 +241,25 @@ class _RequirementPlanner:
             self._given.setdefault(other.key, replace(other, why=why, required_by=required_by))
         return self.completed(replace(row, why=why, required_by=required_by), lock)
 
-    def _named_beside(self, row: PlanRow, lines: Sequence[str]) -> Rows:
-        """Find the rows that meet these requirements, of those that were named with this one."""
-        cell = self._path[0].request.cell
-        named = {
-            other.distribution: other
-            for other in self._given.values()
-            if other.build and other.request.named and other.request.cell == cell
-        }
+    def _named_beside(self, lines: Sequence[str]) -> Rows:
+        """Find the rows that meet these requirements, of those that were asked for."""
+        named = self._asked_for()
         found = [
             named[name_of(line)]
             for line in lines
             if name_of(line) in named and fits_version(named[name_of(line)], Requirement(line))
         ]
         return {each.distribution: each for each in self._without_circles(found)}
+
+    def _asked_for(self) -> Rows:
+        """The builds that were named for the current cell of the matrix, or are its project's."""
+        cell = self._path[0].request.cell
+        return {
+            row.distribution: row
+            for row in self._given.values()
+            if row.build and row.request.cell == cell
+            if row.request.named or row.build.locked != NO_LOCK
+        }
 
     def _without_circles(self, rows: Sequence[PlanRow]) -> list[PlanRow]:
         """Complete these rows, but for those that are waiting for the current one."""
@@ -283,8 +300,12 @@ class _RequirementPlanner:
             build.provenance.expect.overrides,
             sorted(excludes),
         )
+        # Where a project builds a version that will do, no second one is built.
+        builds = [each.build for each in self._asked_for().values() if each.build]
+        prefer = {e.distribution: e.version for e in builds if e.version and e.locked != NO_LOCK}
         policy = Policy(
             Scope.ADDITIONS,
+            prefer=prefer,
             bounds=[parse_line("a requirement", e) for e in bounds if _is_range(e)],
             takes_unpublished=True,
             builds_build_requirements=True,

@@ -362,9 +362,14 @@ class Solver:
         return metadata
 
     def _can_wait(self, error: Unresolvable) -> bool:
-        """Whether a backend lacks only what will be built, such as one of the project's sources."""
+        """Whether a backend may lack only what the plan will build or find.
+
+        That is an sdist, one of the project's sources, or a wheel of ours.
+        """
+        if not error.missing or self.policy.builds_build_requirements:
+            return True
         is_own_source = not self.project.names_by_url.isdisjoint(error.missing)
-        return is_own_source or self.policy.builds_build_requirements
+        return is_own_source or bool(self.ours.held(error.missing))
 
     def _metadata_from_wheels(self, chosen: Sequence[Package]) -> bool:
         """Read from its wheel what a backend could not tell. True if there is one by now."""

@@ -10,7 +10,7 @@ from wheelfactory.pinning.lock import Kept, resolve_locks
 from wheelfactory.pinning.options import BumpOptions
 from wheelfactory.planning.plan import plan_requests
 from wheelfactory.planning.rows import PlanRow
-from wheelfactory.resolve.consumers.builds import reachable
+from wheelfactory.resolve.consumers.rows import reachable
 from wheelfactory.resolve.lock import Lock
 from wheelfactory.resolve.packages import Kind
 from wheelfactory.resolve.sources import request_for

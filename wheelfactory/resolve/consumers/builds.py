@@ -9,8 +9,7 @@ from wheelfactory.errors import BuildError, InputError, WheelfactoryError
 from wheelfactory.planning.needs import screening
 from wheelfactory.planning.plan import plan_requests
 from wheelfactory.planning.rows import PlanRow
-from wheelfactory.resolve.consumers.rows import reachable as reachable
-from wheelfactory.resolve.consumers.rows import request_of, row_without_build
+from wheelfactory.resolve.consumers.rows import reachable, request_of, row_without_build
 from wheelfactory.resolve.environment import Environment
 from wheelfactory.resolve.lock import Lock, LockedPackage, WheelOrigin
 from wheelfactory.resolve.our_wheels import OurWheels

@@ -15,7 +15,7 @@ from wheelfactory.planning.guessing import switches
 from wheelfactory.planning.guessing.build_files import BuildFiles
 from wheelfactory.spec.core_metadata import parse_metadata
 
-REVISION = 4  # Drafts are cached. Raise this with each change to them.
+REVISION = 5  # Drafts are cached. Raise this with each change to them.
 KERNEL_SIGNS = (
     r"\.cu\b|CUDAExtension|\bnvcc\b|LANGUAGES[^)]*\bCUDA\b|enable_language\(CUDA|CUDAToolkit"
 )

@@ -19,5 +19,12 @@ struct identity : unary_function<T, T> {
 };
 
 template <>
-struct identity<void> : ::cuda::std::identity {};
+struct identity<void> {
+  using is_transparent = void;
+
+  template <typename T>
+  _CCCL_HOST_DEVICE constexpr T&& operator()(T&& value) const {
+    return static_cast<T&&>(value);
+  }
+};
 THRUST_NAMESPACE_END

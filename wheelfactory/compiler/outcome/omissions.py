@@ -47,6 +47,7 @@ def warnings(project: Path, compiled: Collection[str], members: Collection[str])
     # By name, since builds copy files about. One that is in the wheel is compiled at run time.
     used = {os.path.basename(path) for path in (*compiled, *members)}
     unused = [path for path in kernel_files(project) if os.path.basename(path) not in used]
+    unused = [path for path in unused if not path.startswith("build/")]  # CMake's probes.
     if unused:
         included = _included(project)
         unused = [path for path in unused if os.path.basename(path) not in included]

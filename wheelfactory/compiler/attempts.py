@@ -62,7 +62,7 @@ def compiled(
             build, tree, executor, compiler.store, compiler.cores
         ) as environment:
             if is_mended:  # Only now, or a package that cannot be installed would stay for good.
-                _remember(build, cache)
+                remember(build, cache)
             task.step("compile")
             try:
                 path, stats = compiler.compile(build, environment, log, task, goal)
@@ -92,7 +92,7 @@ def recall(provenance: Provenance, cache: Cache) -> Additions:
     return _read_notes(provenance, cache).supplied
 
 
-def _remember(build: Build, cache: Cache) -> None:
+def remember(build: Build, cache: Cache) -> None:
     names = tuple(shim.name for shim in build.provenance.shims)
     notes = _Notes(supplied=build.supplied, shims=names)
     files.write(_notes(build.provenance, cache), notes.model_dump_json())

@@ -97,7 +97,7 @@ def compiler_wrapper(folder, cache, cuda="13.0", precompile=("shared.h",)):
             "seeded": seeded,
             **dict.fromkeys(["plain", "debug_info", "native_cpu"], False),
             **dict.fromkeys(["paths", "drop_flags", "include", "library", "defines"], ()),
-            "leave_out": (),
+            **dict.fromkeys(["leave_out", "shim_flags"], ()),
         }
         precompiled = PrecompiledHeaders(precompile, folder / "precompiled")
         steps = StepContext(runner, entries, folder / "steps", precompiled)

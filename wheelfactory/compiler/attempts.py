@@ -69,6 +69,8 @@ def compiled(
             except WheelfactoryError as error:
                 with failures.keeping(build, out, environment=environment):
                     build = _mended(error, build, environment, log, project, task)
+                if isinstance(error, UnmetRequirements):
+                    remember(build, cache)  # At once: the plan builds those that have no wheel.
                 is_mended = True
                 continue
             if shims := build.provenance.shims:

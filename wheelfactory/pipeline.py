@@ -15,6 +15,7 @@ from wheelfactory.compiler.compile import Compiler
 from wheelfactory.compiler.outcome import failures, plain
 from wheelfactory.environments.confinement import builders
 from wheelfactory.environments.confinement.sandbox import ROOT, Executor, Sandbox
+from wheelfactory.planning.needs.forgotten import forgotten_requirements
 from wheelfactory.planning.needs.screening import require_planned
 from wheelfactory.planning.review import review, shipped_for_other_platforms
 from wheelfactory.progress import Task
@@ -22,7 +23,6 @@ from wheelfactory.sources.tree import source_tree
 from wheelfactory.spec.builds.actor import ci_run_id
 from wheelfactory.spec.builds.build import NO_LOCK, Build
 from wheelfactory.spec.builds.provenance import SourceRecord
-from wheelfactory.spec.builds.providers import find_provider
 from wheelfactory.spec.options import RunOptions
 from wheelfactory.spec.targets.wheel_name import WheelName, project_of
 from wheelfactory.wheels.abi.compile_facts import CompileFacts
@@ -72,7 +72,8 @@ class Pipeline:
                 build = replace(build, needed=_only_versions(folders))
                 task.step("verify")
                 report = self.check(build, wheel, links, task)
-                if not (forgotten := _forgotten_requirements(build, report)):
+                lacking = [] if report.passed else undeclared.modules(report.checks)
+                if not (forgotten := forgotten_requirements(build, lacking, cache)):
                     return self._admit(build, wheel, report, task)
         task.say(f"its code imports {listing(forgotten)}, so the wheel will require that")
         build = build.updated(forgotten=(*build.provenance.forgotten, *forgotten))
@@ -204,18 +205,6 @@ class Pipeline:
 
     def log(self, build: Build) -> Path:
         return failures.log_path(build, self.run_options.out)
-
-
-def _forgotten_requirements(build: Build, report: Report) -> list[str]:
-    """Name the well-known packages that a project imports, and does not require.
-
-    A name that is only a guess is never required.
-    """
-    if report.passed:
-        return []
-    providers = (find_provider("modules", name) for name in undeclared.modules(report.checks))
-    names = {each.distribution(build.target.cuda) for each in providers if each}
-    return sorted(names - {*build.provenance.forgotten})
 
 
 def _built_against(build: Build) -> list[str]:

@@ -7,10 +7,15 @@ import zipfile
 
 import pytest
 
-from tests.support.git import make_repo
+from tests.support.downstream import PYTHON
+from tests.support.git import make_repo, write_files
 from tests.support.projects import KERNEL, SHARED, answer_of, cuda_files, host_files
 from tests.support.wheels import make_wheel
 from wheelfactory import api
+from wheelfactory.planning.needs.forgotten import forgotten_requirements
+from wheelfactory.planning.resolve import BuildResolver
+from wheelfactory.spec.matrix import Request
+from wheelfactory.spec.options import BuildOptions, RunOptions
 from wheelfactory.wheels.attestation.statement import read_statement
 from wheelfactory.wheels.reading.archive import read_wheel
 
@@ -153,6 +158,27 @@ def test_fortran_and_a_usual_library_are_supplied(made, tmp_path):
         archive.extractall(tmp_path / "site")
     code = "import toy_ext; print(toy_ext.answer())"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path / "site") == b"42\n"
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("listed", "expected"),
+    [
+        ("torch\r\nDM_Tree==0.1.6  # For nests.\r\n\r\npyzmq\r\n", ["dm-tree", "pyzmq"]),
+        ("dm-tree\ntree\n", ["tree"]),
+        ("dm-tree\ntree-sitter\nstreet\n", []),
+        ("tree @ git+https://example.invalid/tree\n", []),
+        ("--extra-index-url https://example.invalid\ndm-tree\n", []),
+        ("", []),
+    ],
+)
+def test_a_modules_package_is_taken_only_from_the_projects_own_list(
+    listed, expected, tmp_path, cache
+):
+    write_files(tmp_path / "toy", {**host_files(), "requirements.txt": listed})
+    request = Request(BuildOptions(), str(tmp_path / "toy"), python=PYTHON)
+    [build] = BuildResolver(request.options, RunOptions(cache, project=tmp_path)).builds(request)
+    assert forgotten_requirements(build, ["tree", "zmq"], cache) == expected
 
 
 def test_a_forgotten_requirement_is_added_and_imports_that_cannot_work_here_warn(

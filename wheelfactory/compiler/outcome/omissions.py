@@ -52,9 +52,10 @@ def warnings(project: Path, compiled: Collection[str], members: Collection[str])
         included = _included(project)
         unused = [path for path in unused if os.path.basename(path) not in included]
     if unused:
+        or_arch = "" if any(path.endswith(".cu") for path in compiled) else "pass --arch, or "
         yield (
             f"{len(unused)} of the project's kernel files were not compiled: {_some(unused)}. "
-            "If you need them, pass --arch, or set the project's switch with --env."
+            f"If you need them, {or_arch}set the project's switch with --env."
         )
     built = {os.path.basename(member).partition(".")[0] for member in members if ".so" in member}
     named = filter(None, EXTENSION.findall(read_source(project / "setup.py")))

@@ -10,7 +10,7 @@ import contextlib
 import posixpath
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from packaging.requirements import InvalidRequirement, Requirement
 
@@ -33,8 +33,14 @@ def likely_requirements(build: Build, cache: Cache) -> list[Requirement]:
             return read_file(source, posixpath.join(subdirectory, name), cache) or ""
         return ""
 
+    lines = [*_in_setup_cfg(read("setup.cfg")), *_in_setup_py(read("setup.py"), read)]
+    return requirements_in(lines)
+
+
+def requirements_in(lines: Iterable[str]) -> list[Requirement]:
+    """Parse the lines that are requirements, and pass over the rest."""
     found = []
-    for line in [*_in_setup_cfg(read("setup.cfg")), *_in_setup_py(read("setup.py"), read)]:
+    for line in lines:
         with contextlib.suppress(InvalidRequirement):
             found.append(Requirement(re.sub(r"(^|\s)#.*", "", line).strip()))
     return found

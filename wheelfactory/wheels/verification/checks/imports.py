@@ -115,7 +115,7 @@ def _why(subject: Subject, failure: ImportFailure) -> tuple[str, str]:
             return cause, f"Give --{package} VERSION."
         if provider := find_provider("modules", package):  # Such as pillow for PIL.
             return cause, f"Give --with {shlex.quote(provider.distribution(subject.target.cuda))}."
-        return cause, f"Give --with {package}, or the name of the distribution that holds it."
+        return cause, f"Give --with NAME, for the package that holds the module {package}."
     if failure.lacks_module:
         return "the wheel lacks one of its own files", "Look in the build's log for that module."
     if "undefined symbol" in failure.text or "not found (required by" in failure.text:

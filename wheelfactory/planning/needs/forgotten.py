@@ -20,12 +20,11 @@ def forgotten_requirements(build: Build, modules: Sequence[str], cache: Cache) -
 
     A module's name alone is never taken for a package's, which could be anybody's.
     """
-    names = set()
-    for module in modules:
-        if provider := find_provider("modules", module):
-            names.add(provider.distribution(build.target.cuda))
-        elif name := _package_of(module, set(_listed(build, cache))):
-            names.add(name)
+    providers = {module: find_provider("modules", module) for module in modules}
+    names = {each.distribution(build.target.cuda) for each in providers.values() if each}
+    if unknown := [module for module, provider in providers.items() if not provider]:
+        listed = set(_listed(build, cache))
+        names.update(name for module in unknown if (name := _package_of(module, listed)))
     return sorted(names - {*build.provenance.forgotten})
 
 

@@ -169,6 +169,8 @@ def test_fortran_and_a_usual_library_are_supplied(made, tmp_path):
         ("dm-tree\ntree-sitter\nstreet\n", []),
         ("tree @ git+https://example.invalid/tree\n", []),
         ("--extra-index-url https://example.invalid\ndm-tree\n", []),
+        ("-r indexes.txt\ndm-tree\n", []),
+        ("--constraint=indexes.txt\ndm-tree\n", []),
         ("", []),
     ],
 )

@@ -12,7 +12,10 @@ from wheelfactory.sources.resolve import read_file
 from wheelfactory.spec.builds.build import Build
 from wheelfactory.spec.builds.providers import find_provider
 
-_OTHER_INDEX = re.compile(r"^\s*(-i|-f|--(extra-)?index-url|--find-links)", re.MULTILINE)
+# These options name another index, or include a file that may.
+_OTHER_INDEX = re.compile(
+    r"^\s*(-[ifrc]|--(extra-)?index-url|--find-links|--requirement|--constraint)", re.MULTILINE
+)
 
 
 def forgotten_requirements(build: Build, modules: Sequence[str], cache: Cache) -> list[str]:

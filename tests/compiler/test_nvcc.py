@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from benchmarks import device_code
 from tests.support.git import write_files
 from wheelfactory.compiler.inside import nvcc
 from wheelfactory.compiler.inside.job import NotSplittable
@@ -39,6 +40,36 @@ def test_the_steps_give_the_bytes_of_plain_nvcc(wrapper, flags, archs):
     in_steps = wrapper.read("k.o")
     assert wrapper.call(f"{COMPILE} {flags}", archs=archs, plain=True)["uncacheable"] == 1
     assert wrapper.read("k.o") == in_steps
+
+
+@pytest.mark.parametrize("flags", ["-O2", "-O2 -lineinfo", "-rdc=true"])
+def test_host_code_that_is_compiled_beside_ptxas_has_the_same_bytes(wrapper, flags):
+    settings = {"archs": ["80", "90+PTX"], "split_ptxas": False}
+    line = f"{COMPILE} {flags}"
+    assert wrapper.call(line, long_ptx_from=0, **settings)["misses"] == 1
+    (file,) = wrapper.session.stats.files.values()
+    assert file.steps.count("host") == 2
+    in_steps = wrapper.read("k.o")
+    wrapper.call(line, plain=True, **settings)
+    assert wrapper.read("k.o") == in_steps
+
+
+@pytest.mark.parametrize("flags", ["-g", "-Xcompiler -flto"])
+def test_host_code_that_describes_its_kernels_waits_for_them(wrapper, flags):
+    assert wrapper.call(f"{COMPILE} {flags}", long_ptx_from=0, debug_info=True)["misses"] == 1
+    (file,) = wrapper.session.stats.files.values()
+    assert file.steps.count("host") == 1
+
+
+def test_ptxas_gets_threads_for_a_long_text_and_gives_the_same_kernels(wrapper, tmp_path):
+    other = "__global__ void other(float *x) { x[threadIdx.x] = sinf(x[0]); }"
+    write_files(wrapper.source, {"k.cu": KERNEL + other})
+    for name, long_ptx_from in (("short.o", 2**20), ("long.o", 0)):
+        line = f"{COMPILE} --compress-mode=none"
+        wrapper.call(line, long_ptx_from=long_ptx_from)
+        assert (b"-split-compile 4" in wrapper.read("k.o")) == (name == "long.o")
+        (tmp_path / name).write_bytes(wrapper.read("k.o"))
+    assert device_code.compare(tmp_path / "short.o", tmp_path / "long.o") == (2, [])
 
 
 def test_each_architecture_is_cached_by_itself(wrapper):

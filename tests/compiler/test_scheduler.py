@@ -2,12 +2,15 @@ import contextlib
 import math
 import os
 import tempfile
+import threading
+import time
 from pathlib import Path
 
 import pytest
 
 from tests.support.git import write_files
 from wheelfactory.compiler.inside import channel
+from wheelfactory.compiler.inside.turns import Turns
 from wheelfactory.compiler.serving.history import CompileHistory, Cost
 from wheelfactory.compiler.serving.scheduler import Scheduler, Ticket
 from wheelfactory.compiler.serving.session import Session
@@ -155,3 +158,21 @@ def test_an_error_while_answering_stops_the_build(tmp_path, error):
         with pytest.raises(channel.RunEnded):
             channel.tell({"sockets": root}, "metadata", text="", missing=[])
         assert session.stopped.is_set() and str(error) in str(session.error)
+
+
+def test_the_longest_file_has_the_next_turn():
+    turns, order = Turns(1), []
+
+    def wait_for_a_turn(seconds):
+        with turns.take(seconds):
+            order.append(seconds)
+
+    threads = [threading.Thread(target=wait_for_a_turn, args=[each]) for each in (20, 60, 5)]
+    with turns.take(1):
+        for thread in threads:
+            thread.start()
+        while len(turns._waiting) < len(threads):
+            time.sleep(0.01)
+    for thread in threads:
+        thread.join()
+    assert order == [60, 20, 5]

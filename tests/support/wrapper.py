@@ -21,7 +21,7 @@ from wheelfactory.compiler.serving.session import Session, StepContext
 from wheelfactory.compiler.serving.stats import CompileStats
 from wheelfactory.compiler.serving.steps import StepRunner
 from wheelfactory.compiler.serving.store import CompilerCache
-from wheelfactory.compiler.setup.launcher_config import PRUNE_FROM
+from wheelfactory.compiler.setup.launcher_config import LONG_PTX_FROM, PRUNE_FROM
 from wheelfactory.environments import conda
 from wheelfactory.environments.compilers.toolchain import Toolchain
 from wheelfactory.environments.confinement.sandbox import ROOT, Executor, Sandbox
@@ -114,7 +114,9 @@ def compiler_wrapper(folder, cache, cuda="13.0"):
             "replace_torch_flags": {},
             "seeded": seeded,
             "compress": cuda.startswith("13"),
+            "split_ptxas": cuda.startswith("13"),
             "prune_from": PRUNE_FROM,
+            "long_ptx_from": LONG_PTX_FROM,
             **dict.fromkeys(["plain", "debug_info", "native_cpu"], False),
             **dict.fromkeys(["paths", "drop_flags", "include", "library", "defines"], ()),
             **dict.fromkeys(["leave_out", "shim_flags"], ()),

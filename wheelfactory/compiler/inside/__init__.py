@@ -8,7 +8,8 @@ these modules:
     launcher        the compiler wrapper: what becomes of one call
     arguments, architectures, compression, linking       how a command line is read and rewritten
     quick_key, lookups      finding an object without preprocessing, if nothing has changed
-    host, nvcc      a compile, taken apart into steps
+    host, nvcc, nvcc_host       a compile, taken apart into steps
+    turns           which file is preprocessed or pruned next
     pruning         leaving out of a text what the file cannot use
     job, channel    asking the wheelfactory process for a step, or for room to run a whole command
     execution       running a command, and measuring it

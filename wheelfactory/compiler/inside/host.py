@@ -32,6 +32,7 @@ OTHER_PROGRAMS = ("COMPILER_PATH", "GCC_EXEC_PREFIX", "GCC_COMPARE_DEBUG")
 PRAGMAS = re.compile(rb"\n#pragma GCC (?:target|optimize)")
 COMPILERS_OWN_HEADER = re.compile(rb'/lib(64)?/gcc/.*" [\d ]*3')
 OBJECT = "object.o"
+ASSEMBLY = "object.s"
 
 
 def compile_in_steps(job: CompileJob, tool: str, compile: Compile, env: dict[str, str]) -> str:
@@ -67,6 +68,12 @@ def step_of(compiler: list[str], inputs: dict[str, str], made: str) -> JobStep:
     """Compile the first input. In the step's own folder, a path to anything else fails."""
     command = [*compiler, "-c", f"-Wa,--MD,{ASSEMBLER_INPUTS}", "-o", OBJECT, next(iter(inputs))]
     return JobStep("host", command, {}, inputs, {OBJECT: made})
+
+
+def assembly_step_of(compiler: list[str], inputs: dict[str, str], made: str) -> JobStep:
+    """Compile the first input, and stop before the assembler."""
+    command = [*compiler, "-S", "-o", ASSEMBLY, next(iter(inputs))]
+    return JobStep("host", command, {}, inputs, {ASSEMBLY: made})
 
 
 def _is_cxx(tool: str, compile: Compile) -> bool:

@@ -7,13 +7,13 @@ import io
 import os
 import re
 import tempfile
-import threading
 import zipfile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import arguments, execution, lookups
 from .channel import Channel, tell
 from .pruning import workers
+from .turns import Turns
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from .channel import Config
 
 # Preprocessing is short and needs little memory, so it does not wait for the scheduler.
-PREPROCESSORS = threading.BoundedSemaphore(len(os.sched_getaffinity(0)))
+PREPROCESSORS = Turns(len(os.sched_getaffinity(0)))
+PRUNERS = Turns(workers.WORKERS)
 LINE_MARKER = re.compile(rb'(?:\A|\n)# \d+ "/[^\n]*')
 
 
@@ -67,6 +68,7 @@ class CompileJob:
         self.key = key  # The scheduler's name for the file.
         self.folder = folder
         self.config = config
+        self.seconds = 0.0  # How long the scheduler expects it to take.
         self.cacheable = True
         self.may_prune = False
         self.is_pruned = False  # If so, a failure may be ours, and the whole text must be tried.
@@ -86,7 +88,7 @@ class CompileJob:
         self.run_preprocessor([*command, "-MD", "-MF", depfile, "-MT", "text"], env)
         self.depfiles.append(depfile)
         if self.config["real_paths"]:
-            with PREPROCESSORS:
+            with PREPROCESSORS.take(self.seconds):
                 self._name_fixed_paths(text)
 
     def _name_fixed_paths(self, text: str) -> None:
@@ -105,7 +107,9 @@ class CompileJob:
             return
         self.is_pruned = True
         tell(self.config, "pruning", key=self.key, state="pruned")
-        if failure := workers.prune_files(host_text, gpu_texts):
+        with PRUNERS.take(self.seconds):
+            failure = workers.prune_files(host_text, gpu_texts)
+        if failure:
             tell(self.config, "failed", key=self.key, output=failure)
             raise NotSplittable
 
@@ -119,7 +123,7 @@ class CompileJob:
         listing = f"{self.new_folder()}/lookups"
         self.listings.append(listing)
         env = lookups.listing_to(listing, env, self.config)
-        with PREPROCESSORS:
+        with PREPROCESSORS.take(self.seconds):
             result = execution.measure(command, self.call.cwd, env)
         if result["code"]:
             # The whole compile, which follows, can take minutes to end with the same error.

@@ -175,6 +175,7 @@ def _compile(
         if advice["skip"]:
             return Reply()
         job = CompileJob(call, key, "", config)
+        job.seconds = advice["seconds"]
         reply = Reply()
         try:
             if config["plain"] or advice["trivial"]:

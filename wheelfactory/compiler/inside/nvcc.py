@@ -3,13 +3,14 @@
     preprocess, for each architecture -> prune -> cicc -> ptxas -> \\
     preprocess, for the host ----------> prune -> cudafe++ -------> fatbinary -> host compile
 
+With many kernels, the host compile runs beside ptxas: see nvcc_host.py.
 Whatever is not understood here raises NotSplittable, and nvcc then runs whole.
 """
 
 from __future__ import annotations
 
+import contextlib
 import filecmp
-import hashlib
 import os
 import re
 import shlex
@@ -18,10 +19,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple
 
 from . import arguments, execution, host
+from .execution import LINE_TABLES
 from .job import CompileJob, Failed, JobStep, NotSplittable
-from .options import has, parse, without, words_of
+from .nvcc_host import HostCode, is_in_toolkit
+from .options import has, parse, words_of
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from .arguments import Compile
 
 CACHED_PROGRAMS = ("cudafe++", "cicc", "ptxas", "fatbinary")
@@ -35,6 +40,9 @@ NAMES_ONLY = ("--orig_src_file_name", "--orig_src_path_name")
 # cicc writes these large files, and no later step reads them.
 UNUSED_OUTPUTS = (".cudafe1.gpu", ".cudafe1.c")
 ARCHITECTURE_IN_NAME = re.compile(r"\.(compute|sm)_\d+[a-z]?(?=\.)")
+# The cubin's note repeats this flag, so the number must not depend on the machine.
+SPLIT_PTXAS = "--split-compile=4"
+SPLIT_PTX_UP_TO = 16 * 2**20  # Split, ptxas needs about 85 more bytes for each byte of PTX.
 LIBDEVICE = "NVVMIR_LIBRARY_DIR"  # The one variable of nvcc's that a step needs, for cicc.
 
 
@@ -68,20 +76,31 @@ def compile_in_steps(job: CompileJob, compile: Compile) -> str:
     if not steps:  # A C or C++ file, which nvcc only passes on.
         return _compile_passed_on(job, last.words, env)
     _preprocess(job, steps, folder, env)
+    *device_steps, fatbinary = (each for each in steps if each.program != "preprocess")
+    if fatbinary.program != "fatbinary":
+        raise NotSplittable
     made_by: dict[str, Future[None]] = {}
-    futures: list[Future[None]] = []
     with ThreadPoolExecutor(len(listed)) as pool:
-        for step in (each for each in steps if each.program != "preprocess"):
-            # fatbinary's file names are inside its options, so it simply comes after all others.
+        for step in device_steps:
             needs = [made_by[name] for name in step.inputs if name in made_by]
-            if step.program == "fatbinary":
-                needs = list(futures)
-            futures.append(pool.submit(_run_after, needs, job, step, folder, env))
-            made_by.update(dict.fromkeys(step.outputs, futures[-1]))
-    for future in futures:
-        future.result()
+            future = pool.submit(_run_after, needs, job, step, folder, env)
+            made_by.update(dict.fromkeys(step.outputs, future))
+        front_ends = [each for each in device_steps if each.program != "ptxas"]
+        generated = [name for each in front_ends for name in each.outputs]
+        _wait_for([made_by[name] for name in generated])
+
+        host_code = None
+        if any(_is_long_ptx(job, f"{folder}/{name}") for name in generated):
+            host_code = _host_code_without_kernels(job, last, fatbinary, folder, env)
+        if host_code:
+            assembly = pool.submit(host_code.compile_to_assembly)
+        _wait_for(made_by.values())
+        fatbin = _run_fatbinary(job, fatbinary, folder, env)
     try:
-        return _compile_host_code(job, last.words, folder, env)
+        if host_code:
+            with contextlib.suppress(NotSplittable):
+                return host_code.assemble_with(assembly.result(), fatbin)
+        return HostCode(job, last.words, folder, env).compile()
     except (NotSplittable, Failed):
         if job.is_pruned:
             raise
@@ -89,6 +108,28 @@ def compile_in_steps(job: CompileJob, compile: Compile) -> str:
         job.cacheable = False
         job.run_whole("host", last.words, env)
         return output
+
+
+def _wait_for(futures: Iterable[Future[None]]) -> None:
+    for future in futures:
+        future.result()
+
+
+def _is_long_ptx(job: CompileJob, path: str) -> bool:
+    return path.endswith(".ptx") and os.path.getsize(path) >= int(job.config["long_ptx_from"])
+
+
+def _host_code_without_kernels(
+    job: CompileJob, last: Listed, fatbinary: Listed, shared: str, env: dict[str, str]
+) -> HostCode | None:
+    """Prepare a host compile that need not wait for ptxas. None if it must."""
+    words = [word for word in fatbinary.words if not word.startswith("--image")]
+    with contextlib.suppress(NotSplittable, Failed):
+        empty_fatbin = _run_fatbinary(job, fatbinary._replace(words=words), shared, env)
+        host_code = HostCode(job, last.words, shared, env)
+        host_code.set_aside(empty_fatbin)
+        return host_code
+    return None
 
 
 def read_dry_run(text: str, folder: str, cxx: str) -> tuple[list[Listed], dict[str, str], str]:
@@ -163,10 +204,21 @@ def _run_after(
         guess = _run_with_its_own_name(job, step, module, folder, env)
     for future in needs:
         future.result()
-    if step.program == "fatbinary":
-        _run_fatbinary(job, step, folder, env)
-    elif not (guess and filecmp.cmp(guess, f"{folder}/{module}", shallow=False)):
+    if step.program == "ptxas":
+        step = _with_threads(job, step, folder)
+    if not (guess and filecmp.cmp(guess, f"{folder}/{module}", shallow=False)):
         job.run_step(_as_step(job, step, folder, env))
+
+
+def _with_threads(job: CompileJob, ptxas: Listed, shared: str) -> Listed:
+    """Let ptxas compile several kernels at once, if it has enough to do."""
+    is_chosen = any("split-compile" in word for word in ptxas.words)
+    if is_chosen or not job.config["split_ptxas"] or LINE_TABLES.intersection(ptxas.words):
+        return ptxas
+    ptx = f"{shared}/{ptxas.inputs[0]}"
+    if not _is_long_ptx(job, ptx) or os.path.getsize(ptx) > SPLIT_PTX_UP_TO:
+        return ptxas
+    return ptxas._replace(words=[*ptxas.words, SPLIT_PTXAS])
 
 
 def _run_with_its_own_name(
@@ -182,8 +234,8 @@ def _run_with_its_own_name(
     return own
 
 
-def _run_fatbinary(job: CompileJob, listed: Listed, shared: str, env: dict[str, str]) -> None:
-    """Embed the kernels. That is worth caching, since to compress them can take many seconds."""
+def _run_fatbinary(job: CompileJob, listed: Listed, shared: str, env: dict[str, str]) -> str:
+    """Write the kernels as a C file, and return its path. To compress them can take long."""
     inputs, outputs, words = {}, {}, []
     for word in listed.words[1:]:
         option, found, name = word.partition(f"{shared}/")
@@ -193,6 +245,7 @@ def _run_fatbinary(job: CompileJob, listed: Listed, shared: str, env: dict[str, 
             inputs[name] = found + name
         words.append(option + name)
     job.run_step(JobStep("fatbinary", [_program_path(listed, env), *words], {}, inputs, outputs))
+    return next(iter(outputs.values()), "")
 
 
 def _program_path(listed: Listed, env: dict[str, str]) -> str:
@@ -230,7 +283,7 @@ def _check_for_other_inputs(job: CompileJob, step: Listed, shared: str) -> None:
         if shared in word:
             raise NotSplittable
         path = os.path.join(job.call.cwd, word.rpartition("=")[2].lstrip("@"))
-        if os.path.isfile(path) and not _is_in_toolkit(path, job, "nvvm"):
+        if os.path.isfile(path) and not is_in_toolkit(path, job, "nvvm"):
             raise NotSplittable
 
 
@@ -252,50 +305,3 @@ def _compile_passed_on(job: CompileJob, words: list[str], env: dict[str, str]) -
     if not compile:
         raise NotSplittable
     return host.compile_in_steps(job, "c++", compile, env)
-
-
-def _is_in_toolkit(path: str, job: CompileJob, folder: str) -> bool:
-    top = os.path.realpath(f"{os.path.dirname(job.config['tools']['nvcc'])}/../{folder}")
-    return os.path.realpath(os.path.join(job.call.cwd, path)).startswith(top + "/")
-
-
-def _compile_host_code(job: CompileJob, words: list[str], shared: str, env: dict[str, str]) -> str:
-    """Run the last step, which reads generated files and a few system headers."""
-    compile = arguments.as_compile(parse("c++", words[1:]))
-    if not compile or has(compile.flags, "-include", "-imacros", "-iquote", "-idirafter"):
-        raise NotSplittable
-    # The project's include paths are left out, so that they are in no key and no node needs them.
-    flags = [
-        flag
-        for flag in without(compile.flags, "", "-c")
-        if flag.name not in ("-I", "-isystem") or _is_in_toolkit(flag.value, job, "")
-    ]
-    host.check_cacheable(job, flags, env)
-    compiler = [words[0], *words_of(flags)]
-    read = _files_read(job, [words[0], *words_of(without(compile.flags, "-c"))], env)
-    if read != _files_read(job, [*compiler, compile.source], {"PATH": env["PATH"]}):
-        raise NotSplittable  # A header of the project's hides one of those.
-
-    generated = {}
-    headers = hashlib.sha256()
-    for path in read:
-        if os.path.dirname(path) == shared:
-            generated[os.path.basename(path)] = path
-        else:
-            with open(path, "rb") as file:
-                headers.update(file.read())
-    made = f"{job.new_folder()}/{host.OBJECT}"
-    step = host.step_of(compiler, generated, made)._replace(system_headers=headers.hexdigest())
-    if any(flag.name.startswith("-g") for flag in flags):
-        step = step._replace(cwd=job.call.cwd)
-    job.run_step(step)
-    return made
-
-
-def _files_read(job: CompileJob, command: list[str], env: dict[str, str]) -> list[str]:
-    """The source, and then its headers."""
-    depfile = f"{job.new_folder()}/headers.d"
-    job.run_preprocessor([*command, "-M", "-fdirectives-only", "-MF", depfile, "-MT", "text"], env)
-    with open(depfile, errors="surrogateescape") as file:
-        paths = arguments.dependencies(file.read())
-    return list(dict.fromkeys(os.path.join(job.call.cwd, path) for path in paths))

@@ -201,9 +201,9 @@ class Session:
             trivial = False
         is_new = key not in self.stats.files
         skip = message["ahead"] and (trivial or not is_new)
+        cost = self._history.estimate(name, cuda, message["size"])
         # One that was begun ahead only waits for that work, so no core is to be kept for it.
         if is_new and not skip:
-            cost = self._history.estimate(name, cuda, message["size"])
             file = SourceFile(name, cuda, cost.seconds * message["archs"], message["archs"])
             file.size = message["size"]
             self.stats.files.setdefault(key, file)
@@ -213,7 +213,7 @@ class Session:
             self._wait_for_work_ahead(key)
         elif not skip:
             self._ahead[key] = threading.current_thread()
-        return {"skip": skip, "trivial": trivial}
+        return {"skip": skip, "trivial": trivial, "seconds": cost.seconds}
 
     def _wait_for_work_ahead(self, file_key: str) -> None:
         """Let the trial finish a file, whose record then spares the build its preprocessing."""

@@ -182,7 +182,7 @@ def _read_output(path: Path) -> bytes:
 
 def _was_hermetic(step: Step, work: Path) -> bool:
     """Whether the assembler read only its input. `.include` and `.incbin` read more."""
-    listing = _read_output(work / execution.ASSEMBLER_INPUTS)
+    listing = b"" if "-S" in step.command else _read_output(work / execution.ASSEMBLER_INPUTS)
     for path in arguments.dependencies(os.fsdecode(listing)):
         # It lists gcc's temporary file too, and the bare name in the `.file` line.
         if "/" in path and not re.search(r"/tmp/cc\w+\.s$", path):

@@ -14,6 +14,8 @@ from wheelfactory.spec.targets.target import Target, cuda_major
 
 # A shorter text, such as that of a .cu file without a framework, compiles before it is pruned.
 PRUNE_FROM = 2 * 2**20
+# From here on, ptxas takes seconds. So it gets threads, and the host code does not wait for it.
+LONG_PTX_FROM = 2**20
 PYTHON_FLAGS = (
     *("{}/include", "{}/compiler_compat", "{}/share/python_compiler_compat"),
     *("-L{}/lib", "-Wl,-rpath-link,{}/lib", "-Wl,-rpath,{}/lib"),
@@ -34,6 +36,7 @@ def launcher_config(
     if target.archs and config.arch_mode == "replace":  # In the others, lists differ by file.
         package = [build.recipe.name, config.distribution, config.subdirectory]
         cccl.write_headers(sandbox.folder / "cccl", package)
+    is_cuda_13_or_later = int(cuda_major(target.cuda)) >= 13 if target.cuda else False
     shims = build.provenance.shims
     replace_flags = {old: new for shim in shims for old, new in shim.replace_flags.items()}
     options = " ".join(f"--option {key}={value}" for key, value in build.provenance.options.items())
@@ -49,6 +52,7 @@ def launcher_config(
         "real_paths": _real_paths(sandbox),
         "plain": plain,
         "prune_from": PRUNE_FROM,
+        "long_ptx_from": LONG_PTX_FROM,
         # Kernels that we only guessed at may never be compiled, which a rehearsal shows at once.
         "rehearse": build.drafted and build.provenance.expect.gpu_code,
         "tools": tools.tools,
@@ -77,7 +81,8 @@ def launcher_config(
         "archs": target.archs,
         "arch_mode": config.arch_mode,
         "debug_info": build.provenance.expect.debug_info,
-        "compress": int(cuda_major(target.cuda)) >= 13 if target.cuda else False,
+        "compress": is_cuda_13_or_later,
+        "split_ptxas": is_cuda_13_or_later,
         "seeded": tools.seeded,
         "native_cpu": cpu_stand_in.wants_this_cpu(build),
         "leave_out": build.left_out(),

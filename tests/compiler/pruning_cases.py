@@ -269,6 +269,38 @@ CASES = {
         inline int local@() { int index@ = 1; return index@; }""",
         "local@() * 10 + apply@(index@)",
     ),
+    "a method beside functions of its name": (
+        """namespace n@ { struct A {}; inline int f@(A) { return 2; } }
+        namespace m@ { inline int f@(...) { return 1; } } inline int g@(int) { return 3; }
+        struct B@ { int f@(n@::A) { return 4; } int g@(long) { return 5; }
+        int own() { return f@(n@::A()) * 10 + g@(0); }
+        int far() { using m@::f@; int g@(int); return f@(n@::A()) * 10 + g@(0); } };""",
+        "B@().own() * 100 + B@().far()",
+    ),
+    "a base that a function chooses": (
+        """struct One@ { enum { id = 1 }; }; struct Two@ { enum { id = 2 }; };
+        namespace n@ { struct A {}; Two@ f@(A); } namespace m@ { One@ f@(...); } using m@::f@;
+        struct B@ : decltype(f@(n@::A())) { void f@(int) {} };""",
+        "B@::id",
+    ),
+    "a method that is only named": (
+        """template <class T> struct A@ { int f@() { return 2; } int g@(int) { return 2; } };
+        struct B@ : A@<int> { using A@<int>::g@; int g@(long) { return 1; } };
+        template <class T> int has@(decltype(&A@<T>::f@)) { return 2; }
+        template <class T> int has@(...) { return 1; }""",
+        "has@<int>(0) * 10 + B@().g@(0)",
+    ),
+    "a directive that comes after a template": (
+        """namespace n@ { inline int f@(int) { return 2; } } inline int f@(long) { return 1; }
+        template <class T> int early@(T t) { return f@(t); } using namespace n@;
+        template <class T> int late@(T t) { return f@(t); }""",
+        "early@(0) * 10 + late@(0)",
+    ),
+    "a variable whose arguments look like parameters": (
+        """inline int count@ = 0; struct A@ { A@(int, int) { count@ += 2; } };
+        inline int x@ = 1; static A@ a@(int(x@), int(3)), b@{1, sizeof(int)};""",
+        "count@",
+    ),
 }
 SPACING = [(" ", " "), ("; ", ";\n"), (" {", "\n{"), (", ", " ,\n "), ("::", " :: ")]
 

@@ -63,6 +63,25 @@ def test_what_nothing_reaches_is_left_out(wrapper):
         assert name not in text
 
 
+@pytest.mark.parametrize(
+    ("header", "source"),
+    [
+        ("int call(int (*f)(void *), void *argument, Unused *);", ""),
+        ("static const int sizes[] = {1, sizeof(Unused), 2};", "int size = sizeof(int);"),
+        ("int f(int, Unused * = 0); struct A { int f; A() : f(1) {} };", "A a;"),
+        ("struct A { Unused id(int); }; struct B { enum { id }; };", "A a; int id = B::id;"),
+        ("struct A { int Unused; };", "A a; using namespace far;"),
+    ],
+)
+def test_a_name_that_only_looks_used_is_left_out(wrapper, header, source):
+    is_far = "using" in source
+    unused = "struct Unused { int of_unused; };"
+    header = f"namespace far {{ {unused} }} {header}" if is_far else f"{unused} {header}"
+    write_files(wrapper.source, {"a.h": f"{header}\n", "a.cpp": f'#include "a.h"\n{source}\n'})
+    wrapper.call("c++ -E a.cpp -o a.ii")
+    assert "of_unused" not in prune(wrapper.read("a.ii").decode())[0]
+
+
 def test_a_header_in_two_namespaces_has_two_meanings(wrapper):
     header = """inline int id() { return 0; }
     namespace a { inline int id() { return 1; }\n#include "class.h"\n}

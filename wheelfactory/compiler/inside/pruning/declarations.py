@@ -24,6 +24,12 @@ VARIABLES = re.compile(
     r"(?s)[\s*&](?<=[\w>].)(?<!return.)(?<!else.)(?<!throw.)(?<![->]>.)[\s*&]*"
     rf"({WORD})(?=\s*(?:[=,;)\[{{]|:[^:]))"
 )
+ADDRESS_OR_USING = re.compile(r"(?:&|\busing\b)[^;]*")
+AFTER_COLONS = re.compile(rf"::\s*(?:template\s+)?({WORD})")
+DECLARED_IN_A_BLOCK = re.compile(
+    rf"[;{{}}]\s*(?!return\b|else\b|throw\b)(?:using\b[^;=]*::\s*|(?:[\w:<>,]+[\s*&]+)+)"
+    rf"({WORD})(?=\s*[;(])"
+)
 NEEDS_ITS_BODY = re.compile(r"\b(?:constexpr|consteval|auto|requires|try|device|global)\b")
 TYPE_INSIDE = re.compile(r"\b(?:struct|union|enum)\b|class\s[^,>]*[{;]|\]\s*[(<{]")
 TEMPLATE_INSIDE = re.compile(
@@ -80,6 +86,24 @@ class Declaration(Shape):
             if member.kind == "function":
                 by_name.setdefault(member.name, []).append(member)
         return by_name
+
+    @cached_property
+    def member_names(self) -> set[str]:
+        """The names of its own data members and methods, without those of nested classes."""
+        data = {each.name for each in self.members if each.kind == "variable"}
+        methods = [each for each in self.members if each.kind == "function" and not each.must_stay]
+        return data | {each.name for each in methods}
+
+    @cached_property
+    def names_from_outside(self) -> set[str]:
+        """In a class or a method, the names that may mean something else than a member.
+
+        Those are in its head, or are declared in a block, as by `using std::swap;`.
+        """
+        if self.kind != "class":
+            return set(DECLARED_IN_A_BLOCK.findall(self.code, self.start, self.end))
+        head = set(WORDS.findall(self.code, self.start, self.body_at))
+        return head.union(*(member.names_from_outside for member in self.members))
 
     @cached_property
     def virtual_names(self) -> set[str]:
@@ -179,6 +203,11 @@ class Declaration(Shape):
             uses |= uses_in(self.code, at, start)
             at = max(at, end)
         uses |= uses_in(self.code, at, self.end)
+        # `Class::name` is a method only in a call, as an address, or in a using-declaration.
+        written = {parts_of(name)[-1] for _, name, how in uses if not how and "::" in name}
+        for statement in ADDRESS_OR_USING.findall(self.code, self.start, self.end):
+            names = {(".", name, "(") for name in AFTER_COLONS.findall(statement)}
+            uses |= {use for use in names if use[1] in written}
         variables = {("", name, "") for name in VARIABLES.findall(self.code, self.start, self.end)}
         return (uses - variables) | {("", name, "=") for _, name, _ in uses & variables}
 

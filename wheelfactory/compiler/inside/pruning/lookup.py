@@ -5,6 +5,8 @@ Lookup here finds at least what the compiler's does: nothing hides anything.
 
 from __future__ import annotations
 
+import math
+from bisect import bisect
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
@@ -30,7 +32,7 @@ class Namespace:
         self.enclosing: list[Namespace] = [self, *(parent.enclosing if parent else ())]
         self.children: dict[str, Namespace] = {}
         self.aliases: dict[str, set[Namespace]] = defaultdict(set)
-        self.using: set[Namespace] = set()
+        self.using: dict[Namespace, int] = {}  # Each with the place of its first directive.
 
 
 class Entry:
@@ -59,7 +61,8 @@ class Names:
         self.namespaces = [self.top]
         self.declared: dict[str, list[Entry]] = defaultdict(list)
         self.defining_friend: dict[str, list[Entry]] = defaultdict(list)  # Classes, by its name.
-        self._closures: dict[Scopes, Scopes] = {}
+        self._closures: dict[tuple[Scopes, int], Scopes] = {}
+        self._directives: list[int] = []  # The place of each `using namespace`.
         self._open = [(self.top, False)]  # Each block's namespace, and whether it has C linkage.
         self.sections = [(section, self._add(section, origin)) for section, origin in sections]
         if len(self._open) != 1:
@@ -124,17 +127,18 @@ class Names:
         return parent
 
     def _add_directive(self, entry: Entry, alias: str, target: str) -> None:
-        """Take a directive or an alias to hold for its whole namespace, even one in a function."""
+        """Take a directive or an alias to hold for its namespace, even one in a function."""
         *_, (_, _, namespaces) = self.walk(target, self.seen_from(entry))
         if alias:
             entry.namespace.aliases[alias] |= namespaces
         else:
-            entry.namespace.using |= namespaces
-            self._closures.clear()
+            for namespace in namespaces:
+                entry.namespace.using.setdefault(namespace, entry.place)
+            self._directives.append(entry.place)
 
     def _move_to_its_namespace(self, entry: Entry) -> None:
         """Take `struct std::hash<X>` as if it were written inside that namespace."""
-        found = self.find(entry.declaration.name, self.closure(entry.namespace.enclosing))
+        found = self.find(entry.declaration.name, self._around(entry))
         homes = {each.namespace for each in found if each.declaration.kind != "using"}
         if len(homes) == 1 and entry.namespace in (home := homes.pop()).enclosing:
             entry.namespace, entry.is_member = home, False
@@ -144,7 +148,7 @@ class Names:
         if not entry.is_member:
             return
         name = entry.declaration.name
-        steps = self.walk(name, self.closure(entry.namespace.enclosing))
+        steps = self.walk(name, self._around(entry))
         found = next((found for _, found, inner in steps if found and not inner), [])
         entry.owners = self._without_renamings(found)
         # `Outer::Inner` may itself be defined outside `Outer`.
@@ -156,20 +160,26 @@ class Names:
         for owner in entry.owners:
             owner.defined_outside.setdefault(entry.declaration.last_name, []).append(entry)
 
-    def closure(self, namespaces: Iterable[Namespace]) -> Scopes:
-        """Add the namespaces that these bring in with `using namespace`."""
-        given = frozenset(namespaces)
-        if given not in self._closures:
-            found, new = set(given), set(given)
-            while new := {used for each in new for used in each.using} - found:
+    def closure(self, namespaces: Iterable[Namespace], place: float = math.inf) -> Scopes:
+        """Add the namespaces that these have brought in with `using namespace`, up to a place."""
+        key = frozenset(namespaces), bisect(self._directives, place)
+        if key not in self._closures:
+            found, new = set(key[0]), set(key[0])
+            while new:
+                new = {used for each in new for used, at in each.using.items() if at <= place}
+                new -= found
                 found |= new
-            self._closures[given] = frozenset(found)
-        return self._closures[given]
+            self._closures[key] = frozenset(found)
+        return self._closures[key]
+
+    def _around(self, entry: Entry) -> Scopes:
+        # Even in a template, ordinary lookup sees no later directive, and ADL sees none at all.
+        return self.closure(entry.namespace.enclosing, entry.place)
 
     def seen_from(self, entry: Entry) -> Scopes:
         """The namespaces in which a declaration's unqualified names are looked up."""
         declaration = entry.declaration
-        scopes = self.closure(entry.namespace.enclosing)
+        scopes = self._around(entry)
         if declaration.kind == "unknown":  # It may be a member of anything that its head names.
             named = self.find_all(uses_in(declaration.text.partition("{")[0]), scopes)
             return self.closure([*scopes, *(e for each in named for e in each.namespace.enclosing)])
@@ -179,7 +189,7 @@ class Names:
         if not entry.owners:
             return frozenset(self.namespaces)
         inner = [each for owner in entry.owners for each in owner.namespace.enclosing]
-        return self.closure([*scopes, *inner])
+        return self.closure([*scopes, *inner], entry.place)
 
     def _without_renamings(self, found: list[Entry]) -> list[Entry]:
         """Follow the using-declarations among these. Empty if one may be another type's name."""

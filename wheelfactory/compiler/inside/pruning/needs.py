@@ -45,6 +45,8 @@ def needs_of(entry: Entry, how: str, names: Names) -> list[Need]:
 
 def _has_the_name_of_a_class(entry: Entry, names: Names) -> bool:
     """Such as a deduction guide, or `stat`. No placeholder could have that name."""
+    if entry.declaration.name == "operator":  # Thousands have that name, and no class.
+        return False
     namesakes = names.declared.get(entry.declaration.name, ())
     return any(e.namespace is entry.namespace and e.declaration.kind == "class" for e in namesakes)
 

@@ -152,7 +152,7 @@ class Reach:
             uses = {("", code.name, "(")}
         # In a template, a call or a member is looked up again when that is instantiated.
         late = math.inf if code.is_dependent or code.may_hold_a_template else entry.place
-        self._follow(uses, scopes, entry.place, late)
+        self._follow(uses - _calls_of_members(uses, code, entry), scopes, entry.place, late)
         for symbol in code.operators - self._operators[scopes]:
             self._operators[scopes].add(symbol)
             for operator in self._names.operators.get(symbol, ()):
@@ -299,7 +299,7 @@ class Reach:
         is_qualified = "::" in name
         for position, (part, found, _) in enumerate(self._names.walk(name, scopes)):
             if access or position:  # What qualifies it may be a class, whatever else has that name.
-                self._use_member(part, "(" if is_qualified else how, until)
+                self._use_member(part, how, until)
             # After `->` may come a return type, and before `::` a class, but nothing else.
             is_a_type = position < name.count("::") or (access and not is_qualified)
             for entry in found:
@@ -308,7 +308,7 @@ class Reach:
                     self._find(entry, how)
         if name.startswith(BUILT_IN):  # A declaration may give the function another symbol.
             self._look_up(("", f"::{name[len(BUILT_IN) :]}", ""), scopes, math.inf)
-        if how not in ("", "=") and not access and not is_qualified:
+        if how not in ("", "=", "()") and not access and not is_qualified:
             self._call(name, how, until)
 
     def _call(self, name: str, how: str, until: float) -> None:
@@ -361,3 +361,12 @@ class Reach:
                 self._if_types.append((code, entry, needs))
             else:
                 self._keep(entry)
+
+
+def _calls_of_members(uses: set[Use], code: Declaration, holder: Entry) -> set[Use]:
+    """The calls in a class that find one of its members, and so nothing in any namespace."""
+    members = holder.declaration.member_names
+    if not members:
+        return set()
+    calls = {use for use in uses if use[1] in members and use[2] in ("(", "()", "{") and not use[0]}
+    return {use for use in calls if use[1] not in code.names_from_outside}

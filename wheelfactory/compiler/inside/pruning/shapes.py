@@ -244,7 +244,7 @@ class Shape:
         last = self.name.rpartition("::")[2].lstrip("~")
         if not last or last in SPECIFIERS or last in BUILT_IN_TYPES:
             return
-        if tail.startswith(("(", "[ ")) or (self.in_class and POINTER.match(parameters)):
+        if tail.startswith(("(", "[ ", ",")) or (self.in_class and POINTER.match(parameters)):
             return
         has_type = any(word not in SPECIFIERS and not word.startswith("explicit") for word in words)
         if not (has_type or self.in_class or "::" in self.name or tail.startswith("->")):
@@ -254,8 +254,7 @@ class Shape:
         attributes = ATTRIBUTES.findall(tail)
         is_bare = (ATTRIBUTES.sub("", tail).strip() if attributes else tail) == ";"
         cannot_be_a_variable = self.in_class or last == "operator" or words[-1:] == ["void"]
-        has_parameters = SURELY_PARAMETERS.match(parameters) or NAMED_PARAMETER.match(parameters)
-        if is_bare and not cannot_be_a_variable and not has_parameters:
+        if is_bare and not cannot_be_a_variable and not _are_surely_parameters(parameters):
             self.unless_a_type = type_of_first_parameter(code, at)
             if not self.unless_a_type:
                 self._read_variable("(", at)
@@ -294,7 +293,7 @@ class Shape:
             return
         rest = self.code[at : self.end]
         self.kind = "variable"
-        self.further_names = tuple(FURTHER_NAMES.findall(rest))
+        self.further_names = tuple(FURTHER_NAMES.findall(GROUPS.sub("()", rest)))
         attributes = self._attributes + "".join(ATTRIBUTES.findall(rest))
         self.is_on_the_gpu = bool(ON_THE_GPU.search(self._attributes))
         if self.is_on_the_gpu or EMITTED.search(attributes):
@@ -311,3 +310,12 @@ class Shape:
             # A list of declarators may make some of them pointers, which other files can name.
             is_one = "," not in GROUPS.sub("", rest)
             self.stays_unless_plain = is_one and "::" not in self.name
+
+
+def _are_surely_parameters(text: str) -> bool:
+    """Whether a list in parentheses cannot be the arguments of a variable's constructor."""
+    if SURELY_PARAMETERS.match(text) or NAMED_PARAMETER.match(text):
+        return True
+    # After `int (*callback)(void *)`, which might be an expression, a later item may tell.
+    items = [] if "<" in text or "[" in text else GROUPS.sub("()", text[1:-1]).split(",")
+    return any(SURELY_PARAMETERS.match(f"({item})") for item in items[1:])

@@ -22,6 +22,7 @@ from benchmarks import (
     wheels,
 )
 from benchmarks.measure import LONG_RUN, ROUNDS, Row, Run
+from benchmarks.plain_pip import CACHES
 
 BENCHMARKS: dict[str, Callable[[Run], list[Row]]] = {
     "extensions": extensions.rows,
@@ -86,11 +87,18 @@ def main() -> int:
         help=f"runs of each tool (default: {ROUNDS}); a run over {LONG_RUN} s is taken once",
     )
     parser.add_argument("--skip", action="append", default=[], choices=BENCHMARKS, metavar="NAME")
+    parser.add_argument(
+        "--without",
+        action="append",
+        default=[],
+        choices=["pip", *CACHES],
+        help="leave this peer out of a real package's cold build; the row names the others",
+    )
     parser.add_argument("--write", action="store_true", help="put these rows in the docs")
     args = parser.parse_args()
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
-    run = Run(args.work, args.rounds)
+    run = Run(args.work, args.rounds, args.without)
     ours.write_bytecode(here.parent)
     names = dict.fromkeys(name for word in args.names for name in SETS.get(word, [word]))
     rows = [row for name in names if name not in args.skip for row in BENCHMARKS[name](run)]

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import ours, plain_pip
-from benchmarks.compiles import PEERS, cold, faster, faster_than_all, peer
+from benchmarks.compiles import cold, faster, faster_than_all, peer, peers_of
 from benchmarks.kernels import changing_architectures
 from benchmarks.measure import Row, Run, Sample
 from benchmarks.plain_pip import CACHES, Project
@@ -86,7 +86,7 @@ def _peer_cold(run: Run, cache: str) -> Sample:
 def one_head_size(run: Run) -> list[Row]:
     """A cold build is long, so each tool has one. It fills the cache for the warm builds."""
     first = _first(run)
-    peers = {name: _peer_cold(run, cache) for name, cache in PEERS.items()}
+    peers = {name: _peer_cold(run, cache) for name, cache in peers_of(run).items()}
     again = partial(ours.build, run, "flash-cold", f"{PART} {FIRST}", cold=False)
     by_pip = partial(plain_pip.build, SAME_PART, "3.12", run.folder, cold=False)
     takes = {f"flash-warm-{cache}": partial(by_pip, cache=cache) for cache in CACHES}

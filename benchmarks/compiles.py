@@ -18,7 +18,12 @@ TORCH = "--torch 2.11.0 --arch 90"
 CAUSAL = f"causal-conv1d --version {CAUSAL_CONV1D.version} {TORCH}"
 MMCV = f"mmcv --version 2.2.0 --option ops=bbox_overlaps,nms,roi_align {TORCH} --python 3.12"
 MMCV_LIMIT = 133 / 5  # Seconds. It takes 133 if every file is preprocessed.
-PEERS = {"pip": "", **{f"pip with {cache}": cache for cache in plain_pip.CACHES}}
+
+
+def peers_of(run: Run) -> dict[str, str]:
+    """The name of each peer in this run, with its compiler cache."""
+    peers = {"pip": "", **{f"pip with {cache}": cache for cache in plain_pip.CACHES}}
+    return {name: cache for name, cache in peers.items() if (cache or "pip") not in run.without}
 
 
 def peer(run: Run, name: str, project: Project, python: str, **how: Any) -> Sample:
@@ -44,11 +49,10 @@ def with_every_peer(
 ) -> tuple[Sample, dict[str, Sample]]:
     """Time our cold build and each peer's, in turn. Returns ours, and theirs by name."""
     by_pip = partial(plain_pip.build, project, "3.12", run.folder)
-    takes = {f"{name}-ours": by_us}
-    for cache in PEERS.values():
-        takes[f"{name}-{cache or 'pip'}"] = partial(by_pip, cache=cache)
-    sample, *theirs = run.alternating(takes).values()
-    return sample, dict(zip(PEERS, theirs, strict=True))
+    peers = peers_of(run)
+    rivals = {f"{name}-{cache or 'pip'}": partial(by_pip, cache=cache) for cache in peers.values()}
+    sample, *theirs = run.alternating({f"{name}-ours": by_us, **rivals}, list(rivals)).values()
+    return sample, dict(zip(peers, theirs, strict=True))
 
 
 def faster(
@@ -65,7 +69,7 @@ def faster_than_all(
     work: str, peers: Mapping[str, Sample], sample: Sample, times: float, note: str = ""
 ) -> Row:
     """The row beside the fastest peer. Its note has the time of each."""
-    best = min(peers.values(), key=lambda each: each.seconds)
+    best = min(peers.values(), key=lambda each: (-each.runs, each.seconds))  # See `alternating`.
     each_time = ", ".join(f"{name} {each.seconds:.1f} s" for name, each in peers.items())
     notes = filter(None, [note, each_time])
     return faster(work, "the best peer", best, sample, times, "; ".join(notes))
@@ -80,10 +84,7 @@ def one_wheel(run: Run) -> list[Row]:
 def same_work(run: Run) -> list[Row]:
     by_us = partial(_after_downloads, run, "causal-cold", f"{CAUSAL} --python 3.12", "torch")
     sample, peers = with_every_peer(run, "causal-same", by_us, CAUSAL_CONV1D)
-    work, targets = "causal-conv1d, cold, same work", {"pip": 1.22}
-    return [
-        faster(work, name, theirs, sample, targets.get(name, 1)) for name, theirs in peers.items()
-    ]
+    return [faster_than_all("causal-conv1d, cold, same work", peers, sample, 1.22)]
 
 
 def wheel_size(run: Run) -> list[Row]:

@@ -98,9 +98,10 @@ def memory_cap(limit: int) -> Iterator[None]:
 class Run:
     """A folder of samples. A full run takes hours, so a sample that exists is not taken again."""
 
-    def __init__(self, folder: Path, rounds: int = ROUNDS) -> None:
+    def __init__(self, folder: Path, rounds: int = ROUNDS, without: Sequence[str] = ()) -> None:
         self.folder = folder.resolve()
         self.rounds = rounds
+        self.without = without  # The peers that are to be left out of a cold build.
 
     def sample(self, name: str, take: Callable[[Path], Sample], may_fail: bool = False) -> Sample:
         stored = self.folder / "samples" / f"{name}.json"
@@ -115,13 +116,21 @@ class Run:
         print(f"{name}: {sample.seconds:.1f} s, {sample.cpu_seconds:.1f} s of CPU", flush=True)
         return sample
 
-    def alternating(self, takes: Mapping[str, Callable[[Path], Sample]]) -> dict[str, Sample]:
-        """The median of each. They take turns, so that a drift in speed hits all alike."""
+    def alternating(
+        self, takes: Mapping[str, Callable[[Path], Sample]], rivals: Sequence[str] = ()
+    ) -> dict[str, Sample]:
+        """The median of each. They take turns, so that a drift in speed hits all alike.
+
+        Of the `rivals`, only the fastest in the first round goes on to the others.
+        """
         samples: dict[str, list[Sample]] = {name: [] for name in takes}
+        going_on = list(takes)
         for number in range(self.rounds):
-            for name, take in takes.items():
-                if number == 0 or samples[name][0].seconds <= LONG_RUN:
-                    samples[name].append(self.sample(f"{name}-{number}", take))
+            for name in going_on:
+                samples[name].append(self.sample(f"{name}-{number}", takes[name]))
+            first = {name: each[0].seconds for name, each in samples.items()}
+            beaten = sorted(rivals, key=first.__getitem__)[1:]
+            going_on = [name for name in takes if first[name] <= LONG_RUN and name not in beaten]
         return {name: median(each) for name, each in samples.items()}
 
 

@@ -301,6 +301,12 @@ CASES = {
         inline int x@ = 1; static A@ a@(int(x@), int(3)), b@{1, sizeof(int)};""",
         "count@",
     ),
+    "overloads that go, on both sides of a using-declaration": (
+        """namespace m@ { struct A {}; inline int f@(A) { return 1; } }
+        namespace n@ { using m@::f@; struct B {}; inline int f@(B) { return 2; }
+        inline int f@(int) { return 3; } }""",
+        "n@::f@(0)",
+    ),
 }
 SPACING = [(" ", " "), ("; ", ";\n"), (" {", "\n{"), (", ", " ,\n "), ("::", " :: ")]
 

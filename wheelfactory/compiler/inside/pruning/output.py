@@ -108,7 +108,9 @@ class Writer:
         if name == "operator":
             name += function.symbol
             parameters = "T&" if function.symbol in ("~", "!", "++", "--") else "T&, T&"
-        text = f'extern "C++" template <class T> typename T::pruned_overload {name}({parameters});'
+        # It must differ from another namespace's, which a using-declaration may bring in.
+        result = "_".join(["pruned_overload", *entry.namespace.path])
+        text = f'extern "C++" template <class T> typename T::{result} {name}({parameters});'
         if (entry.namespace, text) not in self._placeholders:
             self._placeholders.add((entry.namespace, text))
             self.lines.append(text)

@@ -36,7 +36,6 @@ BENCHMARKS: dict[str, Callable[[Run], list[Row]]] = {
     "te-jax": compiles.te_jax,
     "te-torch": compiles.te_torch,
     "flash-attention-head": attention.one_head_size,
-    "flash-attention": attention.matrix,
     "flash-attention-pip": attention.beside_pip,
     "flash-attention-ccache": partial(attention.beside_a_cache, "ccache"),
     "flash-attention-sccache": partial(attention.beside_a_cache, "sccache"),

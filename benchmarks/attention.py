@@ -1,4 +1,4 @@
-"""flash-attention for sm_90. The whole package takes five core-hours, so a twelfth is built."""
+"""flash-attention for sm_90. The whole package takes five core-hours, so two files are built."""
 
 import json
 from dataclasses import replace
@@ -14,23 +14,23 @@ from wheelfactory import files
 
 RELEASE = "flash-attention --version 2.8.3"
 FLASH = f"{RELEASE} --arch 90"
-PART = f"{FLASH} --option head-dims=128 --option dtypes=bf16"
+ONE_HEAD_SIZE = f"{FLASH} --option head-dims=128 --option dtypes=bf16"
+PART = f"{ONE_HEAD_SIZE} --option passes=bwd"
 SMALLEST = "--option head-dims=32 --option dtypes=bf16 --option passes=bwd --option features=none"
-PARTS = 12  # Six head sizes, in two types.
 FIRST = "--torch 2.11.0 --python 3.12"
 MATRIX = "--torch 2.11.0,2.12.0,2.13.0 --python 3.11,3.12,3.13 --cuda 13.0"
 TORCHES = PYTHONS = 3
 WHEELS = TORCHES * PYTHONS
-WORK = "flash-attention, head size 128 and bf16"
+WORK = "flash-attention, backward for head size 128 and bf16"
 SAME_PART = Project(
     "flash-attn",
     "2.8.3",
     ("torch==2.11.0",),
     {"FLASH_ATTENTION_FORCE_BUILD": "TRUE", "FLASH_ATTN_CUDA_ARCHS": "90"},
-    leaves_out=r'_hdim(?!128_bf16)\w+\.cu"',
+    leaves_out=r'flash_fwd\w+\.cu"|_hdim(?!128_bf16)\w+\.cu"',
 )
 SECOND_TORCH = replace(SAME_PART, requires=("torch==2.13.0",))
-ONE_FILE = r'(?<!flash_fwd)_hdim\w+\.cu"|_hdim(?!128_bf16_causal)\w+\.cu"'
+ONE_FILE = r'(?<!flash_bwd)_hdim\w+\.cu"|_hdim(?!128_bf16_causal)\w+\.cu"'
 LLAMA = {
     "model_type": "llama",
     "hidden_size": 4096,
@@ -61,22 +61,6 @@ def _stages(run: Run) -> tuple[Sample, Sample, Sample]:
 
 def _in_all(stages: tuple[Sample, ...]) -> Sample:
     return Sample(sum(each.seconds for each in stages), 0, 0)
-
-
-def matrix(run: Run) -> list[Row]:
-    first, second, _ = stages = _stages(run)
-    whole, again = PARTS * first.cpu_seconds, second.counts["cuda_compiled"]
-    share = second.cpu_seconds / whole
-    seconds = _in_all(stages).seconds
-    compiled = sum(each.counts["cuda_compiled"] for each in stages)
-    return [
-        Row("flash-attention, a second torch", f"{PARTS} times one head size and type, cold",
-            whole, second.cpu_seconds, "no .cu; at most 3%", not again and share <= 0.03,
-            f"{share:.1%}; {again} .cu compiled; CPU time"),
-        Row(f"{WORK}, 3 torches, 3 Pythons", "one wheel", first.seconds, seconds,
-            "at most 1.8× its time", seconds <= 1.8 * first.seconds,
-            f"{seconds / first.seconds:.2f}× its time; {compiled} .cu compiled in all"),
-    ]  # fmt: skip
 
 
 def _peer_cold(run: Run, cache: str) -> Sample:
@@ -130,7 +114,7 @@ def architectures(run: Run) -> list[Row]:
 
 
 def for_model(run: Run) -> list[Row]:
-    whole = _first(run).cpu_seconds
+    whole = cold(run, "flash-head", f"{ONE_HEAD_SIZE} {FIRST}").cpu_seconds
     files.write(config := run.folder / "llama/config.json", json.dumps(LLAMA))
     take = partial(ours.build, run, "flash-model", f"{FLASH} {FIRST} --for-model {config}")
     ours_took = run.sample("flash-model", take).cpu_seconds

@@ -47,9 +47,10 @@ LOADER_2_13 = f'{STRICT} "cu13" nvidia.__path__ nvidia_root / "cuda_runtime"'
 LOADER_2_19 = f'{STRICT} "cu13" nvidia.__path__'
 
 
-def config(name, frameworks="", source="git", archs=(90,), options=None, vendor=False, **versions):
+def config(name, frameworks="", source=None, archs=(90,), options=None, vendor=False, **versions):
     """`loader` is the text of Transformer Engine's, and `gemm` that of its grouped GEMM."""
     recipe = find_recipe(name, ROOT)
+    source = source or ("git" if recipe.git else "sdist")
     texts = {"__init__.py": versions.pop("loader", "")}
     texts["cublaslt_grouped_gemm.cu"] = versions.pop("gemm", "")
     found = {}
@@ -66,7 +67,8 @@ def config(name, frameworks="", source="git", archs=(90,), options=None, vendor=
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
 def test_a_shipped_recipe_is_whole(recipe):
-    assert recipe.folder.name == recipe.name and recipe.description and recipe.git
+    assert recipe.folder.name == recipe.name and recipe.description
+    assert recipe.git or recipe.sdist
     named = {name for each in recipe.layers for name in (each.smoke_test, *each.patches) if name}
     named.update(name for each in recipe.layers for name in each.first_scripts)
     there = {path.name for path in recipe.folder.iterdir() if path.suffix in (".py", ".patch")}

@@ -117,7 +117,7 @@ def compiler_wrapper(folder, cache, cuda="13.0"):
             "split_ptxas": cuda.startswith("13"),
             "prune_from": PRUNE_FROM,
             "long_ptx_from": LONG_PTX_FROM,
-            **dict.fromkeys(["plain", "debug_info", "native_cpu"], False),
+            **dict.fromkeys(["plain", "debug_info", "native_cpu", "left_out_functions"], False),
             **dict.fromkeys(["paths", "drop_flags", "include", "library", "defines"], ()),
             **dict.fromkeys(["leave_out", "shim_flags"], ()),
         }

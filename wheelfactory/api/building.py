@@ -67,7 +67,7 @@ def plan(
     """
     settings = settings_for(settings, {"packages": packages, **keywords})
     try:
-        planned = plan_to_run(settings)
+        planned = plan_to_run(settings, with_first_use=True)
     except Impossible as refusal:
         from wheelfactory.api.projects import plan_upgrade  # One package starts sooner.
 
@@ -75,9 +75,9 @@ def plan(
     return priced(planned, settings.run_options)
 
 
-def plan_to_run(settings: Settings) -> list[BuildResult]:
+def plan_to_run(settings: Settings, with_first_use: bool = False) -> list[BuildResult]:
     """Plan what can be built as the files now stand."""
-    planned = _plan(settings)
+    planned = _plan(settings, with_first_use)
     warnings = [text for item in planned if item.build for text in item.build.config.warn]
     for text in dict.fromkeys(warnings):
         log.warning("%s", text)
@@ -184,14 +184,14 @@ def _is_flag(settings: Settings, key: str) -> bool:
     return settings.is_flag(key) or key not in settings.origins
 
 
-def _plan(settings: Settings) -> list[BuildResult]:
+def _plan(settings: Settings, with_first_use: bool) -> list[BuildResult]:
     """A project and packages are both planned if both are flags, or both are in the file."""
     has_names = bool(settings.packages) and _is_flag(settings, "packages")
     if not is_project_meant(settings, has_names):
         return _plan_matrix(settings)
     from wheelfactory.api.projects import plan_project  # One package starts sooner.
 
-    planned = plan_project(settings)
+    planned = plan_project(settings, with_first_use)
     has_matrix = settings.packages or settings.include
     if has_names or (has_matrix and not _is_flag(settings, "requirements")):
         keys = {item.key for item in planned}

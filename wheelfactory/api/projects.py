@@ -13,7 +13,7 @@ from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import InputError
 from wheelfactory.indexes import Index, open_index
 from wheelfactory.planning.rows import PlanRow
-from wheelfactory.resolve import upgrades
+from wheelfactory.resolve import first_use, upgrades
 from wheelfactory.resolve.consumers.builds import plan_lock, without_unneeded
 from wheelfactory.resolve.environment import Environment, probed
 from wheelfactory.resolve.lock import Lock, WheelOrigin
@@ -77,10 +77,11 @@ def stated_target(cell: Request) -> PartialTarget:
     )
 
 
-def plan_project(settings: Settings) -> list[PlanRow]:
+def plan_project(settings: Settings, with_first_use: bool = False) -> list[PlanRow]:
     """A row for each package and target, also for those that need no build.
 
     A target that the project is not for is an error when asked for alone, and a row in a matrix.
+    `with_first_use` adds what each package compiles when it runs, for which wheels are looked into.
     """
     project, context = project_of(settings), context_for(settings)
     seen, cells = targets_of(project, settings)
@@ -103,7 +104,8 @@ def plan_project(settings: Settings) -> list[PlanRow]:
 
         refuse_unused_options(lock, settings, context)
         dev_only = {e.name for e in lock.packages} - {e.name for e in shipped.packages}
-        for row in plan_lock(lock, context, settings.index_options, dev_only):
+        planned = plan_lock(lock, context, settings.index_options, dev_only)
+        for row in _with_first_use(planned, lock, context) if with_first_use else planned:
             rows.setdefault(row.key, row)  # A pure wheel may serve several targets.
 
     if rows and all(row.status == "skipped" for row in rows.values()):
@@ -111,6 +113,12 @@ def plan_project(settings: Settings) -> list[PlanRow]:
         raise InputError("no combination can be built: " + "; ".join(reasons))
     planned = list(rows.values())
     return without_locked(planned, settings) if settings.skip_locked else planned
+
+
+def _with_first_use(rows: list[PlanRow], lock: Lock, context: Context) -> list[PlanRow]:
+    listed = {each.package: str(each) for each in first_use.first_uses_of(lock, context.recipes)}
+    notes = first_use.unlisted_first_uses(lock, context.cache) | listed
+    return [replace(row, first_use=notes.get(row.distribution, "")) for row in rows]
 
 
 def plan_upgrade(settings: Settings, refusal: Impossible) -> list[PlanRow]:

@@ -126,7 +126,9 @@ class ClusterPipeline(Pipeline):
         need = Resources(node_machine(build, self.present), 1, BUILD_MEMORY)
         # An emulated Python cannot use a GPU.
         with_gpu = replace(need, machine=build.target.machine, gpu=build.target.gpu_archs)
-        if gpu and build.provenance.expect.smoke_test and self.cluster.fitting(with_gpu):
+        expect = build.provenance.expect
+        has_gpu_test = expect.smoke_test or expect.gpu_code
+        if gpu and has_gpu_test and self.cluster.fitting(with_gpu):
             need = with_gpu
         wheels = {path.name: path.read_bytes() for path in _with_requirements(wheel, links, build)}
         arguments = BuildPayload.of(build, self.run_options), wheel.name, wheels, bool(need.gpu)

@@ -40,6 +40,7 @@ class PlanRow:
     log: Path | None = None
     needs: tuple[str, ...] = ()  # The keys of the rows whose wheels it needs, directly or not.
     why: str = ""  # For a project: why the package comes from there.
+    first_use: str = ""  # For a project: what the package compiles when it runs.
     supersedes: str = ""  # The name of an earlier wheel that does not count. `reason` says why.
     price: Price | None = None  # Of a row that is to be built, if it is known.
     required_by: str = ""  # If it was not asked for itself: the package that requires it.
@@ -80,6 +81,7 @@ class PlanRow:
             "target": build and build.target.model_dump(mode="json"),
             "reason": self.reason,
             "why": self.why,
+            "first_use": self.first_use or None,
             "supersedes": self.supersedes or None,
             "price": self.price and {"seconds": round(self.price.seconds), "peak": self.price.peak},
             "seconds": round(self.seconds, 1),

@@ -117,6 +117,7 @@ class Package:
     sdist: File | None = None
     is_ours: bool = False  # Only a wheel of ours will do: one of `wheels`, if there are any.
     needs: tuple[str, ...] | None = None  # The packages that it depends on. None: not known.
+    beside: str = ""  # The package whose kernels it holds. It has that one's version and sdist.
 
     @classmethod
     def in_folder(cls, name: str, version: str, folder: Path, editable: bool) -> "Package":

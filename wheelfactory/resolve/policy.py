@@ -80,6 +80,7 @@ class Policy:
     builds_build_requirements: bool = False
     # For an image: jax gets this device's plugin, and only `gpu` gets wheels that need CUDA.
     device: str | None = None
+    adds_nvcc: bool = False  # For an image: NVIDIA's wheels of it, if a package needs it to run.
     # If given, only these sdists, each NAME==VERSION, may be asked for their metadata. Asking can
     # take minutes, and uv may try a hundred old ones before it gives up.
     sdists_to_ask: Collection[str] | None = None

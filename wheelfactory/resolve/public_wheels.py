@@ -1,20 +1,25 @@
-"""Public wheels whose names say that they were made for another torch or CUDA."""
+"""Public wheels: what they were made for, what they hold, and their sdists."""
 
+import contextlib
+import io
 import re
+import zipfile
+from collections.abc import Iterator
 from dataclasses import replace
 
 from packaging.version import Version
 
-from wheelfactory import urls
+from wheelfactory import network, urls
 from wheelfactory.cache import DAY, Cache
 from wheelfactory.environments.uv.package_indexes import index_order
-from wheelfactory.errors import NotFound
-from wheelfactory.resolve.packages import File, Package
+from wheelfactory.errors import InputError, NotFound
+from wheelfactory.resolve.packages import File, Package, path_of
 from wheelfactory.spec.targets.target import Target, cuda_major
 from wheelfactory.spec.targets.wheel_name import WheelName
 
 # As in +cu12torch2.4cxx11abiFALSE, +pt24cu121, +cu124torch2.5 and +torch250cu121.
 _TORCH = re.compile(r"(?:torch|(?<![a-z])py?t)[._]?([12]\.\d+|[12]\d+)")
+_CHUNK = 2**16  # Bytes. That is the whole list of files of most wheels.
 _CUDA = re.compile(r"cu(?:da)?[._]?(1\d)")
 
 
@@ -38,6 +43,50 @@ def _is_series(written: str, series: str) -> bool:
         return written == series
     # Without dots, one more digit may be the patch release.
     return series.replace(".", "") in (written, written[:-1])
+
+
+@contextlib.contextmanager
+def opened(wheel: File) -> Iterator[zipfile.ZipFile]:
+    """Open a wheel where it is. From a server, only the parts that are read are fetched."""
+    is_local = wheel.url.startswith("file:")
+    try:
+        with zipfile.ZipFile(path_of(wheel.url) if is_local else _RemoteFile(wheel.url)) as archive:
+            yield archive
+    except (zipfile.BadZipFile, OSError, KeyError) as error:
+        raise InputError(f"{wheel.filename} cannot be read: {error}", "Try again.") from None
+
+
+class _RemoteFile(io.RawIOBase):
+    """A file that is read with HTTP's range requests. Like zipfile, it begins at the end."""
+
+    def __init__(self, url: str) -> None:
+        self._url, self._position = url, 0
+        self._fetch(f"-{_CHUNK}")
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def read(self, size: int = -1, /) -> bytes:
+        start = self._position
+        end = self._size if size < 0 else min(self._size, start + size)
+        if start < end and not (self._start <= start and end <= self._start + len(self._content)):
+            self._fetch(f"{start}-{max(end, start + _CHUNK) - 1}")
+        self._position = end
+        return self._content[start - self._start : end - self._start]
+
+    def _fetch(self, span: str) -> None:
+        headers = {"Range": f"bytes={span}", "Accept-Encoding": "identity"}
+        reply = network.get(self._url, headers=headers)
+        if not reply.is_success:
+            raise network.refusal(self._url, reply)
+        self._content = reply.content
+        # A server that knows no ranges sends the whole file.
+        stated = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", reply.headers.get("Content-Range", ""))
+        self._start, self._size = map(int, stated.groups()) if stated else (0, len(reply.content))
 
 
 def without_wheels(package: Package, cache: Cache) -> Package:

@@ -19,6 +19,7 @@ from wheelfactory.resolve.choice.choose import Chooser, NoFittingWheel
 from wheelfactory.resolve.choice.wanted import WantedPackage
 from wheelfactory.resolve.choice.wheel_source import Candidate
 from wheelfactory.resolve.environment import Environment, without_variant
+from wheelfactory.resolve.first_use import first_uses_of
 from wheelfactory.resolve.lock import Lock, LockedPackage, WheelOrigin
 from wheelfactory.resolve.locked import locked_packages
 from wheelfactory.resolve.our_wheels import OurWheels
@@ -29,6 +30,7 @@ from wheelfactory.resolve.select import NAMED, Selector
 from wheelfactory.resolve.solver import lines
 from wheelfactory.resolve.solver.redirects import Redirects
 from wheelfactory.resolve.solver.solver import Solver
+from wheelfactory.spec.first_use import NVCC_WHEELS, NVCC_WHEELS_FROM
 from wheelfactory.spec.targets.markers import oldest_patch
 from wheelfactory.spec.targets.target import (
     FRAMEWORK_PACKAGES,
@@ -225,6 +227,11 @@ class _Resolution:
             plugin = f"jax-cuda{cuda_major(cuda or '')}-plugin" if device == "gpu" else "libtpu"
             if plugin not in versions:
                 more.append(jax_requirement(cuda, tpu=device == "tpu"))
+
+        if self.policy.adds_nvcc and cuda and int(cuda_major(cuda)) >= NVCC_WHEELS_FROM:
+            uses = first_uses_of(lock, self.context.recipes)
+            if any("nvcc" in each.needs for each in uses):
+                more += [f"{name}=={cuda}.*" for name in NVCC_WHEELS if name not in present]
 
         asked = {line.text for line in self.project.requirements}
         more = [text for text in dict.fromkeys(more) if text not in asked]

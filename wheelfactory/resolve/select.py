@@ -13,7 +13,7 @@ from packaging.version import Version
 from wheelfactory import urls
 from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError
-from wheelfactory.resolve import public_wheels
+from wheelfactory.resolve import first_use, public_wheels
 from wheelfactory.resolve.choice import inputs
 from wheelfactory.resolve.choice.choose import Chooser, with_installed
 from wheelfactory.resolve.choice.conflicts import needs_bare_version
@@ -27,6 +27,7 @@ from wheelfactory.resolve.packages import File, Kind, Package
 from wheelfactory.resolve.policy import Pin, Scope
 from wheelfactory.resolve.project import Project
 from wheelfactory.spec.builds.provenance import SourceRecord
+from wheelfactory.spec.first_use import precompiler
 from wheelfactory.spec.options import EVERY_PACKAGE, BuildOptions
 from wheelfactory.spec.package_options import build_choice, for_package
 from wheelfactory.spec.recipes.recipe import Recipe, recipe_for
@@ -62,6 +63,11 @@ class Selector:
 
         Also returns the environment with whatever framework or CUDA our wheels bring.
         """
+        if self.policy.scope is Scope.ALL:
+            recipes, cache = self.context.recipes, self.context.cache
+            packages = first_use.with_kernel_packages(
+                packages, environment, recipes, self.build, cache
+            )
         by_name = {}
         for package in packages:
             hashes = self.policy.pins.get(package.name, Pin()).hashes
@@ -133,7 +139,12 @@ class Selector:
         elif package.wheels:
             made_for = public_wheels.mismatch(package.wheels[0], environment.target)
             if made_for and builds is not False:
-                return self._instead_of_public(package, made_for, packages, environment)
+                why = f"its public wheel {package.wheels[0].filename} is for {made_for}"
+                source = public_wheels.without_wheels(package, cache)
+                return self._instead_of_public(source, package, why, packages, environment)
+            if builds is None and (at_sdist := self._to_precompile(package, environment)):
+                why = "its public wheel would compile its kernels at first use"
+                return self._instead_of_public(at_sdist, package, why, packages, environment)
             if not builds:
                 return self._public(package, made_for)
             package, why = _at_its_sdist(package), "its table has `build = true`"
@@ -159,23 +170,34 @@ class Selector:
             why += f" for {made_for}, which `build = false` keeps"
         return LockedPackage(package, WheelOrigin.PUBLIC, why)
 
+    def _to_precompile(self, package: Package, environment: Environment) -> Package | None:
+        """Return the package at its sdist, if a recipe compiles what its pure wheel only holds."""
+        recipe = precompiler(package.name, package.version, self.context.recipes)
+        if not recipe or recipe.goes_beside or self.policy.scope is not Scope.ALL:
+            return None
+        is_release = package.kind is Kind.INDEX and first_use.is_pure(package.wheels[0])
+        if not is_release or not first_use.has_gpu_target(environment):
+            return None
+        source = public_wheels.without_wheels(package, self.context.cache)
+        return source if source.sdist else None
+
     def _instead_of_public(
         self,
         package: Package,
-        made_for: str,
+        public: Package,
+        why: str,
         packages: Mapping[str, Package],
         environment: Environment,
     ) -> LockedPackage:
-        """Take a wheel of ours, or a build, in place of a public wheel that would not load."""
-        public = package.wheels[0]
-        why = f"its public wheel {public.filename} is for {made_for}"
-        package = public_wheels.without_wheels(package, self.context.cache)
+        """Take a wheel of ours, or a build of `package`, in place of the wheel of `public`."""
         if package.sdist:
             package = replace(package, sdist=package.sdist.with_sha256(self.context.cache))
         else:  # Any wheel of ours of that version will do.
             package = replace(package, is_ours=True)
 
-        locked = replace(self._ours(package, why, packages, environment), instead_of=public)
+        locked = replace(
+            self._ours(package, why, packages, environment), instead_of=public.wheels[0]
+        )
         if not locked.wheel and not package.sdist and self._recipe(package):
             options = self.ours.wanted(package.name).options
             build = NamedBuild(package.name, version=package.version, options=options)
@@ -373,6 +395,8 @@ def _place(package: Package) -> str:
 
 
 def _why_no_public_wheel(package: Package) -> str:
+    if package.beside:
+        return f"{package.beside} would compile these kernels at first use"
     if package.wheels:
         return "the project names a wheel of yours"
     if package.is_ours:

@@ -100,8 +100,10 @@ class Locking:
         if is_same and not self.edit and not self._differences(str(self.project.lock), bindings):
             return _result(bindings, ())
 
-        relocker = Relocker(sources, self.context, {e.name for e in bindings}, writer.logins)
+        lasting = {name for each in bindings for name in (each.name, each.locked.package.beside)}
+        relocker = Relocker(sources, self.context, lasting, writer.logins)
         relocker.keep_requirements_of(bindings)
+        relocker.require_kernel_packages(bindings)
         lock = relocker.lock(texts)
 
         if problems := [*moved(sources, lock, bindings), *self._differences(lock, bindings)]:

@@ -23,9 +23,10 @@ from wheelfactory.environments import conda, uv
 from wheelfactory.environments.uv import guard
 from wheelfactory.environments.uv.package_indexes import index_variables
 from wheelfactory.errors import InputError
+from wheelfactory.resolve import public_wheels
 from wheelfactory.resolve import sources as backends
 from wheelfactory.resolve.metadata import CoreMetadata
-from wheelfactory.resolve.packages import path_of
+from wheelfactory.resolve.packages import File, Package, path_of
 from wheelfactory.resolve.policy import Context
 from wheelfactory.resolve.query import Query, solve
 from wheelfactory.resolve.readers.common import read_own_text
@@ -50,6 +51,7 @@ CANNOT_LOCK = (
     "Correct what it names in pyproject.toml. If another version of uv locks the project, put that "
     "one first on PATH."
 )
+METADATA_MEMBER = re.compile(r"[^/]+\.dist-info/METADATA")
 _METADATA = re.compile(
     r'\n\[\[manifest\.dependency-metadata\]\]\nname = "(.*)"\n(?:version = "(.*)"\n)?(?:.+\n)*'
 )
@@ -126,6 +128,27 @@ class Relocker:
                 here = markers.here([binding.platform])
                 added = [f"{need} ; {here}" for need in binding.locked.requires if not need.url]
                 self.tell(replace(known, requires=(*known.requires, *added)))
+
+    def require_kernel_packages(self, bindings: Iterable[Binding]) -> None:
+        """Have each package require the kernels that go beside it, so that uv installs both."""
+        for binding in bindings:
+            package = binding.locked.package
+            if not package.beside:
+                continue
+            known = self.told.get(f"{package.beside}=={package.version}")
+            known = known or self._wheels_metadata(replace(package, name=package.beside, beside=""))
+            line = f"{package.name} ; {markers.here([binding.platform])}"
+            self.tell(replace(known, requires=tuple(dict.fromkeys([*known.requires, line]))))
+
+    def _wheels_metadata(self, package: Package) -> CoreMetadata:
+        """Read what a public wheel requires. The lock has that too, but without the versions."""
+        entry = self.sources.entry_of(package)
+        urls = [each["url"] for each in entry.data.get("wheels", ()) if "url" in each]
+        if not urls:
+            return self._locked_metadata(entry)
+        with public_wheels.opened(File.at(urls[0])) as archive:
+            names = (each for each in archive.namelist() if METADATA_MEMBER.fullmatch(each))
+            return CoreMetadata.parse(archive.read(next(names, "METADATA")).decode())
 
     def _run(self, texts: Mapping[Path, str]) -> str:
         folder = self.root.folder

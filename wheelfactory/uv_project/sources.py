@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from wheelfactory.resolve.uv_files.record import Replaced
 from wheelfactory.uv_project.choosing import Part, conflicts_of
 
 _CONFLICT = re.compile(r"extra (==|!=) '([^']+)'")  # How uv.lock names a conflicting extra.
+_SHARED_WITH_KERNELS = ("version", "source", "sdist")
 _KEPT_IN_SEED = ("name", "version", "source", "resolution-markers", "sdist", "wheels")
 
 
@@ -66,6 +67,10 @@ class Sources:
 
     def entry_of(self, package: Package) -> Entry:
         """The entry that a package of `uv export` stands for."""
+        if package.beside:  # The project has no source of its own for these kernels.
+            host = self.entry_of(replace(package, name=package.beside, beside="")).data
+            shared = {key: value for key, value in host.items() if key in _SHARED_WITH_KERNELS}
+            return entry_of({"name": package.name, **shared}, self.files.root.path)
 
         def likeness(entry: Entry) -> tuple[bool, bool, bool]:
             has_commit = bool(package.commit and package.commit in entry.text)

@@ -186,7 +186,7 @@ class Writer:
             is_listed = all(self._is_listed(binding.name, part, each) for each in platforms)
             if part or not is_listed:
                 editor.append(keys, line)
-            if not is_listed:
+            if not is_listed and not binding.locked.package.beside:  # No public index has that.
                 unlisted.append(binding.name)
             # This also makes uv tell the platforms apart wherever else the package is required.
             # It passes over a constraint that has no version.

@@ -44,6 +44,10 @@ def print_plan(items: list["api.BuildResult"]) -> None:
     if not missing and not failed:
         print("Nothing to build.")
     print_items(items, with_prices=bool(missing))
+    if notes := {item.distribution: item.first_use for item in items if item.first_use}:
+        print("\nAt first use:")
+        for name, note in sorted(notes.items()):
+            print(f"  {name} {note}.")
     for item in items:
         if item.status == "failed" and len(item.reason.splitlines()) > 2:  # The table has two.
             print(f"\n{item.title}: {item.reason}")

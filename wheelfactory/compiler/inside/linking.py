@@ -25,7 +25,7 @@ def prepare(call: Call, config: Config) -> list[str]:
     # A program may be about to run. CMake edits the path when it installs, and must find it there.
     if is_shared and not any("CMakeFiles/" in word for word in args):
         args = [word for word in args if not builders_rpath.fullmatch(word)]
-    if is_shared and config["leave_out"] and config["left_out_functions"]:
+    if is_shared and config["left_out_functions"]:
         objects = [os.path.join(call.cwd, word) for word in args if word.endswith(".o")]
         args.append(_left_out_functions(objects, config))
     if is_shared and not config["debug_info"]:

@@ -86,10 +86,19 @@ def launcher_config(
         "seeded": tools.seeded,
         "native_cpu": cpu_stand_in.wants_this_cpu(build),
         "leave_out": build.left_out(),
-        "left_out_functions": config.left_out_functions,
+        "left_out_functions": _left_out_functions(build),
         "left_out_message": f"this {build.recipe.name} wheel was built with {options}, which left "
         "out the kernel {function}. Install a wheel built with that option widened or without it.",
     }
+
+
+def _left_out_functions(build: Build) -> str | None:
+    """Return the recipe's pattern, unless its options could leave files out and leave none out.
+
+    A function that is missing is then a fault, which no stand-in may hide.
+    """
+    can_leave_out = any(option.leaves_out for option in build.recipe.options.values())
+    return build.config.left_out_functions if build.left_out() or not can_leave_out else None
 
 
 def _real_paths(sandbox: Sandbox) -> list[tuple[str, str]]:

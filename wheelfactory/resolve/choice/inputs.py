@@ -69,6 +69,7 @@ def count_differences(made: Provenance, options: BuildOptions, recipe: Recipe | 
         made.added != additions(options),
         made.expect.debug_info != options.debug_info,
         {*made.expect.waive} != {*options.waive},
+        made.expect.test_command != options.test_command,
         made.label_template != label,
         builder.toolchain != options.toolchain,
         bool(builder.image) != bool(options.base_image),

@@ -344,6 +344,8 @@ def _options_for_requirements(request: Request, build: Build) -> BuildOptions:
         conda=() if "conda" in options.binding else options.conda,
         config_settings=_without(options.config_settings, options.binding_config_settings),
         waive=(),
+        test_command="",
+        test_requires=(),
         revision=0,
         debug_info=False,
         for_model=(),

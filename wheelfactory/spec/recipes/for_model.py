@@ -56,17 +56,19 @@ def options_for(
 
 
 def _needed(option: Option, parts: Sequence[Traits]) -> tuple[list[str], list[str]]:
-    """The values to keep, and the traits for want of which some were kept."""
+    """The values that a model needs, and the traits for want of which some defaults were kept."""
     values, unknown = [], []
-    for value in option.defaults:
+    for value in option.values:
         if value not in option.for_model:
-            values.append(value)
+            if value in option.defaults:
+                values.append(value)
             continue
         condition = Requirement(option.for_model[value])
-        if any(condition.name not in part for part in parts):
+        known = [part[condition.name] for part in parts if condition.name in part]
+        if value in option.defaults and len(known) < len(parts):
             unknown.append(condition.name)
             values.append(value)
-        elif any(_meets(part[condition.name], condition) for part in parts):
+        elif any(_meets(trait, condition) for trait in known):
             values.append(value)
     return values, list(dict.fromkeys(unknown))
 

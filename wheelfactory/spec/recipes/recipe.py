@@ -187,6 +187,8 @@ class Recipe(BuildConfig):
     rules: tuple[Rule, ...] = ()
     conflicts: Texts = ()
     pairings: tuple[Pairing, ...] = ()
+    # The releases whose kernels, which would compile at first use, this wheel holds.
+    precompiles: Annotated[str, parsed_by(Requirement)] | None = None
     proofs: tuple[Proof, ...] = ()
     folder: Path | None = None  # This and the file's text are set by loading.
     text: str = ""
@@ -286,7 +288,24 @@ class Recipe(BuildConfig):
     def distributions(self) -> set[str]:
         """The names of what it builds, or builds from, in any of its rules."""
         names = (name for layer in self.layers for name in (layer.distribution, layer.sdist))
-        return {canonicalize_name(name) for name in names if name}
+        found: set[str] = {canonicalize_name(name) for name in names if name}
+        return found - {self.goes_beside}
+
+    @property
+    def goes_beside(self) -> str | None:
+        """The package that it precompiles, if the wheel is installed beside that one's own."""
+        if not self.precompiles or not self.distribution:
+            return None
+        name = canonicalize_name(Requirement(self.precompiles).name)
+        return None if name == canonicalize_name(self.distribution) else name
+
+    def has_kernels_of(self, name: str, version: str) -> bool:
+        """Whether it compiles ahead of time what that release would compile at first use."""
+        if not self.precompiles:
+            return False
+        releases = Requirement(self.precompiles)
+        is_named = canonicalize_name(releases.name) == name
+        return is_named and bool(version) and releases.specifier.contains(version, prereleases=True)
 
     def read(self, name: str) -> str:
         """A file of the recipe's folder."""

@@ -241,3 +241,48 @@ def test_a_tried_image_has_the_fork_and_the_same_files_later(cli, tmp_path, name
     step = ["bash", "/opt/image/setup.sh", "STEP=system", "--", "ed"]
     said = sh("podman", "run", "--rm", "--network=host", "--user=0", tag, *step, code=2).stderr
     assert "nothing pins ed=" in said
+
+
+WITH_COMPILERS = f"""
+[image]
+base-image = "{SLIM_IMAGE}"
+network = "host"
+"""
+
+
+def test_an_image_gets_the_compilers_that_its_packages_run(cli, tmp_path, name):
+    """The two packages are toys. gcc comes from Debian, and nvcc from NVIDIA's real wheels."""
+    project, tag = tmp_path / "project", f"localhost/{name}:v1"
+    triton, gemm = (make_wheel(tmp_path, each) for each in ("triton", "deep-gemm"))
+    with web_server(tmp_path) as (url, _):
+        lines = [f"triton @ {url}{triton.name}", f"deep-gemm @ {url}{gemm.name}"]
+        settings = {"wheelfactory.toml": WITH_COMPILERS, "manifest.toml": ""}
+        make_repo(project, {**settings, "requirements.txt": "\n".join(lines)})
+        said = cli("image", "--tag", tag, cwd=project).stderr
+    assert "the image gets a C compiler, for triton" in said
+    assert "ok: compile with cc" in said and "ok: compile with nvcc" in said
+    assert "release 13.0" in run(tag, "nvcc", "--version")
+    resolved = run(tag, "cat", "/opt/image/resolved.txt")
+    assert "# compiler: nvcc, for deep-gemm" in resolved and "# system: g++=" in resolved
+    broken = "rm /usr/bin/gcc; python /opt/image/check.py"
+    assert "FAILED: compile with cc" in run(tag, "sh", "-c", broken, code=1)
+
+
+def test_a_pinned_image_has_its_compiler_pinned(cli, tmp_path, name):
+    project, tag = tmp_path / "project", f"localhost/{name}:v1"
+    with toy_index(tmp_path / "www") as index:
+        index.wheel("triton")
+        index.wheel("nvidia-cuda-runtime", "13.0.96")
+        make_repo(project, {
+            "wheelfactory.toml": f'{WITH_COMPILERS}mode = "pinned"\ncompilers = false\n',
+            "manifest.toml": "",
+            "requirements.txt": f"--index-url {index.url}\ntriton\n",
+        })  # fmt: skip
+        cli("bump", cwd=project)
+        write_files(project, {"wheelfactory.toml": f'{WITH_COMPILERS}mode = "pinned"\n'})
+        said = cli("image", "--no-build", cwd=project).stderr
+        assert "does not get a C compiler, for triton, since nothing pins it" in said
+        cli("bump", "--relock", cwd=project)
+        assert "ok: compile with cc" in cli("image", "--tag", tag, cwd=project).stderr
+    assert '"gcc=' in next(project.glob("constraints/pylock.image-*")).read_text()
+    assert not run(tag, "sh", "-c", "which g++ nvcc", code=1)

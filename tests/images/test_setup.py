@@ -272,3 +272,16 @@ def test_writing_again_keeps_the_users_edits(site):
 def test_bad_input_is_refused_before_anything_is_written(site, files, flags, said):
     assert said in site.write({"main.py": "", **files}, *flags, code=2)
     assert not (site.project / "image/Dockerfile").exists()
+
+
+def test_only_a_gpu_image_that_needs_a_compiler_gets_one(site, tmp_path):
+    plain_index(site.www, *(make_wheel(tmp_path, each) for each in ("triton", "tilelang")))
+    site.write({"requirements.txt": "six"})
+    assert site.plan()["compilers"] == {}
+    site.write({"requirements.txt": "triton"}, "--device=gpu,cpu")
+    assert site.plan()["compilers"] == {"cc": ["triton"]}
+    assert site.plan(name="cpu-*")["compilers"] == {}
+    said = site.write({"requirements.txt": "tilelang"}, "--cuda=12.8")
+    assert "does not get nvcc, for tilelang" in said and "--base-image that has it" in said
+    site.write({"requirements.txt": "triton", "wheelfactory.toml": "[image]\ncompilers = false"})
+    assert site.plan()["compilers"] == {}

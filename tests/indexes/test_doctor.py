@@ -3,7 +3,9 @@ import sys
 
 import pytest
 
+from tests.support.downstream import make_venv
 from tests.support.publishing import index_at
+from tests.support.wheels import make_wheel
 from wheelfactory import files
 from wheelfactory.process import run
 
@@ -57,3 +59,13 @@ def test_each_fault_is_named_and_stops_no_other_check(doctor, registry, tmp_path
     assert statuses == ["failed", "failed", "warning", "ok"]
     assert (found["index: read"][0], found["index: upload"][0]) == ("ok", "failed")
     assert not registry.upload_count
+
+
+def test_the_compilers_that_the_environments_packages_run_are_tried(doctor, tmp_path):
+    wheels = [make_wheel(tmp_path, name) for name in ("triton", "deep-gemm")]
+    wheels.append(make_wheel(tmp_path, "gsplat", "1.5.3+cu130"))  # Its kernels are compiled.
+    env = {"VIRTUAL_ENV": str(make_venv(tmp_path / "venv", *wheels)), "CUDA_HOME": str(tmp_path)}
+    status, detail = doctor(env=env)["first use"]
+    assert status == "warning"
+    assert "a C compiler, for triton: it works" in detail
+    assert "nvcc, for deep-gemm: there is no nvcc" in detail

@@ -17,7 +17,7 @@ from wheelfactory.process import run
 from wheelfactory.spec.targets.target import FRAMEWORK_PACKAGES, Framework, Target
 
 SCRIPT = """
-import importlib.metadata as metadata, glob, json, os, platform, re, sys, sysconfig
+import importlib.metadata as metadata, glob, json, os, platform, re, shutil, sys, sysconfig
 found, cuda = {}, None
 for each in metadata.distributions():
     found.setdefault(each.metadata["Name"] or "", each.version)
@@ -44,6 +44,7 @@ print(json.dumps(dict(
     headers=matching(homes, "/include"), toolkit=os.environ.get("CUDA_VERSION", ""),
     nvidia=dict(include=includes, lib=libraries), cmake=matching(sites, "/*/share/cmake"),
     library_path=os.environ.get("LD_LIBRARY_PATH", ""),
+    has_nvcc=bool(shutil.which("nvcc") or matching(homes[-1:], "/bin/nvcc")),
 )))
 """
 
@@ -63,6 +64,7 @@ class Probe:
     nvidia: dict[str, tuple[Path, ...]] = field(default_factory=dict)
     cmake: tuple[Path, ...] = ()  # Where its packages, such as torch, have CMake's files.
     library_path: tuple[str, ...] = ()  # Its LD_LIBRARY_PATH.
+    has_nvcc: bool = False
 
     @property
     def python(self) -> str:
@@ -154,6 +156,7 @@ def _parse(line: str) -> Probe:
         nvidia={name: tuple(map(Path, paths)) for name, paths in facts["nvidia"].items()},
         cmake=tuple(map(Path, facts["cmake"])),
         library_path=tuple(filter(None, facts["library_path"].split(":"))),
+        has_nvcc=facts["has_nvcc"],
     )
 
 

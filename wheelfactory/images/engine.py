@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -39,7 +39,7 @@ class Engine:
         stated = {"BASE_IMAGE": base, "MODE": image.mode, "DEVICE": image.device}
         stated |= {"CUDA": image.cuda or "", "VARIANT": image.variant}
         values = {key: value for key, value in stated.items() if value}
-        if request.has_system_packages:
+        if request.has_system_packages or document.system_packages:
             today = time.strftime("%Y-%m-%d", time.gmtime()) if image.mode == "nightly" else ""
             values["SYSTEM_PACKAGES"] = " ".join(document.system_packages)
             values["REFRESHED"] = today + document.refreshed
@@ -84,9 +84,8 @@ class Engine:
             fix = f"Check the name and `{self.name} login`. The same command reuses the image."
             raise PublishError(f"{self.name} could not push {tag}: {complaint}", fix)
 
-    def system_packages(self, image: Image, base: str) -> tuple[str, ...]:
-        """What installing the image's system packages adds to its base today, as NAME=VERSION."""
-        packages = image.contents.system_packages
+    def system_packages(self, packages: Sequence[str], image: Image, base: str) -> tuple[str, ...]:
+        """What installing these packages adds to an image's base today, as NAME=VERSION."""
         argv = [
             self.name,
             "run",

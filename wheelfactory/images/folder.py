@@ -132,6 +132,7 @@ class Folder:
         name, _, user_id = (self.request.table.user or "").partition(":")
         user = user_id or name  # Kubernetes can tell only of a number that it is not root.
         system_steps = SYSTEM_STEPS.format(" ".join(plan.document.system_packages))
+        has_system_packages = self.request.has_system_packages or plan.document.system_packages
         user_steps = []
         if name:
             user_steps = [_run("bash", "/opt/image/setup.sh", "STEP=user", "--", name, user_id)]
@@ -143,7 +144,7 @@ class Folder:
             "DEVICE": image.device,
             "CUDA": image.cuda or DEFAULT_CUDA,
             "VARIANT": image.variant,
-            "SYSTEM_STEPS": system_steps if self.request.has_system_packages else "",
+            "SYSTEM_STEPS": system_steps if has_system_packages else "",
             "USER_STEPS": "\n".join(user_steps),
             "CODE_STEPS": "\n".join(self._code_steps(plan, user)),
         }

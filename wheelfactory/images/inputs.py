@@ -34,6 +34,15 @@ class ImageInputs:
     pinned: PinnedImage = field(default_factory=PinnedImage)  # Empty, except in pinned mode.
     prefer: Mapping[str, str] = field(default_factory=dict)  # Versions to keep where they fit.
     sdists_to_ask: Collection[str] | None = None  # For a plan that nobody asked for.
+    may_add_compilers: bool = True  # False in pinned mode, if the lock was made without them.
+
+    @property
+    def adds_compilers(self) -> bool:
+        return self.request.table.compilers and self.may_add_compilers
+
+    @property
+    def base_has_nvcc(self) -> bool:
+        return bool(self.base.facts and self.base.facts.has_nvcc)
 
     @cached_property
     def locked(self) -> set[str]:
@@ -91,6 +100,7 @@ class ImageInputs:
             bounds=shipped_bounds(self.request, self.image),
             manifest=self.manifest,
             device=self.image.device,
+            adds_nvcc=self.adds_compilers and not self.base_has_nvcc,
             sdists_to_ask=self.sdists_to_ask,
         )
 

@@ -11,6 +11,7 @@ from wheelfactory.environments.uv import Unresolvable
 from wheelfactory.environments.uv.frameworks import Impossible
 from wheelfactory.errors import InputError
 from wheelfactory.images.bases import IMMUTABLE, Bases
+from wheelfactory.images.compilers import run_time_compilers
 from wheelfactory.images.engine import Engine
 from wheelfactory.images.inputs import ImageInputs
 from wheelfactory.images.pinned import PinnedImage, ToolTable, lock_name, own_lock, system_key
@@ -121,7 +122,7 @@ class _ImageLocker:
         self._refuse_losing_forks(lock)
 
         packages = list(map(self._as_locked_before, lock.packages))
-        system_for, system = self._system()
+        system_for, system = self._system(lock)
         tool = ToolTable(
             system_for=system_for,
             system=system,
@@ -206,11 +207,13 @@ class _ImageLocker:
         names = {*FRAMEWORK_PACKAGES, *FRAMEWORK_PACKAGES.values()}
         return {name: version for name, version in versions.items() if name in names}
 
-    def _system(self) -> tuple[str, tuple[str, ...]]:
+    def _system(self, lock: Lock) -> tuple[str, tuple[str, ...]]:
         image, base = self.inputs.image, self.inputs.base
-        if not image.contents.system_packages:
+        compilers = run_time_compilers(self.inputs, lock, self.context.recipes)
+        packages = (*image.contents.system_packages, *compilers.system_packages)
+        if not packages:
             return "", ()
-        key = system_key(image, base.reference)
+        key = system_key(packages, base.reference)
         if key == self.old.tool.system_for:
             return key, self.old.tool.system
         if not container.can_run(image.machine):
@@ -218,7 +221,7 @@ class _ImageLocker:
             raise InputError(cause, "Install qemu-user-static, or bump on such a machine.")
         name = container.require_engine(self.planner.bases.engine or "auto", "a system package")
         engine = Engine(name, self.context.cache, self.inputs.request.table.network)
-        return key, engine.system_packages(image, base.reference)
+        return key, engine.system_packages(packages, image, base.reference)
 
     def _build_tools(self, packages: list[LockedPackage]) -> tuple[str, ...]:
         """Those of the packages that the image builds from source, such as an editable project."""

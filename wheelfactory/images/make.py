@@ -20,6 +20,7 @@ from wheelfactory.images.secrets import build_secrets
 from wheelfactory.resolve.choice import conflicts
 from wheelfactory.resolve.consumers.builds import RunPlan
 from wheelfactory.spec import locks
+from wheelfactory.spec.first_use import COMPILER_NAMES
 from wheelfactory.spec.image import DEVICES
 from wheelfactory.spec.manifest import FILE_NAME, Manifest, find_manifest
 
@@ -106,6 +107,8 @@ def _asked_plan(
     plan = planner.plan(inputs, ImagePlan() if steps.refresh else previous, run_plan)
     for notice in plan.notices:
         log.warning("%s", notice)
+    for compiler, users in plan.document.compilers.items():
+        log.info("the image gets %s, for %s", COMPILER_NAMES[compiler], ", ".join(users))
     # It stays until the next refresh, or the engine would go back to the layers before this one.
     refreshed = str(time.time_ns()) if steps.refresh else previous.refreshed
     return plan.updated(asked=True, refreshed=refreshed)

@@ -5,7 +5,7 @@ holds what is not installed from an index of Python packages.
 """
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -27,6 +27,8 @@ from wheelfactory.spec.requirements import Line, parse_line
 from wheelfactory.spec.targets.target import Target, cuda_tag
 
 RELOCK = "Run `wheelfactory bump --relock`."
+COMPILER_PACKAGES = {"cc": "c-compiler", "nvcc": "c++-compiler"}
+"""What each needs of the system. setup.sh turns these names into the packages that a base lacks."""
 
 
 class ToolTable(documents.Model):
@@ -49,10 +51,13 @@ class PinnedImage:
     def build(self) -> tuple[str, ...]:
         return self.tool.build
 
-    def system_packages(self, image: Image, base: str) -> tuple[str, ...]:
-        """Those of the image, and all that they bring, each with its version."""
-        asked = image.contents.system_packages
-        if asked and self.tool.system_for != system_key(image, base):
+    @property
+    def has_compilers(self) -> bool:
+        return any(name in self.tool.system_for.split() for name in COMPILER_PACKAGES.values())
+
+    def system_packages(self, asked: Sequence[str], base: str) -> tuple[str, ...]:
+        """These, and all that they bring, each with its version."""
+        if asked and self.tool.system_for != system_key(asked, base):
             fix = RELOCK if self.is_whole else f"List them in an [image] table. {RELOCK}"
             raise InputError(f"pinned mode, but nothing pins {', '.join(asked)} on {base}", fix)
         return self.tool.system if asked else ()
@@ -83,8 +88,8 @@ class PinnedImage:
             )
 
 
-def system_key(image: Image, base: str) -> str:
-    return " ".join([base, *sorted(image.contents.system_packages)])
+def system_key(packages: Sequence[str], base: str) -> str:
+    return " ".join([base, *sorted(packages)])
 
 
 def lock_name(image: Image, target: Target) -> str:

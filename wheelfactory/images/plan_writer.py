@@ -8,6 +8,7 @@ from wheelfactory import urls
 from wheelfactory.environments.uv.private_files import download
 from wheelfactory.errors import InputError
 from wheelfactory.images.carried import Carried
+from wheelfactory.images.compilers import run_time_compilers
 from wheelfactory.images.derived import NEEDS_CUDA, rules_for
 from wheelfactory.images.inputs import ImageInputs
 from wheelfactory.images.plans import ImagePlan, WrittenPlan
@@ -15,6 +16,7 @@ from wheelfactory.resolve.consumers import export
 from wheelfactory.resolve.lock import Lock, LockedPackage, WheelOrigin
 from wheelfactory.resolve.packages import Kind, path_of
 from wheelfactory.resolve.policy import Context
+from wheelfactory.spec.first_use import NVCC_WHEELS
 from wheelfactory.spec.manifest import canonical
 from wheelfactory.spec.recipes.recipe import recipe_for
 
@@ -35,10 +37,12 @@ class PlanWriter:
         image, base, lock = self.image, self.inputs.base, self.lock
         lock.require_wheels(filter(self._would_compile, lock.missing))
         self._refuse_cuda_on_tpu()
+        compilers = run_time_compilers(self.inputs, lock, self.context.recipes)
         system = image.contents.system_packages
         if image.mode == "pinned":
             self.inputs.pinned.refuse_unpinned(lock, self.inputs.project, self.inputs.locked)
-            system = self.inputs.pinned.system_packages(image, base.reference)
+            asked = (*system, *compilers.system_packages)
+            system = self.inputs.pinned.system_packages(asked, base.reference)
 
         cuda = lock.environment.target.cuda or self.inputs.target.cuda
         served = [e.wheel for e in self.packages if e.wheel and not _is_local(e.wheel.file.url)]
@@ -50,6 +54,7 @@ class PlanWriter:
             python=self.inputs.target.python,
             base_image=base.reference,
             system_packages=system,
+            compilers=compilers.users,
             wheels=tuple(map(self._line, self.packages)),
             resolved=tuple(map(self._as_constraint, self.packages)),
             ours=tuple(wheel.name for wheel in served if wheel.index),
@@ -74,7 +79,7 @@ class PlanWriter:
             replace(image, cuda=document.cuda),
             document.model_copy(update=carried),
             self.carried.files,
-            [*lock.notices, *notices],
+            [*lock.notices, *notices, *compilers.notices],
         )
 
     @functools.cached_property
@@ -166,6 +171,8 @@ class PlanWriter:
                 requirements.append(by_name if line.name in fixed else line.text)
         requirements += [self._as_constraint(e) for e in releases if e.name in self.inputs.locked]
         requirements += by_url
+        if "nvcc" in plan.compilers:  # No package states that it needs them.
+            requirements += [self._as_constraint(e) for e in releases if e.name in NVCC_WHEELS]
 
         of_manifest = self._manifest_urls()
         constraints = [line.text for line in project.constraints if line.name not in fixed]

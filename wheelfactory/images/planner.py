@@ -71,7 +71,8 @@ class ImagePlanner:
         With `run_plan`, what has no wheel is built first.
         """
         if inputs.image.mode == "pinned":
-            inputs = replace(inputs, pinned=find_lock(self.manifest, inputs.image, inputs.target))
+            pinned = find_lock(self.manifest, inputs.image, inputs.target)
+            inputs = replace(inputs, pinned=pinned, may_add_compilers=pinned.has_compilers)
         fingerprint = self.fingerprint(inputs)
         if previous.inputs == fingerprint and not previous.unavailable:
             if self._still_holds(previous, inputs):
@@ -139,6 +140,7 @@ class ImagePlanner:
             inputs.base.reference,
             self.index.simple_url().replace(self.request.context.as_uri(), ""),
             build.option,
+            [self.request.table.compilers, inputs.base_has_nvcc],
         ]
         # They choose among the wheels of one source.
         build = project.build_options(build)

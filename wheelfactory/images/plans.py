@@ -25,6 +25,7 @@ class ImagePlan(Model):
     python: str = ""
     base_image: str = ""
     system_packages: tuple[str, ...] = ()
+    compilers: dict[str, tuple[str, ...]] = {}  # cc or nvcc, with the packages that run it.
     wheels: tuple[str, ...] = ()  # A requirement with its hash, for each package.
     resolved: tuple[str, ...] = ()  # The same packages, as constraints.
     ours: tuple[str, ...] = ()  # The names of those that our index serves.

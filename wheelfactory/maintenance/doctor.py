@@ -15,13 +15,15 @@ from wheelfactory.environments.compilers import toolchain
 from wheelfactory.environments.confinement.sandbox import CannotConfine, Executor, Sandbox
 from wheelfactory.environments.probe import active_python, gpus, probe
 from wheelfactory.errors import InputError, WheelfactoryError
+from wheelfactory.images.folder import TEMPLATE
 from wheelfactory.indexes import open_index
 from wheelfactory.indexes.operations import round_trip as trip
 from wheelfactory.process import run
 from wheelfactory.resolve.choice.conflicts import problems
+from wheelfactory.spec.first_use import COMPILER_NAMES, first_uses, users_by_compiler
 from wheelfactory.spec.matrix import Matrix
 from wheelfactory.spec.options import IndexOptions, RunOptions
-from wheelfactory.spec.recipes.recipe import BuildConfig
+from wheelfactory.spec.recipes.recipe import BuildConfig, all_recipes
 from wheelfactory.spec.targets.target import Target, host_machine
 from wheelfactory.urls import redact
 
@@ -29,6 +31,11 @@ GIB = 2**30
 OLDEST_GIT = (2, 32)
 # A CUDA toolchain and torch take about 10 GiB, and one heavy kernel over 6 GiB of memory.
 ROOMY_DISK, LEAST_DISK, ROOMY_MEMORY = 20 * GIB, 2 * GIB, 8 * GIB
+
+INSTALL = {
+    "cc": "Install gcc and Python's headers where those packages run.",
+    "nvcc": "Install the CUDA toolkit and g++ where those packages run, and put nvcc on PATH.",
+}
 
 Status = Literal["ok", "warning", "failed"]
 Verdict = tuple[Status, str]
@@ -54,6 +61,7 @@ def examine(
         "memory": partial(_memory, run_options.memory or machine.memory()),
         "gpu": _gpu,
         "packages": partial(_packages, run_options.project),
+        "first use": partial(_first_use, run_options.project),
     }
     for name, check in checks.items():
         yield _finding(name, check)
@@ -158,6 +166,27 @@ def _packages(project: Path) -> Verdict:
     if found := problems(probe(python).distributions, project):
         return "failed", "\n".join(found)
     return "ok", f"no leftovers or known clashes in {python}"
+
+
+def _first_use(project: Path) -> Verdict:
+    """Try the compilers that the active environment's packages need when they run."""
+    python = active_python()
+    versions = probe(python).distributions
+    built = [name for name, version in versions.items() if "+" in version]
+    users = users_by_compiler(first_uses(versions, built, all_recipes(project)))
+    if not users:
+        return "ok", f"no package in {python} needs a compiler when it runs"
+    status: Status = "ok"
+    lines = []
+    for compiler, names in users.items():
+        done = run([python, "-I", TEMPLATE / "check.py", "--compiler", compiler], check=False)
+        outcome = "it works"
+        if done.returncode:
+            status = "warning"
+            last_line = (done.stdout + done.stderr).strip().splitlines()[-1]
+            outcome = f"{last_line}\n{INSTALL[compiler]}"
+        lines.append(f"{COMPILER_NAMES[compiler]}, for {', '.join(names)}: {outcome}")
+    return status, "\n".join(lines)
 
 
 def _examine_index(

@@ -81,6 +81,7 @@ class ImageSettings(ImageContents):
     index: str | None = None
     build_missing: bool = False
     vendor: bool = False
+    compilers: bool = True  # Whether to add those that its packages need when they run.
     imports: Annotated[Words, _each(_module)] = Field(default=(), alias="import")
     user: Annotated[str, AfterValidator(_user)] | None = None
     context: Path | None = None

@@ -15,7 +15,7 @@ ARG CUDA=@CUDA@
 ARG VARIANT=@VARIANT@
 # In a file, since podman reuses an ENV step although the ARG in it has changed.
 RUN echo "$MODE $DEVICE $CUDA $VARIANT" > /opt/image/defaults
-ENV VIRTUAL_ENV=/opt/image/venv PATH=/opt/image/venv/bin:${PATH}
+ENV VIRTUAL_ENV=/opt/image/venv PATH=/opt/image/venv/bin:${PATH}:/opt/image/venv/cuda/bin
 COPY @DIR@/install.py @DIR@/check.py /opt/image/
 COPY @DIR@/requirements.d /opt/image/requirements.d
 

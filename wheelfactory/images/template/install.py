@@ -277,9 +277,31 @@ def share_base(plan: dict[str, Any]) -> None:
         link.write_text(f"import site; list(map(site.addsitedir, {sites!r}))\n")
 
 
+def lay_out_toolkit(plan: dict[str, Any]) -> None:
+    """Give NVIDIA's wheels of nvcc the usual layout of a toolkit, in the folder `cuda`."""
+    home = Path(sys.prefix, "cuda")
+    found = sorted(Path(sysconfig.get_paths()["purelib"]).glob("nvidia/cu*/bin/nvcc"))
+    if (home / "bin").is_symlink():  # An earlier run made it.
+        shutil.rmtree(home)
+    if "nvcc" not in plan.get("compilers", ()) or not found:
+        return
+    wheels = found[-1].parents[1]
+    (home / "lib64").mkdir(parents=True)
+    for name in ("bin", "include", "nvvm"):
+        (home / name).symlink_to(wheels / name)
+    for library in sorted((wheels / "lib").iterdir()):
+        # A wheel has only libcudart.so.13, and -lcudart looks for libcudart.so.
+        for name in (library.name, re.sub(r"(?<=\.so)\..*", "", library.name)):
+            if not (home / "lib64" / name).exists():
+                (home / "lib64" / name).symlink_to(library)
+
+
 def record(plan: dict[str, Any], resolved: list[str], requested: list[str]) -> None:
     notes = [f"{key}: {plan[key]}" for key in ("mode", "device", "cuda", "base-image")]
     notes += plan["origins"]
+    compilers = plan.get("compilers", {})
+    notes += [f"compiler: {name}, for {', '.join(users)}" for name, users in compilers.items()]
+    write(Path(sys.prefix, "compilers.txt"), list(compilers))
     if (HERE / "system.txt").exists():
         notes += [f"system: {line}" for line in read_lines(HERE / "system.txt")]
     # A wheel that came by its URL is recorded by its version, as the plan has it.
@@ -320,6 +342,7 @@ def main() -> None:
             install(args.uv, plan, plan["wheels"], flags, Path(folder))
             record(plan, plan["resolved"], plan["requirements"])
     share_base(plan)
+    lay_out_toolkit(plan)
 
 
 if __name__ == "__main__":

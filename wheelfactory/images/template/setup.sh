@@ -57,6 +57,9 @@ install_system_packages() {
     rm -rf /var/lib/apt/lists/*
   elif have dnf; then
     set -- "${@/python3-venv/python3-pip}"
+    set -- "${@/%python3-dev/python3-devel}"
+    set -- "${@/#libc6-dev/glibc-devel}"
+    set -- "${@/#g++/gcc-c++}"
     dnf install -y "${@/=/-}"
     dnf clean all
   else
@@ -72,9 +75,28 @@ list_system_packages() {
   fi | sort
 }
 
+have_python_headers() {
+  python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null
+}
+
+# Prints these names, one a line. For c-compiler and c++-compiler, it prints what is missing of one.
+real_packages() {
+  local name
+  for name; do
+    case $name in
+      c-compiler) have gcc || have clang || printf '%s\n' gcc libc6-dev ;;&
+      c++-compiler) have g++ || echo g++ ;;&
+      c-compiler | c++-compiler) have_python_headers || echo python3-dev ;;
+      *) echo "$name" ;;
+    esac
+  done
+}
+
 # Prints NAME=VERSION for all that it adds or changes. Pinned mode must have named each of them so.
 add_system_packages() {
-  local before added unpinned
+  local before added unpinned packages
+  mapfile -t packages < <(real_packages "$@")
+  set -- ${packages[@]+"${packages[@]}"}
   (($#)) || return 0
   before=$(list_system_packages)
   install_system_packages "$@" >&2
@@ -128,6 +150,20 @@ make_venv() {
   touch "$VENV/made-by-setup" # install.py may then replace what is in it.
 }
 
+# Installs the compilers that the plan's packages need when they run, unless they are here.
+install_compilers() {
+  local wanted missing
+  mapfile -t wanted < <("$VENV/bin/python" -c '
+import json, sys
+for name in json.load(open(sys.argv[1])).get("compilers", ()):
+    print("c-compiler" if name == "cc" else "c++-compiler")' "$1")
+  ((${#wanted[@]})) || return 0
+  missing=$(real_packages "${wanted[@]}")
+  [[ $missing ]] || return 0
+  ((EUID == 0)) || fail "install ${missing//$'\n'/ } first, or run this as root."
+  add_system_packages "${wanted[@]}" >>"$IMAGE_DIR/system.txt"
+}
+
 install_dependencies() {
   local plan=$IMAGE_DIR/modes/$MODE/$DEVICE${CUDA:+-cu${CUDA//[!0-9]/}}-$HOSTTYPE
   plan+=${VARIANT:+-$VARIANT}.json
@@ -136,6 +172,7 @@ install_dependencies() {
   install_tools
   have git || ! grep -qrs 'git+' "$IMAGE_DIR/requirements.d" "$plan" || need_system_packages git
   [[ -x $VENV/bin/python ]] || make_venv
+  install_compilers "$plan"
   "$VENV/bin/python" "$IMAGE_DIR/install.py" "$UV" "$plan" ${INDEX_URL:+--extra-index-url "$INDEX_URL"}
   "$VENV/bin/python" "$IMAGE_DIR/check.py"
 }

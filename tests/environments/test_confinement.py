@@ -195,6 +195,11 @@ def test_without_namespaces_no_process_outlives_the_build(cli, tmp_path):
     assert subprocess.run(["pgrep", "-f", f"sleep 600; : {tmp_path}"]).returncode == 1
 
 
+def test_without_namespaces_a_child_can_name_its_threads_as_nvidias_driver_must(cli, tmp_path):
+    naming = "import os; os.system('echo cuda > /proc/self/task/$$/comm') and exit('refused')"
+    built(cli, make_repo(tmp_path / "toy", host_files(naming)), under=NO_NAMESPACES)
+
+
 def test_without_namespaces_a_build_that_writes_to_tmp_is_told_why_it_cannot(cli, tmp_path):
     repo = make_repo(tmp_path / "toy", host_files("open('/tmp/wheelfactory-toy-probe', 'w')"))
     [row] = built(cli, repo, code=1, under=NO_NAMESPACES)

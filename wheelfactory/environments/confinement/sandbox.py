@@ -273,8 +273,6 @@ class Sandbox:
     def _landlock(self, devices: list[str], terminal: bool) -> list[str]:
         shared_memory = self.folder / self.private / "shared-memory"
         shared_memory.mkdir(exist_ok=True)
-        if self.gpu:  # NVIDIA's driver names its threads there, and fails if it cannot.
-            devices = [*devices, "/proc/self/task"]
         ports = {PROXY_PORT: self.proxy} if self.proxy else {}
         return landlocked.command(self._all_mounts(), shared_memory, devices, terminal, ports)
 

@@ -169,6 +169,10 @@ class Supervisor:
         path, flags = self.text(address), as_int(flags)
         if private := self.private_memory(path):
             return self.give(os.open(private, flags, mode & 0o700), flags)
+        # NVIDIA's driver fails if it cannot name its threads. No rule of Landlock's could allow
+        # that for a process that starts later, and nothing needs the names.
+        if flags & os.O_ACCMODE and path.startswith("/proc/self/task/") and path.endswith("/comm"):
+            return self.give(os.open(os.devnull, os.O_RDWR), flags)
         # Before Linux 6.2, Landlock lets whoever can read a file empty it in this way.
         if flags & os.O_TRUNC and flags & os.O_ACCMODE not in (os.O_WRONLY, os.O_RDWR):
             raise failure(errno.EACCES)

@@ -109,8 +109,8 @@ def test_each_flag_that_is_a_setting_is_a_typed_keyword():
         configure_command(command, parser)
         flags = {action.dest for action in parser._actions} & set(KEYS)
         untyped = flags - keys_of(function) - inspect.signature(function).parameters.keys()
-        if command == "verify":  # With -r, it calls this one.
-            untyped -= keys_of(api.verify_project)
+        if command == "verify":  # With -r, or with no wheel, it calls these.
+            untyped -= keys_of(api.verify_project) | keys_of(api.verify_index)
         # These two serve what the command does besides: publishing, and finding the wheels.
         assert untyped == {"build": {"sign"}, "publish": {"out"}}.get(command, set()), command
 

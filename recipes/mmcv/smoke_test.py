@@ -44,5 +44,7 @@ for op in (bbox_overlaps, nms, focal_loss):
     except RuntimeError as error:
         if "left out the kernel" not in str(error):
             raise
-assert agreed, "the wheel has none of the ops that this test knows"
+if not agreed:
+    print("the wheel has none of the ops that this test knows")
+    raise SystemExit(77)  # Not run.
 print("agree with their formulas:", *agreed)

@@ -16,6 +16,7 @@ from tests.support.index_servers import PASSWORD, USER, pypiserver
 from tests.support.keys import key_pair
 from tests.support.packages import toy_index
 from wheelfactory import files
+from wheelfactory.compiler.serving import store
 from wheelfactory.environments import conda
 from wheelfactory.scaffold import workflow
 from wheelfactory.spec import documents
@@ -29,7 +30,7 @@ PROJECTS = {
     "uv": ({"to": REGISTRY, "requirements": ["uv.lock"]}, True),
     "public": ({"indexes": {"a": {"url": "https://wheels.invalid/", "public": True}}}, False),
 }
-ENVIRONMENTS = {"plan": "read-index", "lock": "read-index", "publish": "publish"}
+ENVIRONMENTS = {"plan": "read-index", "lock": "read-index", "publish": "publish", "gpu": "gpu"}
 TOY = {
     "setup.py": "import setuptools\n"
     "setuptools.setup(name='toy', version='1.0', "
@@ -235,3 +236,17 @@ def test_a_package_that_a_pull_request_adds_is_built_and_the_lock_follows(
         assert hub.run("push") == ["plan", "lock"]
         assert PASSWORD not in git(project, "log", "--patch")
         sh("uv", "sync", "--locked", "--no-build", "--python", sys.executable, cwd=project)
+
+
+def test_the_cache_that_is_kept_has_the_compiled_steps():
+    kept = yaml.safe_load(text_for("registry"))["env"]["KEPT"].split()
+    assert f"/tmp/wheelfactory/{store.KIND}" in kept
+
+
+@pytest.mark.slow
+def test_a_gpu_runner_tests_the_index_and_signs_with_a_key_in_a_file(tmp_path, cache):
+    assert "vars.GPU_RUNNER != ''" in jobs_for("registry")["gpu"]["if"]
+    echo = {"wheelfactory": 'echo "$1 $2 $3 $(cat "$4") $SIGNING_KEY"'}
+    done = run_step("gpu", "Test and record", tmp_path, cache, {"SIGNING_KEY": "PEM"}, echo)
+    assert done.stdout.split() == ["verify", "--gpu", "--sign", "PEM"]
+    assert not list(tmp_path.glob("*.pem"))

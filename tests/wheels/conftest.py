@@ -12,6 +12,8 @@ from wheelfactory.wheels.reading.infer import Hints
 from wheelfactory.wheels.verification.subject import examine
 from wheelfactory.wheels.verification.verify import CleanEnvironments, load_checks
 
+OBJECTS = {}
+
 
 @pytest.fixture(scope="session")
 def toy_packages(tmp_path_factory):
@@ -70,3 +72,21 @@ def gpus(tmp_path, monkeypatch):
 
     install()
     return install
+
+
+@pytest.fixture
+def kernel(nvcc, tmp_path_factory):
+    """An object file with one kernel, compiled once for the session."""
+
+    def make(*flags):
+        if flags not in OBJECTS:
+            source = tmp_path_factory.mktemp("kernel") / "kernel.cu"
+            source.write_text(
+                "static __global__ void fill(float *x) { *x = 1; }\n"
+                "static void *keep __attribute__((used)) = (void *)fill;"
+            )
+            nvcc("-c", source, "-o", source.with_suffix(".o"), *flags)
+            OBJECTS[flags] = str(source.with_suffix(".o"))
+        return OBJECTS[flags]
+
+    return make

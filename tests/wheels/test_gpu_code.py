@@ -27,25 +27,6 @@ pytestmark = pytest.mark.slow
 SM_80 = ("-gencode=arch=compute_80,code=[sm_80,compute_80]",)
 MANY = (*SM_80, *(f"-gencode=arch=compute_{a},code=[sm_{a},compute_{a}]" for a in ("90a", "100f")))
 FOR_SIZE = "--compress-mode=size"
-OBJECTS = {}
-
-
-@pytest.fixture
-def kernel(nvcc, tmp_path_factory):
-    """An object file with one kernel, compiled once for the session."""
-
-    def make(*flags):
-        if flags not in OBJECTS:
-            source = tmp_path_factory.mktemp("kernel") / "kernel.cu"
-            source.write_text(
-                "static __global__ void fill(float *x) { *x = 1; }\n"
-                "static void *keep __attribute__((used)) = (void *)fill;"
-            )
-            nvcc("-c", source, "-o", source.with_suffix(".o"), *flags)
-            OBJECTS[flags] = str(source.with_suffix(".o"))
-        return OBJECTS[flags]
-
-    return make
 
 
 @pytest.fixture

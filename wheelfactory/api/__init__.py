@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from wheelfactory.api.recipes import check_recipes, list_recipes, new_recipe, read_recipe
     from wheelfactory.api.scaffolding import InitResult, init
     from wheelfactory.api.serving import serve
-    from wheelfactory.api.verifying import VerifyResult, adopt, inspect, verify
+    from wheelfactory.api.verifying import VerifyResult, adopt, inspect, verify, verify_index
     from wheelfactory.indexes.index_file import IndexFile
     from wheelfactory.indexes.operations.prune import PrunePlan
     from wheelfactory.maintenance.doctor import Finding
@@ -103,6 +103,7 @@ __all__ = [
     "serve",
     "shell",
     "verify",
+    "verify_index",
     "verify_project",
     "yank",
 ]  # fmt: skip
@@ -122,7 +123,7 @@ _MODULES = {
     "api.scaffolding": "InitResult init",
     "api.project_checks": "verify_project",
     "api.serving": "serve",
-    "api.verifying": "VerifyResult adopt inspect verify",
+    "api.verifying": "VerifyResult adopt inspect verify verify_index",
     "indexes.index_file": "IndexFile",
     "indexes.operations.prune": "PrunePlan",
     "maintenance.doctor": "Finding",

@@ -48,7 +48,8 @@ class PinResult:
     text: str  # What to give to pip or uv, in the format that was asked for.
     wheels: tuple[PinnedWheel, ...]
     target: Target  # The environment that they fit.
-    notes: tuple[str, ...] = ()  # What the installing machine needs besides `text`.
+    notes: tuple[str, ...] = ()  # What the installing machine needs besides `text`, and which
+    # wheels have run on a GPU.
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,15 @@ def pin(
     for problem in [*leftovers, *mispairings]:
         log.warning("%s", problem)
     writer = PinWriter(lock, project, is_complete=is_project)
-    return PinResult(writer.text(kind), wheels, lock.environment.target, tuple(writer.advice(kind)))
+    notes = (*writer.advice(kind), *_gpu_notes(lock))
+    return PinResult(writer.text(kind), wheels, lock.environment.target, notes)
+
+
+def _gpu_notes(lock: Lock) -> list[str]:
+    ours = [each.wheel.file for each in lock.packages if each.wheel]
+    return [
+        f"{each.project} {each.version}: {each.gpu_verdict}" for each in ours if each.gpu_verdict
+    ]
 
 
 def install(

@@ -222,6 +222,11 @@ class VerifyKeywords(WheelKeywords, IndexKeywords):
     pass
 
 
+class VerifyIndexKeywords(IndexKeywords, SandboxKeywords, total=False):
+    sign: Location
+    match: Location
+
+
 class AdoptKeywords(WheelKeywords, LabelKeywords, total=False):
     out: Location
 
@@ -277,6 +282,7 @@ class ImageKeywords(
     trust: Locations
     build_missing: Switch
     vendor: Switch
+    compilers: Switch
     system_packages: Words
     user: Text
     imports: Words

@@ -8,11 +8,17 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from wheelfactory import urls
-from wheelfactory.api.keywords import AdoptKeywords, SandboxKeywords, VerifyKeywords, settings_for
+from wheelfactory.api.keywords import (
+    AdoptKeywords,
+    SandboxKeywords,
+    VerifyIndexKeywords,
+    VerifyKeywords,
+    settings_for,
+)
 from wheelfactory.environments import probe
 from wheelfactory.environments.confinement.sandbox import Executor
 from wheelfactory.errors import InputError, WheelfactoryError
-from wheelfactory.indexes.opening import trusted_keys
+from wheelfactory.indexes.opening import open_index, signing_key, trusted_keys
 from wheelfactory.spec import documents
 from wheelfactory.spec.settings import Axes, Origin, Settings
 from wheelfactory.wheels import adopt as adopting
@@ -20,6 +26,7 @@ from wheelfactory.wheels.attestation.report import SMOKE_TEST, Report
 from wheelfactory.wheels.attestation.signatures import require_signed
 from wheelfactory.wheels.attestation.statement import Statement, read_statement, write_statement
 from wheelfactory.wheels.reading.archive import Wheel, read_wheel
+from wheelfactory.wheels.reading.infer import Hints
 from wheelfactory.wheels.verification import verify as checking
 from wheelfactory.wheels.verification.explain import Explanation, explain
 from wheelfactory.wheels.verification.overrides import Overrides, take_overrides
@@ -51,7 +58,9 @@ class VerifyResult:
     def gpu_test_is_missing(self) -> bool:
         if not self.report or not self.needs_gpu:
             return False
-        return self.report.check(SMOKE_TEST).status == "not run"
+        test = self.report.check(SMOKE_TEST)
+        had_nothing_to_try = any(each.summary in test.summary for each in self.report.on_gpus)
+        return test.status == "not run" and not had_nothing_to_try
 
 
 def verify(
@@ -87,6 +96,58 @@ def verify(
         return _verify(wheel, earlier, settings, overrides, gpu)
 
     return _each(wheels, verify_one, keep_going, on_result)
+
+
+def verify_index(
+    *,
+    on_result: Callable[[VerifyResult], object] | None = None,
+    settings: Settings | None = None,
+    **keywords: Unpack[VerifyIndexKeywords],
+) -> list[VerifyResult]:
+    """Test each wheel of an index that fits this machine's GPU and has no result for it yet.
+
+    Each result is recorded on the index at once, so a run that is stopped loses nothing. This runs
+    the wheels' code. A result's `wheel` is only a name, since the file is not kept.
+
+    Args:
+        on_result: Called with each result as soon as it is known.
+        keywords: `to` is the index. `sign` is the key for the results, and with `trust` only
+            wheels that those keys signed are run. `match` is an environment to test in, where it
+            has a wheel's Python and framework. Default: the active one.
+
+    Raises:
+        InputError: There is no GPU, or the index cannot keep results.
+        PublishError: The index refuses the login.
+    """
+    from wheelfactory.indexes.operations.gpu_tests import GpuTester  # A wheel's test needs none.
+
+    settings = settings_for(settings, keywords)
+    if not (gpus := probe.gpus()):
+        raise InputError("nvidia-smi finds no GPU here", "Run this on a machine that has one.")
+    index = open_index(None, settings.index_options)
+    tester = GpuTester(index, gpus, signing_key(settings.index_options, index.config))
+    tester.check_access()
+    python = _python_of(settings.match if settings.is_flag("match") else None)
+
+    def run_test(earlier: Statement, path: Path, requirements: Callable[[], Path]) -> Report:
+        options = settings.run_options
+        return (
+            checking.verify_on_gpu(earlier, path, python, Hints(), options, requirements) or earlier
+        )
+
+    results = []
+    for file in tester.untested():
+        log.info("testing %s", file.filename)
+        try:
+            with settings.cache.scratch() as folder:
+                report, recorded = tester.test(file, folder, run_test)
+            result = VerifyResult(Path(file.filename), report, recorded, report.can_run_on_a_gpu)
+        except WheelfactoryError as error:
+            result = VerifyResult(Path(file.filename), error=error)
+        if on_result:
+            on_result(result)
+        results.append(result)
+    return results
 
 
 def adopt(

@@ -140,7 +140,7 @@ FLAGS: dict[str, Options] = {
     "--check": switch("change nothing, and fail if something would compile"),
     "--undo:lock": switch("take the packages from their sources again"),
     # verify and adopt
-    "--gpu": switch("fail unless the smoke test passes here"),
+    "--gpu": switch("test on this machine's GPU; with no wheel, all that the index has for it"),
     "--import": repeated("MODULE", "a module that must import", dest="imports"),
     "--find-links": repeated("DIR", "a folder with wheels that it requires"),
     "--smoke-test": value("FILE", "a script to run on a GPU"),

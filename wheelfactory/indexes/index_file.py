@@ -144,6 +144,18 @@ class IndexFile(NamedTuple):
         return [name.removesuffix(WAIVED) for name in self.checks if name.endswith(WAIVED)]
 
     @property
+    def gpu_verdict(self) -> str:
+        """Whether it has run on a GPU, for people. Empty for a wheel that uses none."""
+        where = ", ".join(dict.fromkeys(re.findall(r"sm_\d+", self.gpu_summary)))
+        where = f" ({where})" if where else ""
+        if self.gpu_passed:
+            return f"passed on a GPU{where}"
+        if where and SMOKE_TEST in (*self.failed, *self.waived):
+            return f"failed on a GPU{where}"
+        target = self.target
+        return "not run on a GPU" if target and target.cuda else ""
+
+    @property
     def channel_only(self) -> bool:
         """Whether its version cannot tell it from other builds, so that only a hash pins it."""
         return self.build is not None
@@ -214,7 +226,7 @@ class IndexFile(NamedTuple):
             checks=passed or (),
             failed=signatures.failed_checks(statement) or (),
             gpu_passed=statement.gpu_passed,
-            gpu_summary=smoke_test.summary if statement.gpu_passed else "",
+            gpu_summary=smoke_test.summary if statement.gpu_results else "",
             published_by=str(publisher.get("by", "")) if isinstance(publisher, dict) else "",
         )
 

@@ -25,6 +25,7 @@ from wheelfactory.spec.locks import lock_for
 from wheelfactory.spec.manifest import Manifest
 from wheelfactory.spec.matrix import Request
 from wheelfactory.spec.options import BuildOptions, RunOptions
+from wheelfactory.spec.package_options import refuse_secrets
 from wheelfactory.spec.recipes.recipe import BuildConfig, Recipe
 from wheelfactory.spec.requirements import read_constraints
 from wheelfactory.spec.targets.markers import applies, marker_values
@@ -119,6 +120,8 @@ def with_recipe_rules(build: Build, options: BuildOptions, run_options: RunOptio
         gpu_code=config.gpu_code and bool(build.target.cuda),
         debug_info=options.debug_info,
         smoke_test=recipe.read(config.smoke_test) if config.smoke_test else None,
+        test_command=options.test_command,
+        test_requires=_test_requirements(options),
         waive=tuple(sorted({*options.waive})),
         overrides=overrides_among(build.provenance.constraints, recipe),
         left_out=build.locked.left,
@@ -131,6 +134,18 @@ def with_recipe_rules(build: Build, options: BuildOptions, run_options: RunOptio
         expect=expect,
         label_template=options.label if config.labelled else "",
     )
+
+
+def _test_requirements(options: BuildOptions) -> tuple[str, ...]:
+    """Return `test-requires`. A command that runs pytest need not say that it needs it."""
+    if not options.test_command:
+        return ()
+    refuse_secrets({"test-command": options.test_command}, "the package's table")
+    refuse_secrets({"test-requires": options.test_requires}, "the package's table")
+    lines = set(options.test_requires)
+    if "pytest" in options.test_command.split() and "pytest" not in map(name_of, lines):
+        lines.add("pytest")
+    return tuple(sorted(lines))
 
 
 def pins_for_rules(recipe: Recipe, locked: LockedSet, stated: Sequence[str]) -> tuple[str, ...]:

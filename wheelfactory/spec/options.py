@@ -58,6 +58,8 @@ class PackageOptions:
     config_settings: ConfigSettings = field(default_factory=dict)
     allow_download: tuple[str, ...] = ()
     waive: tuple[str, ...] = ()
+    test_command: str = ""
+    test_requires: tuple[str, ...] = ()
     build: bool | None = None
     is_uvs: bool = False  # It is from a project's own files, and not from wheelfactory.toml.
 
@@ -93,6 +95,8 @@ class BuildOptions:
     dirty: bool = False
     exclude: tuple[Mapping[str, tuple[str, ...]], ...] = ()  # Each rule's values, by axis.
     waive: tuple[str, ...] = ()  # The checks that the wheel may fail.
+    test_command: str = ""
+    test_requires: tuple[str, ...] = ()
     build_constraints: tuple[str, ...] = ()  # A project's limits on build requirements.
     no_editable: bool = False
     packages: tuple[PackageOptions, ...] = ()

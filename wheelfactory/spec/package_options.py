@@ -38,6 +38,8 @@ def for_package(options: BuildOptions, name: str, recipe: Recipe | None) -> Buil
             patch=(*options.patch, *table.patch),
             allow_download=(*options.allow_download, *table.allow_download),
             waive=(*options.waive, *table.waive),
+            test_command=table.test_command or options.test_command,
+            test_requires=(*options.test_requires, *table.test_requires),
             config_settings={**options.config_settings, **table.config_settings},
         )
 

@@ -31,6 +31,7 @@ from wheelfactory.spec.options import (
     PackageOptions,
     RunOptions,
 )
+from wheelfactory.spec.recipes.recipe import Requirements
 from wheelfactory.spec.runner import Runner
 from wheelfactory.spec.targets.archs import parse_archs
 from wheelfactory.spec.targets.label import DEFAULT_TEMPLATE, parse_template
@@ -214,6 +215,8 @@ class PackageTable(Model):
     config_settings: BackendSettings = {}
     allow_download: Prefixes = ()
     waive: Annotated[Words, _each(_check_name)] = ()
+    test_command: Annotated[str, AfterValidator(str.strip)] = ""
+    test_requires: Requirements = ()
     build: bool | None = None
 
     @model_validator(mode="after")

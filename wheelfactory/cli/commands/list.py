@@ -69,7 +69,7 @@ def _row(wheel: "api.ListedWheel") -> list[str]:
         "stable ABI": file.stable_abi,
         f"from {file.mirrored_from}": file.mirrored_from,
         "channel only": file.channel_only,
-        "passed on a GPU": file.gpu_passed,
+        file.gpu_verdict: file.gpu_verdict,
         "signed": file.signers,
         f"has {', '.join(map(str, wheel.holds))}": wheel.holds,
     }

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from wheelfactory import api
 from wheelfactory.cli.common import keywords_from, print_json
-from wheelfactory.cli.flags import ONE_WHEEL, PROJECT, SETTINGS, Group, add_flags
+from wheelfactory.cli.flags import FLAGS, ONE_WHEEL, PROJECT, SETTINGS, Group, add_flags
 from wheelfactory.errors import InputError
 from wheelfactory.urls import redact
 
@@ -17,15 +17,23 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+ONE_WHEEL_ONLY = [flag for group in ONE_WHEEL for flag in group.names.split() if flag != "--match"]
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Verifying runs the wheel's code."
     parser.add_argument("wheels", nargs="*", metavar="WHEEL", help="the wheels to check")
-    wheels = Group("for a project, where its wheels are", "--to --out")
+    wheels = Group(
+        "the index to test with --gpu, or where a project's wheels are", "--to --sign --out"
+    )
     add_flags(parser, "--gpu --json --trust", *ONE_WHEEL, PROJECT, wheels, SETTINGS)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.gpu and not args.wheels and not args.requirements:
+        return _run_on_index(args)
+    if args.sign:
+        raise InputError("--sign is for `verify --gpu --index`", "Sign a wheel with `publish`.")
     if not args.wheels:
         return _run_on_project(args)
     if args.requirements:
@@ -38,6 +46,22 @@ def run(args: argparse.Namespace) -> int:
     )
     if args.json:
         print_json([as_json(result) for result in results])
+    return exit_code(results)
+
+
+def _run_on_index(args: argparse.Namespace) -> int:
+    for flag in ONE_WHEEL_ONLY:
+        if getattr(args, FLAGS[flag].get("dest", flag[2:].replace("-", "_"))):
+            raise InputError(f"{flag} is for a wheel", "Name the wheel, or leave it out.")
+    results = api.verify_index(on_result=lambda each: show(each, args.json), **keywords_from(args))
+    if args.json:
+        print_json([as_json(result) for result in results])
+    elif results:
+        recorded = sum(result.recorded for result in results)
+        failed = sum(result.recorded and not result.passed for result in results)
+        print(f"{recorded} tested, {failed} failed, {len(results) - recorded} could not be tested")
+    else:
+        print("Every wheel that fits this GPU has a result.")
     return exit_code(results)
 
 

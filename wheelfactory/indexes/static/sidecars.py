@@ -74,9 +74,11 @@ class Sidecars:
     def _put_statement(self, file: IndexFile, statement: Statement) -> None:
         def change(content: bytes | None) -> bytes | None:
             stored = _statement_about(file, content)
-            if stored and not signatures.is_news(statement, [stored]):
-                return None
-            return dump_statement(statement)
+            if not stored:
+                return dump_statement(statement)
+            # Another machine may have recorded a result on its own GPU meanwhile.
+            is_news = signatures.is_news(statement, [stored])
+            return dump_statement(signatures.latest([stored, statement])) if is_news else None
 
         self.store.update(key_of(file) + STATEMENT, change)
 

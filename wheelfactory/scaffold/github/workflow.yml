@@ -38,6 +38,9 @@
 # IF key-file
 #   secret SIGNING_KEY, a private key in PEM form
 # END
+#
+# To test each wheel on a GPU, set the repository variable GPU_RUNNER to a runner's label. Then make
+# the environment `gpu`, with the same variables and secrets as `publish`.
 name: wheels
 
 on:
@@ -65,7 +68,7 @@ env:
   WHEELFACTORY_CACHE_DIR: /tmp/wheelfactory
   # What takes long to make again. Toolchains and environments are quicker to download.
   KEPT: |
-    /tmp/wheelfactory/objects
+    /tmp/wheelfactory/steps
     /tmp/wheelfactory/costs
     /tmp/wheelfactory/git
     /tmp/wheelfactory/sdists
@@ -268,6 +271,50 @@ jobs:
           # IF kms
           KEY: __KMS_KEY__
         run: wheelfactory publish "$WHEELHOUSE" --sign "$KEY"
+          # END
+
+  # The wheels' code runs in the sandbox, which sees neither this job's variables nor its files.
+  gpu:
+    name: Test on a GPU
+    needs: [plan, publish]
+    if: >-
+      !cancelled() && vars.GPU_RUNNER != '' && github.event_name != 'pull_request'
+      && needs.plan.result == 'success'
+    runs-on: ${{ vars.GPU_RUNNER }}
+    timeout-minutes: 360
+    environment: gpu
+    permissions:
+      contents: read
+      # IF cloud
+      id-token: write # To log in to the cloud.
+      # END
+    steps:
+      # INCLUDE set-up.yml
+      # IF google
+      # INCLUDE google-login.yml
+      # END
+      # IF aws
+      # INCLUDE aws-login.yml
+      # END
+      - name: Test and record
+        env:
+          WHEELFACTORY_SANDBOX: "true"
+          # IF password
+          TWINE_USERNAME: ${{ vars.INDEX_USERNAME }}
+          TWINE_PASSWORD: ${{ secrets.INDEX_PASSWORD }}
+          # END
+          # IF key-file
+          SIGNING_KEY: ${{ secrets.SIGNING_KEY }}
+        run: |
+          [ -n "$SIGNING_KEY" ] || exec wheelfactory verify --gpu
+          key=$(mktemp "$RUNNER_TEMP/key-XXXXXX.pem")
+          trap 'rm -f "$key"' EXIT
+          printf '%s\n' "$SIGNING_KEY" > "$key"
+          env -u SIGNING_KEY wheelfactory verify --gpu --sign "$key"
+          # END
+          # IF kms
+          KEY: __KMS_KEY__
+        run: wheelfactory verify --gpu --sign "$KEY"
           # END
   # IF pins
 

@@ -78,6 +78,9 @@ def input_digest(build: "Build") -> str:
         "built against": provenance.built_against,
         "config settings": provenance.config_settings,
         "waived checks": provenance.expect.waive,
+        # Or a wheel that exists would never get a test that was added since.
+        "test command": provenance.expect.test_command,
+        "test requirements": provenance.expect.test_requires,
     }
     for name, value in newer.items():
         if value:

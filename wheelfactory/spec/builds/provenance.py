@@ -66,6 +66,8 @@ class Expectations(Model):
     gpu_code: bool = False  # Whether the binaries must hold kernels for the target's `archs`.
     debug_info: bool = False  # Whether host debug information was asked for.
     smoke_test: str | None = None  # A Python script that exits 0 if a kernel is right.
+    test_command: IfPresent[str] = ""  # A shell command that runs the package's own tests.
+    test_requires: IfPresent[tuple[str, ...]] = ()
     waive: IfPresent[tuple[str, ...]] = ()  # The checks that it may fail.
     # Libraries for other platforms that came with the source. Here they are only data.
     other_platforms: IfPresent[tuple[str, ...]] = ()
@@ -73,6 +75,10 @@ class Expectations(Model):
     overrides: IfPresent[tuple[str, ...]] = ()
     left_out: IfPresent[tuple[str, ...]] = ()  # Requirements that are left to the installer.
     built_too: IfPresent[tuple[str, ...]] = ()  # Requirements that had no wheel, each one exact.
+
+    @property
+    def has_own_test(self) -> bool:
+        return bool(self.smoke_test or self.test_command)
 
 
 class Additions(Model):

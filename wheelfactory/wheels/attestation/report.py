@@ -1,7 +1,9 @@
 """The results of verification."""
 
+import re
 from collections.abc import Collection, Iterable
-from typing import Literal
+from datetime import UTC, datetime
+from typing import Literal, Self
 
 from wheelfactory.errors import CheckError
 from wheelfactory.spec.builds.provenance import CHECKS as CHECKS
@@ -12,6 +14,8 @@ from wheelfactory.spec.targets.target import Target
 MAX_LISTED = 5
 
 Status = Literal["passed", "failed", "waived", "not run", "not applicable"]
+ON_THE_CPU = "on the CPU"  # The summary of a `test-command` that needs no GPU.
+NOTHING_TO_TEST = "the wheel has no kernels to load, and no test of its own"
 
 
 class FailedChecks(CheckError):
@@ -45,6 +49,17 @@ class Check(Model):
         return self.status == "failed" or (self.status == "not run" and self.name != SMOKE_TEST)
 
 
+class GpuResult(Check):
+    """The smoke test on one kind of machine. It is "not run" if it found nothing to try."""
+
+    gpus: tuple[int, ...]
+    at: str = ""
+
+    @classmethod
+    def of(cls, check: Check, gpus: Iterable[int]) -> "GpuResult":
+        return cls(**dict(check), gpus=tuple(gpus), at=datetime.now(UTC).isoformat())
+
+
 class Report(Model):
     """What the checks found in the file with this name and hash."""
 
@@ -55,6 +70,7 @@ class Report(Model):
     emulated: bool = False  # Whether its code ran under an emulator.
     beside: tuple[str, ...] = ()  # What it imports without requiring it, as a project had it.
     checks: tuple[Check, ...] = ()
+    on_gpus: tuple[GpuResult, ...] = ()  # The smoke test in `checks` sums these up.
 
     def check(self, name: str) -> Check:
         missing = Check(name=name, status="not run")
@@ -74,7 +90,52 @@ class Report(Model):
 
     @property
     def gpu_passed(self) -> bool:
-        return self.check(SMOKE_TEST).status == "passed"
+        test = self.check(SMOKE_TEST)
+        return test.status == "passed" and test.summary != ON_THE_CPU
+
+    @property
+    def can_run_on_a_gpu(self) -> bool:
+        """Whether it has kernels or a test, as far as its checks have shown."""
+        test = self.check(SMOKE_TEST)
+        return test.status != "not applicable" and test.summary not in (ON_THE_CPU, NOTHING_TO_TEST)
+
+    @property
+    def gpu_results(self) -> tuple[GpuResult, ...]:
+        """The last result on each kind of GPU."""
+        test = self.check(SMOKE_TEST)
+        if self.on_gpus or test.status == "not run" or not self.can_run_on_a_gpu:
+            return self.on_gpus
+        # A statement of release 0.1 has one result, which names its GPUs in the summary.
+        gpus = tuple(map(int, re.findall(r"sm_(\d+)", test.summary)))
+        return (GpuResult(**dict(test), gpus=gpus),)
+
+    @property
+    def tested_gpus(self) -> set[int]:
+        return {gpu for result in self.gpu_results for gpu in result.gpus}
+
+    def with_smoke_test(self, test: Check) -> Self:
+        """Return the report with this run of the smoke test, beside those on other GPUs."""
+        if isinstance(test, GpuResult):
+            return self.with_gpu_results([test])
+        others = (each for each in self.checks if each.name != SMOKE_TEST)
+        return self.model_copy(update={"checks": (*others, test), "on_gpus": self.gpu_results})
+
+    def with_gpu_results(self, more: Iterable[GpuResult]) -> Self:
+        """Add results. Only a later one on the same GPUs replaces one, so no failure is hidden."""
+        results: list[GpuResult] = []
+        for new in sorted([*more, *self.gpu_results], key=lambda each: each.at):
+            results = [old for old in results if not {*old.gpus} <= {*new.gpus}] + [new]
+        if not results:
+            return self
+        results.sort(key=lambda each: each.gpus)
+        worst_first: tuple[Status, ...] = ("failed", "waived", "passed", "not run")
+        status = min((each.status for each in results), key=worst_first.index)
+        deciding = [each for each in results if each.status == status]
+        summary = "; ".join(each.summary for each in deciding)
+        findings = tuple(finding for each in deciding for finding in each.findings)
+        test = Check(name=SMOKE_TEST, status=status, summary=summary, findings=findings)
+        others = (each for each in self.checks if each.name != SMOKE_TEST)
+        return self.model_copy(update={"checks": (*others, test), "on_gpus": tuple(results)})
 
     @property
     def failures(self) -> str:

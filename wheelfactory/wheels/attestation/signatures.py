@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from wheelfactory import files
 from wheelfactory.errors import CheckError
-from wheelfactory.wheels.attestation.report import SMOKE_TEST
 from wheelfactory.wheels.attestation.statement import Statement, parse_statement
 
 if TYPE_CHECKING:  # Its libraries are slow to import.
@@ -101,15 +100,9 @@ def require_signed(wheel_path: Path, keys: "TrustedKeys") -> Statement:
 
 
 def latest(statements: Iterable[Statement]) -> Statement:
-    """Choose the statement that counts. A pass without a GPU undoes no GPU result."""
-    current, *later = sorted(statements, key=lambda each: each.verified_at)
-    for statement in later:
-        gpu_result = current.check(SMOKE_TEST).status
-        rests_on_gpu = gpu_result == "failed" or (gpu_result == "passed" and current.passed)
-        had_no_gpu = statement.check(SMOKE_TEST).status == "not run"
-        if not (rests_on_gpu and had_no_gpu and statement.passed):
-            current = statement
-    return current
+    """Take the newest statement, with the results on GPUs that any of them has."""
+    *earlier, newest = sorted(statements, key=lambda each: each.verified_at)
+    return newest.with_gpu_results(result for each in earlier for result in each.gpu_results)
 
 
 def is_news(statement: Statement, earlier: Sequence[Statement]) -> bool:
@@ -124,4 +117,6 @@ def failed_checks(statement: Statement) -> list[str]:
 
 
 def _results(statement: Statement) -> object:
-    return {check.name: check.status for check in statement.checks}, set(statement.also_verified)
+    statuses = {check.name: check.status for check in statement.checks}
+    on_gpus = {(result.gpus, result.status) for result in statement.gpu_results}
+    return statuses, set(statement.also_verified), on_gpus

@@ -12,11 +12,11 @@ from wheelfactory import __version__, files
 from wheelfactory.cache import Cache
 from wheelfactory.errors import InputError
 from wheelfactory.spec.builds.actor import current_actor
-from wheelfactory.wheels.attestation.report import SMOKE_TEST, Report
+from wheelfactory.wheels.attestation.report import Report
 
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "urn:wheelfactory:verification"
-KEPT_IN_RUN = ("emulated", "also-verified", "beside")
+KEPT_IN_RUN = ("emulated", "also-verified", "beside", "on-gpus")
 """Fields that are stored under `run`, where older readers of this format allow any key."""
 CLOCK_TICK = 2
 """Seconds within which a file system may give two writes the same time."""
@@ -104,16 +104,18 @@ def _has_hash(path: Path, sha256: str, cache: Cache | None) -> bool:
 
 
 def write_statement(
-    wheel_path: Path, report: Report, run_facts: Mapping[str, Any] | None = None
+    wheel_path: Path,
+    report: Report,
+    run_facts: Mapping[str, Any] | None = None,
+    earlier: Statement | None = None,
 ) -> Statement:
-    """Record a report. An earlier run's facts, and its result on a GPU, are not forgotten.
+    """Record a report. An earlier run's facts, and its results on GPUs, are not forgotten.
 
-    `run_facts` are given by the run that made the wheel.
+    `run_facts` are given by the run that made the wheel. `earlier` is by default the statement
+    that is beside it.
     """
-    earlier = read_statement(wheel_path)
-    checks = report.checks
-    if earlier and report.check(SMOKE_TEST).status == "not run":
-        checks = (*(each for each in checks if each.name != SMOKE_TEST), earlier.check(SMOKE_TEST))
+    earlier = earlier or read_statement(wheel_path)
+    report = report.with_gpu_results(earlier.gpu_results if earlier else ())
     run = dict(earlier.run) if earlier else {}
     if run_facts is not None:
         run.update(run_facts)
@@ -126,7 +128,8 @@ def write_statement(
         also_verified=report.also_verified,
         emulated=report.emulated,
         beside=report.beside,
-        checks=checks,
+        checks=report.checks,
+        on_gpus=report.on_gpus,
         verifier=f"wheelfactory {__version__}",
         verified_at=datetime.now(UTC).isoformat(timespec="seconds"),
         run=run,

@@ -4,7 +4,8 @@ import mmap
 import struct
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from wheelfactory.spec.targets.archs import Arch, kernels_serve
 
@@ -23,12 +24,21 @@ class FatbinError(ValueError):
     """The headers contradict each other."""
 
 
+class Container(NamedTuple):
+    """The GPU code of one source file, and where it is in its binary."""
+
+    start: int
+    end: int
+    archs: tuple[Arch, ...]
+
+
 @dataclass(frozen=True)
 class GpuCode:
     sass: frozenset[Arch] = frozenset()
     ptx: frozenset[Arch] = frozenset()
     # For each source file, its architectures. One that has PTX is marked so, with or without SASS.
     by_file: frozenset[tuple[Arch, ...]] = field(default=frozenset(), compare=False)
+    containers: tuple[Container, ...] = field(default=(), compare=False)  # Only of one binary.
 
     def __bool__(self) -> bool:
         return bool(self.sass or self.ptx)
@@ -61,23 +71,25 @@ class GpuCode:
 
 def read_fatbin(data: Buffer, start: int, end: int) -> GpuCode:
     """Read a section that holds one container for each source file, with padding between."""
-    code = GpuCode()
-    for first, last in _containers(data, start, min(end, len(data))):
+    code, containers = GpuCode(), []
+    for header, first, last in _containers(data, start, min(end, len(data))):
         entries = list(_entries(data, first, last))
         sass = frozenset(arch for kind, arch in entries if kind == SASS)
         ptx = frozenset(arch for kind, arch in entries if kind == PTX)
         archs = tuple(Arch(each.number, each.suffix, each in ptx) for each in sorted(sass | ptx))
         if archs:
             code |= GpuCode(sass, ptx, frozenset([archs]))
-    return code
+            containers.append(Container(header, last, archs))
+    return replace(code, containers=tuple(containers))
 
 
-def _containers(data: Buffer, at: int, end: int) -> Iterator[tuple[int, int]]:
+def _containers(data: Buffer, at: int, end: int) -> Iterator[tuple[int, int, int]]:
+    """Yield where each begins, where its entries begin, and where it ends."""
     while at < end and (at := data.find(MAGIC, at, end)) >= 0:
         _require(at + CONTAINER.size <= end, at)
         _, header, size = CONTAINER.unpack_from(data, at)
         _require(header >= CONTAINER.size and at + header + size <= end, at)
-        yield at + header, at + header + size
+        yield at, at + header, at + header + size
         at += header + size
 
 

@@ -2,10 +2,13 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from wheelfactory import files
 from wheelfactory.cache import Cache
@@ -57,17 +60,18 @@ class CleanEnvironments:
     find_links: Sequence[Path] = ()
 
     @contextlib.contextmanager
-    def loader(self, subject: Subject, gpu: bool = False) -> Iterator[Loader]:
+    def loader(self, subject: Subject, for_tests: bool = False) -> Iterator[Loader]:
+        requires = (*subject.expect.requires, *(subject.expect.test_requires if for_tests else ()))
         with (
             self.cache.scratch() as folder,
             clean_runtime(
                 _installable(subject, folder),
                 subject.target,
-                subject.expect.requires,
+                requires,
                 self.cache,
                 executor=overriding(self.executor, subject.expect),
                 find_links=self.find_links,
-                gpu=gpu,
+                gpu=for_tests and smoke.needs_gpu(subject),
                 share=[folder],
             ) as runtime,
         ):
@@ -120,7 +124,6 @@ def verify(
 
         checks = with_waivers([*static, *loads, sound.result()], waive)
         smoke_test = _smoke(subject, environments, checks, probe.gpus() if gpu else ())
-        checks += with_waivers([smoke_test], waive)
         checks.sort(key=lambda check: CHECKS.index(check.name))
         report = Report(
             wheel=wheel.name,
@@ -129,7 +132,7 @@ def verify(
             emulated=subject.target.is_foreign,
             beside=beside,
             checks=tuple(checks),
-        )
+        ).with_smoke_test(*with_waivers([smoke_test], waive))
         for target in also:
             loads = load_checks(replace(subject, target=target), environments)
             report = _extended(report, target, with_waivers(loads, waive))
@@ -171,30 +174,42 @@ def _extended(report: Report, target: Target, checks: Sequence[Check]) -> Report
 
 
 def verify_on_gpu(
-    statement: Statement, wheel: Path, python: Path, hints: Hints, run_options: RunOptions
+    statement: Statement,
+    wheel: Path,
+    python: Path,
+    hints: Hints,
+    run_options: RunOptions,
+    requirements: Callable[[], Path] | None = None,
 ) -> Report | None:
     """Add the smoke test to a statement, offline, in the environment that `python` belongs to.
 
-    None if the other checks have not all passed, or if that environment is not the wheel's target.
+    If that is not fit for the test, and `requirements` gives a folder with the wheels of ours that
+    this one needs, a clean environment is made.
+
+    None if the other checks have not all passed, or if there is no environment for the test.
     """
     others = tuple(check for check in statement.checks if check.name != SMOKE_TEST)
     if not statement.model_copy(update={"checks": others}).passed:
         return None
     if statement.target:
         hints = replace(hints, target=PartialTarget(frameworks=statement.target.frameworks))
+    cache, gpus = run_options.cache, probe.gpus()
     with tempfile.TemporaryDirectory(prefix="wheelfactory-") as name:
         subject = examine(read_wheel(wheel), Path(name, "binaries"), hints)
-        if not (result := smoke.obstacle(subject, gpus := probe.gpus())):
-            here = probe.probe(str(python)).target
-            targets = (subject.target, *statement.also_verified)
-            if not any(_is_target(here, subject.wheel, target) for target in targets):
-                return None
-            with current_runtime(
-                subject.wheel, python, run_options, Path(name), gpu=True
-            ) as runtime:
-                result = smoke.check(subject, runtime, Path(name), gpus)
-    checks = (*others, *with_waivers([result], subject.expect.waive))
-    return statement.model_copy(update={"checks": checks})
+        result = smoke.obstacle(subject, gpus)
+        if not result and _can_test_in(probe.probe(str(python)), subject, statement.also_verified):
+            with current_runtime(subject.wheel, python, run_options, Path(name), True) as runtime:
+                result = smoke.check(subject, runtime, Path(name), gpus, cache)
+        if requirements and (not result or smoke.lacks_packages(result)):
+            executor = default_executor(subject.wheel, run_options)
+            beside = subject.expect.model_copy(
+                update={"requires": (*subject.expect.requires, *statement.beside)}
+            )
+            environments = CleanEnvironments(cache, executor, [requirements()])
+            result = _smoke(replace(subject, expect=beside), environments, (), gpus)
+    if not result:
+        return None
+    return statement.with_smoke_test(*with_waivers([result], subject.expect.waive))
 
 
 def ensure_verified(wheel: Path, run_options: RunOptions, *, need_gpu: bool = False) -> Statement:
@@ -261,8 +276,8 @@ def _smoke(
         return obstacle
     if any(check.blocks for check in earlier):
         return smoke.not_run("an earlier check did not pass")
-    with environments.loader(subject, gpu=True) as loader:
-        return smoke.check(subject, loader.runtime, loader.folder, gpus)
+    with environments.loader(subject, for_tests=True) as loader:
+        return smoke.check(subject, loader.runtime, loader.folder, gpus, environments.cache)
 
 
 def _installable(subject: Subject, folder: Path) -> Wheel:
@@ -272,6 +287,18 @@ def _installable(subject: Subject, folder: Path) -> Wheel:
         return wheel
     kept = [str(each) for each in wheel.requirements if each not in subject.conflicts]
     return read_wheel(relabel(wheel, folder, Label(wheel.version.local or ""), requirements=kept))
+
+
+def _can_test_in(here: probe.Probe, subject: Subject, also: Sequence[Target]) -> bool:
+    """Whether an environment has what a wheel's test needs. Loading kernels needs nothing."""
+    expect = subject.expect
+    if not expect.has_own_test:
+        return True
+    if expect.test_command:  # Unlike a script's, its failure does not show what is missing.
+        needs = [*subject.active_requirements, *map(Requirement, expect.test_requires)]
+        if any(canonicalize_name(each.name) not in here.distributions for each in needs):
+            return False
+    return any(_is_target(here.target, subject.wheel, each) for each in (subject.target, *also))
 
 
 def _is_target(environment: Target, wheel: Wheel, target: Target) -> bool:

@@ -64,7 +64,8 @@ function evidence(wheel) {
   const signers = (facts.signers ?? []).map(each => `${each.slice(0, 19)}…`).join(", ");
   const source = [wheel.commit?.slice(0, 12), day(wheel.time), facts.ref !== "HEAD" && facts.ref];
   const checks = facts.checks ? `✓ ${facts.checks.join(", ")}` : "none recorded";
-  const gpu = [kernels, facts.gpu ? "✓ passed on a GPU" : "not run on a GPU"];
+  const gpuKind = facts.gpuPassed ? "yes" : facts.gpu?.startsWith("failed") ? "no" : "";
+  const gpu = [kernels, ({yes: "✓ ", no: "✗ "}[gpuKind] ?? "") + (facts.gpu ?? "not run on a GPU")];
   const signed = [signers ? `key ${signers}` : "not signed", facts.publisher && `published by ${facts.publisher}`];
   const joined = parts => parts.filter(Boolean).join(" · ");
   return [
@@ -72,7 +73,7 @@ function evidence(wheel) {
       facts.failed
         ? fact("Checks", `✗ failed ${facts.failed.join(", ")}`, "no")
         : fact("Checks", checks, facts.checks ? "yes" : ""),
-      fact("GPU", joined(gpu), facts.gpu ? "yes" : "", facts.gpu ?? ""),
+      fact("GPU", joined(gpu), gpuKind, facts.gpuSummary ?? ""),
       fact("Signer", joined(signed), "", (facts.signers ?? []).join("\n")),
       wheel.commit
         ? fact("Commit", joined(source), "", wheel.commit)

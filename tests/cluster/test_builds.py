@@ -8,7 +8,7 @@ import pytest
 from tests.cluster.conftest import KERNELS
 from tests.support.cluster import kernels, many_kernels, processes, wait_for
 from tests.support.git import make_repo
-from tests.support.projects import cuda_files
+from tests.support.projects import answer_of, cuda_files
 from wheelfactory import __version__
 from wheelfactory.wheels.attestation.statement import read_statement
 
@@ -46,14 +46,13 @@ def test_a_header_that_changes_between_files_reaches_each_compile(driver):
     files["a.cu"] = '#include "value.h"\nstatic_assert(VALUE == 4);\n'
     files["kernel.cu"] += "static_assert(VALUE == 9);\n"
     driver.repo = make_repo(driver.folder / "repo", files)
-    recipe = driver.folder / "recipes/toy/recipe.toml"
-    recipe.write_text(f'{recipe.read_text()}smoke-test = "smoke.py"\n')
-    recipe.with_name("smoke.py").write_text("import toy\nassert toy.answer() == 9\n")
 
     [row] = driver.start(env={"GITHUB_RUN_ID": "77"}).finish()
     assert sum(driver.shares().values()) >= 3
     statement = read_statement(driver.folder / row["wheel"])
-    assert statement.gpu_passed  # Only one node has a GPU, and the driver has none.
+    assert answer_of(driver.folder / row["wheel"]) == 9
+    # It went to the one node that reports a GPU, where there is no libcuda to load its kernels.
+    assert "the GPU cannot be reached" in statement.check("smoke-test").summary
     assert statement.run["ci-run"] == "77"
 
 

@@ -122,7 +122,7 @@ class ClusterPipeline(Pipeline):
     def check(
         self, build: Build, wheel: Path, links: Sequence[Path], task: Task, gpu: bool = True
     ) -> Report:
-        """Verify on a node: for a smoke test, one with a GPU that the wheel has code for."""
+        """Verify on a node: for a test of kernels, one with a GPU that the wheel has code for."""
         need = Resources(node_machine(build, self.present), 1, BUILD_MEMORY)
         # An emulated Python cannot use a GPU.
         with_gpu = replace(need, machine=build.target.machine, gpu=build.target.gpu_archs)

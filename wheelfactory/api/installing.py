@@ -48,8 +48,8 @@ class PinResult:
     text: str  # What to give to pip or uv, in the format that was asked for.
     wheels: tuple[PinnedWheel, ...]
     target: Target  # The environment that they fit.
-    notes: tuple[str, ...] = ()  # What the installing machine needs besides `text`, and which
-    # wheels have run on a GPU.
+    # What the installing machine needs besides `text`, and which wheels have run on a GPU.
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -140,8 +140,10 @@ def _test_requirements(options: BuildOptions) -> tuple[str, ...]:
     """Return `test-requires`. A command that runs pytest need not say that it needs it."""
     if not options.test_command:
         return ()
-    refuse_secrets({"test-command": options.test_command}, "the package's table")
-    refuse_secrets({"test-requires": options.test_requires}, "the package's table")
+    refuse_secrets(
+        {"test-command": options.test_command, "test-requires": options.test_requires},
+        "the package's table",
+    )
     lines = set(options.test_requires)
     if "pytest" in options.test_command.split() and "pytest" not in map(name_of, lines):
         lines.add("pytest")

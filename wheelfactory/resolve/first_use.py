@@ -51,9 +51,8 @@ def with_kernel_packages(
         if False in choices or not has_gpu_target(environment):
             continue
         if sdist := without_wheels(package, cache).sdist:
-            needs = (package.name,)
             by_name[name] = Package(
-                name, package.version, sdist=sdist, needs=needs, beside=needs[0]
+                name, package.version, sdist=sdist, needs=(package.name,), beside=package.name
             )
     return list(by_name.values())
 

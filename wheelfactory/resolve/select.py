@@ -137,14 +137,15 @@ class Selector:
         elif package.name in self.ours.required:
             package = replace(package, is_ours=True, wheels=())
         elif package.wheels:
-            made_for = public_wheels.mismatch(package.wheels[0], environment.target)
+            public = package.wheels[0]
+            made_for = public_wheels.mismatch(public, environment.target)
             if made_for and builds is not False:
-                why = f"its public wheel {package.wheels[0].filename} is for {made_for}"
+                why = f"its public wheel {public.filename} is for {made_for}"
                 source = public_wheels.without_wheels(package, cache)
-                return self._instead_of_public(source, package, why, packages, environment)
+                return self._instead_of_public(source, public, why, packages, environment)
             if builds is None and (at_sdist := self._to_precompile(package, environment)):
                 why = "its public wheel would compile its kernels at first use"
-                return self._instead_of_public(at_sdist, package, why, packages, environment)
+                return self._instead_of_public(at_sdist, public, why, packages, environment)
             if not builds:
                 return self._public(package, made_for)
             package, why = _at_its_sdist(package), "its table has `build = true`"
@@ -184,20 +185,18 @@ class Selector:
     def _instead_of_public(
         self,
         package: Package,
-        public: Package,
+        public: File,
         why: str,
         packages: Mapping[str, Package],
         environment: Environment,
     ) -> LockedPackage:
-        """Take a wheel of ours, or a build of `package`, in place of the wheel of `public`."""
+        """Take a wheel of ours, or a build of `package`, in place of a public wheel."""
         if package.sdist:
             package = replace(package, sdist=package.sdist.with_sha256(self.context.cache))
         else:  # Any wheel of ours of that version will do.
             package = replace(package, is_ours=True)
 
-        locked = replace(
-            self._ours(package, why, packages, environment), instead_of=public.wheels[0]
-        )
+        locked = replace(self._ours(package, why, packages, environment), instead_of=public)
         if not locked.wheel and not package.sdist and self._recipe(package):
             options = self.ours.wanted(package.name).options
             build = NamedBuild(package.name, version=package.version, options=options)

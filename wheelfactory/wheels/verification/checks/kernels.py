@@ -58,8 +58,9 @@ def load(subject: Subject, runtime: Runtime, folder: Path) -> Loaded | None:
             if isinstance(result, str):
                 findings.append(_failure(subject, binary, container, gpu, result))
     counts = [each for each in next(iter(answer["results"].values())) if isinstance(each, int)]
-    # An old driver loads a file's kernels, but cannot count them.
-    summary = f"source files loaded: {len(counts)}" + f", kernels: {sum(counts)}" * any(counts)
+    summary = f"source files loaded: {len(counts)}"
+    if any(counts):  # An old driver loads a file's kernels, but cannot count them.
+        summary += f", kernels: {sum(counts)}"
     return Loaded(summary, findings, tuple(sorted(map(int, answer["results"]))))
 
 
